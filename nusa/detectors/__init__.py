@@ -1,0 +1,1 @@
+"""Outlier detectors, one file per method."""

@@ -1,0 +1,34 @@
+"""Nearest neighbours among rows at unit length."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import PositiveInt
+
+from nusa.arrays import Array, unit_rows
+from nusa.detectors.base import Savable
+from nusa.neighbours import nearest
+from nusa.parameters import Frozen
+
+
+class CosineKNN(Savable):
+    """The distance to the kth nearest training row, with all rows at unit length.
+
+    The source takes k = 50 for CIFAR-10's 5,000 rows a class. The default keeps that share, 1% of
+    the mean class size, between 1 and 50: a fixed k would reach past a small class.
+    """
+
+    source = "Sun, Ming, Zhu and Li, 2022"
+    stochastic = False
+    fitted = ("rows", "k")
+
+    class Parameters(Frozen):
+        n_neighbors: PositiveInt | None = None
+
+    def fit(self, x: Array, y: Array) -> Self:
+        k = self.parameters.n_neighbors or np.clip(round(len(x) / (y.max() + 1) / 100), 1, 50)
+        self.rows, self.k = unit_rows(x), np.array([min(k, len(x))])
+        return self
+
+    def outlier_score(self, x: Array) -> Array:
+        return nearest(unit_rows(x), self.rows, self.k.item())[0][:, -1]

@@ -1,0 +1,49 @@
+"""The neighbour ratio, which learns from labelled outliers."""
+
+from typing import Self
+
+import numpy as np
+
+from nusa.arrays import Array
+from nusa.detectors.base import Savable
+from nusa.errors import InputError
+from nusa.neighbours import nearest
+
+MAX_NEIGHBOURS = 5
+THRESHOLDS = np.arange(-10, 11) / 10
+EMPTY = 1e-9  # stands for a share of zero: finite, yet beyond every threshold
+
+
+class KNNRatio(Savable):
+    """ln(π₀N₁ / (π₁N₀)), from the shares of known (0) and outlier (1) rows.
+
+    π are the shares in the training rows and N among the k neighbours. k and the classical
+    threshold have the best leave-one-out F1, so that threshold ignores the rate asked for.
+    """
+
+    source = "k-neighbour likelihood ratio, tuned by F1"
+    stochastic = False
+    needs_outliers = True
+    fitted = ("rows", "is_outlier", "k")
+
+    def fit(self, x: Array, y: Array) -> Self:
+        if set(y.tolist()) != {0, 1} or len(y) <= MAX_NEIGHBOURS:
+            raise InputError("knn-ratio needs six or more rows, both known (0) and outlier (1).")
+        self.rows, self.is_outlier = x, y == 1
+        neighbours = nearest(x, x, MAX_NEIGHBOURS, skip=np.arange(len(x)))[1]
+        scores = np.stack([self._ratio(neighbours[:, : k + 1]) for k in range(MAX_NEIGHBOURS)])
+        flagged = scores[:, None] > THRESHOLDS[:, None]  # (k, threshold, row)
+        f1 = 2 * (flagged & self.is_outlier).sum(2) / (flagged.sum(2) + self.is_outlier.sum())
+        k, threshold = np.unravel_index(f1.argmax(), f1.shape)
+        self.k, self.threshold = np.array([k + 1]), float(THRESHOLDS[threshold])
+        return self
+
+    def outlier_score(self, x: Array) -> Array:
+        return self._ratio(nearest(x, self.rows, self.k.item())[1])
+
+    def classical_threshold(self, false_alarm_rate: float) -> float:
+        return self.threshold
+
+    def _ratio(self, neighbours: Array) -> Array:
+        prior, share = self.is_outlier.mean(), self.is_outlier[neighbours].mean(1)
+        return np.log((1 - prior) * share.clip(EMPTY) / (prior * (1 - share).clip(EMPTY)))

@@ -1,0 +1,47 @@
+"""The methods by name."""
+
+from importlib import import_module
+from typing import Any
+
+from nusa.detectors.base import Detector
+from nusa.errors import InputError, nearest_hint
+
+# Name: "module.Class" in this package. A module is loaded when its method is asked for.
+METHODS = {
+    "nusa": "nusa.NuSA",
+    "plain": "nusa.Plain",
+    "abod": "abod.ABOD",
+    "hbos": "hbos.HBOS",
+    "iforest": "iforest.IForest",
+    "knn": "knn.KNN",
+    "lof": "lof.LOF",
+    "mcd": "mcd.MCD",
+    "ocsvm": "ocsvm.OCSVM",
+    "pca": "pca.PCA",
+    "autoencoder": "autoencoder.AutoEncoder",
+    "vae": "autoencoder.VAE",
+    "hotelling": "hotelling.Hotelling",
+    "directional": "directional.Directional",
+    "knn-ratio": "knn_ratio.KNNRatio",
+    "msp": "logits.MSP",
+    "max-logit": "logits.MaxLogit",
+    "energy": "logits.Energy",
+    "vim": "vim.ViM",
+    "mahalanobis": "mahalanobis.Mahalanobis",
+    "cosine-knn": "cosine_knn.CosineKNN",
+    "cosine-mean": "cosine_mean.CosineMean",
+}
+PAPER_METHODS = tuple(METHODS)[:12]
+
+
+def detector_class(name: str) -> type[Detector]:
+    """The class of the method `name`."""
+    if name not in METHODS:
+        raise InputError(f"Unknown method '{name}'. {nearest_hint(name, METHODS)}")
+    module, cls = METHODS[name].split(".")
+    return getattr(import_module(f"nusa.detectors.{module}"), cls)
+
+
+def make_detector(name: str, *, seed: int = 0, **parameters: Any) -> Detector:
+    """An unfitted detector of the method `name`."""
+    return detector_class(name)(seed=seed, **parameters)

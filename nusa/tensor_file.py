@@ -1,0 +1,65 @@
+"""A safetensors file of named arrays with a versioned JSON header."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from nusa import __version__
+from nusa.arrays import State
+from nusa.errors import InputError
+from nusa.files import replacing
+
+FORMAT = 1
+
+
+def digest(arrays: State, text: str = "") -> str:
+    """A hash of the arrays' names, types, shapes and contents, and of `text`."""
+    total = hashlib.sha256(text.encode())
+    for name, array in sorted(arrays.items()):
+        total.update(f"{name} {array.dtype.str} {array.shape}".encode())
+        total.update(np.ascontiguousarray(array).data)
+    return total.hexdigest()
+
+
+def write_tensors(path: Path, kind: str, header: dict[str, Any], arrays: State) -> None:
+    """Write a file of this kind ("model" or "backbone")."""
+    text = json.dumps(header)
+    metadata = {
+        "kind": kind,
+        "format": str(FORMAT),
+        "nusa": __version__,
+        "header": text,
+        "sha256": digest(arrays, text),
+    }
+    with replacing(path) as scratch:
+        ordered = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        scratch.write_bytes(save(ordered, metadata))
+
+
+def read_tensors(path: Path, kind: str) -> tuple[dict[str, Any], State]:
+    """The header and arrays of a file of this kind, checked against its hash."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such {kind} file.")
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("kind") != kind:
+                raise InputError(f"{path} is not a {kind} file that nusa wrote.")
+            if int(metadata["format"]) > FORMAT:
+                raise InputError(
+                    f"{path} has {kind} format {metadata['format']}, and this nusa reads up to "
+                    f"{FORMAT}. Upgrade nusa."
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if digest(arrays, metadata["header"]) != metadata["sha256"]:
+            raise InputError(f"{path} is damaged: its contents do not match their hash.")
+    except InputError:
+        raise
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or is not a safetensors file ({error}).") from error
+    return json.loads(metadata["header"]), arrays
