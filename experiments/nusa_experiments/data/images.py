@@ -1,0 +1,186 @@
+"""Labelled images, from class folders or CIFAR-10's own files, read one at a time."""
+
+import hashlib
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from nusa.arrays import Array
+from nusa.errors import InputError
+from nusa_experiments.data import cifar
+from nusa_experiments.data.classes import Classes
+from nusa_experiments.data.division import divide
+from nusa_experiments.data.limits import MAX_PIXELS
+from nusa_experiments.feedback import Feedback
+
+SUFFIXES = {
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+}
+FORMATS = ["AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
+UNSUPPORTED = {".heic", ".heif"}  # photos all the same, which must not vanish as stray files
+PART_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+TEST_SHARE = 0.2
+
+Source = Path | Array  # an image file, or its pixels (height, width, 3)
+
+
+class ImagePart(NamedTuple):
+    sources: Sequence[Source]
+    y: Array
+
+    def take(self, rows: Array) -> "ImagePart":
+        return ImagePart([self.sources[row] for row in rows], self.y[rows])
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """Images divided into "train", "val" and "test"."""
+
+    parts: dict[str, ImagePart]
+    classes: Classes
+    source: str
+
+
+def open_image(source: Source) -> Image.Image:
+    """An upright RGB image. What is transparent becomes white."""
+    if not isinstance(source, Path):
+        return Image.fromarray(source)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(source, formats=FORMATS) as file,
+        ):
+            if file.width * file.height > MAX_PIXELS:
+                raise Image.DecompressionBombError(f"more than {MAX_PIXELS:,} pixels")
+            image = ImageOps.exif_transpose(file)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(
+            f"{source} is not a readable image ({error}). Mend or remove it."
+        ) from error
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    elif image.mode == "F":
+        raise InputError(f"{source} has floating-point pixels. Save it with 8 or 16 bits.")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def thumbnail(source: Source, side: int) -> Array:
+    """The central square of an image as uint8 (side, side, 3)."""
+    return np.asarray(ImageOps.fit(open_image(source), (side, side)))
+
+
+def image_files(folder: Path, feedback: Feedback) -> list[Path]:
+    """The images at any depth under `folder`, in order of their paths."""
+    files = sorted(
+        (
+            path
+            for path in folder.rglob("*")
+            if path.is_file() and _visible(path.relative_to(folder))
+        ),
+        key=lambda path: path.parts,
+    )
+    if photo := next((path for path in files if path.suffix.lower() in UNSUPPORTED), None):
+        raise InputError(f"{photo}: HEIC cannot be read. Export the photos as JPEG.")
+    images = [path for path in files if path.suffix.lower() in SUFFIXES]
+    if strays := [path for path in files if path.suffix.lower() not in SUFFIXES]:
+        feedback.say(f"Passed over {len(strays)} file(s) that are not images, such as {strays[0]}.")
+    return images
+
+
+def load_images(
+    data: Path | None, val_share: float, seed: int, per_class: int | None, feedback: Feedback
+) -> ImageSet:
+    """Find the images, and hold out what the data does not: test first, then validation."""
+    if data is not None and not data.exists():
+        raise InputError(f"--data {data}: no such file or folder.")
+    if data is None or cifar.is_cifar(data):
+        names, arrays = cifar.read(data or cifar.download(feedback))
+        classes, source = Classes(tuple(range(len(names))), names), "CIFAR-10"
+        parts = {name: ImagePart(list(x), y) for name, (x, y) in arrays.items()}
+    else:
+        classes, parts = _read_folders(data, feedback)
+        source = _describe(data, classes, parts["train"])
+    if per_class:
+        parts = {name: _subset(part, per_class, seed) for name, part in parts.items()}
+        source += f", at most {per_class} images a class in each of {' and '.join(parts)}"
+
+    test = 0 if "test" in parts else TEST_SHARE
+    val = 0 if "val" in parts else val_share * (1 - test)
+    shares = {"train": 1 - val - test, "val": val, "test": test}
+    whole = parts["train"]
+    contents = [hashlib.sha256(_bytes(item)).hexdigest() for item in whole.sources]
+    copies = np.unique(contents, return_inverse=True)[1]
+    rows = divide(whole.y, copies, {k: v for k, v in shares.items() if v}, seed, classes.name)
+    parts |= {name: whole.take(index) for name, index in rows.items()}
+    return ImageSet({name: parts[name] for name in shares}, classes, source)
+
+
+def _visible(relative: Path) -> bool:
+    return not any(part.startswith(".") or part == "__MACOSX" for part in relative.parts)
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(p for p in folder.iterdir() if p.is_dir() and _visible(Path(p.name)))
+
+
+def _read_folders(root: Path, feedback: Feedback) -> tuple[Classes, dict[str, ImagePart]]:
+    inside = _subfolders(root)
+    if len(inside) == 1 and _subfolders(inside[0]):  # as an archive unpacks
+        return _read_folders(inside[0], feedback)
+    roots = {PART_NAMES[p.name.lower()]: p for p in inside if p.name.lower() in PART_NAMES}
+    found = [
+        (part, folder.name, file)
+        for part, top in (roots if "train" in roots else {"train": root}).items()
+        for folder in _subfolders(top)
+        for file in image_files(folder, feedback)
+    ]
+    if len({name for part, name, _ in found if part == "train"}) < 2:
+        raise InputError(
+            f"--data {root} must hold a folder of images for each of two or more classes."
+        )
+    if empty := [top for part, top in roots.items() if part not in {row[0] for row in found}]:
+        raise InputError(f"{empty[0]} has no class folders with images.")
+    classes, y = Classes.encode([name for _, name, _ in found], root)
+    everything = ImagePart([file for *_, file in found], y)
+    owner = np.array([part for part, *_ in found])
+    parts = {str(part): everything.take(np.flatnonzero(owner == part)) for part in np.unique(owner)}
+    return Classes(classes.values, classes.names), parts
+
+
+def _describe(root: Path, classes: Classes, train: ImagePart) -> str:
+    first = train.sources[0]
+    if (
+        classes.names == cifar.CLASSES
+        and isinstance(first, Path)
+        and open_image(first).size == (32, 32)
+    ):
+        return "CIFAR-10, JPEG copy" if first.suffix.lower() in (".jpg", ".jpeg") else "CIFAR-10"
+    return f"images in {root.resolve().name}"
+
+
+def _subset(part: ImagePart, per_class: int, seed: int) -> ImagePart:
+    order = np.random.default_rng(seed).permutation(len(part.y))
+    chosen = [order[part.y[order] == value][:per_class] for value in np.unique(part.y)]
+    return part.take(np.sort(np.concatenate(chosen)))
+
+
+def _bytes(source: Source) -> bytes:
+    return source.read_bytes() if isinstance(source, Path) else source.tobytes()

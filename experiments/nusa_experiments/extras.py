@@ -1,0 +1,16 @@
+"""Import an optional dependency, or name the extra that brings it."""
+
+from importlib import import_module
+from typing import Any
+
+from nusa.errors import InputError
+
+
+def optional(module: str, extra: str, purpose: str) -> Any:
+    """The module, which `purpose` needs and the extra `extra` installs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs the extra '{extra}'. In a checkout: pip install \".[{extra}]\""
+        ) from error

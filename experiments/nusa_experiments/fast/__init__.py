@@ -1,0 +1,1 @@
+"""Quicker ways to the answers of the detectors. Everything works without this package."""

@@ -1,0 +1,182 @@
+"""knn, lof and abod for every split, from one table of each row's nearest rows in each class."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from time import process_time
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from nusa.arrays import Array, first_occurrences, identical_rows, in_blocks
+from nusa.detectors.abod import ABOD
+from nusa.detectors.base import Detector
+from nusa.detectors.knn import KNN
+from nusa.detectors.lof import LOF, outlier_factor, reach_density
+from nusa.neighbours import nearest
+from nusa_experiments.data.classes import Split
+from nusa_experiments.fast.compiled import kernel
+from nusa_experiments.fast.path import FastPath
+from nusa_experiments.feedback import Feedback
+from nusa_experiments.tasks import Context, Job, Scored
+
+MAX_TABLE_BYTES = 1.5e9
+ENTRY_BYTES = 12  # a float64 distance and an int32 row
+
+
+@dataclass
+class Table:
+    """Sorted distances and training rows (classes, queries, k)."""
+
+    distances: Array
+    rows: Array
+
+    def merged(
+        self, classes: Array, queries: Array, k: int, identity: Array
+    ) -> tuple[Array, Array]:
+        """The k nearest within these classes. With `identity`, distinct rows above distance 0."""
+        return _merge(self.distances, self.rows, classes, queries, k, identity)
+
+
+@dataclass
+class Tables:
+    """The tables: "queries" for knn and lof, "train" for lof, "distinct" for abod."""
+
+    classes: Split
+    train_rows: Array  # the queries of the "train" table
+    identity: Array
+    tables: dict[str, Table] = field(default_factory=dict)
+    seconds_per_job: float = 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(table.rows.size * ENTRY_BYTES for table in self.tables.values())
+
+
+class Neighbours(FastPath):
+    def serves(self, detector: Detector, context: Context) -> bool:
+        # Scaling is fitted for each split, and changes who is near.
+        return isinstance(detector, KNN | LOF | ABOD) and context.scale == "none"
+
+    def prepare(self, context: Context, jobs: Sequence[Job], feedback: Feedback) -> Tables | None:
+        start = process_time()
+        detectors = [context.methods[name].build() for name in {job.method for job in jobs}]
+
+        def depth(*kinds: type[Detector]) -> int:
+            return max(
+                (d.parameters.n_neighbors for d in detectors if isinstance(d, kinds)), default=0
+            )
+
+        (x, y), queries = context.train, context.evaluation.x
+        classes = tuple(sorted({value for job in jobs for value in job.split}))
+        shared = Tables(classes, np.flatnonzero(np.isin(y, classes)), identical_rows(x))
+        wanted = {
+            "queries": (queries, depth(KNN, LOF)),
+            "train": (x[shared.train_rows], depth(LOF)),
+            "distinct": (queries, depth(ABOD) and depth(ABOD) + 1),  # one may equal the query
+        }
+        if (
+            sum(len(classes) * len(q) * k for q, k in wanted.values()) * ENTRY_BYTES
+            > MAX_TABLE_BYTES
+        ):
+            feedback.say("A shared neighbour table would be too large, so PyOD does each split.")
+            return None
+        for name, (asking, k) in wanted.items():
+            if k:
+                shape = len(classes), len(asking), k
+                shared.tables[name] = Table(np.empty(shape), np.empty(shape, np.int32))
+
+        def fill(position: int) -> None:
+            members = np.flatnonzero(y == classes[position])
+            for name, table in shared.tables.items():
+                rows = members[first_occurrences(x[members])] if name == "distinct" else members
+                itself = np.full(len(x), -1)
+                itself[rows] = np.arange(len(rows))
+                skip = itself[shared.train_rows] if name == "train" else None
+                table.distances[position], found = nearest(
+                    wanted[name][0], x[rows], wanted[name][1], skip
+                )
+                table.rows[position] = rows[found]
+
+        progress = feedback.stage("Neighbour table")
+        progress(0, len(classes))
+        pool = ThreadPoolExecutor(context.threads)
+        try:
+            with threadpool_limits(1):
+                for done, _ in enumerate(pool.map(fill, range(len(classes))), 1):
+                    progress(done, len(classes))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        shared.seconds_per_job = (process_time() - start) / len({job[:2] for job in jobs})
+        return shared
+
+    def run(
+        self, context: Context, jobs: Sequence[Job], shared: Tables | None
+    ) -> dict[Job, Scored]:
+        done = {}
+        for job in jobs:
+            start = process_time()
+            if shared and (scores := _score(context, job, shared)) is not None:
+                done[job] = Scored(scores, None, process_time() - start + shared.seconds_per_job)
+        return done
+
+
+def _score(context: Context, job: Job, shared: Tables) -> Array | None:
+    detector, (x, y) = context.detector(job), context.train
+    k, classes = detector.parameters.n_neighbors, np.searchsorted(shared.classes, job.split)
+    queries, angles = np.arange(len(context.evaluation.x)), isinstance(detector, ABOD)
+    identity = shared.identity if angles else shared.identity[:0]
+    table = shared.tables["distinct" if angles else "queries"]
+    # One row beyond k must exist: with fewer, PyOD lowers k or fails, and the reference decides.
+    known = np.isin(y, job.split)
+    if len(np.unique(identity[known]) if angles else y[known]) <= k:
+        return None
+    distances, rows = table.merged(classes, queries, k, identity)
+    if isinstance(detector, KNN):
+        return distances[:, -1]
+    if isinstance(detector, LOF):
+        own = shared.tables["train"].merged(
+            classes, np.flatnonzero(known[shared.train_rows]), k, identity
+        )
+        k_distances, densities = np.zeros((2, len(y)))
+        k_distances[known] = own[0][:, -1]
+        densities[known] = reach_density(*own, k_distances)
+        return outlier_factor(distances, rows, k_distances, densities)
+
+    first, second = np.triu_indices(k, 1)
+
+    def variance(block: Array) -> Array:
+        arms = x[rows[block]].astype(np.float64) - context.evaluation.x[block, None]
+        products = arms @ arms.mT  # (queries, k, k)
+        lengths = np.einsum("qkk->qk", products)
+        return (products[:, first, second] / lengths[:, first] / lengths[:, second]).var(1)
+
+    return -in_blocks(variance, queries, 8 * k * x.shape[1])
+
+
+@kernel
+def _merge(
+    distances: Array, rows: Array, classes: Array, queries: Array, k: int, identity: Array
+) -> tuple[Array, Array]:
+    near, found = np.empty((len(queries), k)), np.empty((len(queries), k), np.int32)
+    taken = np.empty(len(classes), np.int64)
+    for i, q in enumerate(queries):
+        taken[:] = 0
+        count = 0
+        while count < k:
+            best, distance, row = -1, np.inf, 0
+            for c in range(len(classes)):
+                if taken[c] < distances.shape[2]:
+                    d = distances[classes[c], q, taken[c]]
+                    if d < distance or (d == distance and rows[classes[c], q, taken[c]] < row):
+                        best, distance, row = c, d, rows[classes[c], q, taken[c]]
+            if best < 0:
+                raise ValueError("too few training rows")
+            taken[best] += 1
+            repeats = len(identity) > 0 and distance == 0
+            for j in range(count if len(identity) else 0):
+                repeats |= identity[found[i, j]] == identity[row]
+            if not repeats:
+                near[i, count], found[i, count] = distance, row
+                count += 1
+    return near, found

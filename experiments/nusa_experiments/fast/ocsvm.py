@@ -1,0 +1,82 @@
+"""The one-class SVM by Frank-Wolfe steps on a Nyström approximation of its kernel."""
+
+import math
+
+import numpy as np
+
+from nusa.arrays import Array, in_blocks
+from nusa.detectors.base import Detector
+from nusa.detectors.ocsvm import OCSVM
+from nusa_experiments.fast.path import PerSplitPath
+from nusa_experiments.tasks import Context
+
+MIN_ROWS = 2000
+RANKS = (512, 1024)
+MAX_RESIDUAL = 0.02  # mean of k(x, x) − its approximation
+MAX_STEPS = 2000
+GAP = 1e-6  # duality gap, relative to the spread of the decision values
+
+
+class NystromSVM(PerSplitPath):
+    def serves(self, detector: Detector, context: Context) -> bool:
+        return isinstance(detector, OCSVM)
+
+    def score(self, detector: OCSVM, x: Array, queries: Array) -> Array | None:
+        if len(x) < MIN_ROWS:
+            return None
+        centre, root = x.mean(0), math.sqrt(detector.gamma(x.shape[1]))
+        x, queries = (x - centre) * root, (queries - centre) * root
+        order = np.random.default_rng(0).permutation(len(x))  # the reference has no seed either
+        for rank in RANKS:
+            landmarks, others = x[order[:rank]], x[order[rank : rank + 900]]
+            values, vectors = np.linalg.eigh(_kernel(landmarks, landmarks, np.float64))
+            kept = values > 1e-7 * values[-1]  # below this, float32 kernel values are noise
+            whiten = vectors[:, kept] / np.sqrt(values[kept])
+            captured = ((_kernel(others, landmarks, np.float64) @ whiten) ** 2).sum(1)
+            if 1 - captured.mean() <= MAX_RESIDUAL:
+                break
+        else:
+            return None
+        solution = _solve(
+            _kernel(x, landmarks, np.float32), whiten, detector.parameters.nu * len(x)
+        )
+        if solution is None:
+            return None
+        weights, offset = solution
+        return offset - in_blocks(
+            lambda q: _kernel(q, landmarks, np.float64) @ weights, queries, rank
+        )
+
+
+def _kernel(a: Array, b: Array, dtype: type) -> Array:
+    """exp(−‖a − b‖²) for all pairs of rows."""
+    left: Array = np.column_stack([a, (a * a).sum(1), np.ones(len(a))]).astype(dtype)
+    right: Array = np.column_stack([2 * b, -np.ones(len(b)), -(b * b).sum(1)]).astype(dtype)
+    exponent = left @ right.T
+    return np.exp(exponent, out=exponent)
+
+
+def _solve(kernel: Array, whiten: Array, total: float) -> tuple[Array, float] | None:
+    """Minimise ‖Φᵀα‖² over 0 ≤ α ≤ 1 with Σα = total, where Φ = kernel @ whiten.
+
+    Returns the decision function's weights on the landmarks and its offset.
+    """
+    whole = min(int(total), len(kernel) - 1)
+    vertex = np.zeros(len(kernel))  # the corner of the feasible set that a step heads for
+    vertex_sum = np.zeros(kernel.shape[1])
+    w = whiten.T @ kernel.sum(0, dtype=np.float64) * (total / len(kernel))
+    for _ in range(MAX_STEPS):
+        weights = whiten @ w
+        decisions = kernel @ weights.astype(np.float32)
+        lowest = np.argpartition(decisions, whole)
+        previous, vertex = vertex, np.zeros(len(kernel))
+        vertex[lowest[:whole]], vertex[lowest[whole]] = 1, total - whole
+        changed = np.flatnonzero(vertex != previous)  # soon only the rows near the boundary
+        for rows in np.array_split(changed, len(changed) // 1024 + 1):
+            vertex_sum += (vertex[rows] - previous[rows]) @ kernel[rows]
+        direction = whiten.T @ vertex_sum - w
+        gap = -w @ direction
+        if gap <= GAP * total * decisions.std():
+            return weights, float(decisions[lowest[whole]])
+        w += min(1, gap / (direction @ direction)) * direction
+    return None

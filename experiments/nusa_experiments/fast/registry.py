@@ -1,0 +1,16 @@
+"""The fast paths by name."""
+
+from nusa_experiments.fast.autoencoders import Autoencoders
+from nusa_experiments.fast.mcd import ConcentrationSteps
+from nusa_experiments.fast.neighbours import Neighbours
+from nusa_experiments.fast.networks import Networks
+from nusa_experiments.fast.ocsvm import NystromSVM
+from nusa_experiments.fast.path import FastPath
+
+PATHS: dict[str, FastPath] = {
+    "networks": Networks(),
+    "neighbours": Neighbours(),
+    "ocsvm": NystromSVM(),
+    "mcd": ConcentrationSteps(),
+    "autoencoders": Autoencoders(),
+}

@@ -1,0 +1,130 @@
+"""The report's tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nusa.arrays import Array
+from nusa_experiments.report.formats import Cell, Column, Table
+from nusa_experiments.report.ranking import Ranking
+from nusa_experiments.report.studies import Study
+
+METRIC_TITLES = {
+    "auroc": "AUROC",
+    "aupr": "AUPR",
+    "fpr95": "FPR95",
+    "tpr_at_5": "TPR at 5%",
+    "oscr": "OSCR",
+    "accuracy": "Accuracy",
+}
+METHOD = Column("method", "Method")
+EXTREME_SPLITS = 5
+
+
+def ranking_table(ranking: Ranking, baseline: str | None) -> Table:
+    """Every metric, the cost, and the paired difference from the baseline."""
+    first, *rest = (Column(key, title, ".3f") for key, title in METRIC_TITLES.items())
+    paired = [
+        Column("difference", f"AUROC − {baseline}", "+.3f"),
+        Column("won", "Splits won", ".0%"),
+    ]
+    rows: list[list[Cell]] = []
+    for method in ranking.methods:
+        versus: list[Cell] = [None, None] if baseline else []
+        if baseline and method != baseline:
+            versus = [ranking.difference(method, baseline), ranking.share_won(method, baseline)]
+        auroc, *others = (ranking.estimate(method, metric) for metric in METRIC_TITLES)
+        rows.append([method, auroc, *versus, *others, ranking.seconds(method)])
+    columns = [
+        METHOD,
+        first,
+        *(paired if baseline else []),
+        *rest,
+        Column("seconds", "CPU s", ".2f"),
+    ]
+    return Table("ranking", f"{ranking.basis()} {ranking.intervals.covers}", columns, rows)
+
+
+@dataclass(frozen=True)
+class UnknownClasses:
+    """How each class fares while it is unknown. Axes follow the study's classes."""
+
+    auroc: Array  # (classes,); NaN for a class that is never unknown
+    taken_for: Array | None  # (unknown, known): the mean share of rows, in splits with that pair
+
+    @classmethod
+    def of(cls, ranking: Ranking, method: str, classifier: str | None) -> "UnknownClasses":
+        study = ranking.study
+        values = study.classes.values
+        auroc, shares = np.zeros((2, len(values))), np.zeros((2, len(values), len(values)))
+        for split in ranking.splits:
+            unknown = np.searchsorted(values, study.classes.others(split))
+            results = study.by_method[method][split]
+            auroc[0, unknown] += np.mean([r.evaluation.class_auroc for r in results], 0)
+            auroc[1, unknown] += 1
+            if classifier:
+                counts = np.sum(
+                    [r.evaluation.confusion for r in study.by_method[classifier][split]], 0
+                )
+                pairs = np.ix_(unknown, np.searchsorted(values, split))
+                shares[0][pairs] += counts / counts.sum(1, keepdims=True)
+                shares[1][pairs] += 1
+        with np.errstate(invalid="ignore"):
+            return cls(auroc[0] / auroc[1], shares[0] / shares[1] if classifier else None)
+
+    def hardest_first(self) -> list[int]:
+        return [int(i) for i in np.argsort(self.auroc) if not np.isnan(self.auroc[i])]
+
+
+def unknown_table(study: Study, unknown: UnknownClasses, caption: str) -> Table:
+    columns = [Column("class", "Unknown class"), Column("auroc", "AUROC", ".3f")]
+    if unknown.taken_for is not None:
+        columns += [Column("taken_for", "Most often taken for"), Column("share", "Share", ".0%")]
+    rows = []
+    for i in unknown.hardest_first():
+        row: list[Cell] = [study.classes.names[i], unknown.auroc[i]]
+        if unknown.taken_for is not None:
+            j = int(np.nanargmax(unknown.taken_for[i]))
+            row += [study.classes.names[j], unknown.taken_for[i, j]]
+        rows.append(row)
+    return Table("unknown-classes", caption, columns, rows)
+
+
+def splits_table(ranking: Ranking, method: str) -> Table:
+    """The splits on which a method does best and worst."""
+    classes, values = ranking.study.classes, ranking.study.values(method, ranking.splits, "auroc")
+    order = np.argsort(-values, kind="stable").tolist()
+    shown = dict.fromkeys(order[:EXTREME_SPLITS] + order[-EXTREME_SPLITS:])
+    rank = {index: place for place, index in enumerate(order, 1)}
+
+    def named(split: tuple[int, ...]) -> str:
+        return ", ".join(classes.name[value] for value in split)
+
+    columns = [
+        Column("rank", "Rank", "d"),
+        Column("known", "Known classes", wraps=True),
+        Column("unknown", "Unknown classes", wraps=True),
+        Column("auroc", "AUROC", ".3f"),
+    ]
+    rows: list[list[Cell]] = [
+        [rank[i], named(ranking.splits[i]), named(classes.others(ranking.splits[i])), values[i]]
+        for i in shown
+    ]
+    return Table("splits", f"The best and worst splits for {method}.", columns, rows)
+
+
+def comparison_table(studies: Sequence[Study]) -> Table:
+    """Each study's mean AUROC, side by side."""
+    rankings = [ranking for study in studies if (ranking := Ranking.of(study))]
+    titles = [f"{r.study.title} ({r.study.protocol})" for r in rankings]
+    methods = dict.fromkeys(method for ranking in rankings for method in ranking.methods)
+    rows: list[list[Cell]] = [
+        [method, *(r.mean(method) if method in r.among else None for r in rankings)]
+        for method in methods
+    ]
+    caption = (
+        "Mean AUROC. Each column has its own features and splits, and says in brackets whether the "
+        "backbone saw the unknown classes."
+    )
+    return Table("comparison", caption, [METHOD, *(Column(t, t, ".3f") for t in titles)], rows)

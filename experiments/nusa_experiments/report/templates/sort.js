@@ -1,0 +1,21 @@
+// A click on a heading sorts by its column. Empty cells stay last.
+for (const heading of document.querySelectorAll("th")) {
+  heading.addEventListener("click", () => {
+    const table = heading.closest("table");
+    const numeric = heading.classList.contains("number");
+    const order = heading.getAttribute("aria-sort");
+    const descending = order ? order === "ascending" : numeric;
+    for (const other of table.querySelectorAll("th")) other.removeAttribute("aria-sort");
+    heading.setAttribute("aria-sort", descending ? "descending" : "ascending");
+
+    const rows = [...table.tBodies[0].rows].sort((first, second) => {
+      const [a, b] = [first, second].map((row) => row.cells[heading.cellIndex]);
+      if (!a.textContent || !b.textContent) return !a.textContent - !b.textContent;
+      const difference = numeric
+        ? a.dataset.value - b.dataset.value
+        : a.textContent.localeCompare(b.textContent, undefined, { numeric: true });
+      return descending ? -difference : difference;
+    });
+    table.tBodies[0].append(...rows);
+  });
+}

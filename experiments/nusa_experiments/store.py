@@ -1,0 +1,167 @@
+"""A run's SQLite store: its description, methods, results and failures."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nusa.arrays import Array
+from nusa.errors import InputError
+from nusa_experiments.metrics import METRICS, Evaluation
+from nusa_experiments.tasks import Failure, Job, Outcome, Result
+
+FILE_NAME = "store.sqlite"
+FORMAT = 1
+APPLICATION = int.from_bytes(b"NuSA")
+CURVE_STEPS = 65535  # curves are stored as 16-bit fractions
+KEY = "known TEXT, method TEXT, seed INTEGER"
+SCHEMA = f"""
+BEGIN;
+PRAGMA application_id = {APPLICATION};
+PRAGMA user_version = {FORMAT};
+CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT);
+CREATE TABLE methods (name TEXT PRIMARY KEY, setting TEXT);
+CREATE TABLE results (
+    {KEY}, {", ".join(f"{name} REAL" for name in METRICS)}, engine TEXT, seconds REAL,
+    roc BLOB, pr BLOB, class_auroc BLOB, without_class BLOB, confusion BLOB, scores BLOB,
+    PRIMARY KEY (known, method, seed)
+);
+CREATE TABLE failures ({KEY}, message TEXT, PRIMARY KEY (known, method, seed));
+COMMIT;
+"""
+IS_JOB = "known = ? AND method = ? AND seed = ?"
+
+
+class Store:
+    """An open store. Each change is one transaction."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.db = connection
+
+    def description(self) -> dict[str, Any]:
+        """The settings, classes, labels, versions and hardware; empty before the first run."""
+        return {key: json.loads(value) for key, value in self.db.execute("SELECT * FROM run")}
+
+    def methods(self) -> dict[str, dict[str, Any]]:
+        """The setting of each method name, in the order of their first use."""
+        rows = self.db.execute("SELECT * FROM methods ORDER BY rowid")
+        return {name: json.loads(setting) for name, setting in rows}
+
+    def finished(self, with_scores: bool = False) -> set[Job]:
+        """The jobs that have a result, or a result with its raw scores."""
+        query = "SELECT known, method, seed FROM results WHERE NOT ? OR typeof(scores) = 'blob'"
+        return {_job(*row) for row in self.db.execute(query, [with_scores])}
+
+    def results(self) -> Iterator[Result]:
+        for row in self.db.execute("SELECT * FROM results"):
+            yield _decoded(row)
+
+    def failures(self) -> list[Failure]:
+        return [
+            Failure(_job(*row[:3]), row[3]) for row in self.db.execute("SELECT * FROM failures")
+        ]
+
+    def begin(
+        self,
+        description: dict[str, Any],
+        methods: dict[str, dict[str, Any]],
+        discard: Iterable[Job],
+    ) -> None:
+        """Record what a run is about to do, and drop the results that it redoes."""
+        with self.db:
+            for table, values in {"run": description, "methods": methods}.items():
+                rows = [(key, json.dumps(value)) for key, value in values.items()]
+                self.db.executemany(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", rows)
+            self.db.executemany(f"DELETE FROM results WHERE {IS_JOB}", map(_key, discard))
+
+    def add(self, outcomes: Iterable[Outcome]) -> None:
+        with self.db:
+            for outcome in outcomes:
+                key = _key(outcome.job)
+                self.db.execute(f"DELETE FROM failures WHERE {IS_JOB}", key)
+                if isinstance(outcome, Failure):
+                    table, row = "failures", (*key, outcome.message)
+                else:
+                    table, row = "results", (*key, *_encoded(outcome))
+                marks = ", ".join("?" * len(row))
+                self.db.execute(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", row)
+
+
+@contextmanager
+def open_store(folder: Path, *, create: bool = False) -> Iterator[Store]:
+    """Open the store in `folder`. SQLite's errors come out as messages that name it."""
+    path = folder / FILE_NAME
+    if not create and not path.is_file():
+        raise InputError(f"{folder} is not a run folder: it has no {FILE_NAME}.")
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as db:
+            application, version, tables = db.execute(
+                "SELECT *, (SELECT count(*) FROM sqlite_master) "
+                "FROM pragma_application_id, pragma_user_version"
+            ).fetchone()
+            if create and not tables:
+                db.executescript(SCHEMA)
+            elif application != APPLICATION:
+                raise InputError(f"{path} is empty, or is not a store that nusa wrote.")
+            elif version > FORMAT:
+                raise InputError(
+                    f"{path} has store format {version}, and this nusa reads up to {FORMAT}. "
+                    "Upgrade nusa."
+                )
+            elif db.execute("PRAGMA quick_check").fetchone() != ("ok",):
+                raise sqlite3.DatabaseError("its pages do not add up")
+            yield Store(db)
+    except sqlite3.OperationalError as error:
+        raise InputError(
+            f"{path}: {error}. The results so far are safe. "
+            "Free some space or mend the folder's permissions, then run the same command."
+        ) from error
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it, or use a new --out.") from error
+
+
+def _key(job: Job) -> tuple[Any, ...]:
+    return " ".join(map(str, job.split)), job.method, job.seed
+
+
+def _job(known: str, method: str, seed: int) -> Job:
+    return Job(tuple(map(int, known.split())), method, seed)
+
+
+def _encoded(result: Result) -> tuple[Any, ...]:
+    e = result.evaluation
+    return (
+        *(e.metrics.get(name) for name in METRICS),
+        result.engine,
+        result.seconds,
+        *(np.rint(curve * CURVE_STEPS).astype("<u2").tobytes() for curve in (e.roc, e.pr)),
+        e.class_auroc.astype("<f4").tobytes(),
+        e.without_class.astype("<f4").tobytes(),
+        e.confusion.astype("<u4").tobytes(),
+        None if result.scores is None else result.scores.astype("<f8").tobytes(),
+    )
+
+
+def _decoded(row: tuple[Any, ...]) -> Result:
+    job, values = _job(*row[:3]), row[3 : 3 + len(METRICS)]
+    engine, seconds, roc, pr, class_auroc, without_class, confusion, scores = row[
+        3 + len(METRICS) :
+    ]
+    metrics = {name: v for name, v in zip(METRICS, values, strict=True) if v is not None}
+
+    def table(blob: bytes, dtype: str, width: int) -> Array:
+        return np.frombuffer(blob, dtype).reshape(-1, width)
+
+    evaluation = Evaluation(
+        metrics,
+        np.frombuffer(roc, "<u2") / CURVE_STEPS,
+        np.frombuffer(pr, "<u2") / CURVE_STEPS,
+        np.frombuffer(class_auroc, "<f4").astype(np.float64),
+        table(without_class, "<f4", len(metrics)).astype(np.float64),
+        table(confusion, "<u4", len(job.split)).astype(np.int64),
+    )
+    return Result(job, evaluation, engine, seconds, scores and np.frombuffer(scores, "<f8"))
