@@ -1,0 +1,51 @@
+"""nusa extract-features"""
+
+from pathlib import Path
+from typing import Annotated
+
+from nusa_cli import options
+from nusa_cli.options import option
+
+
+def command(
+    data: options.Images = None,
+    backbone: Annotated[
+        str | None, option("NAME", "wrn-D-K (default wrn-16-1) to train, or timm:NAME, frozen.")
+    ] = None,
+    weights: Annotated[
+        str | None, option("FILE", "An earlier extraction's weights, or 'bundled'; skips training.")
+    ] = None,
+    known: Annotated[
+        list[str] | None, option("CLASSES", "Train on these classes alone, and embed all images.")
+    ] = None,
+    epochs: Annotated[int | None, option("N", "Epochs of training (default 30).")] = None,
+    images_per_class: Annotated[
+        int | None, option("N", "Use a seeded subset of the images.")
+    ] = None,
+    config: options.Config = None,
+    seed: options.Seed = None,
+    division_seed: options.DivisionSeed = None,
+    device: options.Device = None,
+    out: Annotated[
+        Path | None, option("FILE.npz", "Default results/features.npz; the weights go beside it.")
+    ] = None,
+) -> None:
+    """Turn labelled images into features.
+
+    \b
+    Example:
+      nusa extract-features --data photos --backbone timm:resnet18.a1_in1k
+    """
+    flags = options.flags(locals(), "data", "weights", "out")
+    from nusa_cli.terminal import working
+
+    with working("Stopped. The same command resumes after the last finished epoch.") as terminal:
+        from nusa_experiments.backbones.extraction import extract_features, weights_beside
+        from nusa_experiments.settings import load_settings
+
+        path, dataset = extract_features(load_settings(**flags), data, weights, out, terminal)
+    rows = ", ".join(f"{len(part.y):,} {name}" for name, part in dataset.parts.items())
+    print(f"Features: {path} ({dataset.n_columns} columns; {rows})")
+    print(f"Weights: {weights_beside(path)}")
+    if "backbone_accuracy" in dataset.meta:
+        print(f"Test accuracy: {dataset.meta['backbone_accuracy']:.2%} ({dataset.meta['source']})")

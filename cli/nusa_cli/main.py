@@ -1,0 +1,61 @@
+"""The entry point."""
+
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from nusa import __version__
+from nusa.errors import InputError
+from nusa_cli import extract_features, fit, methods, null_noise, predict, report, run
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (extract_features, run, report, fit, predict, null_noise, methods):
+    app.command(module.__name__.rpartition(".")[2].replace("_", "-"))(module.command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"nusa {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Open-set classification: a classifier that can say "none of my classes".
+
+    \b
+    Example:
+      nusa run --known 0,2,5,7,9
+      nusa report
+    """
+
+
+def main() -> None:
+    """Run a command. A user's mistake ends in one message and status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows is not, by default
+    try:
+        app(prog_name="nusa")
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"Error: {place}{error.strerror or error}.")
+    except SystemExit as stop:
+        if stop.code == 130:  # Ctrl-C: all is saved, so do not wait for threads that still compute
+            sys.stderr.flush()
+            os._exit(130)
+        raise

@@ -1,0 +1,48 @@
+"""nusa report"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nusa_cli.options import option
+
+
+def command(
+    folders: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[DIR]...", help="Run folders (default: the latest run)."),
+    ] = None,
+    baseline: Annotated[
+        str | None, option("NAME", "The method that others are compared with (default nusa).")
+    ] = None,
+    out: Annotated[
+        Path | None, option("DIR", "Default: the run folder, or results/report for several.")
+    ] = None,
+) -> None:
+    """Write report.html, figures and tables from run folders.
+
+    \b
+    Example:
+      nusa report results/paper --baseline knn
+    """
+    from nusa_cli.terminal import print_text, working
+
+    with working() as terminal:
+        from nusa_experiments.paths import COMBINED_REPORT
+        from nusa_experiments.report.page import write_report
+        from nusa_experiments.report.studies import latest_run
+
+        if not folders:
+            folders = [latest_run()]
+            terminal.say(f"Latest run: {folders[0]}")
+        out = out or (folders[0] if len(folders) == 1 else COMBINED_REPORT)
+        sections = write_report(folders, out, baseline)
+    for section in sections:
+        study = section.study
+        print_text(f"{study.title} ({study.protocol}): {section.answer}")
+        for missing in section.missing:
+            terminal.say(f"{missing.title}: no data yet. This supplies it:\n  {missing.command}")
+        if study.failures:
+            terminal.say(f"{len(study.failures):,} result(s) failed; the report lists them.")
+    print(f"Report: {out / 'report.html'}, with figures/ and tables/ beside it")
