@@ -115,6 +115,5 @@ def _print_ranking(study: "Study", summary: "Summary", settings: "Settings") -> 
     if savable:
         seed = ["--seed", str(settings.seed)] if settings.seed else []
         words = *seed, "--method", savable[0], "--out", "model.safetensors"
-        print(
-            f"* can be saved. To fit the best of them:\n  {study.description.command('fit', *words)}"
-        )
+        print("* can be saved. To fit the best of them:")
+        print(f"  {study.description.command('fit', *words)}")

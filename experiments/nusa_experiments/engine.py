@@ -87,7 +87,7 @@ def run_task(context: Context, task: Task) -> list[Outcome]:
                 scored = fast or _reference(context, job)
                 scores, predicted = _checked(scored, len(context.evaluation.y), len(job.split))
                 evaluation = evaluate(scores, predicted, context.evaluation.y, job.split)
-            except Exception as error:  # one method's failure must not end the run
+            except (Exception, SystemExit) as error:  # one method's failure must not end the run
                 outcomes += [Failure(j, f"{type(error).__name__}: {error}") for j in seeds[job]]
                 continue
             engine, kept = "fast" if fast else "reference", scores if context.keep_scores else None

@@ -17,7 +17,7 @@ from nusa.parameters import Frozen
 def _items(value: Any) -> Any:
     """Lists may be typed as `a,b`; an item with a comma in it is quoted as in CSV."""
     if isinstance(value, str | int):
-        value = next(csv.reader([str(value).replace("\n", " ")], skipinitialspace=True), [])
+        value = next(csv.reader([" ".join(str(value).splitlines())], skipinitialspace=True), [])
     if isinstance(value, list | tuple) and not any(isinstance(v, list | dict) for v in value):
         return tuple(text for item in value if (text := str(item).strip()))
     return value
@@ -38,10 +38,10 @@ def _lists(value: Any) -> Any:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_items)]
 ClassLists = Annotated[tuple[Names, ...], BeforeValidator(_lists)]
-Name = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int) else v)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 SELECTORS = ("known", "unknown", "n_known", "n_unknown", "all")
 SUBSETS = ("first", "sample")
+NAMING = ("known", "unknown", "label", "group", "drop", "keep", "outlier_label", "outlier-label")
 
 
 class Settings(Frozen):
@@ -55,10 +55,10 @@ class Settings(Frozen):
     images_per_class: PositiveInt | None = None
 
     features: str | None = None
-    label: Name | None = None
+    label: str | None = None
     drop: Names = ()
     keep: Names = ()
-    group: Name | None = None
+    group: str | None = None
     decimal: Literal["point", "comma"] | None = None
     scale: Literal["auto", "none", "standard"] = "auto"
     division_seed: Seed = 0
@@ -82,18 +82,28 @@ class Settings(Frozen):
     method: str = "nusa"
     false_alarm: float = Field(default=0.05, gt=0, lt=1)
     threshold: Literal["conformal", "classical"] = "conformal"
-    outlier_label: Name | None = None
+    outlier_label: str | None = None
+
+
+def _mark_as_text(node: yaml.Node) -> None:
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _mark_as_text(item)
+    elif isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":null"):
+        node.tag = "tag:yaml.org,2002:str"
 
 
 class _TextLoader(yaml.SafeLoader):
     """Leaves as text what YAML 1.1 would misread (`no`, `010`, `1:2`), and refuses repeated keys.
 
-    The settings' types convert it, so a class called `no` or `007` keeps its name.
+    The settings' types convert it, so a class called `no`, `007` or `1.10` keeps its name.
     """
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
+        for position, (key, value) in enumerate(node.value):
+            if key.value in NAMING:
+                _mark_as_text(value)
             if key.value in keys[:position]:
                 raise yaml.MarkedYAMLError(
                     None, None, f"'{key.value}' is set twice", key.start_mark

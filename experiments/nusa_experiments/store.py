@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -23,16 +24,17 @@ SCHEMA = f"""
 BEGIN;
 PRAGMA application_id = {APPLICATION};
 PRAGMA user_version = {FORMAT};
-CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT);
-CREATE TABLE methods (name TEXT PRIMARY KEY, setting TEXT);
+CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT, crc INTEGER);
+CREATE TABLE methods (name TEXT PRIMARY KEY, setting TEXT, crc INTEGER);
 CREATE TABLE results (
     {KEY}, {", ".join(f"{name} REAL" for name in METRICS)}, engine TEXT, seconds REAL,
     roc BLOB, pr BLOB, class_auroc BLOB, without_class BLOB, confusion BLOB, scores BLOB,
-    PRIMARY KEY (known, method, seed)
+    crc INTEGER, PRIMARY KEY (known, method, seed)
 );
-CREATE TABLE failures ({KEY}, message TEXT, PRIMARY KEY (known, method, seed));
+CREATE TABLE failures ({KEY}, message TEXT, crc INTEGER, PRIMARY KEY (known, method, seed));
 COMMIT;
 """
+UNWRITABLE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_BUSY")
 IS_JOB = "known = ? AND method = ? AND seed = ?"
 
 
@@ -44,12 +46,11 @@ class Store:
 
     def description(self) -> dict[str, Any]:
         """The settings, classes, labels, versions and hardware; empty before the first run."""
-        return {key: json.loads(value) for key, value in self.db.execute("SELECT * FROM run")}
+        return {key: json.loads(value) for key, value in self._rows("run")}
 
     def methods(self) -> dict[str, dict[str, Any]]:
         """The setting of each method name, in the order of their first use."""
-        rows = self.db.execute("SELECT * FROM methods ORDER BY rowid")
-        return {name: json.loads(setting) for name, setting in rows}
+        return {name: json.loads(setting) for name, setting in self._rows("methods")}
 
     def finished(self, with_scores: bool = False) -> set[Job]:
         """The jobs that have a result, or a result with its raw scores."""
@@ -57,12 +58,11 @@ class Store:
         return {_job(*row) for row in self.db.execute(query, [with_scores])}
 
     def results(self) -> Iterator[Result]:
-        for row in self.db.execute("SELECT * FROM results"):
-            yield _decoded(row)
+        return map(_decoded, self._rows("results"))
 
     def failures(self) -> list[Failure]:
         return [
-            Failure(_job(*row[:3]), row[3]) for row in self.db.execute("SELECT * FROM failures")
+            Failure(_job(*row[:3]), row[3]) for row in self._rows("failures")
         ]
 
     def begin(
@@ -74,8 +74,8 @@ class Store:
         """Record what a run is about to do, and drop the results that it redoes."""
         with self.db:
             for table, values in {"run": description, "methods": methods}.items():
-                rows = [(key, json.dumps(value)) for key, value in values.items()]
-                self.db.executemany(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", rows)
+                for key, value in values.items():
+                    self._put(table, (key, json.dumps(value)))
             self.db.executemany(f"DELETE FROM results WHERE {IS_JOB}", map(_key, discard))
 
     def add(self, outcomes: Iterable[Outcome]) -> None:
@@ -84,11 +84,20 @@ class Store:
                 key = _key(outcome.job)
                 self.db.execute(f"DELETE FROM failures WHERE {IS_JOB}", key)
                 if isinstance(outcome, Failure):
-                    table, row = "failures", (*key, outcome.message)
+                    self._put("failures", (*key, outcome.message))
                 else:
-                    table, row = "results", (*key, *_encoded(outcome))
-                marks = ", ".join("?" * len(row))
-                self.db.execute(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", row)
+                    self._put("results", (*key, *_encoded(outcome)))
+
+    def _put(self, table: str, row: tuple[Any, ...]) -> None:
+        marks = "?, " * len(row)
+        self.db.execute(f"INSERT OR REPLACE INTO {table} VALUES ({marks}?)", (*row, _crc(row)))
+
+    def _rows(self, table: str) -> Iterator[tuple[Any, ...]]:
+        # Fetched at once: an open cursor would hold up a run that is writing.
+        for row in self.db.execute(f"SELECT * FROM {table} ORDER BY rowid").fetchall():
+            if _crc(row[:-1]) != row[-1]:
+                raise sqlite3.DatabaseError(f"a row of {table} does not match its checksum")
+            yield row[:-1]
 
 
 @contextmanager
@@ -112,16 +121,21 @@ def open_store(folder: Path, *, create: bool = False) -> Iterator[Store]:
                     f"{path} has store format {version}, and this nusa reads up to {FORMAT}. "
                     "Upgrade nusa."
                 )
-            elif db.execute("PRAGMA quick_check").fetchone() != ("ok",):
+            elif path.stat().st_size % 512 or db.execute("PRAGMA integrity_check").fetchone() != ("ok",):
                 raise sqlite3.DatabaseError("its pages do not add up")
             yield Store(db)
-    except sqlite3.OperationalError as error:
-        raise InputError(
-            f"{path}: {error}. The results so far are safe. "
-            "Free some space or mend the folder's permissions, then run the same command."
-        ) from error
-    except sqlite3.DatabaseError as error:
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+        if getattr(error, "sqlite_errorname", "").startswith(UNWRITABLE):
+            raise InputError(
+                f"{path}: {error}. The results so far are safe. "
+                "Free some space or mend the folder's permissions, then run the same command."
+            ) from error
         raise InputError(f"{path} is damaged ({error}). Restore it, or use a new --out.") from error
+
+
+def _crc(row: tuple[Any, ...]) -> int:
+    """SQLite checks its own structure, but would hand back a flipped bit in a number."""
+    return zlib.crc32(b"\0".join(v if isinstance(v, bytes) else str(v).encode() for v in row))
 
 
 def _key(job: Job) -> tuple[Any, ...]:
@@ -137,7 +151,7 @@ def _encoded(result: Result) -> tuple[Any, ...]:
     return (
         *(e.metrics.get(name) for name in METRICS),
         result.engine,
-        result.seconds,
+        float(result.seconds),
         *(np.rint(curve * CURVE_STEPS).astype("<u2").tobytes() for curve in (e.roc, e.pr)),
         e.class_auroc.astype("<f4").tobytes(),
         e.without_class.astype("<f4").tobytes(),

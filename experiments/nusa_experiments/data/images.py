@@ -130,7 +130,7 @@ def load_images(
     copies = np.unique(contents, return_inverse=True)[1]
     rows = divide(whole.y, copies, {k: v for k, v in shares.items() if v}, seed, classes.name)
     parts |= {name: whole.take(index) for name, index in rows.items()}
-    return ImageSet({name: parts[name] for name in shares}, classes, source)
+    return ImageSet({name: parts[name] for name in shares if name in parts}, classes, source)
 
 
 def _visible(relative: Path) -> bool:
