@@ -30,6 +30,7 @@ METHODS = {
     "mahalanobis": "mahalanobis.Mahalanobis",
     "cosine-knn": "cosine_knn.CosineKNN",
     "cosine-mean": "cosine_mean.CosineMean",
+    "nusa-plus": "nusa_plus.NuSAPlus",
 }
 PAPER_METHODS = tuple(METHODS)[:12]
 

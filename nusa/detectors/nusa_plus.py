@@ -1,0 +1,78 @@
+"""NuSA with a narrow network and a score that reads both sides of its first layer."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import NonNegativeFloat, PositiveInt
+
+from nusa.arrays import Array, class_means, unit_rows
+from nusa.detectors.network import NetworkDetector
+from nusa.errors import InputError
+from nusa.network import Weights
+from nusa.training import Recipe
+
+
+class NuSAPlus(NetworkDetector):
+    """Σ weight · softplus(2 z), over three signs of an outlier, each standardised to z.
+
+    The first layer has one unit for each class and is trained at λ = 1, so its row space closes in
+    on the classes and all else falls into its null space. The signs are:
+
+    1. share: the part of the row's length that lies in the null space (NuSA's own);
+    2. shortfall: how little the row reaches towards any class mean within the row space;
+    3. residual: the log Mahalanobis distance, within the null space, from the row at unit length
+       to the mean of its predicted class.
+
+    The softplus lets each sign raise an alarm, but not vouch for a row against the others.
+    No training row is kept. The defaults were chosen on validation rows; see docs/results.md.
+    """
+
+    source = "This project, after NuSA"
+    fitted = (*Weights._fields, "null", "centre", "towards", "null_means", "whiten", "usual")
+
+    class Parameters(Recipe):
+        hidden: PositiveInt | Literal["classes"] = "classes"
+        strength: NonNegativeFloat = 1.0
+        decay: Literal["none", "cosine"] = "cosine"
+        weights: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (2.0, 3.0, 1.0)
+
+    def check_size(self, n_columns: int, n_classes: int) -> None:
+        if not self.null_space_dimensions(n_columns, n_classes)[0]:
+            raise InputError(
+                f"The first layer of nusa-plus, {n_columns}→{self.recipe.width(n_classes)}, has no "
+                f"null space. In its parameters, set hidden below {n_columns}; "
+                "or choose another method."
+            )
+
+    def adopt(self, weights: Weights[Array], x: Array, y: Array) -> None:
+        super().adopt(weights, x, y)
+        row, self.null = np.hsplit(np.linalg.svd(self.w1)[2].T, [len(self.w1)])
+        self.centre = x.mean(0)
+        self.towards = unit_rows((class_means(x, y) - self.centre) @ row @ row.T)
+        unseen = unit_rows(x) @ self.null
+        self.null_means = class_means(unseen, y)
+        residuals = unseen - self.null_means[y]
+        variances, directions = np.linalg.eigh(residuals.T @ residuals / len(x))
+        # With few rows for its size, the covariance is drawn towards a sphere.
+        ridge = max(variances.mean() * len(variances) / len(x), 1e-12)
+        self.whiten = directions / np.sqrt(variances + ridge)
+
+        share, shortfall, squared = self._signs(x)
+        # A training row lies nearer than a new one would: take its leave-one-out distance.
+        squared = squared / np.maximum(1 - squared / len(x), 1e-3)
+        signs = np.stack([share, shortfall, np.log(squared)])
+        self.usual = np.stack([signs.mean(1), np.maximum(signs.std(1), 1e-12)])
+
+    def outlier_score(self, x: Array) -> Array:
+        share, shortfall, squared = self._signs(x)
+        z = (np.column_stack([share, shortfall, np.log(squared)]) - self.usual[0]) / self.usual[1]
+        return np.logaddexp(0, 2 * z) @ np.array(self.parameters.weights)
+
+    def _signs(self, x: Array) -> tuple[Array, Array, Array]:
+        unseen = unit_rows(x) @ self.null
+        white = (unseen - self.null_means[self.predict(x)]) @ self.whiten
+        return (
+            np.where(x.any(1), np.linalg.norm(unseen, axis=1), 1),  # as NuSA has a zero row
+            -((x - self.centre) @ self.towards.T).max(1),
+            (white**2).sum(1) + 1e-12,
+        )
