@@ -1,16 +1,19 @@
 """Group jobs into tasks, and run one task: by a fast path where it can, else by the reference."""
 
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from importlib.util import find_spec
 from itertools import groupby
 from time import process_time
 from typing import TYPE_CHECKING
 
 import numpy as np
+import sklearn  # noqa: F401  (brings thread pools, which must be loaded to be limited)
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from nusa.arrays import Array
 from nusa.detectors.adapter import seeded
@@ -81,7 +84,7 @@ def run_task(context: Context, task: Task) -> list[Outcome]:
     for job in task.jobs:
         seeds[job if context.detector(job).stochastic else job._replace(seed=0)].append(job)
     outcomes: list[Outcome] = []
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+    with _thread_pools(len(sys.modules)).limit(limits=1), warnings.catch_warnings(action="ignore"):
         for job, fast in _fast_results(context, task.path, list(seeds)):
             try:
                 scored = fast or _reference(context, job)
@@ -93,6 +96,12 @@ def run_task(context: Context, task: Task) -> list[Outcome]:
             engine, kept = "fast" if fast else "reference", scores if context.keep_scores else None
             outcomes += [Result(j, evaluation, engine, scored.seconds, kept) for j in seeds[job]]
     return outcomes
+
+
+@lru_cache(1)
+def _thread_pools(n_modules: int) -> ThreadpoolController:
+    """Finding the pools is slow, and only an import can add one."""
+    return ThreadpoolController()
 
 
 def _fast_results(

@@ -53,6 +53,7 @@ def fit_model(settings: Settings, out: Path, feedback: Feedback = SILENT) -> Fit
         path = weights_beside(features)
         header, weights = read_tensors(path, "backbone") if path.exists() else ({}, {})
         if digest(weights) == expected:
+            header.pop("trained_on", None)
             fitted.model.about["backbone"], fitted.model.backbone_weights = header, weights
         else:
             feedback.say(f"{path} does not hold the backbone, so the model will not take images.")

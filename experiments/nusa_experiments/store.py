@@ -61,9 +61,7 @@ class Store:
         return map(_decoded, self._rows("results"))
 
     def failures(self) -> list[Failure]:
-        return [
-            Failure(_job(*row[:3]), row[3]) for row in self._rows("failures")
-        ]
+        return [Failure(_job(*row[:3]), row[3]) for row in self._rows("failures")]
 
     def begin(
         self,
@@ -121,7 +119,9 @@ def open_store(folder: Path, *, create: bool = False) -> Iterator[Store]:
                     f"{path} has store format {version}, and this nusa reads up to {FORMAT}. "
                     "Upgrade nusa."
                 )
-            elif path.stat().st_size % 512 or db.execute("PRAGMA integrity_check").fetchone() != ("ok",):
+            elif path.stat().st_size % 512 or db.execute("PRAGMA integrity_check").fetchone() != (
+                "ok",
+            ):
                 raise sqlite3.DatabaseError("its pages do not add up")
             yield Store(db)
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:

@@ -49,6 +49,8 @@ def extract_features(
         feedback,
     )
     feedback.say(f"{images.source}: {len(images.classes.values)} classes. Device: {device}.")
+    if backbone and not frozen:
+        _check_held_out(backbone, images)
     checkpoint = out.with_suffix(".checkpoint")
     backbone = backbone or _train(settings, images, device, checkpoint, feedback)
     parts = {
@@ -103,6 +105,21 @@ def _given_backbone(settings: Settings, weights: str | None) -> Backbone | None:
     return None
 
 
+def _check_held_out(backbone: Backbone, images: ImageSet) -> None:
+    """Refuse stored weights that were trained on images which would now be held out."""
+    held_out = {h for name, part in images.hashes.items() if name != "train" for h in part.tolist()}
+    sources = {
+        source.partition(", at most")[0] for source in (images.source, backbone.header["source"])
+    }
+    # Two copies of CIFAR-10 hold the same images in other bytes.
+    recoded = len(sources) == 2 and all(source.startswith("CIFAR-10") for source in sources)
+    if recoded or held_out & set(backbone.header["trained_on"]):
+        raise InputError(
+            "These weights were trained on images that would now be held out, which would flatter "
+            "the results. Use the images as they were, or train anew without --weights."
+        )
+
+
 def _train(
     settings: Settings, images: ImageSet, device: torch.device, checkpoint: Path, feedback: Feedback
 ) -> Backbone:
@@ -141,6 +158,8 @@ def _train(
         "epochs": settings.epochs,
         "seed": settings.seed,
         "division_seed": settings.division_seed,
+        "source": images.source,
+        "trained_on": images.hashes["train"][np.isin(images.parts["train"].y, known)].tolist(),
     }
     return Backbone(net, header)
 

@@ -3,9 +3,11 @@
 import csv
 import re
 import zipfile
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -95,12 +97,22 @@ def _open_text(path: Path, expected: set[str], whole: bool) -> Iterator[Cells]:
 def _split(
     path: Path, lines: Iterable[str], delimiter: str, *, strict: bool, after: int = 0
 ) -> Iterator[Row]:
-    reader = csv.reader(islice(lines, after, None), delimiter=delimiter, skipinitialspace=True)
+    record: list[str] = []  # the lines of the row being read
+
+    def noted() -> Iterator[str]:
+        for line in islice(lines, after, None):
+            record.append(line)
+            yield line
+
+    reader = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
     start = after + 1
     try:
-        for cells in reader:
+        for cells in reader(noted()):
+            if len(record) > 1:  # a stray quote must not swallow the rows after it
+                list(reader(record, strict=True))
             yield start, cells
-            start = after + reader.line_num + 1
+            start += len(record)
+            record.clear()
     except csv.Error as error:
         if strict:
             raise InputError(f"{path}, row {start}: {error}. Is a quote left open?") from error
@@ -109,7 +121,7 @@ def _split(
 @contextmanager
 def _open_xlsx(path: Path, expected: set[str], whole: bool) -> Iterator[Cells]:
     openpyxl = optional("openpyxl", "tables", "Reading xlsx")
-    damaged = (zipfile.BadZipFile, KeyError, SyntaxError, EOFError, zipfile.zlib.error)  # type: ignore[attr-defined]
+    damaged = (zipfile.BadZipFile, KeyError, SyntaxError, EOFError, zlib.error)
 
     def rows(sheet: Any) -> Iterator[Row]:
         sheet.reset_dimensions()  # some programs write wrong ones

@@ -55,6 +55,7 @@ class ImageSet:
     parts: dict[str, ImagePart]
     classes: Classes
     source: str
+    hashes: dict[str, Array]  # of each image, for the parts that were divided here
 
 
 def open_image(source: Source) -> Image.Image:
@@ -126,11 +127,14 @@ def load_images(
     val = 0 if "val" in parts else val_share * (1 - test)
     shares = {"train": 1 - val - test, "val": val, "test": test}
     whole = parts["train"]
-    contents = [hashlib.sha256(_bytes(item)).hexdigest() for item in whole.sources]
+    contents = [hashlib.sha256(_bytes(item)).hexdigest()[:12] for item in whole.sources]
     copies = np.unique(contents, return_inverse=True)[1]
     rows = divide(whole.y, copies, {k: v for k, v in shares.items() if v}, seed, classes.name)
     parts |= {name: whole.take(index) for name, index in rows.items()}
-    return ImageSet({name: parts[name] for name in shares if name in parts}, classes, source)
+    hashes = {name: np.array(contents)[index] for name, index in rows.items()}
+    return ImageSet(
+        {name: parts[name] for name in shares if name in parts}, classes, source, hashes
+    )
 
 
 def _visible(relative: Path) -> bool:

@@ -1,0 +1,11 @@
+name: CI
+on: [push, pull_request]
+permissions:
+  contents: read
+jobs:
+  ci:
+    runs-on: ubuntu-latest
+    container: python:3.11-bookworm # Debian, for its Chromium and TeX
+    steps:
+      - uses: actions/checkout@v4
+      - run: bash .ci/run

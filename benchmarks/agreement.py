@@ -1,0 +1,71 @@
+"""Each fast path against its reference at full size, with the tolerance that it must keep."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from nusa_experiments.data.loading import load_dataset
+from nusa_experiments.runner import run_study
+from nusa_experiments.settings import join_items, load_settings
+from nusa_experiments.splits import select_splits
+from nusa_experiments.store import open_store
+
+EXACT, RANDOM = "nusa,plain,knn,lof,abod,ocsvm", "mcd,autoencoder,vae"
+EXACT_SPLITS, PAIRED_RUNS = 3, 10
+
+
+def verdict(method, pairs):
+    """What was measured, its value and its tolerance."""
+    gaps = np.array(
+        [f.evaluation.metrics["auroc"] - r.evaluation.metrics["auroc"] for f, r in pairs]
+    )
+    if method in RANDOM.split(","):
+        limit = max(0.01, 3 * gaps.std(ddof=1) / np.sqrt(len(gaps)))
+        return "mean AUROC gap", gaps.mean(), limit
+    if method in ("knn", "lof", "abod"):
+        error = max(np.abs(f.scores / r.scores - 1).max() for f, r in pairs)
+        if error <= 1e-6:  # otherwise distances are tied, and the rule for AUROC applies
+            return "largest relative error", error, 1e-6
+    return "largest AUROC gap", np.abs(gaps).max(), 1e-3 if method == "ocsvm" else 1e-4
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--features", default="bundled")
+    parser.add_argument("--n-known", type=int, default=5)
+    parser.add_argument("--scale")
+    parser.add_argument("--workers", type=int)
+    parser.add_argument("--methods", default=f"{EXACT},{RANDOM}")
+    flags = vars(parser.parse_args())
+    k, methods = flags.pop("n_known"), flags.pop("methods").split(",")
+    sampling = load_settings(**flags, n_known=k, sample=PAIRED_RUNS)
+    classes = load_dataset(sampling).classes
+    known = [join_items(classes.words(split)) for split in select_splits(sampling, classes)]
+
+    within = True
+    for method in methods:
+        splits, results = known if method in RANDOM.split(",") else known[:EXACT_SPLITS], []
+        for engine in ("fast", "reference"):  # kept, so that the benchmark can be resumed
+            settings = load_settings(**flags, known=splits, methods=method, engine=engine)
+            folder = Path(
+                "results/agreement", f"{Path(flags['features']).stem}-{settings.scale}-{engine}"
+            )
+            summary = run_study(settings, folder)
+            with open_store(folder) as store:
+                held = {result.job: result for result in store.results()}
+            results.append([held[job] for job in summary.jobs])
+        pairs = list(zip(*results, strict=True))
+        measure, value, limit = verdict(method, pairs)
+        fast = sum(result.engine == "fast" for result, _ in pairs)
+        print(
+            f"{method}: {measure} {value:.2g}, limit {limit:.2g}; {fast} of {len(pairs)} ran fast",
+            flush=True,
+        )
+        within &= abs(value) <= limit
+    sys.exit(not within)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,9 @@
+# All twelve methods with next to no training: it shows that they run, not how good they are.
+backbone: wrn-10-1
+epochs: 1
+workers: 1
+parameters:
+  nusa: {epochs: 1, min_steps: 20}
+  iforest: {n_estimators: 10}
+  autoencoder: {epoch_num: 1}
+  vae: {epoch_num: 1}

@@ -1,0 +1,59 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import blobs, save_features
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=60,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def features(tmp_path):
+    """A small feature file with five classes."""
+    return save_features(tmp_path / "blobs.npz", blobs())
+
+
+@pytest.fixture
+def nusa(capsys, monkeypatch):
+    """Runs the command in this process, and returns its status, stdout and stderr."""
+    from nusa_cli.main import main
+
+    def call(*words):
+        capsys.readouterr()
+        monkeypatch.setattr("sys.argv", ["nusa", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        code = stop.value.code
+        return (1, out, err + code) if isinstance(code, str) else (code or 0, out, err)
+
+    return call
+
+
+@pytest.fixture
+def program():
+    """Finds a program that a test needs. Without it the test skips, or in CI fails."""
+    import shutil
+
+    def find(*names):
+        if path := next(filter(None, map(shutil.which, names)), None):
+            return path
+        if os.environ.get("NUSA_REQUIRE_PROGRAMS"):
+            pytest.fail(f"{names[0]} is not installed")
+        pytest.skip(f"{names[0]} is not installed")
+
+    return find

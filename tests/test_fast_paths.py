@@ -1,0 +1,206 @@
+"""Each fast path against its reference."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+from nusa import make_detector
+from nusa.network import Weights
+from nusa.training import Recipe, Training, nusa_loss, train
+from nusa_experiments import engine
+from nusa_experiments.fast import autoencoder_kernel, network_kernel
+from nusa_experiments.fast.autoencoders import FlatModel
+from nusa_experiments.fast.mcd import ConcentrationSteps
+from nusa_experiments.fast.network_stack import train_stacked
+from nusa_experiments.fast.ocsvm import NystromSVM
+from support import QUICK, blobs, save_features, study
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+
+
+def both_engines(arrays, **flags):
+    path = save_features("data.npz", arrays)
+    fast, reference = (study(path, name, engine=name, **flags) for name in ("fast", "reference"))
+    assert fast.keys() == reference.keys()
+    assert {result.engine for result in reference.values()} == {"reference"}
+    return [(fast[job], reference[job]) for job in fast]
+
+
+def auroc(result):
+    return result.evaluation.metrics["auroc"]
+
+
+@pytest.mark.parametrize("shape", [(12, 8, 3), (4, 8, 3), (12, 3, 3)])
+@pytest.mark.parametrize("weight", [0.0, -0.1, 1.0])
+def test_the_network_kernels_gradient_is_autograds(shape, weight):
+    rng, (d, h, k) = np.random.default_rng(0), shape
+    flat = rng.normal(size=h * d + h + k * h + k)
+    x, y = rng.normal(size=(9, d)), rng.integers(k, size=9)
+    x[0] = 0
+    ours = np.empty_like(flat)
+    network_kernel.gradient(flat, ours, shape, x, y, weight)
+    net = Weights(
+        *(torch.tensor(w, requires_grad=True) for w in network_kernel.unpack(flat, shape))
+    )
+    nusa_loss(net, torch.tensor(x), torch.tensor(y), weight).backward()
+    np.testing.assert_allclose(ours, np.concatenate([w.grad.ravel() for w in net]), atol=1e-11)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("decay", ["none", "cosine"])
+def test_a_net_is_the_same_alone_compiled_or_in_a_stack_of_unequal_nets(device, decay):
+    data, recipe = blobs(), Recipe(hidden=8, epochs=4, min_steps=0, decay=decay)
+    x, y = data["train_x"], data["train_y"]
+    trainings = [Training(x[:n], y[:n], recipe, n) for n in (330, 76, 200)]
+    for training, stacked in zip(trainings, train_stacked(trainings, device), strict=True):
+        compiled = network_kernel.train_compiled(training)
+        for alone, *others in zip(train(training), stacked, compiled, strict=True):
+            np.testing.assert_allclose(others, [alone, alone], atol=1e-7)
+
+
+@pytest.mark.parametrize("scale", ["none", "standard"])
+def test_network_methods_agree(scale):
+    flags = {"methods": "nusa,plain,energy,vim", "known": ["0,1,2", "1,3,4", "2,4"], "scale": scale}
+    for fast, reference in both_engines(blobs(), **flags):
+        assert fast.engine == "fast"
+        np.testing.assert_allclose(fast.scores, reference.scores, atol=1e-6)
+        assert fast.evaluation.metrics == pytest.approx(reference.evaluation.metrics, abs=1e-4)
+
+
+def test_the_plain_net_is_trained_once_for_all_that_score_it(features, monkeypatch):
+    calls, real = [], network_kernel.train_compiled
+    counting = lambda training: calls.append(1) or real(training)  # noqa: E731
+    monkeypatch.setattr("nusa_experiments.fast.networks.train_compiled", counting)
+    study(features, methods="plain,msp,max-logit,energy,vim", known=["0,1"])
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize(("columns", "spread"), [(12, 1), (40, 1e-3), (5, 1e4)])
+def test_neighbour_methods_agree(columns, spread):
+    data = blobs(columns=columns, spread=spread, rows=(14, 20, 20))  # classes smaller than k too
+    for fast, reference in both_engines(data, methods="knn,lof,abod", known=["0,1", "1,2,4"]):
+        assert fast.engine == "fast"
+        np.testing.assert_allclose(fast.scores, reference.scores, rtol=1e-6)
+
+
+def test_neighbour_methods_agree_on_duplicate_rows():
+    data = blobs()
+    x = data["train_x"]
+    x[40:80], x[80:110], data["test_x"][:15] = x[:40], x[0], x[:15]  # within and across classes
+    for fast, reference in both_engines(data, methods="knn,lof,abod", known=["0,1,2,3", "1,2,4"]):
+        assert fast.engine == "fast"
+        np.testing.assert_allclose(fast.scores, reference.scores, rtol=1e-6)
+        assert auroc(fast) == pytest.approx(auroc(reference), abs=1e-4)
+
+
+def test_the_reference_runs_where_a_fast_path_cannot(features):
+    parameters = QUICK | {"vae": {"epoch_num": 1, "capacity": 1.0}}
+    flags = {"methods": "knn,lof,abod,ocsvm,mcd,vae", "scale": "standard", "parameters": parameters}
+    assert {r.engine for r in study(features, known=["0,1"], **flags).values()} == {"reference"}
+
+
+def test_everything_runs_without_the_fast_package(features, monkeypatch):
+    monkeypatch.setattr(engine, "find_spec", lambda name: None)
+    results = study(features, methods="nusa,knn", known=["0,1"])
+    assert [result.engine for result in results.values()] == ["reference"] * 2
+
+
+@pytest.mark.parametrize(
+    ("columns", "spread", "nu"), [(4, 0.7, 0.5), (24, 0.1, 0.5), (10, 0.3, 0.2)]
+)
+def test_the_svm_agrees(columns, spread, nu):
+    data = blobs(columns=columns, spread=spread, rows=(720, 1, 150))
+    flags = {"methods": "ocsvm", "known": ["0,1,2"], "parameters": {"ocsvm": {"nu": nu}}}
+    [(fast, reference)] = both_engines(data, **flags)
+    assert fast.engine == "fast"
+    assert auroc(fast) == pytest.approx(auroc(reference), abs=1e-3)
+    assert np.abs(fast.scores - reference.scores).mean() < 0.01 * reference.scores.std()
+
+
+def test_the_svm_declines_a_kernel_that_landmarks_cannot_capture():
+    x = np.random.default_rng(0).normal(size=(2100, 30)) * 3
+    assert NystromSVM().score(make_detector("ocsvm"), x, x[:5]) is None
+
+
+def test_mcd_finds_the_references_estimate_and_declines_a_singular_one():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1600, 5)) * [1, 10, 100, 0.1, 1]
+    x[:400] += 6 * x.std(0)
+    fast = ConcentrationSteps().score(make_detector("mcd"), x, x)
+    reference = make_detector("mcd").fit(x, None).outlier_score(x)
+    assert np.median(np.abs(fast / reference - 1)) < 0.03
+    assert roc_auc_score(np.arange(1600) < 400, fast) > 0.999
+    assert ConcentrationSteps().score(make_detector("mcd"), np.c_[x, x[:, 0]], x) is None
+
+
+class Mask(torch.nn.Module):
+    def __init__(self, factors):
+        super().__init__()
+        self.factors = factors
+
+    def forward(self, x):
+        return x * self.factors
+
+
+@pytest.mark.parametrize("name", ["autoencoder", "vae"])
+@pytest.mark.parametrize("batch_norm", [False, True])
+def test_a_step_of_the_autoencoder_kernel_is_pyods_with_autograd(name, batch_norm, monkeypatch):
+    pyod, twin = (make_detector(name, batch_norm=batch_norm) for _ in range(2))
+    estimators = []
+    for detector in (pyod, twin):
+        estimators.append(estimator := detector.build())  # seeds torch, so the two start alike
+        estimator.feature_size = 11
+        estimator.build_model()
+    theirs, ours = estimators
+    flat, rng = FlatModel(ours.model, 32), np.random.default_rng(0)
+    x, noise = (
+        rng.standard_normal((32, 11), np.float32),
+        rng.standard_normal((1, 2, 32), np.float32),
+    )
+    arrays = flat.state, flat.running, flat.work, flat.layout, x, np.arange(32)[None], noise
+    autoencoder_kernel.train_epoch(*arrays, np.array([7]), 0, 0.001, 1e-5, 0.2)
+
+    # Give PyOD the kernel's random choices: which units stayed, and the noise in the code.
+    blocks = [m for m in [*theirs.model.encoder, *theirs.model.decoder] if hasattr(m, "dropout")]
+    kinds = autoencoder_kernel.RELU, autoencoder_kernel.NORM_RELU
+    layers = [row for row in flat.layout if row[0] in kinds]
+    for block, (_, _, width, _, unit) in zip(blocks, layers, strict=True):
+        block.dropout = Mask(torch.tensor(flat.work[0, unit : unit + width].T > 0) / 0.8)
+    monkeypatch.setattr(torch, "randn_like", lambda _: torch.tensor(noise[0].T))
+    theirs.training_prepare()
+    theirs.training_forward(torch.tensor(x))
+
+    starts = {id(tensor): start for tensor, start in flat.places}
+    for mine, other in zip(ours.model.parameters(), theirs.model.parameters(), strict=True):
+        gradient = flat.state[1, starts[id(mine)] :][: mine.numel()]
+        np.testing.assert_allclose(gradient, other.grad.ravel(), atol=2e-6, rtol=1e-3)
+        sure = other.grad.abs() > 1e-5  # Adam magnifies a gradient that is only rounding
+        torch.testing.assert_close(mine[sure], other[sure], atol=2e-6, rtol=0)
+    for mine, other in zip(ours.model.buffers(), theirs.model.buffers(), strict=True):
+        if mine.ndim:
+            torch.testing.assert_close(mine, other)
+
+
+def test_the_kernels_dropout_has_the_right_rate_and_no_pattern():
+    values = np.ones((200, 2048), np.float32)
+    for row, key in zip(values, np.random.default_rng(0).integers(2**32, size=200), strict=True):
+        autoencoder_kernel._relu_dropout(row, key, 0.2)
+    dropped = values == 0
+    assert dropped.mean() == pytest.approx(0.2, abs=0.003)
+    assert values.max() == 1.25
+    for lag in (1, 32):
+        assert (dropped[:, lag:] & dropped[:, :-lag]).mean() == pytest.approx(0.04, abs=0.002)
+
+
+@pytest.mark.parametrize(("method", "rows"), [("autoencoder", 60), ("vae", 60), ("mcd", 500)])
+def test_random_methods_agree_over_ten_paired_runs(method, rows):
+    parameters = {"autoencoder": {"epoch_num": 8}, "vae": {"epoch_num": 8}}
+    data = blobs(columns=4 if method == "mcd" else 12, rows=(rows, 1, 80))
+    pairs = both_engines(data, methods=method, n_known=3, parameters=parameters)
+    assert [fast.engine for fast, _ in pairs] == ["fast"] * 10
+    gaps = np.array([auroc(fast) - auroc(reference) for fast, reference in pairs])
+    assert abs(gaps.mean()) <= max(0.01, 3 * gaps.std(ddof=1) / np.sqrt(10))
