@@ -25,8 +25,9 @@ from nusa_experiments.backbones.extraction import extract_features
 from nusa_experiments.backbones.training import SHIFT, augment
 from nusa_experiments.backbones.wideresnet import WideResNet
 from nusa_experiments.data import cifar
-from nusa_experiments.data.images import load_images, open_image
-from nusa_experiments.data.npz import read_features
+from nusa_experiments.data.features import read_features
+from nusa_experiments.data.images import load_images
+from nusa_experiments.data.photos import open_image
 from nusa_experiments.feedback import SILENT, Feedback
 from nusa_experiments.null_noise import null_noise
 from nusa_experiments.settings import load_settings

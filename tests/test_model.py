@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from nusa import InputError, Model, NuSAClassifier, make_detector, tensor_file
 from nusa.calibration import Calibration
 from nusa.detectors.registry import METHODS, detector_class
-from nusa_experiments.data.npz import read_features
+from nusa_experiments.data.features import read_features
 from nusa_experiments.engine import network_trainer
 from nusa_experiments.report.studies import load_studies
 from support import COMMAND, ROOT, blob_table, blobs, damaged, refused, save_features

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from nusa import InputError
 from nusa.detectors.registry import METHODS, PAPER_METHODS
-from nusa_experiments.data.npz import read_features
+from nusa_experiments.data.features import read_features
 from nusa_experiments.paths import BUNDLED_FEATURES
 from nusa_experiments.report.studies import load_studies
 from nusa_experiments.tasks import Job

@@ -180,6 +180,12 @@ def test_labels_may_be_any_integers_or_text():
     assert text.classes.names == ("007", "None", "a, b")
 
 
+def test_accents_in_either_unicode_form_are_one_label():
+    labels = TABLE.kind.replace("ant", "caf\u00e9")
+    labels[labels.eq("caf\u00e9").idxmax()] = "cafe\u0301"
+    assert read(TABLE.assign(kind=labels)).classes.names == ("bee", "caf\u00e9", "cat")
+
+
 def with_cell(column, value):
     frame = TABLE.astype(object)
     frame.loc[4, column] = value

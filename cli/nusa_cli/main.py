@@ -46,7 +46,7 @@ def _options(
 def main() -> None:
     """Run a command. A user's mistake ends in one message and status 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows is not, by default
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # also in a pipe
     try:
         app(prog_name="nusa")
     except InputError as error:
@@ -54,6 +54,8 @@ def main() -> None:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"Error: {place}{error.strerror or error}.")
+    except MemoryError:
+        sys.exit("Error: out of memory. Use fewer rows, columns or workers.")
     except SystemExit as stop:
         if stop.code == 130:  # Ctrl-C: all is saved, so do not wait for threads that still compute
             sys.stderr.flush()

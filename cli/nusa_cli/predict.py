@@ -44,7 +44,9 @@ def command(
         loaded, file = Model.load(model), sys.stdout
         if out:
             scratch = stack.enter_context(replacing(out))
-            file = stack.enter_context(scratch.open("w", encoding="utf-8", newline=""))
+            file = stack.enter_context(
+                scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="")
+            )
         rows, outliers = write_predictions(
             loaded, source, file, decimal, device or "auto", terminal
         )

@@ -1,6 +1,5 @@
 """nusa run"""
 
-import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +8,7 @@ import typer
 
 from nusa_cli import options
 from nusa_cli.options import option
+from nusa_experiments.shell import nusa_command
 
 if TYPE_CHECKING:
     from nusa_experiments.report.studies import Study
@@ -78,12 +78,12 @@ def command(
         from nusa_experiments.runner import run_study
         from nusa_experiments.settings import load_settings
 
-        settings, typed = load_settings(**flags), shlex.join(["nusa", *sys.argv[1:]])
+        settings, typed = load_settings(**flags), nusa_command(*sys.argv[1:])
         redone = [name.strip() for names in redo or () for name in names.split(",")]
         summary = run_study(settings, out, redone, terminal, typed, config)
     for study in load_studies([summary.folder]):
         _print_ranking(study.only(summary.jobs), summary, settings)
-    print(f"Report: {shlex.join(['nusa', 'report', str(summary.folder)])}")
+    print(f"Report: {nusa_command('report', str(summary.folder))}")
     if summary.failures:
         classes = study.classes
         for job, message in summary.failures[:FAILURES_SHOWN]:

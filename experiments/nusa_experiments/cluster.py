@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from distributed import Client, WorkerPlugin, get_worker
 
+from nusa import __version__
 from nusa.errors import InputError
 from nusa_experiments.devices import keep_freed_memory
 from nusa_experiments.engine import run_task
@@ -16,7 +17,7 @@ class _Delivery(WorkerPlugin):
     """The scheduler hands a plugin to each worker once, also to those that join or restart."""
 
     def __init__(self, context: Context) -> None:
-        self.context = context
+        self.context, self.version = context, __version__
 
     def setup(self, worker: object) -> None:
         keep_freed_memory()
@@ -25,6 +26,8 @@ class _Delivery(WorkerPlugin):
 def _run_there(plugin: str, task: Task) -> list[Outcome]:
     delivery = get_worker().plugins[plugin]
     assert isinstance(delivery, _Delivery)
+    if delivery.version != __version__:
+        raise RuntimeError(f"the driver has nusa {delivery.version}, and a worker {__version__}")
     return run_task(delivery.context, task)
 
 

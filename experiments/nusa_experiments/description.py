@@ -3,7 +3,6 @@
 import hashlib
 import json
 import platform
-import shlex
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -23,6 +22,7 @@ from nusa_experiments.data.loading import TABLE_OPTIONS, choose_scale, features_
 from nusa_experiments.methods import changed_parameters
 from nusa_experiments.paths import RUNS
 from nusa_experiments.settings import Settings, join_items
+from nusa_experiments.shell import nusa_command
 
 Protocol = Literal["seen", "unseen", "not stated"]
 LIBRARIES = ("torch", "numpy", "scipy", "scikit-learn", "pyod", "numba")
@@ -65,7 +65,7 @@ class Description(BaseModel):
             if value is not None:
                 text = join_items(value) if isinstance(value, list | tuple) else str(value)
                 flags += [f"--{key.replace('_', '-')}", text]
-        return shlex.join(["nusa", verb, *flags, *words])
+        return nusa_command(verb, *flags, *words)
 
     def check_matches(self, stored: "Description", folder: Path) -> None:
         """Refuse to mix this experiment with the one that `folder` holds."""

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from importlib.util import find_spec
 from itertools import groupby
-from time import process_time
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +18,7 @@ from nusa.arrays import Array
 from nusa.detectors.adapter import seeded
 from nusa.network import Weights
 from nusa.training import Training, train
+from nusa_experiments.clock import work_seconds
 from nusa_experiments.feedback import Feedback
 from nusa_experiments.metrics import evaluate
 from nusa_experiments.tasks import Context, Failure, Job, Outcome, Result, Scored, Task
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from nusa_experiments.fast.path import FastPath
 
 # Splits whose jobs are handed out before any later ones, and so the largest stack.
-SPLITS_TOGETHER = {"cpu": 4, "cuda": 32}
+SPLITS_TOGETHER = {"cpu": 4, "cuda": 24}
 
 
 def fast_paths() -> "dict[str, FastPath]":
@@ -62,7 +62,7 @@ def plan_tasks(
             context.shared[name] = path.prepare(context, served, feedback)
             route |= dict.fromkeys(methods, name)
 
-    together = SPLITS_TOGETHER.get(torch.device(context.device).type, SPLITS_TOGETHER["cpu"])
+    together = SPLITS_TOGETHER["cuda" if context.device.startswith("cuda") else "cpu"]
     groups: dict[tuple[object, ...], list[Job]] = defaultdict(list)
     for number, (_, of_split) in enumerate(groupby(jobs, key=lambda job: job.split)):
         for job in of_split:
@@ -112,13 +112,13 @@ def _fast_results(
 
 
 def _reference(context: Context, job: Job) -> Scored:
-    start = process_time()
+    start = work_seconds()
     detector = context.detector(job)
     x, y, queries = context.rows(job.split, detector.centred)
     with seeded(detector.seed):
         detector.fit(x, y)
         predicted = detector.predict(queries.copy()) if detector.offers("predict") else None
-        return Scored(detector.outlier_score(queries), predicted, process_time() - start)
+        return Scored(detector.outlier_score(queries), predicted, work_seconds() - start)
 
 
 def _checked(scored: Scored, n_rows: int, n_known: int) -> tuple[Array, Array | None]:

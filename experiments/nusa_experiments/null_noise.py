@@ -9,7 +9,8 @@ import torch
 from nusa.arrays import Array
 from nusa.detectors.nusa import NuSA
 from nusa.projection import project
-from nusa_experiments.data.images import load_images, thumbnail
+from nusa_experiments.data.images import load_images
+from nusa_experiments.data.photos import thumbnail
 from nusa_experiments.engine import network_trainer
 from nusa_experiments.feedback import SILENT, Feedback
 

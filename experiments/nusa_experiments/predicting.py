@@ -9,7 +9,8 @@ from nusa.arrays import Array
 from nusa.errors import InputError
 from nusa.model import Model
 from nusa_experiments.backbones.embedding import Backbone
-from nusa_experiments.data import cells, images, npz
+from nusa_experiments.data import cells, npz, photos
+from nusa_experiments.data.features import read_meta
 from nusa_experiments.data.numbers import NumberReader
 from nusa_experiments.devices import choose_device
 from nusa_experiments.feedback import SILENT, Feedback
@@ -30,7 +31,7 @@ def write_predictions(
     """Write a line for each row of `source`. Returns the numbers of rows and of outliers."""
     if not source.exists():
         raise InputError(f"{source}: no such file or folder.")
-    if source.is_dir() or source.suffix.lower() in images.SUFFIXES:
+    if source.is_dir() or source.suffix.lower() in photos.SUFFIXES:
         blocks = _image_blocks(model, source, device, feedback)
     elif source.suffix.lower() in cells.SUFFIXES:
         blocks = _table_blocks(model, source, decimal)
@@ -80,7 +81,7 @@ def _feature_blocks(model: Model, path: Path, feedback: Feedback) -> Iterator[Bl
     if not name:
         raise InputError(f"{path} has no array x or test_x. It has: {', '.join(present)}.")
     theirs, ours = (
-        npz.read_meta(path).get("weights"),
+        read_meta(path).get("weights"),
         model.about.get("features", {}).get("weights"),
     )
     if theirs and ours and theirs != ours:
@@ -101,7 +102,7 @@ def _image_blocks(model: Model, source: Path, device: str, feedback: Feedback) -
         )
     backbone = Backbone.restored(model.about["backbone"], model.backbone_weights)
     root = source if source.is_dir() else source.parent
-    files = images.image_files(source, feedback) if source.is_dir() else [source]
+    files = photos.image_files(source, feedback) if source.is_dir() else [source]
     progress = feedback.stage("Images")
     for start in range(0, len(files), IMAGES_TOGETHER):
         block = files[start : start + IMAGES_TOGETHER]

@@ -64,7 +64,7 @@ def run_study(
     """
     methods = _study_methods(settings)
     redone = _redone(redo, methods, settings)
-    device = choose_device(settings.device)
+    device = _device(settings)
     dataset = load_dataset(settings, feedback)
     splits = select_splits(settings, dataset.classes)
     _check_rows(dataset, splits, settings)
@@ -82,7 +82,7 @@ def run_study(
         dataset.parts[settings.evaluate_on],
         description.scale,
         methods,
-        str(device),
+        device,
         keep_scores=names_splits(settings),
         threads=settings.workers or cpu_count(),
     )
@@ -120,6 +120,12 @@ def _study_methods(settings: Settings) -> dict[str, Method]:
         if method.build().needs_outliers:
             raise InputError(f"{method.name} learns from outliers, so only `nusa fit` takes it.")
     return {method.name: method for method in methods}
+
+
+def _device(settings: Settings) -> str:
+    if settings.scheduler:  # what this machine has says nothing about the workers
+        return "cpu" if settings.device == "auto" else settings.device
+    return str(choose_device(settings.device))
 
 
 def _redone(redo: Sequence[str], methods: dict[str, Method], settings: Settings) -> set[str]:

@@ -48,7 +48,7 @@ class Settings(Frozen):
     """Described in docs/settings.md. Each command reads the ones that concern it."""
 
     seed: Seed = 0
-    device: str = "auto"
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:[0-9]+)?)$")
 
     backbone: str = "wrn-16-1"
     epochs: PositiveInt = 30

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from nusa.arrays import Array, State
 from nusa.errors import InputError
 from nusa_experiments.backbones.wideresnet import SIDE, WideResNet
-from nusa_experiments.data.images import Source, open_image, thumbnail
+from nusa_experiments.data.photos import Source, open_image, thumbnail
 from nusa_experiments.extras import optional
 from nusa_experiments.feedback import Progress
 

@@ -12,8 +12,9 @@ from nusa_experiments.backbones.embedding import TIMM, Backbone
 from nusa_experiments.backbones.training import train_backbone
 from nusa_experiments.backbones.wideresnet import SIDE, WideResNet, parse_name
 from nusa_experiments.data.dataset import Dataset, Part
-from nusa_experiments.data.images import ImageSet, load_images, open_image, thumbnail
-from nusa_experiments.data.npz import write_features
+from nusa_experiments.data.features import write_features
+from nusa_experiments.data.images import ImageSet, load_images
+from nusa_experiments.data.photos import open_image, thumbnail
 from nusa_experiments.devices import choose_device, keep_freed_memory
 from nusa_experiments.feedback import SILENT, Feedback
 from nusa_experiments.paths import BUNDLED_FEATURES, DEFAULT_FEATURES

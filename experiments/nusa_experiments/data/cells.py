@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ import numpy as np
 from nusa.arrays import Array
 from nusa.errors import InputError, nearest_hint
 from nusa_experiments.data.limits import MAX_CELLS, check_size
+from nusa_experiments.data.names import folded, tidy
 from nusa_experiments.extras import optional
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
@@ -28,11 +29,6 @@ Row = tuple[int, list[str]]  # its number, as an editor or a spreadsheet shows i
 Chunk = tuple[Array, Sequence[Sequence[Any]]]  # row numbers and columns; text or typed arrays
 
 
-def folded(name: str) -> str:
-    """A column name without regard to letter case and stray spaces."""
-    return " ".join(name.split()).casefold()
-
-
 @dataclass
 class Cells:
     """An open table."""
@@ -42,10 +38,17 @@ class Cells:
     chunks: Iterator[Chunk]
     delimiter: str = ","  # "," also for the formats whose numbers carry no local notation
 
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.header):
+            positions.setdefault(folded(name), []).append(position)
+        return positions
+
     def matches(self, name: str) -> list[int]:
         """The positions of the columns of this name; an exact spelling wins."""
-        exact = [i for i, column in enumerate(self.header) if column == name.strip()]
-        return exact or [i for i, c in enumerate(self.header) if folded(c) == folded(name)]
+        alike = self._positions.get(folded(name), [])
+        return [position for position in alike if self.header[position] == tidy(name)] or alike
 
     def find(self, name: str, option: str) -> int:
         """The position of the one column that `option` names."""
@@ -173,7 +176,7 @@ def _open_parquet(path: Path, expected: set[str], whole: bool) -> Iterator[Cells
     except damaged as error:
         raise InputError(f"{path} is truncated, or is not a Parquet file ({error}).") from error
     with file:
-        header = [name.strip() for name in file.schema_arrow.names]
+        header = [tidy(name) for name in file.schema_arrow.names]
         check_size(path, file.metadata.num_rows if whole else 0, len(header))
         yield Cells(path, header, chunks(file, CHUNK_CELLS // max(len(header), 1)))
 
@@ -193,7 +196,7 @@ def _best_header(rows: Iterable[Row], expected: set[str]) -> tuple[tuple[int, in
 
 def _from_rows(path: Path, rows: Iterator[Row], delimiter: str) -> Cells:
     filled = (row for row in rows if any(map(str.strip, row[1])))
-    header = [" ".join(cell.split()) for cell in next(filled, (0, []))[1]]
+    header = [tidy(cell) for cell in next(filled, (0, []))[1]]
     while header and not header[-1]:
         header.pop()
     if not header:

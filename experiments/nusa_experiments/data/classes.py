@@ -12,6 +12,7 @@ import numpy as np
 from nusa.arrays import Array
 from nusa.errors import InputError, nearest_hint
 from nusa_experiments.data.limits import MAX_CLASSES
+from nusa_experiments.data.names import folded, tidy
 
 Split = tuple[int, ...]  # the label values of the known classes, ascending
 INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})([.,]0{1,2})?")  # a code such as 007 is text
@@ -28,6 +29,7 @@ class Classes:
     @classmethod
     def encode(cls, labels: Sequence[str], where: object) -> tuple[Self, Array]:
         """The classes that written labels name, and the value of each label."""
+        labels = [tidy(text) for text in labels]
         spellings = sorted(set(labels))
         check_class_count(len(spellings), where)
         if all(INTEGER.fullmatch(text) for text in spellings):
@@ -78,7 +80,7 @@ class Classes:
         found = {value for value, name in self.name.items() if name == word}
         if not self.textual and re.fullmatch(r"[-+]?[0-9]{1,19}", word) and int(word) in self.name:
             found.add(int(word))
-        found = found or {v for v, name in self.name.items() if name.casefold() == word.casefold()}
+        found = found or {v for v, name in self.name.items() if folded(name) == folded(word)}
         if len(found) > 1:
             both = " or ".join(f"'{self.name[value]}' (label {value})" for value in sorted(found))
             raise InputError(f"{option}: '{word}' could be the class {both}.")

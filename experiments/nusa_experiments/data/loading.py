@@ -7,7 +7,7 @@ from nusa.errors import InputError
 from nusa.scaling import Scale
 from nusa_experiments.data.cells import SUFFIXES
 from nusa_experiments.data.dataset import Dataset
-from nusa_experiments.data.npz import read_features
+from nusa_experiments.data.features import read_features
 from nusa_experiments.data.tables import read_table
 from nusa_experiments.feedback import SILENT, Feedback
 from nusa_experiments.paths import BUNDLED_FEATURES, DEFAULT_FEATURES

@@ -62,7 +62,7 @@ class NumberReader:
                 point, comma = parse_number(cell, "."), parse_number(cell, ",")
                 if (point is None) != (comma is None):
                     return "." if comma is None else ","
-                if point != comma and ("," in cell or self.cells.delimiter == ";"):
+                if point != comma and ("," in cell or self.cells.delimiter != ","):
                     doubtful.append((number, position, cell))
         if doubtful:
             number, position, cell = doubtful[0]

@@ -9,11 +9,12 @@ import numpy as np
 
 from nusa.arrays import Array, identical_rows
 from nusa.errors import InputError
-from nusa_experiments.data.cells import Cells, folded, open_cells
+from nusa_experiments.data.cells import Cells, open_cells
 from nusa_experiments.data.classes import Classes
 from nusa_experiments.data.dataset import Dataset, Part
 from nusa_experiments.data.division import divide, join_groups
 from nusa_experiments.data.limits import check_size
+from nusa_experiments.data.names import folded, tidy
 from nusa_experiments.data.numbers import NumberReader
 from nusa_experiments.feedback import Feedback
 from nusa_experiments.settings import Settings
@@ -97,7 +98,7 @@ def _feature_positions(
 
 
 def _texts(cells: Cells, column: Sequence[Any], position: int, numbers: Array) -> list[str]:
-    texts = [" ".join(str(cell).split()) for cell in column]
+    texts = [tidy(str(cell)) for cell in column]
     for number, cell, text in zip(numbers, column, texts, strict=True):
         if not text or cell != cell or text in ("NA", "NaN", "nan", "#N/A"):
             raise InputError(

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from time import process_time
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -14,6 +13,7 @@ from nusa.detectors.base import Detector
 from nusa.detectors.knn import KNN
 from nusa.detectors.lof import LOF, outlier_factor, reach_density
 from nusa.neighbours import nearest
+from nusa_experiments.clock import work_seconds
 from nusa_experiments.data.classes import Split
 from nusa_experiments.fast.compiled import kernel
 from nusa_experiments.fast.path import FastPath
@@ -59,7 +59,7 @@ class Neighbours(FastPath):
         return isinstance(detector, KNN | LOF | ABOD) and context.scale == "none"
 
     def prepare(self, context: Context, jobs: Sequence[Job], feedback: Feedback) -> Tables | None:
-        start = process_time()
+        start = work_seconds()
         detectors = [context.methods[name].build() for name in {job.method for job in jobs}]
 
         def depth(*kinds: type[Detector]) -> int:
@@ -107,7 +107,7 @@ class Neighbours(FastPath):
                     progress(done, len(classes))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-        shared.seconds_per_job = (process_time() - start) / len({job[:2] for job in jobs})
+        shared.seconds_per_job = (work_seconds() - start) / len({job[:2] for job in jobs})
         return shared
 
     def run(
@@ -115,9 +115,9 @@ class Neighbours(FastPath):
     ) -> dict[Job, Scored]:
         done = {}
         for job in jobs:
-            start = process_time()
+            start = work_seconds()
             if shared and (scores := _score(context, job, shared)) is not None:
-                done[job] = Scored(scores, None, process_time() - start + shared.seconds_per_job)
+                done[job] = Scored(scores, None, work_seconds() - start + shared.seconds_per_job)
         return done
 
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from time import process_time
 from typing import Any
 
 from nusa.arrays import Array
@@ -10,6 +9,7 @@ from nusa.detectors.base import Detector
 from nusa.detectors.network import NetworkDetector
 from nusa.network import Weights
 from nusa.training import Training, train
+from nusa_experiments.clock import work_seconds
 from nusa_experiments.fast.network_kernel import train_compiled
 from nusa_experiments.fast.network_stack import train_stacked
 from nusa_experiments.fast.path import FastPath
@@ -43,18 +43,18 @@ class Networks(FastPath):
 
         done = {}
         for stack in stacks.values():
-            start = process_time()
+            start = work_seconds()
             firsts = [users[0] for users in stack.values()]
             rows = [context.rows(job.split) for job, _ in firsts]
             trainings = [d.training(x, y) for (_, d), (x, y, _) in zip(firsts, rows, strict=True)]
             nets = train_stack(trainings, context.device)
-            seconds_each = (process_time() - start) / len(nets)
+            seconds_each = (work_seconds() - start) / len(nets)
             for users, net, (x, y, queries) in zip(stack.values(), nets, rows, strict=True):
                 if net is None:
                     continue
                 for job, detector in users:
-                    start = process_time()
+                    start = work_seconds()
                     detector.adopt(net, x, y)
                     verdict = detector.outlier_score(queries), detector.predict(queries)
-                    done[job] = Scored(*verdict, seconds_each + process_time() - start)
+                    done[job] = Scored(*verdict, seconds_each + work_seconds() - start)
         return done

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from time import process_time
 from typing import Any
 
 from nusa.arrays import Array
 from nusa.detectors.base import Detector
+from nusa_experiments.clock import work_seconds
 from nusa_experiments.feedback import Feedback
 from nusa_experiments.tasks import Context, Job, Scored
 
@@ -41,8 +41,8 @@ class PerSplitPath(FastPath):
     def run(self, context: Context, jobs: Sequence[Job], shared: Any) -> dict[Job, Scored]:
         done = {}
         for job in jobs:
-            start = process_time()
+            start = work_seconds()
             x, _, queries = context.rows(job.split)
             if (scores := self.score(context.detector(job), x, queries)) is not None:
-                done[job] = Scored(scores, None, process_time() - start)
+                done[job] = Scored(scores, None, work_seconds() - start)
         return done

@@ -4,7 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -114,8 +114,13 @@ def _section(study: Study, baseline: str | None, styles: Styles) -> Section:
             study_figures.unknown_classes(ranking, unknown, caption),
             study_figures.ablation(ranking),
         ]
-    section.tables = {table.name: table for table in found}
+    # A table or figure travels without the page, so it says what it was measured on.
+    source = study.description.meta.get("source", study.description.name)
+    origin = f" Data: {source}. Protocol: {study.protocol}."
+    section.tables = {t.name: replace(t, caption=t.caption + origin) for t in found}
     section.drawings = [figure for figure in figures if isinstance(figure, Drawing)]
+    for drawing in section.drawings if "JPEG copy" in source else ():
+        drawing.figure.suptitle("CIFAR-10, JPEG copy", x=0.99, ha="right", size=6, color="#666666")
     section.missing = [figure for figure in figures if isinstance(figure, Missing)]
     return section
 

@@ -127,4 +127,6 @@ def comparison_table(studies: Sequence[Study]) -> Table:
         "Mean AUROC. Each column has its own features and splits, and says in brackets whether the "
         "backbone saw the unknown classes."
     )
+    if any("JPEG copy" in study.description.meta.get("source", "") for study in studies):
+        caption += " CIFAR-10 is a JPEG copy here."
     return Table("comparison", caption, [METHOD, *(Column(t, t, ".3f") for t in titles)], rows)
