@@ -3,11 +3,13 @@
 import tempfile
 import time
 import warnings
-from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import torch
+from joblib import cpu_count
 from pyod.models import abod, auto_encoder, hbos, iforest, knn, lof, mcd, ocsvm, pca, vae
 from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
@@ -23,6 +25,7 @@ from nusa_experiments.splits import select_splits, split_seed
 from nusa_experiments.store import open_store
 
 FAST_SPLITS, LOOP_SPLITS = 64, 3
+SETTINGS = load_settings(features="bundled", n_known=5, sample=FAST_SPLITS, workers=1, device="cpu")
 PYOD = {
     "abod": lambda seed: abod.ABOD(),
     "hbos": lambda seed: hbos.HBOS(),
@@ -39,52 +42,62 @@ PYOD = {
 }
 
 
-def plain_loop(dataset, splits):
-    """Seconds and AUROC for each method and split: PyOD itself, and one torch net at a time."""
-    seconds, aurocs = defaultdict(list), defaultdict(list)
+def one_thread():
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+    keep_freed_memory()  # for the loop too
+    warnings.simplefilter("ignore")
+
+
+def fast_engine():
+    """The wall seconds for each split, set-up and store included, and the results."""
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        assert not run_study(SETTINGS, Path(folder)).failures
+        seconds = (time.perf_counter() - start) / FAST_SPLITS
+        with open_store(Path(folder)) as store:
+            return seconds, {(r.job.method, r.job.split): r for r in store.results()}
+
+
+def plain_loop(split):
+    """Each method's seconds and AUROC on one split: PyOD itself, and one torch net at a time."""
+    dataset, measured = load_dataset(SETTINGS), {}
     queries, labels = dataset.parts["test"].of(dataset.classes.values)
-    for split in splits:
-        (x, y), seed = dataset.parts["train"].of(split), split_seed(0, split)
-        for name in PAPER_METHODS:
-            start = time.perf_counter()
-            if name in PYOD:
-                scores = PYOD[name](seed).fit(x).decision_function(queries)
-            else:
-                net = make_detector(name, seed=seed).fit(x, np.searchsorted(split, y))
-                scores = net.outlier_score(queries)
-            seconds[name].append(time.perf_counter() - start)
-            aurocs[name].append(roc_auc_score(~np.isin(labels, split), scores))
-    return seconds, aurocs
+    (x, y), seed = dataset.parts["train"].of(split), split_seed(0, split)
+    for name in PAPER_METHODS:
+        if name in PYOD:
+            PYOD[name](seed).fit(x[:200])  # so that compiling is not timed
+        start = time.perf_counter()
+        if name in PYOD:
+            scores = PYOD[name](seed).fit(x).decision_function(queries)
+        else:
+            net = make_detector(name, seed=seed).fit(x, np.searchsorted(split, y))
+            scores = net.outlier_score(queries)
+        measured[name] = time.perf_counter() - start, roc_auc_score(~np.isin(labels, split), scores)
+    return measured
 
 
 def main():
-    torch.set_num_threads(1)
-    keep_freed_memory()  # for the loop too
-    settings = load_settings(
-        features="bundled", n_known=5, sample=FAST_SPLITS, workers=1, device="cpu"
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        assert not run_study(settings, Path(folder)).failures
-        fast_total = (time.perf_counter() - start) / FAST_SPLITS
-        with open_store(Path(folder)) as store:
-            results = {(r.job.method, r.job.split): r for r in store.results()}
-    dataset = load_dataset(settings)
-    splits = select_splits(settings, dataset.classes)
+    splits = select_splits(SETTINGS, load_dataset(SETTINGS).classes)
     looped = splits[:: FAST_SPLITS // LOOP_SPLITS][:LOOP_SPLITS]
-    seconds, aurocs = plain_loop(dataset, looped)
+    # Side by side on two cores, so that both meet the same conditions.
+    with ProcessPoolExecutor(min(2, cpu_count()), get_context("spawn"), one_thread) as pool:
+        fast_run = pool.submit(fast_engine)
+        loops = list(pool.map(plain_loop, looped))
+        fast_total, results = fast_run.result()
 
     print(environment())
     print("| Method | Loop, s | Fast, s | Ratio | Largest AUROC gap |\n|---|--:|--:|--:|--:|")
     for name in PAPER_METHODS:
-        loop, fast = np.mean(seconds[name]), np.mean([results[name, s].seconds for s in splits])
-        ours = [results[name, split].evaluation.metrics["auroc"] for split in looped]
-        gap = np.abs(np.subtract(ours, aurocs[name])).max()
+        seconds, aurocs = np.transpose([measured[name] for measured in loops])
+        loop, fast = seconds.mean(), np.mean([results[name, split].seconds for split in splits])
+        gap = np.abs(
+            [results[name, split].evaluation.metrics["auroc"] for split in looped] - aurocs
+        ).max()
         print(f"| {name} | {loop:.2f} | {fast:.2f} | {loop / fast:.1f} | {gap:.0e} |")
-    loop_total = sum(np.mean(times) for times in seconds.values())
+    loop_total = np.mean([sum(seconds for seconds, _ in measured.values()) for measured in loops])
     print(f"| all twelve | {loop_total:.1f} | {fast_total:.2f} | {loop_total / fast_total:.1f} | |")
 
 
 if __name__ == "__main__":
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        main()
+    main()
