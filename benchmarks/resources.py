@@ -45,11 +45,9 @@ def rows(folder):
         jitter = 0.1 * x.std(0) * rng.standard_normal((factor, *x.shape), np.float32)
         more = {"train_x": np.concatenate(x + jitter), "train_y": np.tile(y, factor)}
         np.savez(path := folder / f"{factor}.npz", **arrays | more)
-        words = "--features", path, "--known", "0,2,5", "--workers", 1
+        words = "--features", path, "--known", "0,2", "--workers", 1
         seconds, peak = measure("run", *words, "--out", folder / str(factor))
-        print(
-            f"{np.isin(y, [0, 2, 5]).sum() * factor:,} known rows: {seconds:.0f} s, {peak:.2f} GB"
-        )
+        print(f"{np.isin(y, [0, 2]).sum() * factor:,} known rows: {seconds:.0f} s, {peak:.2f} GB")
 
 
 def predict(folder):

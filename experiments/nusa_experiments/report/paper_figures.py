@@ -26,6 +26,7 @@ TAIL = 0.005  # this share of the scores, at each end, falls into the outermost 
 
 def figure_1(example: "NullNoise") -> Figure:
     figure = style.new_figure(1.95)
+    figure.set_layout_engine("constrained", rect=(0, 0, 1, 0.95))  # square images crowd the titles
     panels = {
         f"Image\nscore {example.scores[0]:.3f}": example.image,
         "Null-space\nnoise": example.noise,
