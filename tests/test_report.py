@@ -120,6 +120,11 @@ def test_a_half_finished_run_is_ranked_on_the_common_splits(features):
     assert ranking.estimate("knn").low is None
 
 
+def test_a_tie_has_no_winner(features):
+    study(features, methods="knn,twin", known=["0,1"], parameters={"twin": {"method": "knn"}})
+    assert "no method is best" in Ranking.of(load_studies([Path("run")])[0]).answer()
+
+
 def test_folders_merge_by_features_and_never_across_protocols(nusa):
     def features(name, seen):
         meta = {"source": "s", "backbone": "b", "backbone_classes": seen}

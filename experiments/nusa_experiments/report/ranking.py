@@ -81,8 +81,10 @@ class Ranking:
             return f"{lead}. It is the only method in this run."
         second = self.methods[1]
         gap = self.difference(best, second)
+        if gap.value < 1e-12:
+            return f"{lead}, and so has {second}: no method is best alone."
         text = f"{best} is best, with a mean AUROC of {self.mean(best):.3f}: "
-        text += f"{gap.value:.3f} above {second}"
+        text += f"{gap.value:.{3 if gap.value >= 5e-4 else 5}f} above {second}"
         if len(self.splits) > 1:
             text += f", which it beats on {self.share_won(best, second):.0%} of the splits"
         if gap.low is None:
