@@ -1,5 +1,4 @@
-# NuSA, nusa-plus and today's baselines, over five seeds.
-repeats: 5
+# NuSA, nusa-plus and the modern baselines. One seed serves for many splits: each has its own stream.
 methods: [nusa-plus, nusa, plain, msp, max-logit, energy, vim, mahalanobis, mahalanobis-unit,
           cosine-knn, cosine-mean, cosine-centred]
 parameters:
