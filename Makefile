@@ -3,7 +3,7 @@ BIN := .venv/bin
 NUSA := $(BIN)/nusa
 INSTALLED := .venv/installed
 
-# Where the published runs go. A finished folder is only redrawn: name a new one to compute anew.
+# Where the published runs go. A finished store is only redrawn: name a new folder to compute anew.
 STUDY ?= results/paper
 OPEN_SET ?= results/open-set
 # CIFAR-10's archive, batch folder or class folders. Without it, the images are downloaded.

@@ -26,6 +26,7 @@ class Intervals(Protocol):
     """One source of uncertainty."""
 
     covers: str
+    over: str  # the same in a word or two
 
     def around(self, value: float, contrast: Contrast, metric: str) -> Estimate: ...
 
@@ -50,6 +51,7 @@ def _symmetric(value: float, half_width: float, contrast: Contrast) -> Estimate:
 
 
 class NoIntervals:
+    over = "nothing"
     covers = (
         "There is too little for intervals. They need many splits with two or more unknown "
         "classes, or one split named with --known, or --repeats 3 or more."
@@ -66,6 +68,7 @@ class ClassJackknife:
     number of known classes keeps its weight. Splits with one unknown class cannot take part.
     """
 
+    over = "classes"
     covers = (
         "The 95% intervals cover the choice of classes, by a leave-one-class-out jackknife: "
         "they say what to expect on other classes of this kind, and err on the wide side."
@@ -112,6 +115,7 @@ class ClassJackknife:
 class Seeds:
     """Student's t over the seeds' means, which are independent."""
 
+    over = "seeds alone"
     covers = "The 95% intervals cover the seeds only: these splits and test rows are held fixed."
 
     def __init__(self, study: Study, splits: Sequence[Split]) -> None:
@@ -146,6 +150,7 @@ class TestRows:
             method: np.mean([self._placements(s) for s in study.raw_scores(method, split)], 0)
             for method in methods
         }
+        self.over = "rows and seeds" if seeds else "rows alone"
         self.covers = "The 95% intervals of AUROC cover this split's test rows (DeLong)" + (
             " and the seeds, not the choice of classes."
             if seeds

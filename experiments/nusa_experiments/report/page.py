@@ -109,7 +109,7 @@ def _section(study: Study, baseline: str | None, styles: Styles) -> Section:
             tables.splits_table(ranking, focus),
         ]
         figures += [
-            study_figures.by_known_classes(ranking, styles),
+            None if study.members else study_figures.by_known_classes(ranking, styles),
             study_figures.by_cost(ranking, styles),
             study_figures.unknown_classes(ranking, unknown, caption),
             study_figures.ablation(ranking),

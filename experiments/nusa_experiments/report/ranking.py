@@ -89,6 +89,9 @@ class Ranking:
             text += f", which it beats on {self.share_won(best, second):.0%} of the splits"
         if gap.low is None:
             return f"{text}. There is too little to say how sure that is."
-        verdict = "the lead is clear" if gap.low > 0 else "the two cannot be told apart"
+        verdict = (
+            "the lead is more than that noise" if gap.low > 0 else "the two cannot be told apart"
+        )
         span = f"{gap.low:+.3f} to {gap.high:+.3f}"
-        return f"{text}. The 95% interval of the gap is {span}, so {verdict}."
+        over = self.intervals.over
+        return f"{text}. The gap's 95% interval, over {over}, is {span}, so {verdict}."
