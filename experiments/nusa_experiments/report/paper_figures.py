@@ -143,9 +143,11 @@ def figure_4(study: Study) -> Drawing | Missing:
 
 def legible_scale(scores: Array) -> tuple[Array, bool]:
     """Scores in [0, 1], in their order, so that extremes do not squeeze the rest into one bin."""
-    low, first, third, high = np.quantile(scores, [TAIL, 0.25, 0.75, 1 - TAIL])
+    low, first, median, third, high = np.quantile(scores, [TAIL, 0.25, 0.5, 0.75, 1 - TAIL])
     scores = scores.clip(low, high)
-    logarithmic = bool(third - first < 0.12 * (high - low) and (low > 0 or high < 0))
+    half_in_two_bins = min(median - low, high - median) < 2 / BINS * (high - low)
+    squeezed = half_in_two_bins or third - first < 0.12 * (high - low)
+    logarithmic = bool(squeezed and (low > 0 or high < 0))
     if logarithmic:
         scores = np.sign(scores) * np.log(np.abs(scores))
     return (scores - scores.min()) / (np.ptp(scores) or 1), logarithmic
