@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from nusa_experiments.data.loading import load_dataset
-from nusa_experiments.runner import run_study
-from nusa_experiments.settings import join_items, load_settings
-from nusa_experiments.splits import select_splits
-from nusa_experiments.store import open_store
+from nusa.data.options import join_items
+from nusa.feedback import SILENT
+from nusa_experiments.comparison import read_features, run_settings
+from nusa_experiments.config.settings import load_settings
+from nusa_experiments.config.splits import select_splits
+from nusa_experiments.store.database import open_store
 
 EXACT, RANDOM = "nusa,plain,knn,lof,abod,ocsvm", "mcd,autoencoder,vae"
 EXACT_SPLITS, PAIRED_RUNS = 3, 10
@@ -41,7 +42,7 @@ def main():
     flags = vars(parser.parse_args())
     k, methods = flags.pop("n_known"), flags.pop("methods").split(",")
     sampling = load_settings(**flags, n_known=k, sample=PAIRED_RUNS)
-    classes = load_dataset(sampling).classes
+    classes = read_features(sampling, SILENT).classes
     known = [join_items(classes.words(split)) for split in select_splits(sampling, classes)]
 
     within = True
@@ -52,7 +53,7 @@ def main():
             folder = Path(
                 "results/agreement", f"{Path(flags['features']).stem}-{settings.scale}-{engine}"
             )
-            summary = run_study(settings, folder)
+            summary = run_settings(settings, folder, (), SILENT)
             with open_store(folder) as store:
                 held = {result.job: result for result in store.results()}
             results.append([held[job] for job in summary.jobs])

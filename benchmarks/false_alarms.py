@@ -7,14 +7,14 @@ last class stands for labelled outliers and is not known. Rows that trained a ba
 import sys
 
 import numpy as np
+from nusa.data.loading import STUDY_SHARES, load_dataset
+from nusa_experiments.fitting import fit_dataset
 
 from nusa.arrays import identical_rows
+from nusa.data.dataset import Dataset, Part
+from nusa.data.division import divide
 from nusa.detectors.registry import METHODS, detector_class
-from nusa_experiments.data.dataset import Dataset, Part
-from nusa_experiments.data.division import divide
-from nusa_experiments.data.loading import STUDY_SHARES, load_dataset
-from nusa_experiments.fitting import fit_dataset
-from nusa_experiments.settings import load_settings
+from nusa_experiments.config.settings import load_settings
 
 DIVISIONS = 20
 

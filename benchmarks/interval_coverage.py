@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from nusa_experiments.data.classes import Classes
-from nusa_experiments.description import Description
-from nusa_experiments.metrics import evaluate
-from nusa_experiments.report.ranking import Ranking
-from nusa_experiments.report.studies import Study
-from nusa_experiments.tasks import Job, Result
+from nusa.data.classes import Classes
+from nusa_experiments.config.description import Description
+from nusa_experiments.evaluation.jobs import Job, Result
+from nusa_experiments.evaluation.metrics import evaluate
+from nusa_experiments.evaluation.ranking import Ranking
+from nusa_experiments.evaluation.study import Study
 
 METHODS = ("a", "b")
 # Name: classes, known classes, splits drawn, seeds, rows a class, and what is drawn anew.
@@ -51,7 +51,9 @@ def simulate(design, trial):
                 job, evaluation = Job(split, method, seed), evaluate(scores, None, labels, split)
                 results[job] = Result(job, evaluation, "fast", 0, scores)
     classes = Classes(tuple(range(n_classes)), tuple(map(str, range(n_classes))))
-    run = Description.model_construct(classes=classes, labels=labels, data_options={})
+    run = Description.model_construct(
+        classes=classes, labels=labels, data_options={}, outside={}, related_rows=False
+    )
     return Ranking.of(Study("", "not stated", {Path(): run}, dict.fromkeys(METHODS, {}), results))  # noqa: RUF024
 
 

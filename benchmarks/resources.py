@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nusa_experiments.paths import BUNDLED_FEATURES
+from nusa_experiments.config.paths import BUNDLED_FEATURES
 
 NUSA = [sys.executable, "-c", "from nusa_cli.main import main; main()"]
 

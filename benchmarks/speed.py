@@ -16,13 +16,14 @@ from threadpoolctl import threadpool_limits
 
 from nusa import make_detector
 from nusa.detectors.registry import PAPER_METHODS
-from nusa_experiments.data.loading import load_dataset
-from nusa_experiments.description import environment
-from nusa_experiments.devices import keep_freed_memory
-from nusa_experiments.runner import run_study
-from nusa_experiments.settings import load_settings
-from nusa_experiments.splits import select_splits, split_seed
-from nusa_experiments.store import open_store
+from nusa.devices import keep_freed_memory
+from nusa.feedback import SILENT
+from nusa.model.stage import split_seed
+from nusa_experiments.comparison import read_features, run_settings
+from nusa_experiments.config.description import environment
+from nusa_experiments.config.settings import load_settings
+from nusa_experiments.config.splits import select_splits
+from nusa_experiments.store.database import open_store
 
 FAST_SPLITS, LOOP_SPLITS = 64, 3
 SETTINGS = load_settings(features="bundled", n_known=5, sample=FAST_SPLITS, workers=1, device="cpu")
@@ -53,7 +54,7 @@ def fast_engine():
     """The wall seconds for each split, set-up and store included, and the results."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        assert not run_study(SETTINGS, Path(folder)).failures
+        assert not run_settings(SETTINGS, Path(folder), (), SILENT).failures
         seconds = (time.perf_counter() - start) / FAST_SPLITS
         with open_store(Path(folder)) as store:
             return seconds, {(r.job.method, r.job.split): r for r in store.results()}
@@ -61,9 +62,9 @@ def fast_engine():
 
 def plain_loop(split):
     """Each method's seconds and AUROC on one split: PyOD itself, and one torch net at a time."""
-    dataset, measured = load_dataset(SETTINGS), {}
-    queries, labels = dataset.parts["test"].of(dataset.classes.values)
-    (x, y), seed = dataset.parts["train"].of(split), split_seed(0, split)
+    dataset, measured = read_features(SETTINGS, SILENT), {}
+    train, test = dataset.parts["train"].of(split), dataset.parts["test"].of(dataset.classes.values)
+    x, y, queries, labels, seed = train.x, train.y, test.x, test.y, split_seed(0, split)
     for name in PAPER_METHODS:
         if name in PYOD:
             PYOD[name](seed).fit(x[:200])  # so that compiling is not timed
@@ -71,14 +72,14 @@ def plain_loop(split):
         if name in PYOD:
             scores = PYOD[name](seed).fit(x).decision_function(queries)
         else:
-            net = make_detector(name, seed=seed).fit(x, np.searchsorted(split, y))
+            net = make_detector(name, seed=seed).reference().fit(x, y)
             scores = net.outlier_score(queries)
         measured[name] = time.perf_counter() - start, roc_auc_score(~np.isin(labels, split), scores)
     return measured
 
 
 def main():
-    splits = select_splits(SETTINGS, load_dataset(SETTINGS).classes)
+    splits = select_splits(SETTINGS, read_features(SETTINGS, SILENT).classes)
     looped = splits[:: FAST_SPLITS // LOOP_SPLITS][:LOOP_SPLITS]
     # Side by side on two cores, so that both meet the same conditions.
     with ProcessPoolExecutor(min(2, cpu_count()), get_context("spawn"), one_thread) as pool:

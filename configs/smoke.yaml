@@ -2,6 +2,7 @@
 backbone: wrn-10-1
 epochs: 1
 workers: 1
+methods: paper
 parameters:
   nusa: {epochs: 1, min_steps: 20}
   iforest: {n_estimators: 10}

@@ -1,6 +1,7 @@
 """Array types, and the operations on rows that several methods share."""
 
 from collections.abc import Callable
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -33,22 +34,23 @@ def first_occurrences(x: Array) -> Array:
     return np.sort(np.unique(identical_rows(x), return_index=True)[1])
 
 
-def whitening(centred: Array) -> Array:
-    """A (columns, rank) map that gives centred rows unit covariance.
+def row_hashes(x: Array) -> Array:
+    """64 bits for each row, which tell copies apart from other rows without holding them."""
+    rows = np.ascontiguousarray(x, np.float64) + 0
+    return np.frombuffer(b"".join(blake2b(row, digest_size=8).digest() for row in rows), "<u8")
 
-    Directions without variance are left out. Columns are brought to one scale first, so that
-    their units do not decide which directions those are.
-    """
-    spread = centred.std(0)
-    varies = np.ptp(centred, axis=0) > 0
-    weight = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
-    scaled = centred * weight
-    variances, directions = np.linalg.eigh(scaled.T @ scaled / (len(scaled) - 1))
-    kept = variances > 1e-12 * variances[-1]
-    return weight[:, None] * directions[:, kept] / np.sqrt(variances[kept])
+
+def varies(x: Array) -> Array:
+    """For each column, whether it varies by more than rounding."""
+    return np.ptp(x, axis=0) > 1e-14 * np.abs(x).max(0)
 
 
 def in_blocks(function: Callable[[Array], Array], x: Array, width: int) -> Array:
     """Apply `function` to a few rows at a time, where it needs `width` numbers for each row."""
-    rows = max(16, 2**21 // width)
-    return np.concatenate([function(x[start : start + rows]) for start in range(0, len(x), rows)])
+    return np.concatenate([function(x[rows]) for rows in blocks(len(x), width)])
+
+
+def blocks(n_rows: int, width: int) -> list[slice]:
+    """Runs of rows that take little memory at `width` numbers each."""
+    size = max(16, 2**21 // width)
+    return [slice(start, start + size) for start in range(0, n_rows, size)]

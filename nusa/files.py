@@ -1,11 +1,11 @@
-"""Write a file so that a failure leaves the old one whole."""
+"""Write a file so that a failure leaves the old one whole, and nobody else's is lost."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nusa.errors import InputError
+from nusa.errors import InputError, option
 
 
 @contextmanager
@@ -27,5 +27,28 @@ def protect_inputs(out: Path, *inputs: Path | None) -> None:
     for path in inputs:
         if path and path.exists() and out.exists() and out.samefile(path):
             raise InputError(
-                f"Writing {out} would overwrite the input {path}. Choose another --out."
+                f"Writing {out} would overwrite the input {path}. Choose another {option('out')}."
             )
+
+
+def claim(path: Path, kind: str, is_ours: Callable[[Path], object]) -> None:
+    """Refuse to write to `path` unless it is free, empty, or holds this `kind` of output."""
+    if not path.exists():
+        return
+    with suppress(InputError):
+        if path.is_file() and (not path.stat().st_size or is_ours(path)):
+            return
+    raise InputError(
+        f"Writing {path} would overwrite something that is not {kind} from nusa. "
+        "Move it away, or write somewhere else."
+    )
+
+
+def starts_with(*openings: str) -> Callable[[Path], bool]:
+    """For `claim`: whether a text file opens with one of these."""
+
+    def check(path: Path) -> bool:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(max(map(len, openings))).startswith(openings)
+
+    return check

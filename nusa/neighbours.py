@@ -1,9 +1,9 @@
 """Exact nearest neighbours in memory that is linear in the rows."""
 
 import numpy as np
-from numba import njit
 
 from nusa.arrays import Array
+from nusa.compiled import kernel
 
 QUERY_BLOCK, ROW_BLOCK = 256, 768  # their products stay in the CPU's cache
 SCREEN = 32  # rows that are ruled out together
@@ -45,7 +45,7 @@ def nearest(queries: Array, rows: Array, k: int, skip: Array | None = None) -> t
     return np.sqrt(squared, out=squared), index
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@kernel
 def _admit(
     bounds: Array,
     to_bound: float,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ from safetensors.numpy import save
 from nusa import __version__
 from nusa.arrays import State
 from nusa.errors import InputError
-from nusa.files import replacing
+from nusa.files import claim, replacing
 
-FORMAT = 1
+FORMAT = 2
 
 
 def digest(arrays: State, text: str = "") -> str:
@@ -28,7 +29,7 @@ def digest(arrays: State, text: str = "") -> str:
 
 def write_tensors(path: Path, kind: str, header: dict[str, Any], arrays: State) -> None:
     """Write a file of this kind ("model" or "backbone")."""
-    text = json.dumps(header)
+    text = json.dumps(header | {"format": FORMAT})  # in here the hash covers it
     metadata = {
         "kind": kind,
         "format": str(FORMAT),
@@ -36,13 +37,25 @@ def write_tensors(path: Path, kind: str, header: dict[str, Any], arrays: State) 
         "header": text,
         "sha256": digest(arrays, text),
     }
+    claim_tensors(path, kind)
     with replacing(path) as scratch:
         ordered = {name: np.asarray(array, order="C") for name, array in arrays.items()}
         scratch.write_bytes(save(ordered, metadata))
 
 
+def claim_tensors(path: Path, kind: str) -> None:
+    """Refuse to write to `path` if it holds anything but a file of this kind."""
+
+    def is_ours(path: Path) -> bool:
+        with suppress(SafetensorError), safe_open(path, "numpy") as file:
+            return (file.metadata() or {}).get("kind") == kind
+        return False
+
+    claim(path, f"a {kind}", is_ours)
+
+
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Any], State]:
-    """The header and arrays of a file of this kind, checked against its hash."""
+    """The header, with its "format", and the arrays of such a file, checked against its hash."""
     if not path.is_file():
         raise InputError(f"{path}: no such {kind} file.")
     try:
@@ -62,4 +75,4 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Any], State]:
         raise
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged, or is not a safetensors file ({error}).") from error
-    return json.loads(metadata["header"]), arrays
+    return {"format": 1} | json.loads(metadata["header"]), arrays

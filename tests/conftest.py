@@ -19,6 +19,21 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NUSA_CACHE", str(tmp_path.with_name(f"{tmp_path.name}-cache")))
+
+
+@pytest.fixture
+def tiny_timm(monkeypatch):
+    """The option for a small timm network, with seeded weights in place of a download."""
+    import timm
+    import torch
+
+    def untrained(name, create=timm.create_model, **options):
+        torch.manual_seed(0)
+        return create(name, **options | {"pretrained": False})
+
+    monkeypatch.setattr(timm, "create_model", untrained)
+    return "timm:test_resnet"
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pyod.models.abod import ABOD
+from pyod.models.lof import LOF
 from pytorch_ood import detector as oracle
 from scipy.linalg import null_space
 from scipy.spatial.distance import cdist
@@ -12,7 +13,6 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 
 from nusa import make_detector
-from nusa.detectors.registry import METHODS
 from nusa.detectors.vim import principal_dimension
 from nusa.neighbours import nearest
 from support import QUICK, blobs
@@ -44,16 +44,6 @@ def test_nearest_is_exact_at_any_scale_with_ties_by_index(seed, scale, offset, d
         np.testing.assert_array_equal(index[:5], np.argsort(expected, kind="stable")[:5, :7])
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "knn-ratio"])
-def test_a_seed_fixes_the_scores_and_leaves_global_generators_alone(name):
-    before = np.random.get_state()[1].copy(), torch.get_rng_state()
-    first, again, other = (fitted(name, seed=s).outlier_score(QUERIES) for s in (1, 1, 2))
-    np.testing.assert_array_equal(first, again)
-    assert make_detector(name).stochastic or np.array_equal(first, other)
-    assert np.array_equal(before[0], np.random.get_state()[1])
-    assert torch.equal(before[1], torch.get_rng_state())
-
-
 @pytest.mark.parametrize("name", ["abod", "hbos", "iforest", "knn", "lof", "mcd", "ocsvm", "pca"])
 def test_far_rows_score_higher(name):
     scores = fitted(name).outlier_score(np.concatenate([QUERIES, QUERIES - 6]))
@@ -66,6 +56,58 @@ def test_abod_is_pyods_on_distinct_rows_and_passes_over_duplicates():
     np.testing.assert_allclose(doubled.outlier_score(QUERIES), expected)
     without_itself = ABOD().fit(X[1:]).decision_function(X[:1])
     np.testing.assert_allclose(doubled.outlier_score(X[:1]), without_itself)
+
+
+@pytest.mark.parametrize("name", ["knn", "lof"])
+def test_our_neighbour_methods_are_pyods(name):
+    expected = make_detector(name).reference().fit(X, Y)
+    assert type(expected.estimator).__module__.startswith("pyod")
+    np.testing.assert_allclose(fitted(name).outlier_score(QUERIES), expected.outlier_score(QUERIES))
+
+
+def test_lof_counts_repeated_rows_once_in_both_engines():
+    x, queries = np.r_[X, np.repeat(X[:3], 70, 0)], np.r_[QUERIES, X[:1] + 0.01, X[:1] + 900]
+    expected = LOF().fit(X).decision_function(queries)
+    for detector in (make_detector("lof"), make_detector("lof").reference()):
+        np.testing.assert_allclose(detector.fit(x, None).outlier_score(queries), expected)
+    assert expected[-2] < 2 < 100 < expected[-1]
+
+
+@pytest.mark.parametrize("name", ["mahalanobis", "hotelling"])
+def test_a_row_that_leaves_the_training_rows_subspace_is_far(name):
+    def widened(x, errors=0, slip=0):
+        return np.c_[x, np.full(len(x), errors), x[:, 0] + x[:, 1] + slip]
+
+    score = fitted(name, widened(X)).outlier_score
+    usual = score(widened(QUERIES))
+    np.testing.assert_allclose(usual, fitted(name).outlier_score(QUERIES), rtol=1e-6)
+    one, million, broken = (score(widened(QUERIES, *c)) for c in [(1, 0), (1e6, 0), (0, 3)])
+    assert usual.max() < broken.min()
+    assert usual.max() < one.min() <= one.max() < million.min()
+
+
+def test_mahalanobis_still_ranks_beside_a_column_that_is_constant_within_each_class():
+    labels = DATA["test_y"]
+    detector = fitted("mahalanobis", np.c_[X, 0.1 * Y + 0.7])
+    scores = detector.outlier_score(np.c_[QUERIES, np.float32(0.1 * labels + 0.7)])
+    plain = fitted("mahalanobis")
+    own_class = plain._distances(QUERIES)[np.arange(len(labels)), labels]
+    np.testing.assert_allclose(scores, own_class, rtol=1e-5)
+
+
+def test_the_default_width_grows_with_the_classes():
+    rng, y = np.random.default_rng(0), np.arange(6000) % 100
+    x = rng.normal(size=(100, 12))[y] + 0.4 * rng.normal(size=(6000, 12))
+    detector = make_detector("msp").fit(x[:5000], y[:5000])
+    assert detector.head.weights.w1.shape == (200, 12)
+    assert (detector.predict(x[5000:]) == y[5000:]).mean() > 0.9
+    assert fitted("msp").head.weights.w1.shape == (32, 12)
+
+
+def test_a_detector_reads_the_head_that_it_is_given():
+    head = fitted("nusa").head
+    scores = make_detector("max-logit").fit(X, Y, head).outlier_score(QUERIES)
+    np.testing.assert_array_equal(scores, -head.logits(QUERIES).max(1))
 
 
 @pytest.mark.parametrize("name", ["autoencoder", "vae"])
@@ -83,7 +125,7 @@ def test_logit_scores_agree_with_pytorch_ood(name, theirs, shift):
     detector = fitted(name)
     expected = getattr(oracle, theirs).score(torch.tensor(detector.logits(QUERIES))) + shift
     np.testing.assert_allclose(detector.outlier_score(QUERIES), expected, atol=1e-12)
-    np.testing.assert_array_equal(detector.w1, fitted("plain").w1)
+    np.testing.assert_array_equal(detector.logits(QUERIES), fitted("plain").logits(QUERIES))
 
 
 def test_vim_agrees_with_pytorch_ood_given_the_same_logits():
@@ -129,7 +171,7 @@ def test_each_sign_of_nusa_plus_notices_its_own_kind_of_outlier():
     assert max(len(array) for array in detector.state().values()) <= 12  # it keeps no rows
     np.testing.assert_allclose(
         detector.null @ detector.null.T,
-        null_space(detector.w1) @ null_space(detector.w1).T,
+        null_space(first := detector.head.weights.w1) @ null_space(first).T,
         atol=1e-12,
     )
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from nusa.detectors.registry import METHODS, detector_class
-from nusa_experiments.settings import Settings, load_settings
+from nusa_experiments.config.settings import Settings, load_settings
 from support import ROOT, blob_table, blobs, paint_images, refused, save_features, study
 
 PAGES = {
@@ -40,7 +40,7 @@ def test_python_examples(code):
 def test_shell_examples(page, nusa, monkeypatch):
     # Small stand-ins for the bundled features and for a user's files.
     small = save_features("small.npz", blobs(classes=10, rows=(25, 20, 5)))
-    monkeypatch.setattr("nusa_experiments.data.loading.BUNDLED_FEATURES", small)
+    monkeypatch.setattr("nusa.data.loading.BUNDLED_FEATURES", small)
     monkeypatch.setattr("nusa_experiments.runner.affordable_workers", lambda context: 1)
     beans = blob_table(columns=4, rows=(30, 1, 1)).rename(columns={"kind": "Class"})
     for name in ("beans.csv", "new-beans.csv"):

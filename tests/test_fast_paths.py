@@ -3,18 +3,23 @@
 import numpy as np
 import pytest
 import torch
+from numba import njit
 from sklearn.metrics import roc_auc_score
 
+import nusa
 from nusa import make_detector
-from nusa.network import Weights
-from nusa.training import Recipe, Training, nusa_loss, train
-from nusa_experiments import engine
-from nusa_experiments.fast import autoencoder_kernel, network_kernel
+from nusa.compiled import kernel
+from nusa.heads import quick_trainer
+from nusa.heads.autograd_trainer import nusa_loss, train
+from nusa.heads.training import Recipe, Training, Weights
+from nusa_experiments.config.paths import BUNDLED_FEATURES
+from nusa_experiments.execution import engine
+from nusa_experiments.fast import autoencoder_kernel
 from nusa_experiments.fast.autoencoders import FlatModel
-from nusa_experiments.fast.mcd import ConcentrationSteps
+from nusa_experiments.fast.mcd import ConcentrationSteps, least_determinant
 from nusa_experiments.fast.network_stack import train_stacked
 from nusa_experiments.fast.ocsvm import NystromSVM
-from support import QUICK, blobs, save_features, study
+from support import QUICK, blobs, save_features, stored, study
 
 DEVICES = [
     "cpu",
@@ -42,10 +47,8 @@ def test_the_network_kernels_gradient_is_autograds(shape, weight):
     x, y = rng.normal(size=(9, d)), rng.integers(k, size=9)
     x[0] = 0
     ours = np.empty_like(flat)
-    network_kernel.gradient(flat, ours, shape, x, y, weight)
-    net = Weights(
-        *(torch.tensor(w, requires_grad=True) for w in network_kernel.unpack(flat, shape))
-    )
+    quick_trainer.gradient(flat, ours, shape, x, y, weight)
+    net = Weights(*(torch.tensor(w, requires_grad=True) for w in quick_trainer.unpack(flat, shape)))
     nusa_loss(net, torch.tensor(x), torch.tensor(y), weight).backward()
     np.testing.assert_allclose(ours, np.concatenate([w.grad.ravel() for w in net]), atol=1e-11)
 
@@ -57,7 +60,7 @@ def test_a_net_is_the_same_alone_compiled_or_in_a_stack_of_unequal_nets(device, 
     x, y = data["train_x"], data["train_y"]
     trainings = [Training(x[:n], y[:n], recipe, n) for n in (330, 76, 200)]
     for training, stacked in zip(trainings, train_stacked(trainings, device), strict=True):
-        compiled = network_kernel.train_compiled(training)
+        compiled = quick_trainer.train_compiled(training)
         for alone, *others in zip(train(training), stacked, compiled, strict=True):
             np.testing.assert_allclose(others, [alone, alone], atol=1e-7)
 
@@ -72,7 +75,7 @@ def test_network_methods_agree(scale):
 
 
 def test_the_plain_net_is_trained_once_for_all_that_score_it(features, monkeypatch):
-    calls, real = [], network_kernel.train_compiled
+    calls, real = [], quick_trainer.train_compiled
     counting = lambda training: calls.append(1) or real(training)  # noqa: E731
     monkeypatch.setattr("nusa_experiments.fast.networks.train_compiled", counting)
     study(features, methods="plain,msp,max-logit,energy,vim", known=["0,1"])
@@ -87,26 +90,43 @@ def test_neighbour_methods_agree(columns, spread):
         np.testing.assert_allclose(fast.scores, reference.scores, rtol=1e-6)
 
 
-def test_neighbour_methods_agree_on_duplicate_rows():
+@pytest.mark.parametrize("scale", ["none", "standard"])
+def test_neighbour_methods_agree_on_duplicate_rows(scale):
     data = blobs()
     x = data["train_x"]
-    x[40:80], x[80:110], data["test_x"][:15] = x[:40], x[0], x[:15]  # within and across classes
-    for fast, reference in both_engines(data, methods="knn,lof,abod", known=["0,1,2,3", "1,2,4"]):
-        assert fast.engine == "fast"
+    x[40:80], x[80:110], data["test_x"][:15] = x[:40], x[0], x[:15] + 0.01  # across classes too
+    flags = {"methods": "knn,lof,abod", "known": ["0,1,2,3", "1,2,4"], "scale": scale}
+    for fast, reference in both_engines(data, **flags):
+        assert fast.engine == "fast" or (fast.job.method, scale) == ("abod", "standard")
         np.testing.assert_allclose(fast.scores, reference.scores, rtol=1e-6)
         assert auroc(fast) == pytest.approx(auroc(reference), abs=1e-4)
 
 
 def test_the_reference_runs_where_a_fast_path_cannot(features):
     parameters = QUICK | {"vae": {"epoch_num": 1, "capacity": 1.0}}
-    flags = {"methods": "knn,lof,abod,ocsvm,mcd,vae", "scale": "standard", "parameters": parameters}
+    flags = {"methods": "abod,ocsvm,mcd,vae", "scale": "standard", "parameters": parameters}
     assert {r.engine for r in study(features, known=["0,1"], **flags).values()} == {"reference"}
 
 
 def test_everything_runs_without_the_fast_package(features, monkeypatch):
     monkeypatch.setattr(engine, "find_spec", lambda name: None)
-    results = study(features, methods="nusa,knn", known=["0,1"])
-    assert [result.engine for result in results.values()] == ["reference"] * 2
+    results = study(features, methods="nusa,abod", known=["0,1"])
+    assert [result.engine for result in results.values()] == ["fast", "reference"]
+
+
+def test_a_fast_method_that_raises_fails_alone(nusa, features, monkeypatch):
+    monkeypatch.setattr("nusa.detectors.logits.Energy._score", lambda self, x: 1 / 0)
+    run = "run", "--features", features, "--n-known", 4, "--workers", 1, "--out", "run"
+    status, _, err = nusa(*run, "--methods", "msp,energy,nusa")
+    assert (status, err.count("Failed: energy"), err.count("Failed:")) == (1, 5, 5)
+    assert [result.engine for result in stored("run").values()] == ["fast"] * 10
+
+
+def test_the_kernels_run_where_no_cache_can_be_written(monkeypatch):
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    with pytest.raises(RuntimeError, match="no locator"):
+        njit(cache=True)(lambda a: a + 1)
+    assert kernel(lambda a: a + 1)(2) == 3
 
 
 @pytest.mark.parametrize(
@@ -196,11 +216,40 @@ def test_the_kernels_dropout_has_the_right_rate_and_no_pattern():
         assert (dropped[:, lag:] & dropped[:, :-lag]).mean() == pytest.approx(0.04, abs=0.002)
 
 
-@pytest.mark.parametrize(("method", "rows"), [("autoencoder", 60), ("vae", 60), ("mcd", 500)])
-def test_random_methods_agree_over_ten_paired_runs(method, rows):
-    parameters = {"autoencoder": {"epoch_num": 8}, "vae": {"epoch_num": 8}}
-    data = blobs(columns=4 if method == "mcd" else 12, rows=(rows, 1, 80))
-    pairs = both_engines(data, methods=method, n_known=3, parameters=parameters)
+def test_mcd_reaches_the_references_determinant_where_there_are_several_optima():
+    # The least of scikit-learn's MinCovDet over seeds 0 and 1, which takes a minute to find.
+    least = {(0, 2, 3, 7, 9): -213.993, (1, 2, 4, 6, 8): -214.894}
+    train = nusa.read(BUNDLED_FEATURES).parts["train"]
+    for split, expected in least.items():
+        x = train.of(split).x
+        for seed in range(3):
+            found = least_determinant(x, (len(x) + 66) // 2, np.random.default_rng(seed))
+            assert found.log_determinant == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize(("method", "rows"), [("autoencoder", 100), ("vae", 100), ("mcd", 500)])
+def test_random_methods_agree_over_ten_paired_runs_on_rows_that_take_learning(method, rows):
+    # Each class lies near a line of its own through one centre, so distance alone tells nothing.
+    data, rng = blobs(columns=6, rows=(rows, 1, 80)), np.random.default_rng(0)
+    lines = rng.normal(size=(5, 6))
+    for part in ("train", "test"):
+        y = data[f"{part}_y"]
+        data[f"{part}_x"] = lines[y] * rng.normal(size=(len(y), 1)) + rng.normal(
+            0, 0.1, (len(y), 6)
+        )
+    learning = {"epoch_num": 12, "lr": 0.01, "dropout_rate": 0.05}
+    flags = {
+        "methods": method,
+        "n_known": 3,
+        "parameters": {"autoencoder": learning, "vae": learning},
+    }
+    pairs = both_engines(data, **flags)
     assert [fast.engine for fast, _ in pairs] == ["fast"] * 10
     gaps = np.array([auroc(fast) - auroc(reference) for fast, reference in pairs])
-    assert abs(gaps.mean()) <= max(0.01, 3 * gaps.std(ddof=1) / np.sqrt(10))
+    tolerance = max(0.01, 3 * gaps.std(ddof=1) / np.sqrt(10))
+    assert abs(gaps.mean()) <= tolerance
+    # The check can tell: a method that has learnt nothing is well outside it.
+    idle = {"support_fraction": 1} if method == "mcd" else {"epoch_num": 1, "lr": 1e-9}
+    unlearnt = study("data.npz", "idle", **flags | {"parameters": {method: idle}})
+    lost = np.mean([auroc(reference) - auroc(unlearnt[reference.job]) for _, reference in pairs])
+    assert abs(lost) > 2 * tolerance

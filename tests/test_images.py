@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import pickle
+import shutil
 import struct
 import tarfile
 import threading
@@ -15,30 +16,29 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import timm
 import torch
 from PIL import Image
 from torchvision.datasets import CIFAR10
 
 from nusa import InputError
-from nusa_experiments.backbones.extraction import extract_features
-from nusa_experiments.backbones.training import SHIFT, augment
-from nusa_experiments.backbones.wideresnet import WideResNet
-from nusa_experiments.data import cifar
-from nusa_experiments.data.features import read_features
-from nusa_experiments.data.images import load_images
-from nusa_experiments.data.photos import open_image
-from nusa_experiments.feedback import SILENT, Feedback
-from nusa_experiments.null_noise import null_noise
-from nusa_experiments.settings import load_settings
-from support import ROOT, paint_images, refused
+from nusa.data.features import read_features
+from nusa.data.photos import open_image
+from nusa.encoders.wideresnet import WideResNet
+from nusa.feedback import SILENT, Feedback
+from nusa_experiments.config.settings import Extraction
+from nusa_experiments.extraction.extract import extract_features
+from nusa_experiments.extraction.images import load_images
+from nusa_experiments.extraction.training import SHIFT, augment
+from nusa_experiments.paper import cifar
+from nusa_experiments.paper.null_noise import null_noise
+from support import ROOT, Heard, damaged, paint_images, refused
 
 TINY = ["--backbone", "wrn-10-1", "--epochs", "2"]
 
 
 def extract(data, out, feedback=SILENT, weights=None, **flags):
-    settings = load_settings(**{"backbone": "wrn-10-1", "epochs": 3, "device": "cpu"} | flags)
-    return extract_features(settings, Path(data), weights, Path(out), feedback)[1]
+    plan = Extraction(**{"backbone": "wrn-10-1", "epochs": 3, "device": "cpu"} | flags)
+    return extract_features(plan, Path(data), weights, Path(out), feedback)[1]
 
 
 def test_the_three_commands_chain_with_no_paths(nusa):
@@ -96,12 +96,36 @@ def test_training_resumes_to_the_same_features_and_weights_skip_it():
         extract(photos, "fewer.npz", weights="whole.safetensors")
 
 
+def test_a_checkpoint_with_one_flipped_bit_is_refused_by_name():
+    photos = paint_images("photos")
+    with pytest.raises(KeyboardInterrupt):
+        extract(photos, "cut.npz", KilledInLastEpoch())
+    checkpoint = Path("cut.checkpoint")
+    checkpoint.write_bytes(damaged(checkpoint.read_bytes(), 0.5, 1))
+    with pytest.raises(InputError, match=r"cut\.checkpoint is damaged"):
+        extract(photos, "cut.npz")
+
+
+def test_copies_of_training_images_are_kept_out_of_the_users_own_test_folder():
+    paint_images("a/train", count=20)
+    paint_images("a/test", count=4, seed=1)
+    shutil.copy("a/train/ant/0.png", "a/test/ant/again.png")
+    assert len(extract("a", "a.npz", heard := Heard()).parts["test"].y) == 12
+    assert "1 of the 13 images in test/ are copies" in heard.text
+    paint_images("b/train", count=20, seed=2)  # other training images, but the stored weights
+    shutil.copytree("a/test", "b/test")
+    shutil.copytree("a/train", "b/test", dirs_exist_ok=True)
+    features = extract("b", "b.npz", heard := Heard(), "a.safetensors")
+    assert len(features.parts["test"].y) <= 4  # those that `a` held out for validation
+    assert "copies of training images" in heard.text
+
+
 def test_a_backbone_with_known_classes_learns_them_and_nothing_of_the_others():
     photos = paint_images("photos")
-    first = extract(photos, "a.npz", known=["ant,cat"], epochs=25)
+    first = extract(photos, "a.npz", known="ant,cat", epochs=25)
     for file in photos.glob("bee/*"):
         Image.open(file).rotate(90).save(file)
-    second = extract(photos, "b.npz", known=["0,2"], epochs=25)
+    second = extract(photos, "b.npz", known="0,2", epochs=25)
     assert first.meta == second.meta
     assert (first.meta["backbone_classes"], first.meta["backbone_accuracy"]) == ([0, 2], 1)
     assert set(first.parts["test"].y) == {0, 1, 2}
@@ -153,15 +177,10 @@ def test_an_image_that_claims_an_absurd_size_is_refused():
         open_image(Path("big.png"))
 
 
-def test_photos_to_a_model_that_flags_a_new_kind_with_a_timm_backbone(nusa, monkeypatch):
-    create = timm.create_model
-    torch.manual_seed(0)
-    monkeypatch.setattr(
-        timm, "create_model", lambda name, **k: create(name, **k | {"pretrained": False})
-    )
+def test_photos_to_a_model_that_flags_a_new_kind_with_a_timm_backbone(nusa, tiny_timm):
     paint_images("photos", classes=2, count=50, size=(50, 40))
     paint_images("new", classes=3, count=2, size=(31, 64), seed=1)
-    assert nusa("extract-features", "--data", "photos", "--backbone", "timm:test_resnet")[0] == 0
+    assert nusa("extract-features", "--data", "photos", "--backbone", tiny_timm)[0] == 0
     assert "backbone_classes" not in read_features(Path("results/features.npz")).meta
     assert nusa("fit", "--method", "knn", "--out", "m.safetensors")[0] == 0
     Path("results").rename("gone")
@@ -255,9 +274,12 @@ def test_the_download_from_a_loopback_server(nusa, monkeypatch, tmp_path):
 
 
 def test_null_space_noise_is_large_unseen_by_the_logits_and_seen_by_the_score(nusa):
-    example = null_noise(paint_images("photos"))
+    images = load_images(paint_images("photos"), 0, 0, None, SILENT)
+    example = null_noise(*images.parts.values(), images.classes, images.source)
     assert np.abs(example.image + example.noise).max() > 0.5  # so clipping would have shown
     assert example.logit_change < 1e-9
     assert example.scores[1] > example.scores[0] + 0.1
     assert nusa("null-noise", "--data", "photos", "--out", "one.png")[0] == 0
     assert Image.open("one.png").width > 900
+    assert nusa("null-noise", "--data", "photos", "--out", "one.png")[0] == 0
+    refused(nusa("null-noise", "--data", "photos", "--out", "photos/ant/0.png"), "overwrite")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from interval_coverage import DESIGNS, coverage, simulate
-from nusa_experiments.report import intervals
+from nusa_experiments.evaluation import intervals
 
 
 @pytest.mark.parametrize("title", list(DESIGNS)[1:])

@@ -4,7 +4,7 @@ import torch
 from pytorch_ood.metrics import functional as oracle
 from sklearn import metrics as sk
 
-from nusa_experiments.metrics import GRID, evaluate
+from nusa_experiments.evaluation.metrics import GRID, evaluate
 
 KNOWN = (-3, 4, 7)
 

@@ -1,8 +1,8 @@
-"""Calibration, the model file, `fit` and `predict`."""
+"""The model file, `fit` and `predict`."""
 
-import io
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,34 +10,27 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.datasets import load_iris
-from sklearn.model_selection import train_test_split
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler
-from sklearn.utils.estimator_checks import check_estimator
 
-from nusa import InputError, Model, NuSAClassifier, make_detector, tensor_file
-from nusa.calibration import Calibration
-from nusa.detectors.registry import METHODS, detector_class
-from nusa_experiments.data.features import read_features
-from nusa_experiments.engine import network_trainer
-from nusa_experiments.report.studies import load_studies
-from support import COMMAND, ROOT, blob_table, blobs, damaged, refused, save_features
+import nusa as library
+from nusa import InputError, Model, make_detector, tensor_file
+from support import (
+    COMMAND,
+    V1,
+    blob_table,
+    blobs,
+    damaged,
+    predictions,
+    refused,
+    save_features,
+    trees,
+)
 
-SAVABLE = [name for name in METHODS if detector_class(name).offers("state")]
 DATA = blobs()
 FIT = ["fit", "--features", "t.csv", "--label", "kind", "--out", "m.safetensors"]
-V1 = ROOT / "tests/fixtures/v1"
 
 
 def fit(method, **options):
-    return Model.fit(
-        *(DATA[name] for name in ("train_x", "train_y", "val_x")),
-        method=method,
-        outliers=DATA["train_x"][:30] + 2,
-        trainer=network_trainer("fast"),
-        **options,
-    )
+    return Model.fit(DATA["train_x"], DATA["train_y"], DATA["val_x"], method=method, **options)
 
 
 @pytest.fixture
@@ -47,47 +40,16 @@ def table():
     return frame
 
 
-def test_the_conformal_rate_is_exact_and_its_interval_covers():
-    rng = np.random.default_rng(0)
-    calibrations = [Calibration(rng.random(59), 0.05) for _ in range(1500)]
-    rates = np.array([1 - c.threshold for c in calibrations])  # of uniform scores
-    low, high = calibrations[0].rate_interval()
-    assert rates.mean() == pytest.approx(0.05, abs=0.002)
-    assert ((low <= rates) & (rates <= high)).mean() == pytest.approx(0.95, abs=0.015)
-
-
-@given(st.lists(st.integers(-9, 9), min_size=19, max_size=80), st.sampled_from([0.05, 0.1, 0.29]))
-def test_a_row_is_an_outlier_just_when_its_p_value_is_at_most_the_rate(scores, rate):
-    calibration, new = Calibration(np.array(scores, float), rate), np.arange(-10, 10.5, 0.5)
-    expected = np.array([(1 + sum(s >= v for s in scores)) / (len(scores) + 1) for v in new])
-    np.testing.assert_allclose(calibration.p_values(new), expected)
-    np.testing.assert_array_equal(new > calibration.threshold, expected <= rate)
-
-
-@pytest.mark.parametrize("method", SAVABLE)
-def test_a_saved_model_gives_the_same_answers_whatever_rows_surround_a_row(method):
-    model = fit(method)
-    model.save("m.safetensors")
-    loaded, x = Model.load("m.safetensors"), DATA["val_x"]
-    whole = model.predict(x)
-    for before, after in zip(whole, loaded.predict(x), strict=True):
-        np.testing.assert_array_equal(before, after)
-    singly = [loaded.predict(row[None]) for row in x[:25]]
-    np.testing.assert_allclose([one.score[0] for one in singly], whole.score[:25], rtol=1e-9)
-    np.testing.assert_array_equal([one.p_value[0] for one in singly], whole.p_value[:25])
-    assert (whole.nearest_class == DATA["val_y"]).mean() > 0.85
-    assert whole.outlier.mean() <= 0.05
-
-
 @pytest.mark.parametrize("method", ["knn", "lof", "ocsvm"])
 def test_a_saved_detector_scores_as_pyod_does(method):
-    pyod = make_detector(method).fit(DATA["train_x"], DATA["train_y"])
-    ours = fit(method, scale="none").predict(DATA["test_x"]).score
+    pyod = make_detector(method)
+    pyod = (pyod if method == "ocsvm" else pyod.reference()).fit(DATA["train_x"], DATA["train_y"])
+    ours = fit(method, scale="none").decision.scorer.stage.scores(DATA["test_x"])
     np.testing.assert_allclose(ours, pyod.outlier_score(DATA["test_x"]), rtol=1e-8)
 
 
 def test_directional_is_scaled_but_never_centred():
-    scaler = fit("directional").scorer.scaler
+    scaler = fit("directional").decision.scorer.stage.encoder
     assert not scaler.shift.any()
     np.testing.assert_allclose(scaler.spread, DATA["train_x"].std(0))
 
@@ -101,37 +63,22 @@ def test_a_damaged_model_is_refused_or_unchanged(position, flip):
     except InputError as error:
         assert "m.safetensors" in str(error)
     else:
-        x = np.ones((1, model.n_columns))
-        assert model.predict(x) == Model.load(whole).predict(x)
+        x = np.ones((1, model.layout.width))
+        assert model.predict(x).to_frame().equals(Model.load(whole).predict(x).to_frame())
 
 
 def test_a_newer_model_is_refused_by_name(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(tensor_file, "FORMAT", 2)
+        patch.setattr(tensor_file, "FORMAT", 3)
         fit("cosine-mean").save("m.safetensors")
-    with pytest.raises(InputError, match="model format 2"):
+    with pytest.raises(InputError, match="model format 3"):
         Model.load("m.safetensors")
-
-
-def test_files_of_format_1_open_whole(nusa):
-    out = nusa("predict", V1 / "model.safetensors", V1 / "features.npz")[1]
-    pd.testing.assert_frame_equal(
-        pd.read_csv(io.StringIO(out)), pd.read_csv(V1 / "predictions.csv")
-    )
-    [study] = load_studies([V1])
-    expected = pd.read_csv(V1 / "metrics.csv").set_index("method").auroc.to_dict()
-    found = {
-        job.method: result.evaluation.metrics["auroc"] for job, result in study.results.items()
-    }
-    assert found == pytest.approx(expected)
-    assert study.description.features == read_features(V1 / "features.npz").fingerprint()
-    assert nusa("report", V1, "--out", "report")[0] == 0
 
 
 def test_fit_then_predict_in_a_new_process(nusa, table):
     status, out, _ = nusa(*FIT, "--known", "ant,bee,cat", "--method", "knn")
     assert status == 0
-    assert "of 74 known rows" in " ".join(out.split())
+    assert "of 369 known rows" in " ".join(out.split())
     shuffled = table.iloc[:, ::-1].rename(columns=str.upper).assign(note="=x")
     shuffled.to_csv("new.csv", sep=";", decimal=",", index=False)
     subprocess.run([*COMMAND, "predict", "m.safetensors", "new.csv", "--out", "p.csv"], check=True)
@@ -143,23 +90,136 @@ def test_fit_then_predict_in_a_new_process(nusa, table):
     assert found.outlier[table.kind == "dog"].mean() > 3 * found.outlier[table.kind != "dog"].mean()
 
 
-def test_the_printed_fit_command_works_as_it_stands(nusa, table):
+@pytest.mark.parametrize(
+    ("config", "flags"),
+    [
+        ("known: [ant, bee]\nscale: none\nseed: 3", []),
+        ("known: [[ant, bee], [cat, dog]]\nscale: none\nseed: 3", ["--scale", "auto", "--seed", 0]),
+    ],
+)
+def test_the_printed_fit_command_fits_the_runs_method(nusa, table, config, flags):
     table.assign(note="x").to_csv("my table.csv", index=False)
-    Path("c.yaml").write_text("parameters: {knn: {n_neighbors: 2}}")
+    variant = "\nparameters: {nusa: {hidden: 7}, mine: {method: vim, dimension: 2}}"
+    Path("c.yaml").write_text(config + variant)
     data = ["--features", "my table.csv", "--label", "kind", "--drop", "note", "--config", "c.yaml"]
-    out = nusa("run", *data, "--n-unknown", 1, "--methods", "knn,pca", "--workers", 1)[1]
+    out = nusa("run", *data, *flags, "--methods", "mine,pca", "--workers", 1)[1]
     [line] = [line for line in out.splitlines() if "nusa fit" in line]
+    Path("c.yaml").unlink()
     assert nusa(*shlex.split(line)[1:])[0] == 0
-    assert Model.load("model.safetensors").scorer.detector.parameters.n_neighbors == 2
+    expected = Model.fit(
+        table.drop(columns="kind"),
+        table.kind,
+        method="vim",
+        parameters={"hidden": 7, "dimension": 2},
+        **({} if flags else {"scale": "none", "seed": 3}),
+    )
+    pd.testing.assert_frame_equal(
+        Model.load("model.safetensors").predict(table).to_frame(),
+        expected.predict(table).to_frame(),
+    )
 
 
-def test_calibration_rows_are_val_or_a_fifth_that_training_never_sees(nusa):
-    fitting = ["fit", "--method", "knn", "--out", "m.safetensors", "--features"]
-    nusa(*fitting, save_features("a.npz", DATA))
-    assert len(Model.load("m.safetensors").calibration.scores) == len(DATA["val_y"])
-    nusa(*fitting, save_features("b.npz", {k: DATA[k] for k in ("train_x", "train_y")}))
-    model = Model.load("m.safetensors")
-    assert (len(model.calibration.scores), len(model.scorer.detector.rows)) == (66, 264)
+def test_calibration_rows_are_val_or_a_fifth_or_on_few_rows_all_out_of_fold(nusa):
+    def sizes(arrays, *names):
+        path = save_features("f.npz", {name: arrays[name] for name in names})
+        assert nusa("fit", "--method", "knn", "--out", "m.safetensors", "--features", path)[0] == 0
+        model = Model.load("m.safetensors")
+        return len(model.calibration.scores), len(model.decision.scorer.stage.detector.rows)
+
+    assert sizes(DATA, "train_x", "train_y", "val_x", "val_y") == (155, 330)
+    assert sizes(DATA, "train_x", "train_y") == (330, 330)
+    assert sizes(blobs(classes=1, rows=(2000, 1, 1)), "train_x", "train_y") == (400, 1600)
+
+
+def test_copies_of_training_rows_do_not_calibrate(caplog):
+    held = np.r_[DATA["val_x"], DATA["train_x"][:90]]
+    model = Model.fit(DATA["train_x"], DATA["train_y"], held, method="knn")
+    np.testing.assert_array_equal(model.calibration.scores, fit("knn").calibration.scores)
+    assert "90 of the 245 calibration rows are copies" in caplog.text
+
+
+def test_calibration_rows_and_new_rows_are_matched_by_name():
+    frame, held = trees(), trees(seed=1).drop(columns="label")
+    straight, turned = (
+        Model.fit(frame.drop(columns="label"), frame.label, rows)
+        for rows in (held, held.iloc[:, ::-1])
+    )
+    new = trees(seed=2)
+    expected = straight.predict(new).to_frame()
+    pd.testing.assert_frame_equal(turned.predict(new.iloc[:, ::-1]).to_frame(), expected)
+    pd.testing.assert_frame_equal(turned.predict(new.iloc[:, :4].to_numpy()).to_frame(), expected)
+    assert (expected.nearest_class == new.label).mean() > 0.98
+    with pytest.raises(InputError, match=r"lacks the model's column\(s\): c"):
+        straight.predict(new.drop(columns="c"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"y": np.where(np.arange(330) == 4, np.nan, DATA["train_y"])}, "row 5 is missing"),
+        ({"y": [np.nan, *map(str, DATA["train_y"][1:])]}, "row 1 is missing"),
+        ({"y": [None, *DATA["train_y"][1:]]}, "row 1 is missing"),
+        ({"y": DATA["train_y"][1:]}, "330 rows"),
+        ({"scale": "None"}, "scale cannot be 'None'"),
+        ({"seed": -1}, "seed cannot be"),
+        ({"methd": "knn"}, "unknown key 'methd'"),
+        ({"method": "knn-ratio"}, "outlier_label="),
+        ({"drop": "a"}, "drop= is for tables"),
+    ],
+)
+def test_bad_arguments_are_named_in_pythons_terms(change, message):
+    with pytest.raises(InputError, match=message):
+        Model.fit(**{"x": DATA["train_x"], "y": DATA["train_y"]} | change)
+
+
+def test_numpy_scalars_serve_as_arguments():
+    fit("nusa", seed=np.int64(1), false_alarm_rate=np.float32(0.25)).save("m.safetensors")
+    ours, plain = Model.load("m.safetensors"), fit("nusa", seed=1, false_alarm_rate=0.25)
+    np.testing.assert_array_equal(ours.calibration.scores, plain.calibration.scores)
+
+
+def test_model_fit_of_what_read_gives_is_the_command(nusa, table):
+    assert nusa(*FIT)[0] == 0
+    ours = Model.fit(library.read("t.csv", label="kind"))
+    found = predictions(nusa("predict", "m.safetensors", "t.csv"))
+    np.testing.assert_allclose(found.score, ours.predict(table).score, rtol=1e-7)
+    assert ours.method == "nusa-kernel"
+
+
+def test_fit_asks_for_the_data(nusa):
+    refused(nusa("fit", "--out", "m.safetensors"), "--features")
+
+
+def test_a_command_replaces_only_its_own_kind_of_output(nusa, table, features):
+    extract = "extract-features", "--data", "none", "--out"
+    Path("theirs").mkdir()
+    Path("theirs/metrics.csv").write_text("loss,step")
+    Path("other.safetensors").write_text("someone's")
+    table.to_csv("new.csv", index=False)
+    for _ in range(2):
+        assert nusa(*FIT, "--method", "cosine-mean")[0] == 0
+        assert nusa("predict", "m.safetensors", "new.csv", "--out", "p.csv")[0] == 0
+    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    for words in (
+        ("predict", "m.safetensors", "new.csv", "--out", "t.csv"),
+        (*FIT, "--out", "other.safetensors"),
+        (*extract, "m.npz"),
+        (*extract, features),
+        ("run", "--features", features, "--out", "theirs"),
+    ):
+        refused(nusa(*words), "overwrite")
+    with pytest.raises(InputError, match="overwrite"):
+        Model.load("m.safetensors").save("t.csv")
+    assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
+
+
+def test_a_default_table_model_predicts_without_the_heavy_libraries(nusa, table):
+    assert nusa(*FIT)[0] == 0
+    code = (
+        "import sys, nusa; nusa.Model.load('m.safetensors').predict('t.csv');"
+        "print({'torch', 'numba', 'pyod', 'matplotlib', 'sklearn'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
 def test_knn_ratio_learns_from_the_outlier_label(nusa, table):
@@ -177,8 +237,9 @@ def test_knn_ratio_learns_from_the_outlier_label(nusa, table):
         (["--false-alarm", "5"], "false_alarm"),
         (["--method", "vae"], "cannot be saved"),
         (["--method", "knn-ratio"], "--outlier-label"),
+        (["--parameters", "{widht: 2}"], "Did you mean 'width'"),
         (["--threshold", "classical"], "no classical threshold"),
-        (["--known", "ant"], "two or more"),
+        (["--known", "ant", "--method", "nusa"], "two or more"),
         (["--out", "t.csv"], "overwrite"),
     ],
 )
@@ -188,9 +249,10 @@ def test_fit_refuses(nusa, table, words, message):
 
 
 def test_predict_refuses_and_leaves_old_files_whole(nusa, table, monkeypatch):
-    monkeypatch.setattr("nusa_experiments.data.cells.CHUNK_CELLS", 100)
+    monkeypatch.setattr("nusa.data.cells.CHUNK_CELLS", 100)
     nusa(*FIT, "--method", "cosine-mean")
-    Path("p.csv").write_text("old")
+    nusa("predict", "m.safetensors", "t.csv", "--out", "p.csv")
+    old = Path("p.csv").read_text()
     predict = ["predict", "m.safetensors", "--out", "p.csv"]
     table.drop(columns=["size 1", "size 4"]).to_csv("few.csv", index=False)
     Path("late.csv").write_text(Path("t.csv").read_text() + "1,2,x,4,5,6,ant\n")
@@ -199,33 +261,12 @@ def test_predict_refuses_and_leaves_old_files_whole(nusa, table, monkeypatch):
     refused(nusa(*predict, save_features("x.npz", {"x": np.ones((2, 3))})), "3 columns")
     refused(nusa(*predict, Path()), "no backbone")
     refused(nusa(*predict, "t.csv", "--out", "./t.csv"), "overwrite")
-    assert Path("p.csv").read_text() == "old"
+    assert Path("p.csv").read_text() == old
     assert not list(Path().glob(".*csv"))
 
 
 def test_class_names_stay_text_in_predictions(nusa, table):
     table.assign(kind="=" + table.kind).to_csv("t.csv", index=False)
     nusa(*FIT, "--method", "cosine-mean")
-    found = pd.read_csv(io.StringIO(nusa("predict", "m.safetensors", "t.csv")[1]))
+    found = predictions(nusa("predict", "m.safetensors", "t.csv"))
     assert found.nearest_class.str.startswith("'=").all()
-
-
-def test_the_classifier_passes_scikit_learns_checks():
-    results = check_estimator(NuSAClassifier(min_steps=0, epochs=4), on_skip=None)
-    assert {result["status"] for result in results} <= {"passed", "skipped"}
-
-
-def test_the_classifier_in_a_pipeline_on_iris_with_one_species_unknown():
-    x, y = load_iris(return_X_y=True)
-    train_x, held_x, train_y, held_y = train_test_split(
-        x[50:], y[50:], test_size=0.4, random_state=0
-    )
-    pipeline = make_pipeline(MinMaxScaler(), NuSAClassifier()).fit(train_x, train_y)
-    assert pipeline.score(held_x, held_y) > 0.85
-    scale, classifier = pipeline[0].transform, pipeline[-1]
-    with pytest.raises(InputError, match="calibrate"):
-        classifier.predict_open(scale(x))
-    labels = classifier.calibrate(scale(held_x), 0.1).predict_open(scale(x), outlier=-1)
-    flagged = classifier.outlier_score(scale(x)) > classifier.calibration_.threshold
-    np.testing.assert_array_equal(labels, np.where(flagged, -1, pipeline.predict(x)))
-    assert 0 < flagged[50:].mean() < 0.25

@@ -55,10 +55,11 @@ def test_the_score_is_layers_minus_the_ratios():
     data = blobs()
     net = make_detector("nusa", hidden=8, min_steps=0).fit(data["train_x"], data["train_y"])
     x = data["test_x"]
-    hidden = 1 / (1 + np.exp(-x @ net.w1.T - net.b1))
+    weights = net.head.weights
+    hidden = 1 / (1 + np.exp(-x @ weights.w1.T - weights.b1))
     ratios = [
         np.linalg.norm(a @ w.T @ np.linalg.inv(w @ w.T) @ w, axis=1) / np.linalg.norm(a, axis=1)
-        for w, a in ((net.w1, x), (net.w2, hidden))
+        for w, a in ((weights.w1, x), (weights.w2, hidden))
     ]
     np.testing.assert_allclose(net.outlier_score(x), 2 - sum(ratios))
 

@@ -12,12 +12,12 @@ import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
-from nusa_experiments.data import cifar
-from nusa_experiments.report.claims import judge_claims
+from nusa_experiments.evaluation.jobs import Job
+from nusa_experiments.evaluation.ranking import Ranking
+from nusa_experiments.paper import cifar
+from nusa_experiments.paper.claims import judge_claims
 from nusa_experiments.report.paper_figures import legible_scale
-from nusa_experiments.report.ranking import Ranking
-from nusa_experiments.report.studies import load_studies, pool_backbones
-from nusa_experiments.tasks import Job
+from nusa_experiments.store.loading import load_studies, pool_backbones
 from support import blobs, refused, save_features, study
 
 AWKWARD = ["a_b & 5%", "<script>alert(1)</script>", "=1+1", r"$\x{ #~^|", '[é]*--`"']
@@ -110,6 +110,26 @@ def test_one_split_and_one_method_name_the_commands_for_the_missing_figures(nusa
     refused(nusa("report", "--baseline", "pcb"), "Did you mean 'pca'")
 
 
+def test_a_report_replaces_its_own_earlier_files_and_no_others(nusa, features):
+    study(features, "a", methods="nusa,plain", known=["0,1"])
+    study(features, "b", methods="knn", n_known=4)
+    assert nusa("report", "a", "--out", "out")[0] == 0
+    Path("out/figures/mine.png").write_text("mine")
+    Path("out/figures/figure2-accuracy.pdf").write_text("edited")
+    assert nusa("report", "b", "--out", "out")[0] == 0
+    assert {path.name for path in Path("out/figures").glob("[fm]*")} == {
+        *("figure2-accuracy.pdf", "mine.png", "figure3-curves.png", "figure3-curves.pdf")
+    }
+    Path("out/.report-files.json").unlink()  # as release 0.1 left a folder
+    assert nusa("report", "b", "--out", "out")[0] == 0
+    assert sorted(path.name for path in Path("out/figures").glob("[fm]*.p??"))[2:] == ["mine.png"]
+    for name in ("x/report.html", "y/tables/ranking.csv"):
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text("mine")
+        refused(nusa("report", "b", "--out", name[0]), "overwrite", str(Path(name)))
+        assert [path.read_text() for path in Path(name[0]).rglob("*.*")] == ["mine"]
+
+
 def test_a_half_finished_run_is_ranked_on_the_common_splits(features):
     study(features, methods="knn", n_known=2)
     results = study(features, methods="pca", n_known=2, first=3)
@@ -122,7 +142,7 @@ def test_a_half_finished_run_is_ranked_on_the_common_splits(features):
 
 def test_a_tie_has_no_winner(features):
     study(features, methods="knn,twin", known=["0,1"], parameters={"twin": {"method": "knn"}})
-    assert "no method is best" in Ranking.of(load_studies([Path("run")])[0]).answer()
+    assert "cannot be told apart" in Ranking.of(load_studies([Path("run")])[0]).answer()
 
 
 def test_folders_merge_by_features_and_never_across_protocols(nusa):

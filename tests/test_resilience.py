@@ -13,7 +13,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from nusa_experiments.store import Store
+from nusa_experiments.store.database import Store
 from support import COMMAND, blobs, refused, save_features, stored, wait_until
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -149,6 +149,15 @@ def test_a_dask_cluster_without_the_drivers_files_survives_a_killed_worker(undis
     kill_the_worker_at_the_gate()
     assert (driver.communicate(timeout=120)[1].count("Failed"), driver.returncode) == (0, 0)
     pd.testing.assert_frame_equal(metrics(), undisturbed)
+
+
+def test_compare_starts_workers_from_a_script_without_a_main_guard(features):
+    Path("script.py").write_text(
+        "import nusa_experiments\n"
+        f"study = nusa_experiments.compare({features.name!r}, methods='knn,pca', workers=2)\n"
+        "print(len(study.metrics), study.failures)"
+    )
+    assert subprocess.check_output([sys.executable, "script.py"], text=True) == "20 []\n"
 
 
 def test_a_full_disk_keeps_what_was_committed(nusa, undisturbed, monkeypatch):

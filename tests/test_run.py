@@ -13,14 +13,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nusa import InputError
-from nusa.detectors.registry import METHODS, PAPER_METHODS
-from nusa_experiments.data.features import read_features
-from nusa_experiments.paths import BUNDLED_FEATURES
-from nusa_experiments.report.studies import load_studies
-from nusa_experiments.tasks import Job
-from support import ROOT, blobs, damaged, refused, save_features, stored, study
+from nusa.data.features import read_features
+from nusa.detectors.registry import PAPER_METHODS
+from nusa_experiments.config.methods import SHORTLIST
+from nusa_experiments.config.paths import BUNDLED_FEATURES
+from nusa_experiments.evaluation.jobs import Job
+from nusa_experiments.paper.cifar import CLASSES
+from nusa_experiments.store.loading import load_studies
+from support import ROOT, STUDY_METHODS, blobs, damaged, refused, save_features, stored, study
 
-STUDY_METHODS = [name for name in METHODS if name != "knn-ratio"]
 KNN = ["--methods", "knn", "--workers", "1"]
 
 
@@ -114,8 +115,42 @@ def test_results_carry_what_the_backbone_saw():
 def test_a_network_without_any_null_space_is_refused_with_advice(nusa):
     path = save_features("f.npz", blobs(columns=3))
     Path("c.yaml").write_text("parameters: {nusa: {hidden: 3}}")
-    outcome = nusa("run", "--features", path, "--known", "0,1,2", "--config", "c.yaml")
+    outcome = nusa(
+        "run", "--features", path, "--known", "0,1,2", "--config", "c.yaml", "--methods", "nusa"
+    )
     refused(outcome, "null space", "hidden")
+
+
+def test_a_method_that_cannot_suit_is_skipped_and_a_failure_only_if_named(nusa):
+    run = "run", "--features", save_features("f.npz", blobs(classes=2)), "--workers", 1
+    status, _, err = nusa(*run, "--out", "run")
+    assert (status, "Skipped energy. Its network needs two" in err) == (0, True)
+    assert {job.method for job in stored("run")} == set(SHORTLIST) - {"nusa", "vim", "energy"}
+    refused(nusa(*run, "--methods", "knn,energy", "--out", "named"), "two or more known")
+    assert [job.split for job in stored("named")] == [(0,), (1,)]
+
+
+def test_the_default_methods_follow_the_data():
+    def methods(arrays, out):
+        return [
+            job.method for job in study(save_features("f.npz", arrays), out, n_unknown=1, first=1)
+        ]
+
+    data = blobs(classes=10, rows=(9, 1, 2))
+    assert sorted(methods(data, "a")) == sorted(SHORTLIST)
+    assert sorted(methods(data | {"classes": np.array(CLASSES)}, "b")) == sorted(PAPER_METHODS)
+
+
+def test_copies_of_training_rows_are_not_evaluated_and_unknown_arrays_are_named(nusa):
+    data = blobs()
+    clean = study(save_features("a.npz", data), methods="knn", known=["0,1"])
+    more = {f"test_{a}": np.concatenate([data[f"test_{a}"], data[f"train_{a}"][:7]]) for a in "xy"}
+    path = save_features("b.npz", data | more | {"valid_x": data["val_x"]})
+    err = nusa("run", "--features", path, "--known", "0,1", "--out", "b", *KNN)[2]
+    assert "7 of the 162 test rows are copies" in err
+    assert "not used: valid_x" in err
+    for job, result in stored("b").items():
+        np.testing.assert_array_equal(result.scores, clean[job].scores)
 
 
 def with_nan(x):
@@ -207,9 +242,9 @@ def test_a_damaged_store_is_refused_or_unchanged(position, flip):
 def test_a_newer_store_is_refused_by_name(nusa, features):
     study(features, methods="pca", known=["0,1"])
     db = sqlite3.connect("run/store.sqlite")
-    db.execute("PRAGMA user_version = 2")
+    db.execute("PRAGMA user_version = 3")
     db.close()
-    refused(nusa("report", "run"), "store format 2", "Upgrade")
+    refused(nusa("report", "run"), "store format 3", "Upgrade")
 
 
 def test_the_bundled_features_are_the_default_and_say_where_they_come_from(nusa):
@@ -228,6 +263,8 @@ OWN_METHODS = """
 import numpy as np
 from pyod.models.knn import KNN
 from sklearn.neighbors import LocalOutlierFactor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from nusa import Detector
 
 class Score(Detector):
@@ -240,6 +277,8 @@ class Score(Detector):
 
 SIGN = 1
 local = LocalOutlierFactor()
+piped = make_pipeline(FunctionTransformer(), make_pipeline(KNN()))
+piped_local = make_pipeline(FunctionTransformer(), local)
 """
 
 
@@ -254,10 +293,16 @@ def test_a_users_method_is_known_by_its_source(features):
 
 def test_pyod_and_scikit_learn_detectors_get_our_sign(features):
     Path("mine.py").write_text(OWN_METHODS)
-    results = study(features, methods="mine.py:KNN,mine.py:local,knn,lof", known=["0,1"])
+    results = study(
+        features,
+        methods="mine.py:KNN,mine.py:local,mine.py:piped,mine.py:piped_local,knn,lof",
+        known=["0,1"],
+    )
     scores = {job.method.split("@")[0]: result.scores for job, result in results.items()}
     np.testing.assert_allclose(scores["KNN"], scores["knn"])
     np.testing.assert_allclose(scores["local"], scores["lof"])
+    np.testing.assert_allclose(scores["piped"], scores["knn"])
+    np.testing.assert_allclose(scores["piped_local"], scores["lof"])
 
 
 @pytest.mark.parametrize(

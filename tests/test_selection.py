@@ -9,17 +9,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nusa import InputError
-from nusa_experiments.data.classes import Classes
-from nusa_experiments.methods import changed_parameters, resolve_method
-from nusa_experiments.settings import Settings, join_items, load_settings
-from nusa_experiments.splits import select_splits
+from nusa.data.classes import Classes
+from nusa.data.options import join_items
+from nusa.detectors.registry import PAPER_METHODS
+from nusa_experiments.config.methods import changed_parameters, expand_sets, resolve_method
+from nusa_experiments.config.settings import Selection, Settings, load_settings
+from nusa_experiments.config.splits import select_splits
+from nusa_experiments.extraction.extract import DEFAULT_BACKBONE
 from support import NAMES, ROOT
 
 TEN = Classes(tuple(range(10)), tuple(NAMES))
 
 
 def splits(classes=TEN, **flags):
-    return select_splits(load_settings(**flags), classes)
+    return select_splits(load_settings(**flags).only(Selection), classes)
 
 
 def from_yaml(text, **flags):
@@ -35,6 +38,19 @@ def test_selectors():
     assert splits(n_known=5) == splits(n_unknown=5) == list(combinations(range(10), 5))
     assert splits(known=["9,0, cat", "ANT,2,jay", "1,2"]) == [(0, 2, 9), (1, 2)]
     assert splits(unknown=["ant,bee"]) == [tuple(range(2, 10))]
+
+
+@pytest.mark.parametrize(
+    ("n", "hidden", "count"),
+    [(2, 1, 2), (3, 1, 3), (6, 2, 15), (7, 2, 20), (10, 3, 20), (150, 45, 20)],
+)
+def test_the_default_splits_hide_three_tenths_and_each_class_about_equally_often(n, hidden, count):
+    classes = Classes(tuple(range(n)), tuple(map(str, range(n))))
+    found = splits(classes)
+    assert (len(set(found)), {len(split) for split in found}) == (count, {n - hidden})
+    times = [sum(value not in split for split in found) for value in range(n)]
+    assert max(times) - min(times) <= 1
+    assert select_splits(Selection(), classes, has_outside=True) == [classes.values]
 
 
 def test_a_number_is_a_value_never_a_position():
@@ -64,8 +80,7 @@ def test_a_sample_is_drawn_without_listing_and_extends_a_smaller_one():
         ({"n_unknown": 0}, "no unknown"),
         ({"n_known": 0}, "fewer than two"),
         ({"n_known": 11}, "no unknown"),
-        ({}, "Choose the splits"),
-        ({"all": True, "n_known": 3}, "not with --n-known and --all"),
+        ({"all": True, "n_known": 3}, "not with n_known= and all="),
         ({"all": True, "first": 1, "sample": 1}, "either"),
         ({"known": ["0,1"], "first": 1}, "do not go with"),
     ],
@@ -117,7 +132,7 @@ VALUES = st.recursive(
 def test_any_settings_file_is_read_or_refused(text):
     try:
         settings = from_yaml(text)
-        changed_parameters(settings)
+        changed_parameters(settings.parameters, 10, True)
     except InputError:
         return
     assert Settings.model_validate(settings.model_dump()) == settings
@@ -138,7 +153,7 @@ def test_yaml_as_people_type_it():
     )
     assert (settings.known, settings.label) == ((("no", "007", "1.10"),), "2020")
     assert settings.false_alarm == 0.01
-    assert resolve_method("nusa", settings).parameters["learning_rate"] == 0.001
+    assert resolve_method("nusa", settings.parameters).parameters["learning_rate"] == 0.001
 
 
 @pytest.mark.parametrize(
@@ -156,21 +171,27 @@ def test_yaml_as_people_type_it():
 )
 def test_bad_settings(text, message):
     with pytest.raises(InputError, match=message):
-        changed_parameters(from_yaml(text))
+        changed_parameters(from_yaml(text).parameters, 10, True)
 
 
 def test_plain_follows_nusas_network_and_a_variant_its_method():
     settings = from_yaml("parameters: {nusa: {hidden: 7}, strong: {method: nusa, strength: 1}}")
     for name in ("plain", "vim", "strong"):
-        assert resolve_method(name, settings).build().recipe.hidden == 7
-    assert resolve_method("plain", settings).build().recipe.strength == 0
-    assert resolve_method("strong", settings).build().recipe.strength == 1
+        assert resolve_method(name, settings.parameters).build().new_head().recipe.hidden == 7
+    assert resolve_method("plain", settings.parameters).build().new_head().recipe.strength == 0
+    assert resolve_method("strong", settings.parameters).build().new_head().recipe.strength == 1
 
 
 def test_the_papers_config_is_the_defaults_and_every_config_is_valid():
     paper = load_settings(ROOT / "configs/paper.yaml")
-    assert changed_parameters(paper) == {}
-    assert paper.model_dump(exclude={"parameters"}) == Settings().model_dump(exclude={"parameters"})
+    assert changed_parameters(paper.parameters, 10, True) == {}
+    assert paper.model_dump(exclude_defaults=True, exclude={"parameters"}) == {
+        "backbone": DEFAULT_BACKBONE,
+        "methods": PAPER_METHODS,
+    }
     for path in ROOT.glob("configs/*.yaml"):
         settings = load_settings(path)
-        assert all(resolve_method(name, settings).build() for name in settings.methods)
+        assert all(
+            resolve_method(name, settings.parameters).build()
+            for name in expand_sets(settings.methods, {})
+        )

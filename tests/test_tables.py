@@ -1,6 +1,7 @@
 """Tables as people save them."""
 
 import csv
+import gzip
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import nusa
 from nusa import InputError
-from nusa_experiments.data import limits
-from nusa_experiments.data.division import divide
-from nusa_experiments.data.loading import load_dataset
-from nusa_experiments.data.numbers import parse_number
-from nusa_experiments.settings import load_settings
+from nusa.data import limits
+from nusa.data.division import divide
+from nusa.data.numbers import parse_number
+from nusa.feedback import SILENT
+from nusa_experiments.config.settings import Experiment
+from nusa_experiments.execution.preparation import prepare
 from support import blob_table
 
 TABLE = blob_table(classes=3, columns=3, rows=(20, 1, 1))
@@ -27,7 +30,7 @@ def read(content, name="t.csv", **flags):
         content = content.to_csv(index=False)
     if content is not None:
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return load_dataset(load_settings(**{"features": name, "label": "kind"} | flags))
+    return prepare(nusa.read(name, **{"label": "kind"} | flags), Experiment(), SILENT)[0]
 
 
 def all_rows(dataset):
@@ -36,15 +39,14 @@ def all_rows(dataset):
 
 def test_rows_keep_their_values_and_labels_and_divide_60_20_20():
     dataset = read(CLEAN)
-    assert dataset.columns == ["size 0", "size 1", "size 2"]
+    assert dataset.layout.names == ["size 0", "size 1", "size 2"]
     assert [(part.y == 0).sum() for part in dataset.parts.values()] == [12, 4, 4]
     found = {
         (*x, dataset.classes.name[y])
         for p in dataset.parts.values()
-        for x, y in zip(*p, strict=True)
+        for x, y in zip(p.x, p.y, strict=True)
     }
     assert found == set(TABLE.itertuples(index=False, name=None))
-    assert read(CLEAN, seed=3).fingerprint() == dataset.fingerprint()
     assert read(CLEAN, division_seed=3).fingerprint() != dataset.fingerprint()
 
 
@@ -93,8 +95,8 @@ def test_any_bytes_are_read_or_refused_by_name(junk, at, suffix):
     except InputError as error:
         assert f"t.{suffix}" in str(error) or "too small" in str(error)
     else:
-        assert len(all_rows(dataset)) == len(TABLE)
-        assert np.isfinite(all_rows(dataset)).all()
+        assert len(all_rows(dataset)) >= len(TABLE) - 1  # a misspelt class of one row is left out
+        assert not np.isinf(all_rows(dataset)).any()
 
 
 @pytest.mark.parametrize(
@@ -114,11 +116,60 @@ def test_number_notations(cell, point, comma):
     assert (parse_number(cell, "."), parse_number(cell, ",")) == (point, comma)
 
 
+def test_a_workbooks_numbers_are_never_parsed_as_text():
+    frame = TABLE.round(3).astype(object)
+    clean = read(frame)
+    frame.iloc[0, 0] = f"{frame.iloc[0, 0]:.4f}".replace(".", ",")
+    frame.to_excel("t.xlsx", index=False)
+    assert read(None, "t.xlsx").fingerprint() == clean.fingerprint()
+
+
+def test_other_formats_and_encodings_give_the_clean_result():
+    expected, body = read(CLEAN).fingerprint(), CLEAN.partition("\n")[2]
+    attributes = "".join(f"@attribute 'size {i}' real\n" for i in range(3))
+    arff = f"% a note\n@relation t\n{attributes}@attribute kind {{ant, bee, cat}}\n@data\n{body}"
+    nameless = {"no_header": True, "label": 4}
+    for found in (
+        read(gzip.compress(CLEAN.encode()), "t.csv.gz"),
+        read(arff, "t.arff"),
+        read(CLEAN.encode("utf-16"), encoding="utf-16"),
+        read(body, "t.data", **nameless),
+        read(body.replace(",", "   "), "t.data", **nameless),
+        read("A title\n" + body.replace(",", ";").replace(".", ","), **nameless),
+    ):
+        assert found.fingerprint() == expected
+    with pytest.raises(InputError, match="truncated"):
+        read(gzip.compress(CLEAN.encode())[:-20], "t.csv.gz")
+
+
+@pytest.mark.parametrize("label", ["1", "ant"])
+def test_a_first_row_of_data_never_becomes_the_header(label):
+    rows = TABLE.replace("ant", label).sort_values("kind").to_csv(index=False, header=False)
+    for flags in ({"label": label}, {"label": None, "no_label": True}):
+        with pytest.raises(InputError, match="no header"):
+            read(rows, **flags)
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2, "kind"], [7157, 672, 1956, "kind"], [0, 1, 2, 3]])
+def test_numbers_may_name_columns(names):
+    found = read(TABLE.set_axis(names, axis=1), label=names[-1])
+    assert found.fingerprint() == read(CLEAN).fingerprint()
+
+
+def test_a_class_too_small_to_divide_is_left_out_as_if_it_had_never_been_there():
+    assert read(CLEAN + "1,2,3,asp\n").fingerprint() == read(CLEAN).fingerprint()
+
+
+def test_labels_that_differ_in_case_are_kept_apart_on_request():
+    frame = TABLE.replace("bee", "Ant")
+    assert read(frame, categories="kind").classes.names == ("Ant", "ant", "cat")
+
+
 def test_an_open_decimal_mark_is_asked_for():
     text = "a;kind\n" + "".join(
         f"{1 + i % 7}.{i * i % 900 + 100};{'xyz'[i % 3]}\n" for i in range(30)
     )
-    with pytest.raises(InputError, match=r"row 2, column 'a'.*--decimal"):
+    with pytest.raises(InputError, match=r"row 2, column 'a'.*decimal='comma'"):
         read(text)
     np.testing.assert_allclose(
         all_rows(read(text, decimal="comma")), 1000 * all_rows(read(text, decimal="point"))
@@ -147,7 +198,7 @@ def test_row_numbers_are_left_out(name, values):
 
 def test_a_column_that_may_be_row_numbers_needs_the_users_word():
     frame = TABLE.assign(age=COUNT**2)
-    with pytest.raises(InputError, match="--drop 'age', or --keep 'age'"):
+    with pytest.raises(InputError, match="drop='age', or keep='age'"):
         read(frame)
     assert (read(frame, keep="age").n_columns, read(frame, drop="AGE").n_columns) == (4, 3)
 
@@ -195,14 +246,18 @@ def with_cell(column, value):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (TABLE.assign(note="hi"), "row 2, column 'note'.*--drop 'note'"),
-        (with_cell("size 1", ""), "row 6, column 'size 1' is empty"),
+        (with_cell("size 1", "oops"), "row 6, column 'size 1': 'oops'.*categories='size 1'"),
+        (TABLE.assign(cost=[f"${i * i}" for i in range(len(TABLE))]), "row 2, column 'cost'"),
+        (CLEAN.partition("\n")[2], "no header.*no_header=True"),
+        (CLEAN + "1,2,3,ant,,,,,,,,4\n", "row 71 has 12 cells"),
+        (CLEAN.replace(",cat\n", ',"cat\n', 2), "quote left open"),
+        (CLEAN.encode("utf-16-le"), "not UTF-8"),
+        (CLEAN.replace("cat", "café").encode("cp1252"), "encoding='cp1252'"),
         (with_cell("size 1", "inf"), "row 6, column 'size 1'.*finite"),
         (with_cell("size 1", "1,5"), "row 6.*decimal mark"),
         (with_cell("kind", " "), "row 6, column 'kind' is empty"),
         (with_cell("kind", "NA"), "missing value"),
         (with_cell("kind", "Ant"), "'Ant' and 'ant'"),
-        (with_cell("kind", "yak"), "'yak' is too small"),
         (TABLE.rename(columns={"kind": "kinds"}), "Did you mean 'kinds'"),
         (TABLE.rename(columns={"size 1": "size 0"}), "2 columns named"),
         (CLEAN + "1,2,3,ant,4\n", "row 71 has 5 cells"),
@@ -222,4 +277,6 @@ def test_bad_tables(content, message):
 def test_too_many_rows_are_refused_before_any_is_parsed(monkeypatch):
     monkeypatch.setattr(limits, "MAX_ROWS", 100)
     with pytest.raises(InputError, match="limit is 100"):
-        read("a,kind\n" + "not a number,x\n" * 200)
+        read("a,kind\r" + "1,x,too wide\r" * 101)
+    two_lines = "".join(f'{i * i % 53}.5,"x\ny"\n\n' for i in range(100))
+    assert len(all_rows(read("a,kind\n" + two_lines))) == 100

@@ -19,9 +19,7 @@ def command(
         list[str] | None, option("CLASSES", "Train on these classes alone, and embed all images.")
     ] = None,
     epochs: Annotated[int | None, option("N", "Epochs of training (default 30).")] = None,
-    images_per_class: Annotated[
-        int | None, option("N", "Use a seeded subset of the images.")
-    ] = None,
+    images_per_class: options.ImagesPerClass = None,
     config: options.Config = None,
     seed: options.Seed = None,
     division_seed: options.DivisionSeed = None,
@@ -40,10 +38,12 @@ def command(
     from nusa_cli.terminal import working
 
     with working("Stopped. The same command resumes after the last finished epoch.") as terminal:
-        from nusa_experiments.backbones.extraction import extract_features, weights_beside
-        from nusa_experiments.settings import load_settings
+        from nusa.encoders.backbone import weights_beside
+        from nusa_experiments.config.settings import Extraction, load_settings
+        from nusa_experiments.extraction.extract import extract_features
 
-        path, dataset = extract_features(load_settings(**flags), data, weights, out, terminal)
+        plan = load_settings(**flags).only(Extraction)
+        path, dataset = extract_features(plan, data, weights, out, terminal)
     rows = ", ".join(f"{len(part.y):,} {name}" for name, part in dataset.parts.items())
     print(f"Features: {path} ({dataset.n_columns} columns; {rows})")
     print(f"Weights: {weights_beside(path)}")

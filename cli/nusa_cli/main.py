@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from nusa import __version__
-from nusa.errors import InputError
+from nusa.errors import InputError, options_as_flags
 from nusa_cli import extract_features, fit, methods, null_noise, predict, report, run
 
 app = typer.Typer(
@@ -38,7 +38,7 @@ def _options(
 
     \b
     Example:
-      nusa run --known 0,2,5,7,9
+      nusa run --features bundled --known 0,2,5,7,9
       nusa report
     """
 
@@ -48,7 +48,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # also in a pipe
     try:
-        app(prog_name="nusa")
+        with options_as_flags():
+            app(prog_name="nusa")
     except InputError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

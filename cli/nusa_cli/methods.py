@@ -8,13 +8,16 @@ def command() -> None:
     Example:
       nusa methods
     """
+    from nusa.detectors.base import LearnsFromOutliers, Savable
     from nusa.detectors.registry import METHODS, PAPER_METHODS, detector_class
     from nusa_cli.terminal import print_table
+    from nusa_experiments.config.methods import SHORTLIST
 
     rows = []
     for name in METHODS:
         cls = detector_class(name)
-        use = "default" if name in PAPER_METHODS else "fit only" if cls.needs_outliers else ""
-        rows.append([name + " *" * cls.offers("state"), use, cls.source])
-    print_table(["Method", "Use", "Source"], rows, text=3)
+        sets = ["paper"] * (name in PAPER_METHODS) + ["shortlist"] * (name in SHORTLIST)
+        sets += ["fit only"] * issubclass(cls, LearnsFromOutliers)
+        rows.append([name + " *" * issubclass(cls, Savable), ", ".join(sets), cls.source])
+    print_table(["Method", "Sets", "Source"], rows, text=3)
     print("\n* can be saved by `nusa fit`. Add your own with --methods ./mine.py:Score.")

@@ -10,6 +10,10 @@ def option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
 
+def switch(name: str, text: str) -> Any:
+    return typer.Option(name, help=text, show_default=False)
+
+
 Config = Annotated[Path | None, option("FILE", "YAML settings; flags take precedence.")]
 Seed = Annotated[int | None, option("N", "The seed of training (default 0).")]
 Device = Annotated[str | None, option("NAME", "auto (default), cpu, cuda, cuda:N or mps.")]
@@ -21,25 +25,36 @@ Images = Annotated[
 Features = Annotated[
     str | None,
     option(
-        "FILE",
-        "An .npz, CSV, TSV, Parquet or xlsx file, or 'bundled' "
-        "(default: results/features.npz if it exists, else bundled).",
+        "PATH", "A table (CSV, TSV, ARFF, Parquet, xlsx), an .npz, a photo folder or 'bundled'."
     ),
 ]
 Label = Annotated[
     str | None, option("COLUMN", "A table's labels (default: label, class or target).")
 ]
+NoLabel = Annotated[bool | None, switch("--no-label", "All rows are of one class.")]
 Drop = Annotated[list[str] | None, option("COLUMNS", "Columns that are not features.")]
 Keep = Annotated[list[str] | None, option("COLUMNS", "Features that only look like row numbers.")]
+Categories = Annotated[
+    list[str] | None, option("COLUMNS", "Take these as categories, each spelling by itself.")
+]
+Text = Annotated[str | None, option("COLUMN", "A column of sentences to embed.")]
 Group = Annotated[str | None, option("COLUMN", "Rows with one value here stay on one side.")]
-DECIMAL_HELP = "point or comma, where a table leaves it open."
-Decimal = Annotated[str | None, option("MARK", DECIMAL_HELP)]
+Time = Annotated[str | None, option("COLUMN", "Divide the rows in blocks, in this order.")]
+Divide = Annotated[str | None, option("HOW", "auto (default), random or blocks.")]
+NoHeader = Annotated[bool | None, switch("--no-header", "The columns have no names: 1, 2, ...")]
+Encoding = Annotated[str | None, option("NAME", "Of a text file, such as cp1252 (default UTF-8).")]
+Decimal = Annotated[str | None, option("MARK", "point or comma, where a table leaves it open.")]
 Scale = Annotated[str | None, option("HOW", "auto (default), none or standard.")]
+Backbone = Annotated[
+    str | None, option("NAME", "For photos, timm:NAME; for text, a sentence-transformers model.")
+]
+ImagesPerClass = Annotated[int | None, option("N", "Use a seeded subset of the images.")]
+OutlierLabel = Annotated[str | None, option("VALUE", "The label of rows that are of no class.")]
 
 
 def flags(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
     """A command's arguments as settings, without the `others`, which are not."""
     settings = {key: value for key, value in arguments.items() if key not in others}
-    for key in settings.keys() & {"drop", "keep"}:  # given more than once, they add up
+    for key in settings.keys() & {"drop", "keep", "categories"}:  # given again, they add up
         settings[key] = ",".join(settings[key]) if settings[key] else None
     return settings

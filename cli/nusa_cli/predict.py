@@ -3,7 +3,7 @@
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -19,8 +19,11 @@ def command(
         Path,
         typer.Argument(metavar="INPUT", help="A table, an .npz, an image or a folder of images."),
     ],
-    decimal: Annotated[
-        Literal["point", "comma"] | None, option("MARK", options.DECIMAL_HELP)
+    no_header: options.NoHeader = None,
+    encoding: options.Encoding = None,
+    decimal: options.Decimal = None,
+    backbone: Annotated[
+        str | None, option("FOLDER", "A copy of the sentence model that MODEL was fitted with.")
     ] = None,
     device: options.Device = None,
     out: Annotated[Path | None, option("FILE.csv", "Default: standard output.")] = None,
@@ -38,16 +41,18 @@ def command(
         if out.suffix.lower() != ".csv":
             raise InputError(f"--out {out} must name a .csv file.")
     with working("Stopped. No file was changed.") as terminal, ExitStack() as stack:
-        from nusa.model import Model
-        from nusa_experiments.predicting import write_predictions
+        from nusa.data.options import Notation
+        from nusa.model.model import Model
+        from nusa.model.predictions import claim_predictions, write_predictions
 
-        loaded, file = Model.load(model), sys.stdout
+        given = {"no_header": bool(no_header), "encoding": encoding, "decimal": decimal}
+        notation = Notation.checked(given, "Options")
+        loaded, file = Model.load(model, device or "auto", backbone), sys.stdout
         if out:
+            claim_predictions(out)
             scratch = stack.enter_context(replacing(out))
             file = stack.enter_context(
                 scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="")
             )
-        rows, outliers = write_predictions(
-            loaded, source, file, decimal, device or "auto", terminal
-        )
+        rows, outliers = write_predictions(loaded.stream(source, notation, terminal), file)
     terminal.say(f"{outliers:,} of {rows:,} are outliers ({outliers / rows:.1%}).")

@@ -29,9 +29,9 @@ def command(
     from nusa_cli.terminal import print_text, working
 
     with working() as terminal:
-        from nusa_experiments.paths import COMBINED_REPORT
+        from nusa_experiments.config.paths import COMBINED_REPORT
         from nusa_experiments.report.page import write_report
-        from nusa_experiments.report.studies import latest_run
+        from nusa_experiments.store.loading import latest_run
 
         if not folders:
             folders = [latest_run()]

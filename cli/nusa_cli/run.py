@@ -1,5 +1,6 @@
 """nusa run"""
 
+import json
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,12 +9,13 @@ import typer
 
 from nusa_cli import options
 from nusa_cli.options import option
-from nusa_experiments.shell import nusa_command
+from nusa_experiments.config.shell import as_flags, nusa_command
 
 if TYPE_CHECKING:
-    from nusa_experiments.report.studies import Study
-    from nusa_experiments.runner import Summary
-    from nusa_experiments.settings import Settings
+    from nusa_experiments.config.settings import Settings
+    from nusa_experiments.evaluation.advice import Advice
+    from nusa_experiments.evaluation.ranking import Ranking
+    from nusa_experiments.execution.runner import Summary
 
 FAILURES_SHOWN = 10
 
@@ -31,18 +33,31 @@ def command(
     sample: Annotated[int | None, option("N", "Only N random splits of each size.")] = None,
     features: options.Features = None,
     label: options.Label = None,
+    no_label: options.NoLabel = None,
     drop: options.Drop = None,
     keep: options.Keep = None,
+    categories: options.Categories = None,
+    text: options.Text = None,
     group: options.Group = None,
+    time: options.Time = None,
+    divide: options.Divide = None,
+    no_header: options.NoHeader = None,
+    encoding: options.Encoding = None,
     decimal: options.Decimal = None,
     scale: options.Scale = None,
+    backbone: options.Backbone = None,
+    images_per_class: options.ImagesPerClass = None,
+    outlier_label: options.OutlierLabel = None,
+    outside: Annotated[
+        list[str] | None, option("NAME=PATH", "A set of rows of no class; may be repeated.")
+    ] = None,
     config: options.Config = None,
     seed: options.Seed = None,
     division_seed: options.DivisionSeed = None,
     device: options.Device = None,
     methods: Annotated[
         str | None,
-        option("A,B", "From `nusa methods`, or ./mine.py:Score (default: the paper's twelve)."),
+        option("A,B", "paper, shortlist, all, names from `nusa methods`, or ./mine.py:Score."),
     ] = None,
     repeats: Annotated[int | None, option("N", "Run N seeds, from --seed on (default 1).")] = None,
     engine: Annotated[
@@ -62,58 +77,84 @@ def command(
 ) -> None:
     """Score methods on known/unknown class splits.
 
+    Without a selector, about 30% of the classes are hidden, in up to 20 splits.
     A second run computes only what is missing.
 
     \b
     Examples:
-      nusa run --known 0,2,5,7,9
-      nusa run --features beans.csv --label Class --n-unknown 2
+      nusa run --features bundled --known 0,2,5,7,9
+      nusa run --features beans.csv --label Class
     """
     flags = options.flags(locals(), "redo", "out")
     from nusa_cli.terminal import working
 
     again = "the same command without --redo" if redo else "the same command"
     with working(f"Stopped. Finished results are saved; {again} resumes.") as terminal:
-        from nusa_experiments.report.studies import load_studies
-        from nusa_experiments.runner import run_study
-        from nusa_experiments.settings import load_settings
+        from nusa_experiments.comparison import advised_studies, run_settings
+        from nusa_experiments.config.description import Invocation
+        from nusa_experiments.config.settings import load_settings
 
-        settings, typed = load_settings(**flags), nusa_command(*sys.argv[1:])
+        settings, typed = load_settings(**flags), Invocation(nusa_command(*sys.argv[1:]), config)
         redone = [name.strip() for names in redo or () for name in names.split(",")]
-        summary = run_study(settings, out, redone, terminal, typed, config)
-    for study in load_studies([summary.folder]):
-        _print_ranking(study.only(summary.jobs), summary, settings)
+        summary = run_settings(settings, out, redone, terminal, typed)
+    for _, ranking, advice in advised_studies(summary):
+        if ranking and advice:
+            _print_ranking(ranking, summary)
+            _print_advice(advice, ranking, summary, settings)
     print(f"Report: {nusa_command('report', str(summary.folder))}")
-    if summary.failures:
-        classes = study.classes
-        for job, message in summary.failures[:FAILURES_SHOWN]:
-            split = classes.written(job.split)
-            terminal.say(f"Failed: {job.method} on {split}, seed {job.seed}: {message}")
-        terminal.say(
-            f"Error: {len(summary.failures):,} result(s) failed. The next run retries them."
-        )
+    if failed := summary.failed():
+        for what, reason in failed[:FAILURES_SHOWN]:
+            terminal.say(f"Failed: {what}: {reason}")
+        retried = " The next run retries them." if summary.failures else f" {failed[0][1]}"
+        terminal.say(f"Error: {len(failed):,} result(s) or method(s) failed.{retried}")
         raise typer.Exit(1)
 
 
-def _print_ranking(study: "Study", summary: "Summary", settings: "Settings") -> None:
+def _print_ranking(ranking: "Ranking", summary: "Summary") -> None:
     from nusa_cli.terminal import print_table, print_text
-    from nusa_experiments.report.ranking import Ranking
-    from nusa_experiments.report.studies import PROTOCOLS
-    from nusa_experiments.report.tables import METRIC_TITLES, ranking_table
+    from nusa_experiments.evaluation.study import PROTOCOLS
+    from nusa_experiments.report.tables import METRIC_TITLES, outside_table, ranking_table
 
-    if not (ranking := Ranking.of(study)):
-        return
-    table = ranking_table(ranking, None).pick(
-        "", ["method", *METRIC_TITLES, "seconds"], narrow=True
-    )
-    savable = [name for name in ranking.methods if summary.methods[name].savable]
-    rows = [[name + " *" * (name in savable), *cells] for name, *cells in table.texts()]
-    print_table([column.title for column in table.columns], rows)
+    keys = ["method", *METRIC_TITLES, "seconds"]
+    main = ranking_table(ranking, None).pick("", keys, narrow=True)
+    for table in filter(None, (main, outside_table(ranking))):
+        rows = [[m + " *" * summary.methods[m].savable, *cells] for m, *cells in table.texts()]
+        if table is not main:
+            print(table.caption)
+        print_table([column.title for column in table.columns], rows)
+        print()
+    print_text(f"{ranking.answer()} {ranking.basis()} * can be saved.")
+    if "backbone" in summary.description.meta:
+        print_text(f"Protocol: {ranking.study.protocol}. {PROTOCOLS[ranking.study.protocol]}")
     print()
-    print_text(f"{ranking.answer()} {ranking.basis()} {ranking.intervals.covers}")
-    print_text(f"Protocol: {study.protocol}. {PROTOCOLS[study.protocol]}")
-    if savable:
-        seed = ["--seed", str(settings.seed)] if settings.seed else []
-        words = *seed, "--method", savable[0], "--out", "model.safetensors"
-        print("* can be saved. To fit the best of them:")
-        print(f"  {study.description.command('fit', *words)}")
+
+
+def _print_advice(
+    advice: "Advice", ranking: "Ranking", summary: "Summary", settings: "Settings"
+) -> None:
+    """The `fit` command stands alone: a config's splits or overridden keys cannot reach it."""
+    from nusa.data.options import join_items
+    from nusa_cli.terminal import print_text
+    from nusa_experiments.config.methods import departures
+
+    run = summary.description
+    print_text(advice.text)
+    if advice.method:
+        method = summary.methods[advice.method]
+        changed = departures(method, len(run.classes.values), summary.embeddings)
+        given = {key: value for key, value in run.data_options.items() if key != "outside"}
+        given |= settings.model_dump(
+            include={"seed", "false_alarm", "per_class"}, exclude_defaults=True
+        )
+        given |= {"method": method.kind, "parameters": json.dumps(changed) if changed else None}
+        print(f"  {nusa_command('fit', *as_flags(given), '--out', 'model.safetensors')}")
+    elif ranking.study.protocol == "seen":
+        split = ranking.splits[len(ranking.splits) // 2]
+        known = "--known", join_items(run.classes.words(split))
+        print("For a fair comparison, train a backbone on known classes alone:")
+        print(
+            f"  {nusa_command('extract-features', '--data', 'IMAGES', *known, '--out', 'fair.npz')}"
+        )
+        print(
+            f"  {nusa_command('run', '--features', 'fair.npz', *known, '--methods', 'shortlist')}"
+        )

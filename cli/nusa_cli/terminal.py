@@ -11,7 +11,7 @@ import typer
 from rich import progress as bars
 from rich.console import Console
 
-from nusa_experiments.feedback import Feedback, Progress
+from nusa.feedback import Feedback, Progress
 
 LOG_EVERY = 30  # seconds between lines of progress, where there is no terminal for a bar
 WIDTH = 80
@@ -26,6 +26,8 @@ class Terminal(Feedback):
 
     def say(self, message: str) -> None:
         self.console.print(message, soft_wrap=True)
+
+    status = say
 
     def stage(self, title: str) -> Progress:
         self.close()

@@ -1,13 +1,12 @@
 """Angle-based outlier detection."""
 
-from typing import Self
-
 import numpy as np
 from pydantic import Field
 
 from nusa.arrays import Array, first_occurrences, identical_rows
 from nusa.detectors.adapter import Adapter
-from nusa.parameters import Frozen
+from nusa.detectors.base import Size, require_rows
+from nusa.parameters import MethodParameters
 
 
 class ABOD(Adapter):
@@ -21,15 +20,18 @@ class ABOD(Adapter):
     path = "abod.ABOD"
     stochastic = False
 
-    class Parameters(Frozen):
+    class Parameters(MethodParameters):
         n_neighbors: int = Field(default=5, ge=3)
 
-    def fit(self, x: Array, y: Array) -> Self:
+    def check_size(self, size: Size) -> None:
+        require_rows(size, self.parameters.n_neighbors)
+
+    def _fit(self, x: Array, y: Array) -> None:
         distinct = first_occurrences(x)
         self.rows = x[distinct]
-        return super().fit(self.rows, y[distinct])
+        super()._fit(self.rows, y[distinct])
 
-    def outlier_score(self, x: Array) -> Array:
+    def _score(self, x: Array) -> Array:
         number = identical_rows(np.concatenate([self.rows, x]))
         coincides = np.isin(number[len(self.rows) :], number[: len(self.rows)])
         scores = np.empty(len(x))
@@ -38,5 +40,5 @@ class ABOD(Adapter):
             if chosen.any():
                 k = self.parameters.n_neighbors + extra
                 self.estimator.n_neighbors = min(k, len(self.rows))
-                scores[chosen] = super().outlier_score(x[chosen])
+                scores[chosen] = super()._score(x[chosen])
         return scores

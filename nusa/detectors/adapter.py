@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from inspect import signature
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-import torch
 
 from nusa.arrays import Array
-from nusa.detectors.base import Detector
+from nusa.detectors.base import CheckedDetector
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed the global generators, which PyOD draws from, and put them back afterwards."""
+    import torch
+
     python_state, numpy_state = random.getstate(), np.random.get_state()
     with torch.random.fork_rng(devices=[]):
         random.seed(seed)
@@ -29,7 +30,7 @@ def seeded(seed: int) -> Iterator[None]:
             np.random.set_state(numpy_state)
 
 
-class Adapter(Detector):
+class Adapter(CheckedDetector):
     """Runs an estimator of another library in float64, seeded, with our direction of score."""
 
     path: ClassVar[str]  # "module.Class" within pyod.models
@@ -43,20 +44,27 @@ class Adapter(Detector):
         accepted = {key: value for key, value in fixed.items() if key in signature(cls).parameters}
         return cls(**accepted, **self.parameters.model_dump(mode="json"))
 
-    def fit(self, x: Array, y: Array) -> Self:
+    def _fit(self, x: Array, y: Array) -> None:
         with seeded(self.seed):
             self.estimator = self.build()
-            self.estimator.fit(np.asarray(x, dtype=np.float64))
-        return self
+            self.estimator.fit(x)
 
-    def outlier_score(self, x: Array) -> Array:
-        from pyod.models.base import BaseDetector
-
-        x = np.asarray(x, dtype=np.float64)
+    def _score(self, x: Array) -> Array:
         with seeded(self.seed):
-            if isinstance(self.estimator, BaseDetector):
+            if ends_in_pyod(self.estimator):
                 return self.estimator.decision_function(x)
             # scikit-learn scores normality.
             if hasattr(self.estimator, "score_samples"):
                 return -self.estimator.score_samples(x)
             return -self.estimator.decision_function(x)
+
+
+def ends_in_pyod(estimator: Any) -> bool:
+    """Whether a PyOD detector has the last word, also inside pipelines and searches."""
+    from pyod.models.base import BaseDetector
+
+    if isinstance(estimator, BaseDetector):
+        return True
+    steps = getattr(estimator, "steps", None)
+    inner = steps[-1][1] if steps else getattr(estimator, "best_estimator_", None)
+    return inner is not None and ends_in_pyod(inner)

@@ -1,18 +1,19 @@
 """PyOD's autoencoder and variational autoencoder."""
 
-from typing import Annotated, Self
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from nusa.arrays import Array
 from nusa.detectors.adapter import Adapter
-from nusa.parameters import Frozen
+from nusa.detectors.base import Size, require_rows
+from nusa.parameters import MethodParameters
 
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 
-class Optimisation(Frozen):
+class Optimisation(MethodParameters):
     lr: PositiveFloat = 0.001
     batch_size: int = Field(default=32, ge=2)
     dropout_rate: float = Field(default=0.2, ge=0, lt=1)
@@ -25,12 +26,15 @@ class Reconstruction(Adapter):
     them by 1e-8.
     """
 
-    def fit(self, x: Array, y: Array) -> Self:
-        self.columns = self.varying_columns(x)
-        return super().fit(x[:, self.columns], y)
+    def check_size(self, size: Size) -> None:
+        require_rows(size, self.parameters.batch_size - 1)  # PyOD drops a partial batch
 
-    def outlier_score(self, x: Array) -> Array:
-        return super().outlier_score(x[:, self.columns])
+    def _fit(self, x: Array, y: Array) -> None:
+        self.live = self.varying_columns(x)
+        super()._fit(x[:, self.live], y)
+
+    def _score(self, x: Array) -> Array:
+        return super()._score(x[:, self.live])
 
     @staticmethod
     def varying_columns(x: Array) -> Array:

@@ -1,14 +1,12 @@
 """Nearest neighbours among rows at unit length."""
 
-from typing import Self
-
 import numpy as np
 from pydantic import PositiveInt
 
 from nusa.arrays import Array, unit_rows
 from nusa.detectors.base import Savable
 from nusa.neighbours import nearest
-from nusa.parameters import Frozen
+from nusa.parameters import MethodParameters
 
 
 class CosineKNN(Savable):
@@ -22,13 +20,12 @@ class CosineKNN(Savable):
     stochastic = False
     fitted = ("rows", "k")
 
-    class Parameters(Frozen):
+    class Parameters(MethodParameters):
         n_neighbors: PositiveInt | None = None
 
-    def fit(self, x: Array, y: Array) -> Self:
+    def _fit(self, x: Array, y: Array) -> None:
         k = self.parameters.n_neighbors or np.clip(round(len(x) / (y.max() + 1) / 100), 1, 50)
         self.rows, self.k = unit_rows(x), np.array([min(k, len(x))])
-        return self
 
-    def outlier_score(self, x: Array) -> Array:
+    def _score(self, x: Array) -> Array:
         return nearest(unit_rows(x), self.rows, self.k.item())[0][:, -1]

@@ -1,12 +1,12 @@
 """Cosine to the nearest class mean."""
 
-from typing import Self
+from typing import Any
 
 import numpy as np
 
 from nusa.arrays import Array, class_means, unit_rows
 from nusa.detectors.base import Savable
-from nusa.parameters import Frozen
+from nusa.parameters import MethodParameters
 
 
 class CosineMean(Savable):
@@ -16,19 +16,18 @@ class CosineMean(Savable):
     stochastic = False
     fitted = ("origin", "directions")
 
-    class Parameters(Frozen):
+    class Parameters(MethodParameters):
         centre: bool = False  # measure the angles from the mean of the training rows
 
-    def fit(self, x: Array, y: Array) -> Self:
+    def _fit(self, x: Array, y: Array) -> None:
         self.origin = x.mean(0) if self.parameters.centre else np.zeros(x.shape[1])
         self.directions = unit_rows(class_means(x, y) - self.origin)
-        return self
 
-    def outlier_score(self, x: Array) -> Array:
+    def _score(self, x: Array) -> Array:
         return 1 - self._cosines(x).max(1)
 
-    def predict(self, x: Array) -> Array:
-        return self._cosines(x).argmax(1)
+    def predict(self, x: Any) -> Array:
+        return self._labels(self._cosines(self._rows(x)).argmax(1))
 
     def _cosines(self, x: Array) -> Array:
         return unit_rows(x - self.origin) @ self.directions.T

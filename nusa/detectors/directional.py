@@ -1,7 +1,5 @@
 """The directional detector."""
 
-from typing import Self
-
 from scipy.stats import chi2
 
 from nusa.arrays import Array, unit_rows
@@ -19,12 +17,11 @@ class Directional(Savable):
     centred = False  # centring would remove the direction that it measures
     fitted = ("direction",)
 
-    def fit(self, x: Array, y: Array) -> Self:
+    def _fit(self, x: Array, y: Array) -> None:
         self.direction = unit_rows(unit_rows(x).mean(0, keepdims=True))[0]
-        self.training_scores = self.outlier_score(x)
-        return self
+        self.training_scores = self._score(x)
 
-    def outlier_score(self, x: Array) -> Array:
+    def _score(self, x: Array) -> Array:
         return 1 - unit_rows(x) @ self.direction
 
     def classical_threshold(self, false_alarm_rate: float) -> float:

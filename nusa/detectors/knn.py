@@ -1,32 +1,37 @@
 """k nearest neighbours."""
 
-from typing import Self
-
 from pydantic import PositiveInt
 
 from nusa.arrays import Array
 from nusa.detectors.adapter import Adapter
-from nusa.detectors.base import Savable
+from nusa.detectors.base import Detector, Savable, Size, require_rows
 from nusa.neighbours import nearest
-from nusa.parameters import Frozen
+from nusa.parameters import MethodParameters
 
 
-class KNN(Adapter, Savable):
-    """The distance to the kth nearest training row. Restored, it scores without PyOD."""
+class KNN(Savable):
+    """The distance to the kth nearest training row."""
 
-    source = "Ramaswamy, Rastogi and Shim, 2000 (PyOD)"
-    path = "knn.KNN"
+    source = "Ramaswamy, Rastogi and Shim, 2000 (as PyOD)"
     stochastic = False
     fitted = ("rows",)
 
-    class Parameters(Frozen):
+    class Parameters(MethodParameters):
         n_neighbors: PositiveInt = 5
 
-    def fit(self, x: Array, y: Array) -> Self:
-        self.rows = x
-        return super().fit(x, y)
+    def check_size(self, size: Size) -> None:
+        require_rows(size, self.parameters.n_neighbors)
 
-    def outlier_score(self, x: Array) -> Array:
-        if self.estimator is not None:
-            return super().outlier_score(x)
+    def _fit(self, x: Array, y: Array) -> None:
+        self.rows = x.copy()
+
+    def _score(self, x: Array) -> Array:
         return nearest(x, self.rows, self.parameters.n_neighbors)[0][:, -1]
+
+    def reference(self) -> Detector:
+        return _PyOD(**self.parameters.model_dump())
+
+
+class _PyOD(Adapter):
+    path = "knn.KNN"
+    Parameters = KNN.Parameters

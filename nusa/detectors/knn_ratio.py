@@ -1,12 +1,9 @@
 """The neighbour ratio, which learns from labelled outliers."""
 
-from typing import Self
-
 import numpy as np
 
 from nusa.arrays import Array
-from nusa.detectors.base import Savable
-from nusa.errors import InputError
+from nusa.detectors.base import LearnsFromOutliers, Size, require_rows
 from nusa.neighbours import nearest
 
 MAX_NEIGHBOURS = 5
@@ -14,7 +11,7 @@ THRESHOLDS = np.arange(-10, 11) / 10
 EMPTY = 1e-9  # stands for a share of zero: finite, yet beyond every threshold
 
 
-class KNNRatio(Savable):
+class KNNRatio(LearnsFromOutliers):
     """ln(π₀N₁ / (π₁N₀)), from the shares of known (0) and outlier (1) rows.
 
     π are the shares in the training rows and N among the k neighbours. k and the classical
@@ -23,22 +20,22 @@ class KNNRatio(Savable):
 
     source = "k-neighbour likelihood ratio, tuned by F1"
     stochastic = False
-    needs_outliers = True
+    steady = False
     fitted = ("rows", "is_outlier", "k")
 
-    def fit(self, x: Array, y: Array) -> Self:
-        if set(y.tolist()) != {0, 1} or len(y) <= MAX_NEIGHBOURS:
-            raise InputError("knn-ratio needs six or more rows, both known (0) and outlier (1).")
-        self.rows, self.is_outlier = x, y == 1
+    def check_size(self, size: Size) -> None:
+        require_rows(size, MAX_NEIGHBOURS)
+
+    def _fit(self, x: Array, y: Array) -> None:
+        self.rows, self.is_outlier = x.copy(), y == 1
         neighbours = nearest(x, x, MAX_NEIGHBOURS, skip=np.arange(len(x)))[1]
         scores = np.stack([self._ratio(neighbours[:, : k + 1]) for k in range(MAX_NEIGHBOURS)])
         flagged = scores[:, None] > THRESHOLDS[:, None]  # (k, threshold, row)
         f1 = 2 * (flagged & self.is_outlier).sum(2) / (flagged.sum(2) + self.is_outlier.sum())
         k, threshold = np.unravel_index(f1.argmax(), f1.shape)
         self.k, self.threshold = np.array([k + 1]), float(THRESHOLDS[threshold])
-        return self
 
-    def outlier_score(self, x: Array) -> Array:
+    def _score(self, x: Array) -> Array:
         return self._ratio(nearest(x, self.rows, self.k.item())[1])
 
     def classical_threshold(self, false_alarm_rate: float) -> float:

@@ -1,15 +1,13 @@
 """Local outlier factor."""
 
-from typing import Self
-
 import numpy as np
 from pydantic import PositiveInt
 
-from nusa.arrays import Array, State
+from nusa.arrays import Array, first_occurrences
 from nusa.detectors.adapter import Adapter
-from nusa.detectors.base import Savable
+from nusa.detectors.base import Detector, Savable, Size, require_rows
 from nusa.neighbours import nearest
-from nusa.parameters import Frozen
+from nusa.parameters import MethodParameters
 
 
 def reach_density(distances: Array, neighbours: Array, k_distances: Array) -> Array:
@@ -24,35 +22,45 @@ def outlier_factor(
     return densities[neighbours].mean(1) / reach_density(distances, neighbours, k_distances)
 
 
-class LOF(Adapter, Savable):
-    """The outlier factor in novelty mode. Restored, it scores without PyOD."""
+class LOF(Savable):
+    """The outlier factor in novelty mode.
 
-    source = "Breunig, Kriegel, Ng and Sander, 2000 (PyOD)"
-    path = "lof.LOF"
+    Departure: repeated rows count once. Otherwise a row with over k copies has no end of density.
+    """
+
+    source = "Breunig, Kriegel, Ng and Sander, 2000 (as PyOD)"
     stochastic = False
+    revision = 2
     fitted = ("rows", "k_distances", "densities")
-    k_distances: Array
-    densities: Array
 
-    class Parameters(Frozen):
+    class Parameters(MethodParameters):
         n_neighbors: PositiveInt = 20
 
     @property
     def k(self) -> int:
         return min(self.parameters.n_neighbors, len(self.rows) - 1)
 
-    def fit(self, x: Array, y: Array) -> Self:
-        self.rows = x
-        return super().fit(x, y)
+    def check_size(self, size: Size) -> None:
+        require_rows(size, 1)
 
-    def state(self) -> State:
-        if self.estimator is not None:  # scikit-learn keeps these two private
-            found = nearest(self.rows, self.rows, self.k, skip=np.arange(len(self.rows)))
-            self.k_distances = found[0][:, -1]
-            self.densities = reach_density(*found, self.k_distances)
-        return super().state()
+    def _fit(self, x: Array, y: Array) -> None:
+        self.rows = x[first_occurrences(x)]
+        self.check_size(Size(len(self.rows), x.shape[1], 1))
+        found = nearest(self.rows, self.rows, self.k, skip=np.arange(len(self.rows)))
+        self.k_distances = found[0][:, -1]
+        self.densities = reach_density(*found, self.k_distances)
 
-    def outlier_score(self, x: Array) -> Array:
-        if self.estimator is not None:
-            return super().outlier_score(x)
+    def _score(self, x: Array) -> Array:
         return outlier_factor(*nearest(x, self.rows, self.k), self.k_distances, self.densities)
+
+    def reference(self) -> Detector:
+        return _PyOD(**self.parameters.model_dump())
+
+
+class _PyOD(Adapter):
+    path = "lof.LOF"
+    Parameters = LOF.Parameters
+
+    def _fit(self, x: Array, y: Array) -> None:
+        distinct = first_occurrences(x)
+        super()._fit(x[distinct], y[distinct])

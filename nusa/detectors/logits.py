@@ -4,34 +4,34 @@ import numpy as np
 from scipy.special import logsumexp
 
 from nusa.arrays import Array
-from nusa.detectors.network import NetworkDetector
+from nusa.detectors.on_head import NetworkReader
 
 
-class MSP(NetworkDetector):
+class MSP(NetworkReader):
     """One minus the largest softmax probability."""
 
     source = "Hendrycks and Gimpel, 2017"
 
-    def outlier_score(self, x: Array) -> Array:
-        logits = np.sort(self.logits(x))
+    def _score(self, x: Array) -> Array:
+        logits = np.sort(self.head.logits(x))
         # Summing the other classes keeps confident rows apart, where 1 − p would round to 0.
         others = np.exp(logits[:, :-1] - logits[:, -1:]).sum(1)
         return others / (1 + others)
 
 
-class MaxLogit(NetworkDetector):
+class MaxLogit(NetworkReader):
     """Minus the largest logit."""
 
     source = "Hendrycks et al., 2022"
 
-    def outlier_score(self, x: Array) -> Array:
-        return -self.logits(x).max(1)
+    def _score(self, x: Array) -> Array:
+        return -self.head.logits(x).max(1)
 
 
-class Energy(NetworkDetector):
+class Energy(NetworkReader):
     """−log Σ exp(logit)."""
 
     source = "Liu, Wang, Owens and Li, 2020"
 
-    def outlier_score(self, x: Array) -> Array:
-        return -logsumexp(self.logits(x), axis=1)
+    def _score(self, x: Array) -> Array:
+        return -logsumexp(self.head.logits(x), axis=1)

@@ -1,38 +1,40 @@
 """Mahalanobis distance to the nearest class."""
 
-from typing import Self
+from typing import Any
 
 from scipy.spatial.distance import cdist
 
-from nusa.arrays import Array, class_means, unit_rows, whitening
+from nusa.arrays import Array, class_means, unit_rows
 from nusa.detectors.base import Savable
-from nusa.parameters import Frozen
+from nusa.detectors.whitening import whitening
+from nusa.parameters import MethodParameters
 
 
 class Mahalanobis(Savable):
     """The least squared distance to a class mean, under one within-class covariance.
 
     As in most later comparisons, it uses one layer and does not perturb the input.
+    Departure: a row that leaves the subspace of the training rows is far, not unmeasured.
     """
 
     source = "Lee, Lee, Lee and Shin, 2018"
     stochastic = False
+    revision = 2
     fitted = ("means", "whiten")
 
-    class Parameters(Frozen):
+    class Parameters(MethodParameters):
         unit_length: bool = False
 
-    def fit(self, x: Array, y: Array) -> Self:
+    def _fit(self, x: Array, y: Array) -> None:
         x = self._prepare(x)
         self.means = class_means(x, y)
-        self.whiten = whitening(x - self.means[y])
-        return self
+        self.whiten = whitening(x, self.means[y], len(self.means))[0]
 
-    def outlier_score(self, x: Array) -> Array:
+    def _score(self, x: Array) -> Array:
         return self._distances(x).min(1)
 
-    def predict(self, x: Array) -> Array:
-        return self._distances(x).argmin(1)
+    def predict(self, x: Any) -> Array:
+        return self._labels(self._distances(self._rows(x)).argmin(1))
 
     def _prepare(self, x: Array) -> Array:
         return unit_rows(x) if self.parameters.unit_length else x

@@ -2,14 +2,13 @@
 
 from typing import ClassVar
 
-import torch
 from pydantic import NonNegativeFloat
 
 from nusa.arrays import Array
-from nusa.detectors.network import NetworkDetector
-from nusa.errors import InputError
-from nusa.projection import row_space_ratio
-from nusa.training import Recipe, Schedule
+from nusa.detectors.base import Size
+from nusa.detectors.on_head import NullSpaceReader
+from nusa.errors import UnsuitableError
+from nusa.heads.training import Recipe, Schedule
 
 
 class PlainParameters(Schedule):
@@ -20,7 +19,7 @@ class NuSAParameters(PlainParameters, Recipe):
     pass
 
 
-class Plain(NetworkDetector):
+class Plain(NullSpaceReader):
     """Layers − Σ ratio for a net trained on cross-entropy alone.
 
     With the same seed it has NuSA's start and batch order.
@@ -29,21 +28,24 @@ class Plain(NetworkDetector):
     source = "NuSA's network and score at λ = 0"
     Parameters: ClassVar[type[Schedule]] = PlainParameters
 
-    def check_size(self, n_columns: int, n_classes: int) -> None:
-        dimensions = self.null_space_dimensions(n_columns, n_classes)
+    def check_size(self, size: Size) -> None:
+        super().check_size(size)
+        dimensions = self.null_space_dimensions(size)
         if not any(d and w for d, w in zip(dimensions, self.parameters.layer_weights, strict=True)):
-            raise InputError(
-                f"No scored layer of the {n_columns}→{self.recipe.width(n_classes)}→{n_classes} "
-                "network has a null space, so every row would get the same score. In the "
-                f"parameters of nusa, set hidden below {n_columns} or above {n_classes}; "
-                "or choose another method."
+            raise UnsuitableError(
+                f"No scored layer of the {size.columns}→{self.parameters.width(size.classes)}→"
+                f"{size.classes} network has a null space, so every row would get the same score. "
+                f"Set the parameter hidden below {size.columns} or above {size.classes}."
             )
 
-    def outlier_score(self, x: Array) -> Array:
-        inputs, hidden, _ = self.activations(x)
-        first = row_space_ratio(torch.tensor(self.w1), inputs)
-        second = row_space_ratio(torch.tensor(self.w2), hidden)
-        weights = self.parameters.layer_weights
+    def _score(self, x: Array) -> Array:
+        import torch
+
+        from nusa.projection import row_space_ratio
+
+        net, weights = self.head.weights, self.parameters.layer_weights
+        first = row_space_ratio(torch.tensor(net.w1), torch.tensor(x))
+        second = row_space_ratio(torch.tensor(net.w2), torch.tensor(self.head.hidden(x)))
         return (weights[0] * (1 - first) + weights[1] * (1 - second)).numpy()
 
 

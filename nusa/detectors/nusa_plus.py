@@ -6,13 +6,13 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
 from nusa.arrays import Array, class_means, unit_rows
-from nusa.detectors.network import NetworkDetector
-from nusa.errors import InputError
-from nusa.network import Weights
-from nusa.training import Recipe
+from nusa.detectors.base import Size
+from nusa.detectors.on_head import NullSpaceReader
+from nusa.errors import UnsuitableError
+from nusa.heads.training import Recipe
 
 
-class NuSAPlus(NetworkDetector):
+class NuSAPlus(NullSpaceReader):
     """Σ weight · softplus(2 z), over three signs of an outlier, each standardised to z.
 
     The first layer has one unit for each class and is trained at λ = 1, so its row space closes in
@@ -28,25 +28,25 @@ class NuSAPlus(NetworkDetector):
     """
 
     source = "This project, after NuSA"
-    fitted = (*Weights._fields, "null", "centre", "towards", "null_means", "whiten", "usual")
+    fitted = ("null", "centre", "towards", "null_means", "whiten", "usual")
 
     class Parameters(Recipe):
-        hidden: PositiveInt | Literal["classes"] = "classes"
+        hidden: PositiveInt | Literal["auto", "classes"] = "classes"
         strength: NonNegativeFloat = 1.0
         decay: Literal["none", "cosine"] = "cosine"
         weights: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (2.0, 3.0, 1.0)
 
-    def check_size(self, n_columns: int, n_classes: int) -> None:
-        if not self.null_space_dimensions(n_columns, n_classes)[0]:
-            raise InputError(
-                f"The first layer of nusa-plus, {n_columns}→{self.recipe.width(n_classes)}, has no "
-                f"null space. In its parameters, set hidden below {n_columns}; "
-                "or choose another method."
+    def check_size(self, size: Size) -> None:
+        super().check_size(size)
+        if not self.null_space_dimensions(size)[0]:
+            raise UnsuitableError(
+                f"Its first layer, {size.columns}→{self.parameters.width(size.classes)}, has no "
+                f"null space. Set the parameter hidden below {size.columns}."
             )
 
-    def adopt(self, weights: Weights[Array], x: Array, y: Array) -> None:
-        super().adopt(weights, x, y)
-        row, self.null = np.hsplit(np.linalg.svd(self.w1)[2].T, [len(self.w1)])
+    def _fit(self, x: Array, y: Array) -> None:
+        first = self.head.weights.w1
+        row, self.null = np.hsplit(np.linalg.svd(first)[2].T, [len(first)])
         self.centre = x.mean(0)
         self.towards = unit_rows((class_means(x, y) - self.centre) @ row @ row.T)
         unseen = unit_rows(x) @ self.null
@@ -63,14 +63,14 @@ class NuSAPlus(NetworkDetector):
         signs = np.stack([share, shortfall, np.log(squared)])
         self.usual = np.stack([signs.mean(1), np.maximum(signs.std(1), 1e-12)])
 
-    def outlier_score(self, x: Array) -> Array:
+    def _score(self, x: Array) -> Array:
         share, shortfall, squared = self._signs(x)
         z = (np.column_stack([share, shortfall, np.log(squared)]) - self.usual[0]) / self.usual[1]
         return np.logaddexp(0, 2 * z) @ np.array(self.parameters.weights)
 
     def _signs(self, x: Array) -> tuple[Array, Array, Array]:
         unseen = unit_rows(x) @ self.null
-        white = (unseen - self.null_means[self.predict(x)]) @ self.whiten
+        white = (unseen - self.null_means[self.head.logits(x).argmax(1)]) @ self.whiten
         return (
             np.where(x.any(1), np.linalg.norm(unseen, axis=1), 1),  # as NuSA has a zero row
             -((x - self.centre) @ self.towards.T).max(1),

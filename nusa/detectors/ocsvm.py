@@ -1,15 +1,14 @@
 """One-class support vector machine."""
 
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat
-from sklearn.metrics.pairwise import rbf_kernel
 
 from nusa.arrays import Array, in_blocks
 from nusa.detectors.adapter import Adapter
 from nusa.detectors.base import Savable
-from nusa.parameters import Frozen
+from nusa.parameters import MethodParameters
 
 
 class OCSVM(Adapter, Savable):
@@ -21,25 +20,27 @@ class OCSVM(Adapter, Savable):
     source = "Schölkopf et al., 2001 (PyOD)"
     path = "ocsvm.OCSVM"
     stochastic = False
+    steady = False  # its scores grow with the rows
     fitted = ("support", "coefficients", "offset")
 
-    class Parameters(Frozen):
+    class Parameters(MethodParameters):
         nu: float = Field(default=0.5, gt=0, lt=1)
         gamma: PositiveFloat | Literal["auto"] = "auto"  # auto: 1 / columns
 
     def gamma(self, n_columns: int) -> float:
         return 1 / n_columns if self.parameters.gamma == "auto" else self.parameters.gamma
 
-    def fit(self, x: Array, y: Array) -> Self:
-        super().fit(x, y)
+    def _fit(self, x: Array, y: Array) -> None:
+        super()._fit(x, y)
         self.support = self.estimator.support_vectors_
         self.coefficients = self.estimator.dual_coef_[0]
         self.offset = -self.estimator.intercept_
-        return self
 
-    def outlier_score(self, x: Array) -> Array:
+    def _score(self, x: Array) -> Array:
         if self.estimator is not None:
-            return super().outlier_score(x)
+            return super()._score(x)
+        from sklearn.metrics.pairwise import rbf_kernel
+
         centre, gamma = self.support.mean(0), self.gamma(x.shape[1])
         support = self.support - centre  # the kernel's matrix product is inexact far from zero
 

@@ -31,8 +31,10 @@ METHODS = {
     "cosine-knn": "cosine_knn.CosineKNN",
     "cosine-mean": "cosine_mean.CosineMean",
     "nusa-plus": "nusa_plus.NuSAPlus",
+    "nusa-kernel": "nusa_kernel.NuSAKernel",
 }
 PAPER_METHODS = tuple(METHODS)[:12]
+DEFAULT_METHOD = "nusa-kernel"
 
 
 def detector_class(name: str) -> type[Detector]:
@@ -41,6 +43,18 @@ def detector_class(name: str) -> type[Detector]:
         raise InputError(f"Unknown method '{name}'. {nearest_hint(name, METHODS)}")
     module, cls = METHODS[name].split(".")
     return getattr(import_module(f"nusa.detectors.{module}"), cls)
+
+
+def method_name(detector: Detector) -> str:
+    """The name of a built-in detector's method."""
+    cls = type(detector)
+    place = f"{cls.__module__.rpartition('.')[2]}.{cls.__name__}"
+    return next(name for name, listed in METHODS.items() if listed == place)
+
+
+def methods_that_are(kind: type) -> list[str]:
+    """The names of the methods of a type or protocol, such as `Savable`."""
+    return [name for name in METHODS if issubclass(detector_class(name), kind)]
 
 
 def make_detector(name: str, *, seed: int = 0, **parameters: Any) -> Detector:

@@ -5,9 +5,8 @@ from pydantic import PositiveInt
 from scipy.special import logsumexp
 
 from nusa.arrays import Array
-from nusa.detectors.network import NetworkDetector
-from nusa.network import Weights
-from nusa.training import Schedule
+from nusa.detectors.on_head import NetworkReader
+from nusa.heads.training import Schedule
 
 
 def principal_dimension(n_columns: int) -> int:
@@ -15,7 +14,7 @@ def principal_dimension(n_columns: int) -> int:
     return 1000 if n_columns >= 2048 else 512 if n_columns >= 768 else n_columns // 2
 
 
-class ViM(NetworkDetector):
+class ViM(NetworkReader):
     """α ‖residual‖ − log Σ exp(logit), with the residual outside the principal subspace.
 
     α brings the mean residual of the training rows to their mean largest logit. The subspace is
@@ -24,14 +23,13 @@ class ViM(NetworkDetector):
     """
 
     source = "Wang, Li, Feng and Zhang, 2022"
-    fitted = (*Weights._fields, "origin", "residual_space", "alpha")
+    fitted = ("origin", "residual_space", "alpha")
 
     class Parameters(Schedule):
         dimension: PositiveInt | None = None  # of the principal subspace
 
-    def adopt(self, weights: Weights[Array], x: Array, y: Array) -> None:
-        super().adopt(weights, x, y)
-        logits, mean = self.logits(x), x.mean(0)
+    def _fit(self, x: Array, y: Array) -> None:
+        logits, mean = self.head.logits(x), x.mean(0)
         centred = x - mean
         linear = (np.linalg.pinv(centred.T @ centred, hermitian=True) @ (centred.T @ logits)).T
         self.origin = -np.linalg.pinv(linear) @ (logits.mean(0) - linear @ mean)
@@ -45,8 +43,8 @@ class ViM(NetworkDetector):
         self.residual_space = directions[:, : x.shape[1] - dimension]
         self.alpha = np.array([logits.max(1).mean() / self._residual(x).mean()])
 
-    def outlier_score(self, x: Array) -> Array:
-        return self.alpha * self._residual(x) - logsumexp(self.logits(x), axis=1)
+    def _score(self, x: Array) -> Array:
+        return self.alpha * self._residual(x) - logsumexp(self.head.logits(x), axis=1)
 
     def _residual(self, x: Array) -> Array:
         return np.linalg.norm((x - self.origin) @ self.residual_space, axis=1)

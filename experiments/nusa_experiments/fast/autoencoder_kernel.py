@@ -6,7 +6,7 @@ Activations are (units, batch): with a short batch as the last axis, BLAS runs n
 import numpy as np
 
 from nusa.arrays import Array
-from nusa_experiments.fast.compiled import adam_step, kernel
+from nusa.compiled import adam_step, kernel
 
 # What follows a layer's matrix product. SAMPLE's outputs are the code's means, then log variances.
 LINEAR, RELU, NORM_RELU, SAMPLE = range(4)

@@ -1,5 +1,7 @@
 """PyOD builds and scores its autoencoders; a compiled kernel trains them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -7,13 +9,13 @@ import torch
 from torch import nn
 
 from nusa.arrays import Array, in_blocks
+from nusa.compiled import aligned_zeros, padded
 from nusa.detectors.adapter import seeded
 from nusa.detectors.autoencoder import Reconstruction
 from nusa.detectors.base import Detector
+from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast import autoencoder_kernel as kernel
-from nusa_experiments.fast.compiled import aligned_zeros, flushing_denormals, padded
 from nusa_experiments.fast.path import PerSplitPath
-from nusa_experiments.tasks import Context
 
 
 class Autoencoders(PerSplitPath):
@@ -82,6 +84,16 @@ class FlatModel:
             if norm:
                 _share(norm.running_mean, self.running[0, unit:])
                 _share(norm.running_var, self.running[1, unit:])
+
+
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """Weight decay drives unused weights towards zero, where arithmetic is a hundredfold slower."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def _share(tensor: torch.Tensor, home: Array) -> None:

@@ -7,16 +7,17 @@ import numpy as np
 from scipy.linalg import blas, lapack
 from scipy.stats import chi2
 
-from nusa.arrays import Array
+from nusa.arrays import Array, varies
 from nusa.detectors.base import Detector
 from nusa.detectors.mcd import MCD
+from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast.path import PerSplitPath
-from nusa_experiments.tasks import Context
 
 MIN_ROWS = 1500  # below this scikit-learn takes other routes, and is quick
+STARTS, START_ROWS, POOL_ROWS = 32, 300, 1500
 # Each round: the rows that it looks at, its steps at most, and the candidates that it keeps.
-STARTS = 40
-ROUNDS = ((300, 2, STARTS), (1500, 4, 10), (1500, 30, 3), (None, 2, 1), (None, 30, 1))
+ROUNDS = ((1500, 4, 8), (3000, 8, 3), (None, 2, 1), (None, 30, 1))
+SAME = 0.3  # candidates whose means are within this squared distance head for one optimum
 INLIERS = 0.975  # the χ² quantile of the final reweighting
 
 
@@ -36,31 +37,55 @@ class ConcentrationSteps(PerSplitPath):
         support = min(math.ceil((n + d + 1) / 2), n) if fraction is None else int(fraction * n)
         if n < MIN_ROWS or d < 2:
             return None
-        x, rng = x - centre, np.random.default_rng(detector.seed)
+        x = x - centre
         try:
-            candidates: list[Estimate | None] = [None] * STARTS
-            for number, (size, steps, kept) in enumerate(ROUNDS):
-                size = size and max(size, math.ceil((number + 2) * d * n / support))
-                size = size if size and size < n else n
-                count, shared = math.ceil(size * support / n), x[rng.permutation(n)[:size]]
-                results = [
-                    _concentrate(
-                        shared if start else x[rng.choice(n, size, False)], count, start, steps
-                    )
-                    for start in candidates
-                ]
-                best = sorted(results, key=lambda estimate: estimate.log_determinant)
-                candidates = [*best[:kept]]
-            distances = _distances(x, best[0]) / _consistency(d, support / n)
+            raw = least_determinant(x, support, np.random.default_rng(detector.seed))
+            distances = _distances(x, raw) / _consistency(d, support / n)
             final = _estimate(x[distances < chi2.ppf(INLIERS, d)])
         except np.linalg.LinAlgError:
             return None
         return _distances(queries - centre, final) / _consistency(d, INLIERS)
 
 
-def _concentrate(x: Array, count: int, estimate: Estimate | None, steps: int) -> Estimate:
+def least_determinant(x: Array, support: int, rng: np.random.Generator) -> Estimate:
+    """Of the covariances of `support` rows, the smallest that the search finds."""
+    n, d = x.shape
+    candidates = _starts(x, support / n, rng)
+    for number, (size, steps, kept) in enumerate(ROUNDS):
+        rows = x[rng.permutation(n)[: size and max(size, (number + 3) * d * n // support)]]
+        count = math.ceil(len(rows) * support / n)
+        results = [_concentrate(rows, count, start, steps) for start in candidates]
+        candidates = _best_distinct(results)[:kept]
+    return candidates[0]
+
+
+def _starts(x: Array, share: float, rng: np.random.Generator) -> list[Estimate]:
+    """Half are random rows, as FastMCD's are. Half are the rows around one row.
+
+    On rows in classes the optima are sets of classes, which few random starts lead to.
+    """
+    n, d = x.shape
+    few, many = (min(n, max(size, math.ceil(3 * d / share))) for size in (START_ROWS, POOL_ROWS))
+    pool, starts = x[rng.choice(n, many, replace=False)], []
+    scaled = pool / np.where(varies(pool), pool.std(0), 1)
+    for centre in scaled[: STARTS // 2]:
+        near = np.argsort(((scaled - centre) ** 2).sum(1))
+        starts.append(_estimate(pool[near[: math.ceil(share * many)]]))
+        drawn, count = x[rng.choice(n, few, replace=False)], math.ceil(share * few)
+        starts.append(_concentrate(drawn, count, _estimate(drawn[:count]), 2))
+    return starts
+
+
+def _best_distinct(estimates: list[Estimate]) -> list[Estimate]:
+    kept: list[Estimate] = []
+    for estimate in sorted(estimates, key=lambda estimate: estimate.log_determinant):
+        if all(_distances(estimate.mean[None], better)[0] > SAME for better in kept):
+            kept.append(estimate)
+    return kept
+
+
+def _concentrate(x: Array, count: int, estimate: Estimate, steps: int) -> Estimate:
     """Refit on the `count` rows nearest to the estimate until they stay the same."""
-    estimate = estimate or _estimate(x[:count])
     chosen = np.zeros(len(x), bool)
     total, products = np.zeros(x.shape[1]), np.zeros((x.shape[1], x.shape[1]))
     for _ in range(steps + 1):

@@ -8,17 +8,17 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from nusa.arrays import Array, first_occurrences, identical_rows, in_blocks
+from nusa.compiled import kernel
+from nusa.data.classes import Split
 from nusa.detectors.abod import ABOD
 from nusa.detectors.base import Detector
 from nusa.detectors.knn import KNN
 from nusa.detectors.lof import LOF, outlier_factor, reach_density
+from nusa.feedback import Feedback
 from nusa.neighbours import nearest
-from nusa_experiments.clock import work_seconds
-from nusa_experiments.data.classes import Split
-from nusa_experiments.fast.compiled import kernel
+from nusa_experiments.evaluation.clock import work_seconds
+from nusa_experiments.evaluation.jobs import Context, Job, Scored
 from nusa_experiments.fast.path import FastPath
-from nusa_experiments.feedback import Feedback
-from nusa_experiments.tasks import Context, Job, Scored
 
 MAX_TABLE_BYTES = 1.5e9
 ENTRY_BYTES = 12  # a float64 distance and an int32 row
@@ -32,15 +32,15 @@ class Table:
     rows: Array
 
     def merged(
-        self, classes: Array, queries: Array, k: int, identity: Array
+        self, classes: Array, queries: Array, k: int, identity: Array, apart: bool
     ) -> tuple[Array, Array]:
-        """The k nearest within these classes. With `identity`, distinct rows above distance 0."""
-        return _merge(self.distances, self.rows, classes, queries, k, identity)
+        """The k nearest within these classes. With `identity`, distinct; if `apart`, not at 0."""
+        return _merge(self.distances, self.rows, classes, queries, k, identity, apart)
 
 
 @dataclass
 class Tables:
-    """The tables: "queries" for knn and lof, "train" for lof, "distinct" for abod."""
+    """The tables: "all" rows for knn; "distinct" ones for lof and abod; "train" for lof."""
 
     classes: Split
     train_rows: Array  # the queries of the "train" table
@@ -55,8 +55,11 @@ class Tables:
 
 class Neighbours(FastPath):
     def serves(self, detector: Detector, context: Context) -> bool:
-        # Scaling is fitted for each split, and changes who is near.
-        return isinstance(detector, KNN | LOF | ABOD) and context.scale == "none"
+        # An encoder that learns is fitted for each split, and changes who is near.
+        layout, scale = context.encoding
+        if not isinstance(detector, KNN | LOF | ABOD) or scale == "standard" or layout.categories:
+            return False
+        return not (np.isnan(context.train.x).any() or np.isnan(context.queries).any())
 
     def prepare(self, context: Context, jobs: Sequence[Job], feedback: Feedback) -> Tables | None:
         start = work_seconds()
@@ -67,19 +70,22 @@ class Neighbours(FastPath):
                 (d.parameters.n_neighbors for d in detectors if isinstance(d, kinds)), default=0
             )
 
-        (x, y), queries = context.train, context.evaluation.x
+        x, y, queries = context.train.x, context.train.y, context.queries
         classes = tuple(sorted({value for job in jobs for value in job.split}))
         shared = Tables(classes, np.flatnonzero(np.isin(y, classes)), identical_rows(x))
         wanted = {
-            "queries": (queries, depth(KNN, LOF)),
-            "train": (x[shared.train_rows], depth(LOF)),
-            "distinct": (queries, depth(ABOD) and depth(ABOD) + 1),  # one may equal the query
+            "all": (queries, depth(KNN)),
+            # The query itself may be among the rows.
+            "train": (x[shared.train_rows], depth(LOF) and depth(LOF) + 1),
+            "distinct": (queries, max(depth(LOF), depth(ABOD) and depth(ABOD) + 1)),
         }
+        if shared.identity.max() + 1 == len(x):  # without copies, one table serves all three
+            wanted["distinct"] = queries, max(wanted.pop("all")[1], wanted["distinct"][1])
         if (
             sum(len(classes) * len(q) * k for q, k in wanted.values()) * ENTRY_BYTES
             > MAX_TABLE_BYTES
         ):
-            feedback.say("A shared neighbour table would be too large, so PyOD does each split.")
+            feedback.say("A shared neighbour table would be too large, so each split has its own.")
             return None
         for name, (asking, k) in wanted.items():
             if k:
@@ -89,13 +95,9 @@ class Neighbours(FastPath):
         def fill(position: int) -> None:
             members = np.flatnonzero(y == classes[position])
             for name, table in shared.tables.items():
-                rows = members[first_occurrences(x[members])] if name == "distinct" else members
-                itself = np.full(len(x), -1)
-                itself[rows] = np.arange(len(rows))
-                skip = itself[shared.train_rows] if name == "train" else None
-                table.distances[position], found = nearest(
-                    wanted[name][0], x[rows], wanted[name][1], skip
-                )
+                rows = members if name == "all" else members[first_occurrences(x[members])]
+                asking, k = wanted[name]
+                table.distances[position], found = nearest(asking, x[rows], k)
                 table.rows[position] = rows[found]
 
         progress = feedback.stage("Neighbour table")
@@ -122,21 +124,22 @@ class Neighbours(FastPath):
 
 
 def _score(context: Context, job: Job, shared: Tables) -> Array | None:
-    detector, (x, y) = context.detector(job), context.train
+    detector, x, y = context.detector(job), context.train.x, context.train.y
     k, classes = detector.parameters.n_neighbors, np.searchsorted(shared.classes, job.split)
-    queries, angles = np.arange(len(context.evaluation.x)), isinstance(detector, ABOD)
-    identity = shared.identity if angles else shared.identity[:0]
-    table = shared.tables["distinct" if angles else "queries"]
+    queries, angles = np.arange(len(context.queries)), isinstance(detector, ABOD)
+    with_copies = isinstance(detector, KNN) and "all" in shared.tables
+    identity = shared.identity[: 0 if with_copies or shared.identity.max() + 1 == len(y) else None]
+    table = shared.tables["all" if with_copies else "distinct"]
     # One row beyond k must exist: with fewer, PyOD lowers k or fails, and the reference decides.
     known = np.isin(y, job.split)
-    if len(np.unique(identity[known]) if angles else y[known]) <= k:
+    if len(np.unique(identity[known]) if len(identity) else y[known]) <= k:
         return None
-    distances, rows = table.merged(classes, queries, k, identity)
+    distances, rows = table.merged(classes, queries, k, identity, angles)
     if isinstance(detector, KNN):
         return distances[:, -1]
     if isinstance(detector, LOF):
         own = shared.tables["train"].merged(
-            classes, np.flatnonzero(known[shared.train_rows]), k, identity
+            classes, np.flatnonzero(known[shared.train_rows]), k, identity, True
         )
         k_distances, densities = np.zeros((2, len(y)))
         k_distances[known] = own[0][:, -1]
@@ -146,7 +149,7 @@ def _score(context: Context, job: Job, shared: Tables) -> Array | None:
     first, second = np.triu_indices(k, 1)
 
     def variance(block: Array) -> Array:
-        arms = x[rows[block]].astype(np.float64) - context.evaluation.x[block, None]
+        arms = x[rows[block]].astype(np.float64) - context.queries[block, None]
         products = arms @ arms.mT  # (queries, k, k)
         lengths = np.einsum("qkk->qk", products)
         return (products[:, first, second] / lengths[:, first] / lengths[:, second]).var(1)
@@ -156,7 +159,13 @@ def _score(context: Context, job: Job, shared: Tables) -> Array | None:
 
 @kernel
 def _merge(
-    distances: Array, rows: Array, classes: Array, queries: Array, k: int, identity: Array
+    distances: Array,
+    rows: Array,
+    classes: Array,
+    queries: Array,
+    k: int,
+    identity: Array,
+    apart: bool,
 ) -> tuple[Array, Array]:
     near, found = np.empty((len(queries), k)), np.empty((len(queries), k), np.int32)
     taken = np.empty(len(classes), np.int64)
@@ -173,7 +182,7 @@ def _merge(
             if best < 0:
                 raise ValueError("too few training rows")
             taken[best] += 1
-            repeats = len(identity) > 0 and distance == 0
+            repeats = apart and distance == 0
             for j in range(count if len(identity) else 0):
                 repeats |= identity[found[i, j]] == identity[row]
             if not repeats:

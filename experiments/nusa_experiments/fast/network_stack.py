@@ -8,15 +8,15 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from nusa.arrays import Array
-from nusa.network import Weights, forward
+from nusa.compiled import BETA1, BETA2, EPSILON
+from nusa.heads.autograd_trainer import forward
+from nusa.heads.training import Training, Weights
 from nusa.projection import length_ratio, null_space_dimension
-from nusa.training import Training
-from nusa_experiments.fast.compiled import BETA1, BETA2, EPSILON
 
 
 @torch.enable_grad()
 def train_stacked(trainings: Sequence[Training], device: str) -> list[Weights[Array] | None]:
-    """What `nusa.training.train` gives for each, or None for a net that became degenerate.
+    """What the autograd trainer gives for each, or None for a net that became degenerate.
 
     The trainings share their recipe, columns and number of classes, but not their rows.
     """

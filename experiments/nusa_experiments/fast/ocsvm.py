@@ -7,8 +7,8 @@ import numpy as np
 from nusa.arrays import Array, in_blocks
 from nusa.detectors.base import Detector
 from nusa.detectors.ocsvm import OCSVM
+from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast.path import PerSplitPath
-from nusa_experiments.tasks import Context
 
 MIN_ROWS = 2000
 RANKS = (512, 1024)

@@ -6,9 +6,9 @@ from typing import Any
 
 from nusa.arrays import Array
 from nusa.detectors.base import Detector
-from nusa_experiments.clock import work_seconds
-from nusa_experiments.feedback import Feedback
-from nusa_experiments.tasks import Context, Job, Scored
+from nusa.feedback import Feedback
+from nusa_experiments.evaluation.clock import work_seconds
+from nusa_experiments.evaluation.jobs import Context, Job, Scored
 
 
 class FastPath(ABC):

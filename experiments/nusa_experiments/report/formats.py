@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nusa_experiments.report.intervals import Estimate
-from nusa_experiments.spreadsheet import as_text
+from nusa.spreadsheet import as_text
+from nusa_experiments.evaluation.intervals import Estimate
 
 Cell = str | float | Estimate | None
 LATEX = {

@@ -10,13 +10,14 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nusa.errors import InputError, nearest_hint
-from nusa.files import replacing
+from nusa_experiments.evaluation.ranking import Ranking
+from nusa_experiments.evaluation.study import PROTOCOLS, Study
+from nusa_experiments.paper.claims import is_cifar
 from nusa_experiments.report import paper_figures, study_figures, tables
-from nusa_experiments.report.claims import claims_table, is_cifar
 from nusa_experiments.report.formats import Table
-from nusa_experiments.report.ranking import Ranking
-from nusa_experiments.report.studies import PROTOCOLS, Study, load_studies, pool_backbones
+from nusa_experiments.report.output import publish
 from nusa_experiments.report.style import Drawing, Missing, Styles, drawing_style, rendered
+from nusa_experiments.store.loading import load_studies, pool_backbones
 
 PAIRED = ["method", "auroc", "difference", "won", "seconds"]
 
@@ -47,16 +48,16 @@ def write_report(folders: Sequence[Path], out: Path, baseline: str | None = None
     methods = list(dict.fromkeys(method for study in studies for method in study.methods))
     if baseline is not None:
         baseline = _find_baseline(baseline, methods)
-    sections, styles = [], Styles(methods)
+    sections, styles, files = [], Styles(methods), dict[str, bytes]()
     with drawing_style():
         for number, study in enumerate(studies, 1):
             sections.append(section := _section(study, baseline, styles))
             words = re.findall("[A-Za-z0-9]+", f"{number} {study.title[-40:]} {study.protocol}")
-            _write_files(section, out, "-".join(words) if len(studies) > 1 else "")
+            files |= _files(section, "-".join(words) + "/" if len(studies) > 1 else "")
     comparison = None
     if len(studies) > 1 or studies[0].members:
         comparison = tables.comparison_table([s for one in studies for s in (one, *one.members)])
-        _write_table(comparison, out / "tables")
+        files |= _table_files(comparison, "")
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -67,7 +68,7 @@ def write_report(folders: Sequence[Path], out: Path, baseline: str | None = None
     page = templates.get_template("report.html").render(
         sections=sections, comparison=comparison, protocols=PROTOCOLS, dumps=json.dumps
     )
-    _write(out / "report.html", page.encode())
+    publish(out, files | {"report.html": page.encode()})
     return sections
 
 
@@ -89,7 +90,7 @@ def _section(study: Study, baseline: str | None, styles: Styles) -> Section:
         paper_figures.figure_3(study, ranking, styles),
         paper_figures.figure_4(study),
     ]
-    found = [claims_table(study)] if is_cifar(study) else []
+    found = [tables.claims_table(study)] if is_cifar(study) else []
     if ranking:
         focus = next(
             name for name in (baseline, "nusa", ranking.methods[0]) if name in study.methods
@@ -107,6 +108,7 @@ def _section(study: Study, baseline: str | None, styles: Styles) -> Section:
             tables.ranking_table(ranking, focus if len(study.methods) > 1 else None),
             tables.unknown_table(study, unknown, caption),
             tables.splits_table(ranking, focus),
+            *filter(None, [tables.outside_table(ranking)]),
         ]
         figures += [
             None if study.members else study_figures.by_known_classes(ranking, styles),
@@ -121,30 +123,27 @@ def _section(study: Study, baseline: str | None, styles: Styles) -> Section:
     section.drawings = [figure for figure in figures if isinstance(figure, Drawing)]
     for drawing in section.drawings if "JPEG copy" in source else ():
         drawing.figure.suptitle("CIFAR-10, JPEG copy", x=0.99, ha="right", size=6, color="#666666")
-    section.missing = [figure for figure in figures if isinstance(figure, Missing)]
+    if len(study.classes.values) > 2 and "features" in study.description.data_options:
+        section.missing = [figure for figure in figures if isinstance(figure, Missing)]
     return section
 
 
-def _write_files(section: Section, out: Path, subfolder: str) -> None:
+def _files(section: Section, subfolder: str) -> dict[str, bytes]:
+    files: dict[str, bytes] = {}
     for drawing in section.drawings:
-        png, pdf = (rendered(drawing.figure, form) for form in ("png", "pdf"))
-        _write(out / "figures" / subfolder / f"{drawing.name}.png", png)
-        _write(out / "figures" / subfolder / f"{drawing.name}.pdf", pdf)
-        section.images[drawing.name] = base64.b64encode(png).decode()
+        name = f"figures/{subfolder}{drawing.name}"
+        files |= {f"{name}.{form}": rendered(drawing.figure, form) for form in ("png", "pdf")}
+        section.images[drawing.name] = base64.b64encode(files[f"{name}.png"]).decode()
     for table in section.tables.values():
         parts = [table]
         if table.name == "ranking":  # too wide for paper as one table
             summary = table.pick("summary", ["method", *tables.METRIC_TITLES], narrow=True)
             parts = [table.pick("ranking", PAIRED), summary]
         for part in parts:
-            _write_table(part, out / "tables" / subfolder)
+            files |= _table_files(part, subfolder)
+    return files
 
 
-def _write_table(table: Table, folder: Path) -> None:
-    for suffix, text in {"csv": table.csv(), "md": table.markdown(), "tex": table.latex()}.items():
-        _write(folder / f"{table.name}.{suffix}", text.encode())
-
-
-def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
+def _table_files(table: Table, subfolder: str) -> dict[str, bytes]:
+    forms = {"csv": table.csv(), "md": table.markdown(), "tex": table.latex()}
+    return {f"tables/{subfolder}{table.name}.{form}": text.encode() for form, text in forms.items()}

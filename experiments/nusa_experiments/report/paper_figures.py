@@ -9,16 +9,16 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from nusa.arrays import Array
-from nusa_experiments.metrics import GRID
+from nusa.data.options import join_items
+from nusa_experiments.evaluation.metrics import GRID
+from nusa_experiments.evaluation.ranking import Ranking, counted
+from nusa_experiments.evaluation.study import Study
+from nusa_experiments.paper.claims import FIGURE_2_SPLITS, PAPER_SPLIT, is_cifar
 from nusa_experiments.report import style
-from nusa_experiments.report.claims import FIGURE_2_SPLITS, PAPER_SPLIT, is_cifar
-from nusa_experiments.report.ranking import Ranking, counted
-from nusa_experiments.report.studies import Study
 from nusa_experiments.report.style import Drawing, Missing, Styles
-from nusa_experiments.settings import join_items
 
 if TYPE_CHECKING:
-    from nusa_experiments.null_noise import NullNoise
+    from nusa_experiments.paper.null_noise import NullNoise
 
 BINS = 40
 TAIL = 0.005  # this share of the scores, at each end, falls into the outermost bin

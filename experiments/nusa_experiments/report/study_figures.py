@@ -6,11 +6,11 @@ from itertools import groupby
 import numpy as np
 from matplotlib.ticker import FormatStrFormatter, NullFormatter, PercentFormatter
 
+from nusa.data.options import join_items
+from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.report import style
-from nusa_experiments.report.ranking import Ranking
 from nusa_experiments.report.style import Drawing, Missing, Styles
 from nusa_experiments.report.tables import UnknownClasses
-from nusa_experiments.settings import join_items
 
 MAX_CLASSES_SHOWN = 15
 MIN_VARIANTS = 3
@@ -55,7 +55,7 @@ def by_cost(ranking: Ranking, styles: Styles) -> Drawing:
 
 
 def unknown_classes(ranking: Ranking, unknown: UnknownClasses, caption: str) -> Drawing:
-    names = [style.short(name, 14) for name in ranking.study.classes.names]
+    names = [style.short(name, 14) for name in ranking.study.description.unknown_names]
     rows = unknown.hardest_first()[:MAX_CLASSES_SHOWN]
     figure = style.new_figure(1.0 + 0.17 * len(rows) + 0.9 * (unknown.taken_for is not None))
     if unknown.taken_for is None:
@@ -84,7 +84,9 @@ def ablation(ranking: Ranking) -> Drawing | None:
     for name in study.methods:
         base = settings[name]["method"]
         if base != name and base in study.methods:
-            changed = [key for key, value in settings[name].items() if value != settings[base][key]]
+            changed = [
+                key for key, value in settings[name].items() if value != settings[base].get(key)
+            ]
             groups[base, changed[0] if changed else "method"].append(name)
     if sum(map(len, groups.values())) < MIN_VARIANTS:
         return None
@@ -94,7 +96,7 @@ def ablation(ranking: Ranking) -> Drawing | None:
         len(sizes), 2, sharex="col", sharey="row", height_ratios=sizes, squeeze=False
     )
     for row, ((base, key), names) in zip(panels, groups.items(), strict=True):
-        value = {name: settings[name][key] for name in [base, *names]}
+        value = {name: settings[name].get(key, 1) for name in [base, *names]}
         numeric = all(isinstance(v, int | float) for v in value.values())
         order = sorted(value, key=value.__getitem__) if numeric else list(value)
         for axes, metric in zip(row, ("auroc", "accuracy"), strict=True):

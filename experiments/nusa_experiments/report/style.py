@@ -104,10 +104,11 @@ def add_legend(figure: Figure, handles: list[Any], names: Iterable[str]) -> None
         text.set_text(label)
 
 
-def rendered(figure: Figure, form: str) -> bytes:
-    """The figure as "png" or "pdf", with no date in it."""
+def rendered(figure: Figure, form: str, title: str = "") -> bytes:
+    """The figure as "png" or "pdf", with any `title` but no date in its metadata."""
     out = io.BytesIO()
-    figure.savefig(out, format=form, metadata={"CreationDate": None} if form == "pdf" else None)
+    metadata: dict[str, Any] = {"CreationDate": None} if form == "pdf" else {}
+    figure.savefig(out, format=form, metadata=metadata | ({"Title": title} if title else {}))
     return out.getvalue()
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nusa.arrays import Array
+from nusa_experiments.evaluation.ranking import Ranking
+from nusa_experiments.evaluation.study import Study
+from nusa_experiments.paper.claims import Claim, departing_methods, judge_claims
 from nusa_experiments.report.formats import Cell, Column, Table
-from nusa_experiments.report.ranking import Ranking
-from nusa_experiments.report.studies import Study
 
 METRIC_TITLES = {
     "auroc": "AUROC",
@@ -48,7 +49,7 @@ def ranking_table(ranking: Ranking, baseline: str | None) -> Table:
 
 @dataclass(frozen=True)
 class UnknownClasses:
-    """How each class fares while it is unknown. Axes follow the study's classes."""
+    """How each class fares while it is unknown. Axes follow `unknown_names`."""
 
     auroc: Array  # (classes,); NaN for a class that is never unknown
     taken_for: Array | None  # (unknown, known): the mean share of rows, in splits with that pair
@@ -56,10 +57,10 @@ class UnknownClasses:
     @classmethod
     def of(cls, ranking: Ranking, method: str, classifier: str | None) -> "UnknownClasses":
         study = ranking.study
-        values = study.classes.values
-        auroc, shares = np.zeros((2, len(values))), np.zeros((2, len(values), len(values)))
+        values, count = study.classes.values, len(study.description.unknown_names)
+        auroc, shares = np.zeros((2, count)), np.zeros((2, count, len(values)))
         for split in ranking.splits:
-            unknown = np.searchsorted(values, study.classes.others(split))
+            unknown = np.array(study.description.unknowns(split))
             results = study.by_method[method][split]
             auroc[0, unknown] += np.mean([r.evaluation.class_auroc for r in results], 0)
             auroc[1, unknown] += 1
@@ -83,7 +84,7 @@ def unknown_table(study: Study, unknown: UnknownClasses, caption: str) -> Table:
         columns += [Column("taken_for", "Most often taken for"), Column("share", "Share", ".0%")]
     rows = []
     for i in unknown.hardest_first():
-        row: list[Cell] = [study.classes.names[i], unknown.auroc[i]]
+        row: list[Cell] = [study.description.unknown_names[i], unknown.auroc[i]]
         if unknown.taken_for is not None:
             j = int(np.nanargmax(unknown.taken_for[i]))
             row += [study.classes.names[j], unknown.taken_for[i, j]]
@@ -98,8 +99,10 @@ def splits_table(ranking: Ranking, method: str) -> Table:
     shown = dict.fromkeys(order[:EXTREME_SPLITS] + order[-EXTREME_SPLITS:])
     rank = {index: place for place, index in enumerate(order, 1)}
 
-    def named(split: tuple[int, ...]) -> str:
-        return ", ".join(classes.name[value] for value in split)
+    def named(split: tuple[int, ...]) -> tuple[str, str]:
+        run = ranking.study.description
+        unknown = (run.unknown_names[position] for position in run.unknowns(split))
+        return ", ".join(classes.name[value] for value in split), ", ".join(unknown)
 
     columns = [
         Column("rank", "Rank", "d"),
@@ -107,11 +110,34 @@ def splits_table(ranking: Ranking, method: str) -> Table:
         Column("unknown", "Unknown classes", wraps=True),
         Column("auroc", "AUROC", ".3f"),
     ]
-    rows: list[list[Cell]] = [
-        [rank[i], named(ranking.splits[i]), named(classes.others(ranking.splits[i])), values[i]]
-        for i in shown
-    ]
+    rows: list[list[Cell]] = [[rank[i], *named(ranking.splits[i]), values[i]] for i in shown]
     return Table("splits", f"The best and worst splits for {method}.", columns, rows)
+
+
+def outside_table(ranking: Ranking) -> Table | None:
+    """Each method's AUROC against each outside set."""
+    study = ranking.study
+    if not (sets := list(study.description.outside)):
+        return None
+
+    def mean(method: str, name: str) -> float:
+        of_splits = (study.by_method[method][split] for split in ranking.splits)
+        means = [np.mean([r.evaluation.outside[name]["auroc"] for r in rs]) for rs in of_splits]
+        return float(np.mean(means))
+
+    rows: list[list[Cell]] = [[m, *(mean(m, name) for name in sets)] for m in ranking.methods]
+    columns = [METHOD, *(Column(f"auroc {name}", name, ".3f") for name in sets)]
+    return Table("outside", "Mean AUROC of each outside set against known rows.", columns, rows)
+
+
+def claims_table(study: Study) -> Table:
+    columns = [Column(key, key.capitalize(), wraps=key != "verdict") for key in Claim._fields]
+    caption = (
+        "The claims are about CIFAR-10's own splits, so each rule needs all that the paper used."
+    )
+    if changed := departing_methods(study):
+        caption += f" This run departs from the paper's parameters for {', '.join(changed)}."
+    return Table("claims", caption, columns, [list(claim) for claim in judge_claims(study)])
 
 
 def comparison_table(studies: Sequence[Study]) -> Table:

@@ -1,1 +1,0 @@
-"""Images, tables and feature files in."""

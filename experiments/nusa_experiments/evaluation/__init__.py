@@ -1,0 +1,1 @@
+"""One job's metrics; and over many jobs, intervals, the ranking and the advice."""

@@ -1,0 +1,49 @@
+"""Which method to deploy, given a ranking."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from nusa.detectors.registry import DEFAULT_METHOD
+from nusa.errors import listed
+from nusa_experiments.evaluation.ranking import Ranking
+
+
+class Advice(NamedTuple):
+    method: str | None
+    text: str
+
+
+def advise(ranking: Ranking, savable: Collection[str]) -> Advice:
+    """The default, unless another method that can be saved is surely better."""
+    if ranking.study.protocol == "seen":
+        return Advice(
+            None,
+            "No method is recommended: the backbone was trained on the hidden classes, and what "
+            "wins there can be among the worst on a class that is really new.",
+        )
+    if not (able := [method for method in ranking.methods if method in savable]):
+        return Advice(None, "No method is recommended: none of these can be saved.")
+    if DEFAULT_METHOD not in able:
+        method, level = able[0], ranking.level_with(able[0], able)
+        text = f"Use {method}, the first of those that can be saved"
+        text += f"; it cannot be told from {listed(level)}." if level else "."
+        text += f" The default, {DEFAULT_METHOD}, did not run."
+    elif ahead := [m for m in able if ranking.leads(m, DEFAULT_METHOD, len(able) - 1)]:
+        method = ahead[0]
+        gap = ranking.difference(method, DEFAULT_METHOD).value
+        text = (
+            f"Use {method}: it leads the default, {DEFAULT_METHOD}, by {gap:.3f} AUROC, which is "
+            "more than other test rows and other classes could explain."
+        )
+    elif able[0] == (method := DEFAULT_METHOD):
+        text = f"Use the default, {method}: no method that can be saved did better."
+    else:
+        gap = ranking.difference(able[0], method).value
+        text = (
+            f"Use the default, {method}: {able[0]} leads it by {gap:.3f} AUROC, but other test "
+            "rows and other classes could explain that."
+        )
+    caught = ranking.study.values(method, ranking.splits, "tpr_at_5")
+    text += f" At 5% false alarms, expect it to catch about {caught.mean():.0%} of unknown rows"
+    span = f" ({caught.min():.0%} to {caught.max():.0%}, by which classes are new)"
+    return Advice(method, f"{text}{span if len(caught) > 1 else ''}.")

@@ -1,0 +1,79 @@
+"""A job, what it needs, and what comes of it. These travel between the driver and its workers."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nusa.arrays import Array
+from nusa.data.classes import Split
+from nusa.data.dataset import Part
+from nusa.detectors.base import Detector
+from nusa.encoders.columns import Encoding
+from nusa.model.stage import split_seed
+from nusa_experiments.config.methods import Method
+from nusa_experiments.evaluation.metrics import Evaluation
+
+
+class Job(NamedTuple):
+    """One row of metrics.csv."""
+
+    split: Split
+    method: str
+    seed: int
+
+
+class Scored(NamedTuple):
+    """A fitted method's verdict on the queries."""
+
+    scores: Array
+    predicted: Array | None
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Result:
+    job: Job
+    evaluation: Evaluation
+    engine: str
+    seconds: float
+    scores: Array | None  # kept for named splits
+
+
+class Failure(NamedTuple):
+    job: Job
+    message: str
+
+
+Outcome = Result | Failure
+
+
+@dataclass
+class Context:
+    """All that the jobs of a run share. It is sent to each worker once."""
+
+    train: Part
+    queries: Array  # the evaluation rows, then the outside sets
+    labels: Array  # of the evaluation rows
+    outside: dict[str, int]  # the rows of each set
+    encoding: Encoding
+    methods: dict[str, Method]
+    engine: str = "fast"
+    device: str = "cpu"
+    keep_scores: bool = False
+    threads: int = 1  # for what the driver prepares
+    shared: dict[str, Any] = field(default_factory=dict)  # by fast path: what it prepared
+
+    def detector(self, job: Job) -> Detector:
+        return self.methods[job.method].build(split_seed(job.seed, job.split))
+
+    def known_rows(self, split: Split) -> tuple[Array, Array]:
+        """The split's coded training rows, and their labels 0..k-1."""
+        part = self.train.of(split)
+        return part.x, np.searchsorted(split, part.y)
+
+    def rows(self, split: Split) -> tuple[Array, Array, Array]:
+        """Those rows encoded, their labels, and the queries encoded."""
+        x, y = self.known_rows(split)
+        encoder = self.encoding.fit(x)
+        return encoder(x), y, encoder(self.queries)

@@ -1,0 +1,1 @@
+"""The driver, its tasks, and the places where they run."""

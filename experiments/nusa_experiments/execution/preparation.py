@@ -1,0 +1,109 @@
+"""From a data set to the divided rows of a study, and the methods that suit them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nusa.data.classes import Split
+from nusa.data.dataset import Dataset
+from nusa.data.holding_out import divided, related, without_copies
+from nusa.detectors.base import Size
+from nusa.detectors.on_head import NullSpaceReader
+from nusa.encoders.columns import Encoding
+from nusa.errors import InputError, UnsuitableError, option
+from nusa.feedback import Feedback
+from nusa_experiments.config.description import Description, describe
+from nusa_experiments.config.methods import Method
+from nusa_experiments.config.settings import Experiment
+
+SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}
+
+
+def prepare(
+    data: Dataset, experiment: Experiment, feedback: Feedback
+) -> tuple[Dataset, Description]:
+    """Set labelled outliers apart, and hold out what the data does not."""
+    part, name = experiment.evaluate_on, data.options.get("features", "The data")
+    if (label := data.outlier_label) is not None:
+        [value] = data.classes.parse([label], option("outlier_label"))
+        saw = (
+            {"backbone_saw_outliers": True}
+            if value in data.meta.get("backbone_classes", ())
+            else {}
+        )
+        label = data.classes.name[value]
+        data, rows = data.without_outliers(part if part in data.parts else "train")
+        assert rows is not None
+        if not len(rows) or label in data.outside:
+            raise InputError(f"{name} has no {part} rows of '{label}', or an outside set so named.")
+        content = {label: f"{data.content} {part}"} if data.content else {}
+        data = replace(
+            data,
+            outside={label: rows, **data.outside},
+            outside_content=data.outside_content | content,
+            meta=data.meta | saw,
+        )
+    together = data.parts["train"].group is not None
+    if part not in data.parts:
+        # A backbone may have been trained on a feature file's training rows.
+        if name.lower().endswith(".npz"):
+            raise InputError(f"{name} has no arrays {part}_x and {part}_y to evaluate on.")
+        shares = SHARES if len(data.parts) == 1 else {"train": 0.8, part: 0.2}
+        data, way = related(data, len(shares), feedback)
+        data, together = divided(data, shares), together or way == "blocks"
+    fingerprint = data.fingerprint()
+    data = without_copies(data, feedback)
+    return data, describe(data, fingerprint, experiment, together)
+
+
+def summary_line(data: Dataset) -> str:
+    meta = data.meta
+    source = f" ({meta['source']})" if "backbone" in meta and "source" in meta else ""
+    sizes = {name: len(part.y) for name, part in data.parts.items()}
+    sizes |= {f"outside ({name})": len(x) for name, x in data.outside.items()}
+    return (
+        f"Features: {data.options.get('features', 'in memory')}{source}. "
+        f"{len(data.classes.values)} class(es), {data.n_columns} columns; "
+        f"rows: {', '.join(f'{size:,} {name}' for name, size in sizes.items())}."
+    )
+
+
+def check_rows(data: Dataset, splits: Sequence[Split], part: str) -> None:
+    needed = {"train": {value for split in splits for value in split}, part: data.classes.values}
+    for name, values in needed.items():
+        if absent := set(values) - set(np.unique(data.parts[name].y).tolist()):
+            raise InputError(
+                f"{data.options.get('features', 'The data')} has no {name} rows of class "
+                f"'{data.classes.name[min(absent)]}'{', other than copies' * (name != 'train')}."
+            )
+
+
+def unsuitable(
+    methods: Iterable[Method], data: Dataset, splits: Sequence[Split], feedback: Feedback
+) -> dict[str, str]:
+    """The methods that cannot suit some split, with the reason."""
+    train = data.parts["train"]
+    rows, fewest = Counter(train.y.tolist()), dict[int, tuple[int, Split]]()
+    for split in splits:
+        entry = sum(rows[value] for value in split), split
+        fewest[len(split)] = min(entry, fewest.get(len(split), entry))
+    encoding = Encoding(data.layout, "none")
+    sizes = [
+        Size(count, len(encoding.fit(train.of(split).x).spread), k)
+        for k, (count, split) in sorted(fewest.items())
+    ]
+    reasons = {}
+    for method in methods:
+        detector = method.build()
+        try:
+            for size in sizes:
+                detector.check_size(size)
+        except UnsuitableError as error:
+            reasons[method.name] = str(error)
+            feedback.say(f"Skipped {method.name}. {error}")
+        else:
+            if isinstance(detector, NullSpaceReader):
+                feedback.status(detector.describe_null_spaces(method.name, sizes))
+    return reasons

@@ -1,0 +1,186 @@
+"""From images to a feature file, with the backbone's weights beside it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from nusa.data.dataset import Dataset, Part
+from nusa.data.features import read_meta, write_features
+from nusa.data.layout import Layout
+from nusa.data.photos import open_image, thumbnail
+from nusa.devices import choose_device, keep_freed_memory
+from nusa.encoders.backbone import TIMM, Backbone, weights_beside
+from nusa.encoders.wideresnet import SIDE, WideResNet, parse_name
+from nusa.errors import InputError
+from nusa.feedback import SILENT, Feedback
+from nusa.files import claim
+from nusa.reading import featureless_shares
+from nusa.tensor_file import claim_tensors, digest, write_tensors
+from nusa_experiments.config.paths import BUNDLED_FEATURES, DEFAULT_FEATURES
+from nusa_experiments.config.settings import Extraction
+from nusa_experiments.extraction.images import ImageSet, load_images
+from nusa_experiments.extraction.training import train_backbone
+
+DEFAULT_BACKBONE = "wrn-16-1"
+# A frozen backbone learns nothing from its rows, so more of them can go to calibration.
+TRAINED_VAL_SHARE, FROZEN_VAL_SHARE = 0.05, 0.25
+
+
+def extract_features(
+    plan: Extraction,
+    data: Path | None = None,
+    weights: str | None = None,
+    out: Path | None = None,
+    feedback: Feedback = SILENT,
+) -> tuple[Path, Dataset]:
+    """Train or load the backbone, embed all images, and write the features."""
+    out = _destination(out, fair=bool(plan.known))
+    device = choose_device(plan.device)
+    backbone = _given_backbone(plan, weights)
+    keep_freed_memory()
+    header = backbone.header if backbone else {}
+    images = load_images(
+        data,
+        FROZEN_VAL_SHARE if backbone and backbone.is_timm else TRAINED_VAL_SHARE,
+        # Stored weights bring their division along: their training rows must not become `val`.
+        header.get("division_seed", plan.division_seed),
+        plan.images_per_class,
+        feedback,
+        set(header.get("trained_on", ())),
+    )
+    feedback.status(f"{images.source}: {len(images.classes.values)} class(es). Device: {device}.")
+    if "trained_on" in header:
+        _check_held_out(header, images)
+    checkpoint = out.with_suffix(".checkpoint")
+    backbone = backbone or _train(plan, images, device, checkpoint, feedback)
+    embedded = {
+        name: backbone.embed(part.sources, feedback.stage(f"Embedding {name}"))
+        for name, part in images.parts.items()
+    }
+    parts = {name: Part(embedded[name].x, part.y) for name, part in images.parts.items()}
+    meta = {
+        "source": images.source,
+        "backbone": backbone.header["backbone"],
+        "scale": "none",
+        "weights": digest(backbone.weights()),
+        "featureless": featureless_shares(embedded["train"].featureless),
+        **_what_it_learnt(backbone, images, parts["test"]),
+    }
+    dataset = Dataset(parts, images.classes, Layout(parts["train"].x.shape[1]), meta)
+    write_tensors(weights_beside(out), "backbone", backbone.header, backbone.weights())
+    write_features(out, dataset)
+    if weights is None and not backbone.is_timm:
+        checkpoint.unlink(missing_ok=True)
+    return out, dataset
+
+
+def _destination(out: Path | None, fair: bool) -> Path:
+    if out is None and fair:
+        raise InputError("--known needs --out FILE.npz, so that no run takes these unawares.")
+    if out is None and DEFAULT_FEATURES.exists():
+        raise InputError(f"{DEFAULT_FEATURES} exists. Pass --out, with that name to replace it.")
+    out = out or DEFAULT_FEATURES
+    if out.suffix != ".npz" or out.is_dir():
+        raise InputError(f"--out {out} must name an .npz file.")
+    claim(out, "extracted features", lambda path: "weights" in read_meta(path))
+    claim_tensors(weights_beside(out), "backbone")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    return out
+
+
+def _given_backbone(plan: Extraction, weights: str | None) -> Backbone | None:
+    """The backbone, unless it is still to be trained."""
+    name = plan.backbone or DEFAULT_BACKBONE
+    if plan.known and (weights or name.startswith(TIMM)):
+        raise InputError("--known trains a WideResNet; it cannot go with --weights or timm.")
+    if weights:
+        path = weights_beside(BUNDLED_FEATURES) if weights == "bundled" else Path(weights)
+        backbone = Backbone.load(path, plan.device)
+        if plan.backbone not in (None, backbone.header["backbone"]):
+            raise InputError(f"{path} holds {backbone.header['backbone']}, not {plan.backbone}.")
+        return backbone
+    if name.startswith(TIMM):
+        return Backbone.pretrained(name, device=plan.device)
+    parse_name(name)
+    return None
+
+
+def _check_held_out(header: dict[str, Any], images: ImageSet) -> None:
+    """Refuse stored weights that were trained on images which would now be held out."""
+    trained = set(header["trained_on"])
+    # Two copies of CIFAR-10 hold the same images in other bytes.
+    both = all(source.startswith("CIFAR-10") for source in (images.source, header["source"]))
+    recoded = both and trained.isdisjoint(images.hashes["train"].tolist())
+    held_out = (hashes.tolist() for name, hashes in images.hashes.items() if name != "train")
+    if recoded or any(trained.intersection(hashes) for hashes in held_out):
+        raise InputError(
+            "These weights were trained on images that would now be held out, which would flatter "
+            "the results. Use the images as they were, or train anew without --weights."
+        )
+
+
+def _train(
+    plan: Extraction, images: ImageSet, device: torch.device, checkpoint: Path, feedback: Feedback
+) -> Backbone:
+    classes, name = images.classes, plan.backbone or DEFAULT_BACKBONE
+    known = classes.parse(plan.known[0], "--known") if plan.known else classes.values
+    if len(known) < 2 or len(plan.known) > 1:
+        raise InputError(
+            "A WideResNet is trained on one list of two or more classes, from the folders or "
+            "--known. For one class, use --backbone timm:NAME."
+        )
+    # Every image is opened now, so that a bad one does not surface after an hour of training.
+    progress, done = feedback.stage("Reading images"), 0
+    total = sum(len(part.y) for part in images.parts.values())
+    pixels, labels = [], []
+    for role, part in images.parts.items():
+        for source, label in zip(part.sources, part.y, strict=True):
+            if role == "train" and label in known:
+                pixels.append(thumbnail(source, SIDE))
+                labels.append(known.index(label))
+            else:
+                open_image(source)
+            progress(done := done + 1, total)
+    if checkpoint.exists():
+        feedback.status(f"Resuming from {checkpoint}.")
+    net = train_backbone(
+        name,
+        torch.from_numpy(np.stack(pixels)),
+        torch.tensor(labels),
+        epochs=plan.epochs,
+        seed=plan.seed,
+        device=device,
+        checkpoint=checkpoint,
+        progress=feedback.stage(f"Training {name}"),
+    )
+    header = {
+        "backbone": name,
+        "classes": [classes.name[value] for value in known],
+        "all_classes": classes.names,
+        "epochs": plan.epochs,
+        "seed": plan.seed,
+        "division_seed": plan.division_seed,
+        "source": images.source,
+        "trained_on": images.hashes["train"][np.isin(images.parts["train"].y, known)].tolist(),
+    }
+    return Backbone.of(net, header, plan.device)
+
+
+def _what_it_learnt(backbone: Backbone, images: ImageSet, test: Part) -> dict[str, Any]:
+    """The classes that the backbone saw and its accuracy on them, where these can be known."""
+    value = {name: value for value, name in images.classes.name.items()}
+    net, header = backbone.net, backbone.header
+    # On other data, a class of another name may still be one that the backbone saw.
+    if not isinstance(net, WideResNet) or not set(value) <= set(header["all_classes"]):
+        return {}
+    labels = [value.get(name) for name in header["classes"]]
+    seen = tuple(label for label in labels if label is not None)
+    x, y = test.of(seen).x, test.of(seen).y
+    learnt = {"backbone_classes": sorted(seen), "backbone_epochs": header["epochs"]}
+    if len(y):
+        with torch.no_grad():
+            guesses = net.head.cpu()(torch.tensor(x, dtype=torch.float32)).argmax(1).numpy()
+        learnt["backbone_accuracy"] = round(float((np.array(labels)[guesses] == y).mean()), 4)
+    return learnt

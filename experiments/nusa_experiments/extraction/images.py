@@ -1,0 +1,95 @@
+"""Labelled images, from class folders or CIFAR-10's own files, divided into parts."""
+
+import hashlib
+from collections.abc import Set
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nusa.arrays import Array
+from nusa.data.classes import Classes
+from nusa.data.division import divide
+from nusa.data.photo_folders import Photos, read_folders
+from nusa.data.photos import Source, open_image
+from nusa.errors import InputError
+from nusa.feedback import Feedback
+from nusa_experiments.paper import cifar
+
+TEST_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """Images divided into "train", "val" and "test"."""
+
+    parts: dict[str, Photos]
+    classes: Classes
+    source: str
+    hashes: dict[str, Array]  # of each image
+
+
+def load_images(
+    data: Path | None,
+    val_share: float,
+    seed: int,
+    per_class: int | None,
+    feedback: Feedback,
+    trained_on: Set[str] = frozenset(),
+) -> ImageSet:
+    """Find the images, and hold out what the data does not: test first, then validation.
+
+    The data's own held-out images lose any that copy a training image or one of `trained_on`.
+    """
+    if data is not None and not data.exists():
+        raise InputError(f"--data {data}: no such file or folder.")
+    if data is None or cifar.is_cifar(data):
+        names, arrays = cifar.read(data or cifar.download(feedback))
+        classes, source = Classes(tuple(range(len(names))), names), "CIFAR-10"
+        parts = {name: Photos(list(x), y) for name, (x, y) in arrays.items()}
+    else:
+        classes, parts = read_folders(data, feedback)
+        source = _describe(data, classes, parts["train"])
+    if per_class:
+        parts = {name: part.at_most(per_class, seed) for name, part in parts.items()}
+        source += f", at most {per_class} images a class in each of {' and '.join(parts)}"
+
+    hashes = {name: np.array(list(map(_hash, part.sources))) for name, part in parts.items()}
+    seen = trained_on | set(hashes["train"].tolist())
+    for name in [name for name in parts if name != "train"]:
+        new = np.flatnonzero([content not in seen for content in hashes[name].tolist()])
+        if not len(new):
+            raise InputError(f"Every image in {name}/ is a copy of a training image.")
+        if copies := len(hashes[name]) - len(new):
+            feedback.say(
+                f"{copies:,} of the {len(hashes[name]):,} images in {name}/ are copies of "
+                "training images, and are left out."
+            )
+            parts[name], hashes[name] = parts[name].take(new), hashes[name][new]
+
+    test = 0 if "test" in parts else TEST_SHARE
+    val = 0 if "val" in parts else val_share * (1 - test)
+    shares = {"train": 1 - val - test, "val": val, "test": test}
+    whole, contents = parts["train"], hashes["train"]
+    same = np.unique(contents, return_inverse=True)[1]
+    rows = divide(whole.y, same, {k: v for k, v in shares.items() if v}, seed, classes.name)
+    parts |= {name: whole.take(index) for name, index in rows.items()}
+    hashes |= {name: contents[index] for name, index in rows.items()}
+    ordered = {name: parts[name] for name in shares if name in parts}
+    return ImageSet(ordered, classes, source, hashes)
+
+
+def _describe(root: Path, classes: Classes, train: Photos) -> str:
+    first = train.sources[0]
+    if (
+        classes.names == cifar.CLASSES
+        and isinstance(first, Path)
+        and open_image(first).size == (32, 32)
+    ):
+        return "CIFAR-10, JPEG copy" if first.suffix.lower() in (".jpg", ".jpeg") else "CIFAR-10"
+    return f"images in {root.resolve().name}"
+
+
+def _hash(source: Source) -> str:
+    content = source.read_bytes() if isinstance(source, Path) else source.tobytes()
+    return hashlib.sha256(content).hexdigest()[:12]

@@ -1,9 +1,0 @@
-"""The places that let the commands chain with no paths."""
-
-from pathlib import Path
-
-BUNDLED_FEATURES = Path(__file__).with_name("bundled") / "cifar10-jpeg.npz"
-DEFAULT_FEATURES = Path("results", "features.npz")
-RUNS = Path("results", "runs")
-COMBINED_REPORT = Path("results", "report")
-DOWNLOADS = Path("data")

@@ -1,0 +1,1 @@
+"""The run folder: its SQLite store and its CSV files."""

@@ -1,0 +1,1 @@
+"""Rows to numbers: a table's columns, a backbone, a sentence model."""

@@ -1,0 +1,160 @@
+"""A frozen backbone with its preprocessing: images in, features out."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from nusa.arrays import State
+from nusa.data.dataset import Embedded
+from nusa.data.photos import Source, featureless, open_image
+from nusa.devices import choose_device
+from nusa.errors import InputError, option
+from nusa.extras import optional
+from nusa.feedback import Progress
+from nusa.tensor_file import digest, read_tensors
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+TIMM = "timm:"
+DEFAULT_BACKBONE, DEFAULT_SIDE = "timm:vit_small_patch14_dinov2.lvd142m", 154
+# What a header of format 1 implies: a central crop, and 16-bit grey taken at its full range.
+FORMAT_1_PREPROCESSING = {"crop": True, "bits": 16}
+
+
+class Backbone:
+    """A header and weights, from which the network is built, without a download, on first use."""
+
+    def __init__(self, header: dict[str, Any], weights: State, device: str = "auto") -> None:
+        self.header, self._weights, self.device = header, weights, device  # "backbone" is its name
+        self._net: nn.Module | None = None
+
+    @classmethod
+    def of(cls, net: "nn.Module", header: dict[str, Any], device: str = "auto") -> Self:
+        weights = {key: value.cpu().numpy() for key, value in net.state_dict().items()}
+        backbone = cls(header, weights, device)
+        backbone._net = net
+        return backbone
+
+    @classmethod
+    def pretrained(cls, name: str, side: int | None = None, device: str = "auto") -> Self:
+        """A timm network without its classifier, from the Hugging Face hub or its cache."""
+        timm, options = _timm(name), {"img_size": side} if side else {}
+        try:
+            net = timm.create_model(
+                name.removeprefix(TIMM), pretrained=True, num_classes=0, **options
+            )
+        except Exception as error:  # the hub's client has many kinds
+            raise InputError(
+                f"The weights of {name} could not be fetched ({str(error).strip()[:200]}). "
+                "Check the name and the connection."
+            ) from error
+        given = timm.data.resolve_model_data_config(net) | {"crop_pct": 1.0, "crop_mode": "squash"}
+        given |= {"input_size": (3, side, side)} if side else {}
+        return cls.of(net, {"backbone": name, "input": given, "options": options}, device)
+
+    @classmethod
+    def load(cls, path: Path, device: str = "auto") -> Self:
+        """From a file of weights."""
+        header, weights = read_tensors(path, "backbone")
+        return cls(({"crop": True} if header.pop("format") == 1 else {}) | header, weights, device)
+
+    @property
+    def is_timm(self) -> bool:
+        return self.header["backbone"].startswith(TIMM)
+
+    @property
+    def net(self) -> "nn.Module":
+        import torch
+
+        if self._net is None:
+            with torch.device("meta"):  # a header alone must not make us allocate a network
+                shapes = {k: tuple(v.shape) for k, v in self._build().state_dict().items()}
+            if shapes != {key: array.shape for key, array in self._weights.items()}:
+                raise InputError(f"The stored weights do not fit {self.header['backbone']}.")
+            net = self._build()
+            net.load_state_dict({key: torch.tensor(a) for key, a in self._weights.items()})
+            self._net = net
+        return self._net
+
+    def weights(self) -> State:
+        return self._weights
+
+    def identity(self) -> str:
+        return digest(self._weights, json.dumps(self.header, sort_keys=True))
+
+    def content(self, item: Source) -> bytes:
+        if isinstance(item, Path):
+            return item.read_bytes()
+        image = open_image(item)
+        return repr(image.size).encode() + image.tobytes()
+
+    def embed(self, items: Sequence[Source], progress: Progress) -> Embedded:
+        """float16 features (images, width). One batch of images is in memory at a time."""
+        import torch
+
+        device = choose_device(self.device)
+        net: Any = self.net.to(device).eval()
+        run, size = (net, 8) if self.is_timm else (net.features, 64)
+        prepare = self._timm_transform() if self.is_timm else self._thumbnail
+        features, kinds = [], []
+        for start in range(0, len(items), size):
+            inputs = []
+            for item in items[start : start + size]:
+                image = open_image(item, self.header.get("bits"))
+                inputs.append(prepare(image))
+                kinds.append(featureless(image))
+            # Rounding depends on the batch's size, so the last one is filled up.
+            batch = torch.stack(inputs + inputs[:1] * (size - len(inputs)))
+            with torch.no_grad():
+                features.append(run(batch.to(device))[: len(inputs)].half().cpu().numpy())
+            if not np.isfinite(features[-1]).all():
+                raise InputError(f"{self.header['backbone']} gave features that are not finite.")
+            progress(start + len(inputs), len(items))
+        return Embedded(np.concatenate(features), np.array(kinds, np.uint8))
+
+    def _timm_transform(self) -> Any:
+        return _timm(self.header["backbone"]).data.create_transform(**self.header["input"])
+
+    def _thumbnail(self, image: Image.Image) -> "Tensor":
+        import torch
+
+        from nusa.encoders.wideresnet import SIDE
+
+        fit = ImageOps.fit if self.header.get("crop") else Image.Image.resize
+        return torch.tensor(np.asarray(fit(image, (SIDE, SIDE))))
+
+    def _build(self) -> "nn.Module":
+        from nusa.encoders.wideresnet import WideResNet
+
+        name = self.header["backbone"]
+        if self.is_timm:
+            sides = {k: v for k, v in self.header.get("options", {}).items() if k == "img_size"}
+            return _timm(name).create_model(name.removeprefix(TIMM), num_classes=0, **sides)
+        return WideResNet(name, len(self.header["classes"]))
+
+
+def frozen_backbone(name: str | None, device: str) -> Backbone:
+    """The backbone that embeds a folder of photos."""
+    name = name or DEFAULT_BACKBONE
+    if not name.startswith(TIMM):
+        raise InputError(
+            f"{option('backbone', name)}: photos are embedded by a frozen timm:NAME. To train a "
+            "WideResNet on them, use `nusa extract-features`."
+        )
+    return Backbone.pretrained(name, DEFAULT_SIDE if name == DEFAULT_BACKBONE else None, device)
+
+
+def weights_beside(features: Path) -> Path:
+    return features.with_suffix(".safetensors")
+
+
+def _timm(name: str) -> Any:
+    timm = optional("timm", "pretrained", "A timm backbone")
+    if ":" in name.removeprefix(TIMM) or not timm.is_model(name.removeprefix(TIMM)):
+        raise InputError(f"timm has no network '{name.removeprefix(TIMM)}'. Try resnet18.a1_in1k.")
+    return timm

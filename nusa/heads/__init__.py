@@ -1,0 +1,1 @@
+"""Numbers to classes: the paper's network and the kernel head."""

@@ -1,0 +1,48 @@
+"""The paper's network: inputs → sigmoid layer → logits."""
+
+from typing import Self
+
+import numpy as np
+from scipy.special import expit
+
+from nusa.arrays import Array, State
+from nusa.heads.base import Head
+from nusa.heads.training import Recipe, Training, Weights
+
+
+class NetworkHead(Head):
+    """Two heads with the same recipe, seed and rows are the same network."""
+
+    weights: Weights[Array]
+
+    def __init__(self, recipe: Recipe, seed: int, quick: bool = True) -> None:
+        self.recipe, self.seed, self.quick = recipe, seed, quick
+
+    def training(self, x: Array, y: Array) -> Training:
+        """The training that these rows call for."""
+        return Training(np.ascontiguousarray(x, np.float64), y, self.recipe, self.seed)
+
+    def fit(self, x: Array, y: Array) -> Self:
+        """By the compiled kernel; with autograd if not `quick`, or if the weights degenerate."""
+        from nusa.heads.quick_trainer import train_compiled
+
+        weights = train_compiled(self.training(x, y)) if self.quick else None
+        if weights is None:
+            from nusa.heads.autograd_trainer import train
+
+            weights = train(self.training(x, y))
+        self.weights = weights
+        return self
+
+    def hidden(self, x: Array) -> Array:
+        """The second layer's input."""
+        return expit(x @ self.weights.w1.T + self.weights.b1)
+
+    def logits(self, x: Array) -> Array:
+        return self.hidden(x) @ self.weights.w2.T + self.weights.b2
+
+    def state(self) -> State:
+        return self.weights._asdict()
+
+    def restore(self, state: State) -> None:
+        self.weights = Weights(*(state[name] for name in Weights._fields))

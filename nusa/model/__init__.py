@@ -1,0 +1,1 @@
+"""Encoder, head, detector and calibration together: fitting, the file, predictions."""

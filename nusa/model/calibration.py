@@ -1,0 +1,74 @@
+"""Split-conformal thresholds: a false-alarm rate that holds for any score."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import betaincinv
+
+from nusa.arrays import Array
+from nusa.errors import InputError
+
+# A score is only reproducible up to rounding, which must not decide a tie.
+TIE = 1e-9
+
+
+def rows_needed(false_alarm_rate: float) -> int:
+    """The fewest calibration rows with which any row can be an outlier."""
+    return math.ceil(1 / false_alarm_rate - TIE) - 1
+
+
+def flagged_ranks(n_rows: int, false_alarm_rate: float) -> int:
+    """In how many of the n + 1 gaps between calibration scores a new score is an outlier."""
+    if not 0 < false_alarm_rate < 1:
+        raise InputError(f"The false-alarm rate must be between 0 and 1, not {false_alarm_rate}.")
+    ranks = math.floor(false_alarm_rate * (n_rows + 1) + TIE)
+    if ranks < 1:
+        raise InputError(
+            f"A false-alarm rate of {false_alarm_rate:g} needs at least "
+            f"{rows_needed(false_alarm_rate)} calibration rows, and there are "
+            f"{n_rows}. Ask for {math.ceil(1e4 / (n_rows + 1)) / 1e4:g} or more, or add rows."
+        )
+    return min(ranks, n_rows)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The scores of known rows that training never saw, and the threshold in force."""
+
+    scores: Array
+    false_alarm_rate: float
+    classical_threshold: float | None = None  # a method's own rule, in place of the conformal one
+
+    def __post_init__(self) -> None:
+        flagged_ranks(len(self.scores), self.false_alarm_rate)
+        if not np.isfinite(self.scores).all():
+            raise InputError("The method gave calibration rows a NaN or infinite score.")
+
+    @property
+    def threshold(self) -> float:
+        """A row with a score above this is an outlier."""
+        if self.classical_threshold is not None:
+            return self.classical_threshold
+        return float(self._edges[-flagged_ranks(len(self.scores), self.false_alarm_rate)])
+
+    def p_values(self, scores: Array) -> Array:
+        """The share of calibration rows that score at least as high, counting the row itself."""
+        below = np.searchsorted(self._edges, scores, side="left")
+        return (len(self.scores) - below + 1) / (len(self.scores) + 1)
+
+    def rate_interval(self) -> tuple[float, float]:
+        """A 95% interval for the false-alarm rate on new known rows."""
+        n, flagged = len(self.scores), int((self.scores > self.threshold).sum())
+        ranks = flagged_ranks(n, self.false_alarm_rate)
+        if self.classical_threshold is None and flagged == ranks - 1:
+            low, high = betaincinv(ranks, n + 1 - ranks, [0.025, 0.975])
+        else:  # a fixed threshold or tied scores: Clopper and Pearson's interval
+            low = betaincinv(flagged, n - flagged + 1, 0.025) if flagged else 0
+            high = betaincinv(flagged + 1, n - flagged, 0.975) if flagged < n else 1
+        return float(low), float(high)
+
+    @cached_property
+    def _edges(self) -> Array:
+        return np.sort(self.scores + TIE * np.abs(self.scores))

@@ -1,0 +1,129 @@
+"""The model file: named arrays under a JSON header, in safetensors."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nusa.arrays import State
+from nusa.data.dataset import Embedder
+from nusa.data.layout import Column, Layout
+from nusa.detectors.base import Savable
+from nusa.detectors.registry import make_detector, method_name
+from nusa.encoders.backbone import FORMAT_1_PREPROCESSING, Backbone
+from nusa.encoders.columns import ColumnEncoder
+from nusa.encoders.sentences import SentenceModel
+from nusa.errors import InputError, option
+from nusa.model.calibration import Calibration
+from nusa.model.decision import Decision, Scorer
+from nusa.model.guard import Guard
+from nusa.model.rule import Rule
+from nusa.model.stage import Stage
+from nusa.tensor_file import read_tensors, write_tensors
+
+
+class Contents(NamedTuple):
+    classes: list[Any]
+    layout: Layout
+    decision: Decision
+    embedder: Embedder | None
+    about: dict[str, Any]
+
+
+def write_model(path: Path, contents: Contents) -> None:
+    scorer, guard, rule = contents.decision
+    header = {
+        "classes": contents.classes,
+        "layout": asdict(contents.layout),
+        "embedder": contents.embedder and contents.embedder.header,
+        "about": contents.about,
+        "false_alarm_rate": rule.calibration.false_alarm_rate,
+        "classical_threshold": rule.calibration.classical_threshold,
+    }
+    parts = {"calibration": rule.state(), "guard": guard.state() if guard else {}}
+    parts["backbone"] = contents.embedder.weights() if contents.embedder else {}
+    for name, stage in {"scorer": scorer.stage, "classifier": scorer.beside}.items():
+        header[name] = None
+        if stage:
+            header[name], parts[name] = _described(stage)
+            parts[f"{name}-encoder"] = stage.encoder.state()
+    arrays = {f"{part}/{k}": v for part, state in parts.items() for k, v in state.items()}
+    write_tensors(path, "model", header, arrays)
+
+
+def read_model(path: Path, device: str, backbone: str | None) -> Contents:
+    """Nothing in the file is run or unpickled. `backbone` is a copy of its sentence model."""
+    header, arrays = read_tensors(path, "model")
+    parts: dict[str, State] = {}
+    for key, array in arrays.items():
+        part, _, name = key.partition("/")
+        parts.setdefault(part, {})[name] = array
+    if header["format"] == 1:
+        _from_format_1(header, parts)
+
+    def stage(name: str) -> Stage:
+        return restored(header[name], parts[name], ColumnEncoder(**parts[f"{name}-encoder"]))
+
+    state = parts["calibration"]
+    rates = header["false_alarm_rate"], header["classical_threshold"]
+    decision = Decision(
+        Scorer(stage("scorer"), header["classifier"] and stage("classifier")),
+        Guard(**parts["guard"]) if "guard" in parts else None,
+        Rule(Calibration(state["scores"], *rates), state["centres"], state["nearest"]),
+    )
+    given, embedder = header["embedder"], None
+    if given and "sentences" in given:
+        embedder = SentenceModel(given | ({"sentences": backbone} if backbone else {}), device)
+    elif backbone:
+        raise InputError(f"{option('backbone')} is for a model of text, and {path} is none.")
+    layout = header["layout"]
+    columns = [Column(c["name"], c["levels"] and tuple(c["levels"])) for c in layout["columns"]]
+    return Contents(
+        header["classes"],
+        Layout(**layout | {"columns": tuple(columns), "header": tuple(layout["header"])}),
+        decision,
+        embedder or (given and Backbone(given, parts["backbone"], device)),
+        header["about"],
+    )
+
+
+def as_loaded(stage: Stage) -> Stage:
+    """The stage as a file would give it back, without whatever only fitting needed."""
+    return restored(*_described(stage), stage.encoder)
+
+
+def restored(description: dict[str, Any], state: State, encoder: ColumnEncoder) -> Stage:
+    method, seed = description["method"], description["seed"]
+    detector = make_detector(method, seed=seed, **description["parameters"])
+    if not isinstance(detector, Savable):
+        raise InputError(f"The model names the method {method}, which cannot be saved.")
+    detector.restore(state)
+    return Stage(encoder, detector)
+
+
+def _described(stage: Stage) -> tuple[dict[str, Any], State]:
+    detector = stage.detector
+    assert isinstance(detector, Savable)
+    description = {
+        "method": method_name(detector),
+        "seed": detector.seed,
+        "parameters": detector.parameters.model_dump(mode="json"),
+    }
+    return description, {k: np.array(v, order="C") for k, v in detector.state().items()}
+
+
+def _from_format_1(header: dict[str, Any], parts: dict[str, State]) -> None:
+    """It has numbers alone, no guard and no centring, and so keeps its scores."""
+    for name in ("scorer", "classifier"):
+        if state := parts.get(name):
+            encoder = ColumnEncoder.scaling(state.pop("shift"), state.pop("spread"))
+            parts[f"{name}-encoder"] = encoder.state()
+    columns = tuple(map(Column, header["columns"] or ()))
+    header["layout"] = asdict(Layout(len(parts["scorer-encoder"]["shift"]), columns))
+    parts["calibration"] |= {
+        "centres": np.zeros(len(header["classes"])),
+        "nearest": np.zeros(0, int),
+    }
+    backbone = header["about"].pop("backbone", None)
+    header["embedder"] = backbone and FORMAT_1_PREPROCESSING | backbone

@@ -1,0 +1,222 @@
+"""From a data set to a calibrated decision: hold rows out, fit, guard and set the threshold."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from nusa.arrays import Array, identical_rows, row_hashes
+from nusa.data.classes import Classes, Split
+from nusa.data.dataset import Dataset, Part
+from nusa.data.division import folds
+from nusa.data.holding_out import copies_line, divided, related, without_copies
+from nusa.data.layout import Layout
+from nusa.detectors.base import (
+    Classifies,
+    Detector,
+    HasClassicalThreshold,
+    LearnsFromOutliers,
+    Savable,
+    Size,
+)
+from nusa.detectors.on_head import NullSpaceReader
+from nusa.detectors.registry import DEFAULT_METHOD, detector_class, make_detector, methods_that_are
+from nusa.encoders.columns import Encoding
+from nusa.errors import InputError, UnsuitableError, listed, option
+from nusa.feedback import Feedback
+from nusa.model.calibration import flagged_ranks, rows_needed
+from nusa.model.decision import Decision, Scorer
+from nusa.model.guard import Extent, Sightings, fold_sightings
+from nusa.model.rule import Judged, Rule
+from nusa.model.stage import Stage, settled_parameters, split_seed
+from nusa.parameters import Frozen, Seed
+
+SHARES = {"train": 0.8, "val": 0.2}
+FEW_ROWS = 1500  # up to here every row is used for both fitting and calibration, out of fold
+ENOUGH_FOR_THE_GUARD = 2000  # calibration rows; with fewer, the training rows add their signs
+
+
+class Choice(Frozen):
+    """The method of a model, and how its threshold is set."""
+
+    method: str = DEFAULT_METHOD
+    parameters: dict[str, Any] = Field(default_factory=dict)
+    false_alarm_rate: float = Field(default=0.05, gt=0, lt=1)
+    threshold: Literal["conformal", "classical"] = "conformal"
+    per_class: bool = False
+    seed: Seed = 0
+
+    def check(self) -> None:
+        """Refuse what no data could make work."""
+        cls = detector_class(self.method)
+        cls.Parameters.checked(self.parameters, f"parameters of {self.method}")
+        if not issubclass(cls, Savable):
+            able = listed(methods_that_are(Savable), 30)
+            raise InputError(f"{self.method} cannot be saved. These can: {able}.")
+        if self.threshold == "classical" and not issubclass(cls, HasClassicalThreshold):
+            able = listed(methods_that_are(HasClassicalThreshold))
+            raise InputError(f"{self.method} has no classical threshold. These have: {able}.")
+        if self.threshold == "classical" and self.per_class:
+            raise InputError(f"A classical threshold cannot go with {option('per_class', True)}.")
+
+
+class Recipe(NamedTuple):
+    """All that makes a `Scorer` of coded rows."""
+
+    choice: Choice
+    encoding: Encoding
+    known: Split
+    outliers: Array | None = None
+
+    def detector(self, method: str, parameters: dict[str, Any]) -> Detector:
+        embeddings = self.encoding.scale == "embedding"
+        settled = settled_parameters(method, parameters, len(self.known), embeddings, method)
+        return make_detector(method, seed=split_seed(self.choice.seed, self.known), **settled)
+
+    def fit(self, x: Array, y: Array, classify: bool = True) -> Scorer:
+        """A method that does not classify gets the kernel head beside it."""
+        method = self.choice.method
+        detector, beside = self.detector(method, self.choice.parameters), None
+        try:
+            stage = Stage.fit(detector, self.encoding, x, y, self.outliers)
+            if classify and len(self.known) > 1 and not isinstance(detector, Classifies):
+                beside = Stage.fit(self.detector(method := DEFAULT_METHOD, {}), self.encoding, x, y)
+        except UnsuitableError as error:
+            raise UnsuitableError(f"{method} does not suit this data. {error}") from error
+        return Scorer(stage, beside)
+
+
+class Fitted(NamedTuple):
+    classes: Classes
+    layout: Layout
+    decision: Decision
+    summary: dict[str, Any]  # of the calibration rows
+
+
+def fit_decision(
+    data: Dataset,
+    choice: Choice,
+    feedback: Feedback,
+    known: Sequence[str] = (),
+    calibration_x: Array | None = None,
+    outliers: Array | None = None,
+) -> Fitted:
+    """Fit on the `known` classes, or all. Calibrate on `calibration_x`, else on rows of `data`."""
+    data, labelled = without_copies(data, feedback).without_outliers("train", "val")
+    outliers = labelled if outliers is None else outliers
+    divides = calibration_x is None and "val" not in data.parts
+    data.classes.parse(known, option("known"))
+    if divides:
+        data = related(data, len(SHARES), feedback)[0]
+    values = data.classes.parse(known, option("known")) if known else data.classes.values
+    train = data.parts["train"].of(values)
+    if absent := set(values) - set(train.y.tolist()):
+        raise InputError(f"The class '{data.classes.name[min(absent)]}' has no training rows.")
+
+    held: Part | None = None
+    if calibration_x is not None:
+        held = _given_rows(calibration_x, train.x, feedback)
+    elif not divides:
+        held = data.parts["val"].of(values)
+    elif not _out_of_fold(train.y, choice):
+        train, held = (divided(data, SHARES).parts[name].of(values) for name in SHARES)
+    flagged_ranks(len((held or train).y), choice.false_alarm_rate)
+
+    # From here on the codes are the model's own, which holds no level of any other row.
+    layout = data.layout.narrowed(train.x)
+    x, y = layout.recoded(train.x, data.layout), np.searchsorted(values, train.y)
+    if not issubclass(detector_class(choice.method), LearnsFromOutliers):
+        outliers = None
+    elif outliers is None:
+        raise InputError(
+            f"{choice.method} needs labelled outliers: name them with {option('outlier_label')}."
+        )
+    else:
+        outliers = layout.recoded(outliers, data.layout)
+    recipe = Recipe(choice, Encoding(layout, data.scale), values, outliers)
+    feedback.status(f"Fitting {choice.method} on {len(y):,} rows of {len(values)} class(es).")
+    scorer = recipe.fit(x, y)
+    if isinstance(detector := scorer.stage.detector, NullSpaceReader):
+        size = Size(len(x), len(scorer.stage.encoder.spread), len(values))
+        feedback.status(detector.describe_null_spaces(choice.method, [size]))
+
+    groups = identical_rows(x) if train.group is None else train.group
+    embeddings = data.scale == "embedding"
+    extent = Extent(x, layout, embeddings)
+    if held is None:
+        raw, nearest = _fold_scores(recipe, x, y, groups, data.division_seed, feedback)
+        seen, truth = fold_sightings(x, groups, layout, embeddings, whole=True), y
+    else:
+        rows = layout.recoded(held.x, data.layout)
+        raw, nearest = scorer.judge(rows, len(values))
+        seen, truth = extent.sightings(rows), np.searchsorted(values, held.y)
+        if len(rows) < ENOUGH_FOR_THE_GUARD:
+            seen = Sightings.joined([seen, fold_sightings(x, groups, layout, embeddings)])
+    guard, far = extent.guard(seen, choice.false_alarm_rate, _featureless(data.meta))
+    judged = Judged(raw, nearest, far.astype(float) if held is None else guard.distance(rows))
+    own = None
+    if choice.threshold == "classical" and isinstance(detector, HasClassicalThreshold):
+        own = detector.classical_threshold(choice.false_alarm_rate)
+    rule = Rule.fit(judged, len(values), choice.false_alarm_rate, choice.per_class, own)
+
+    classes = replace(data.classes.subset(values), values=values)
+    if choice.per_class and (few := [n for c, n in enumerate(classes.names) if c not in rule.own]):
+        feedback.say(
+            f"With fewer than {rows_needed(choice.false_alarm_rate)} calibration rows, these "
+            f"classes share the common threshold: {listed(few)}."
+        )
+    summary = _summary(rule, judged, None if calibration_x is not None else truth, len(values))
+    summary |= {"out_of_fold": held is None, "independent": len(np.unique(groups)) > 0.9 * len(x)}
+    return Fitted(classes, layout, Decision(scorer, guard, rule), summary)
+
+
+def _given_rows(rows: Array, trained: Array, feedback: Feedback) -> Part:
+    if (copies := np.isin(row_hashes(rows), row_hashes(trained))).any():
+        feedback.say(copies_line(int(copies.sum()), len(rows), "calibration"))
+    return Part(rows[~copies], np.zeros((~copies).sum(), int))
+
+
+def _out_of_fold(y: Array, choice: Choice) -> bool:
+    """Whether setting a fifth aside would waste the rows, or leave too few for a threshold."""
+    needed, sizes = rows_needed(choice.false_alarm_rate), np.unique(y, return_counts=True)[1]
+    spare = np.floor(SHARES["val"] * sizes)
+    if spare.sum() < 1.1 * needed:
+        return True
+    short = choice.per_class and ((spare < 2 * needed) & (sizes >= needed)).any()
+    return detector_class(choice.method).steady and bool(len(y) <= FEW_ROWS or short)
+
+
+def _fold_scores(
+    recipe: Recipe, x: Array, y: Array, groups: Array, seed: int, feedback: Feedback
+) -> tuple[Array, Array]:
+    """Each row's score and class by a fit that saw neither it nor its group."""
+    count = 10 if len(y) <= FEW_ROWS / 2 else 5
+    fold = folds(y, groups, count, seed)
+    raw, nearest = np.empty(len(y)), np.empty(len(y), int)
+    progress, used = feedback.stage("Calibrating out of fold"), np.unique(fold)
+    for done, own in enumerate((fold == f for f in used), 1):
+        raw[own], nearest[own] = recipe.fit(x[~own], y[~own]).judge(x[own], len(recipe.known))
+        progress(done, len(used))
+    return raw, nearest
+
+
+def _featureless(meta: dict[str, Any]) -> Array:
+    """The shares of blank photos and of noise in the data. CIFAR-10 has neither."""
+    unstated = 0 if meta.get("source", "").startswith("CIFAR-10") else 1
+    return np.array(meta.get("featureless", [unstated] * 2))
+
+
+def _summary(rule: Rule, judged: Judged, truth: Array | None, n_classes: int) -> dict[str, Any]:
+    """For each class its rows, those flagged, and those classified correctly if that is known."""
+    labels = judged.nearest if truth is None else truth
+
+    def counted(mask: Array) -> list[int]:
+        return np.bincount(labels[mask], minlength=n_classes).tolist()
+
+    return {
+        "rows": counted(labels >= 0),
+        "flagged": counted(rule.flagged(judged)),
+        "correct": None if truth is None else counted(judged.nearest == truth),
+    }

@@ -1,0 +1,145 @@
+"""A deployable open-set classifier."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from nusa import __version__
+from nusa.data.dataset import Embedder
+from nusa.data.layout import Layout
+from nusa.data.options import DataOptions, Notation, items
+from nusa.detectors.registry import DEFAULT_METHOD, method_name
+from nusa.errors import InputError, listed
+from nusa.feedback import LOGGED, Feedback
+from nusa.inputs import Block, Inputs
+from nusa.model.calibration import Calibration
+from nusa.model.decision import Decision, Scorer
+from nusa.model.file import Contents, as_loaded, read_model, write_model
+from nusa.model.fitting import Choice, fit_decision
+from nusa.model.predictions import Prediction
+from nusa.reading import read_with
+
+LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch")
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    """Gives a row one of `classes`, or calls it an outlier at a calibrated false-alarm rate."""
+
+    classes: list[Any]
+    layout: Layout
+    decision: Decision
+    embedder: Embedder | None
+    about: dict[str, Any]  # settings, source, versions and the calibration rows' counts
+
+    @classmethod
+    def fit(
+        cls,
+        x: Any,
+        y: Any = None,
+        calibration_x: Any = None,
+        *,
+        method: str = DEFAULT_METHOD,
+        parameters: Mapping[str, Any] | None = None,
+        false_alarm_rate: float = 0.05,
+        threshold: Literal["conformal", "classical"] = "conformal",
+        per_class: bool = False,
+        seed: int = 0,
+        known: Sequence[Any] | str = (),
+        outliers: Any = None,
+        device: str = "auto",
+        feedback: Feedback = LOGGED,
+        **options: Any,
+    ) -> Self:
+        """Fit on known rows, and calibrate on known rows that fitting does not see.
+
+        `x` is a `Dataset`, or anything that `nusa.read` takes with the labels `y` and the
+        `options`. Its rows are divided, unless `calibration_x` is given. `known` picks some of its
+        classes, and `outliers` are examples for a method that learns from them.
+        """
+        values = {"method": method, "parameters": dict(parameters or {}), "seed": seed}
+        values |= {"false_alarm_rate": false_alarm_rate, "threshold": threshold}
+        choice = Choice.checked(values | {"per_class": per_class}, "Model.fit")
+        choice.check()
+        data = read_with(x, DataOptions.checked(options, "Model.fit"), y, device, feedback)
+        inputs = Inputs(data.layout, data.embedder, data.meta.get("weights"), feedback=feedback)
+        held, examples = (
+            None if rows is None else replace(inputs, cached=True).whole(rows).x
+            for rows in (calibration_x, outliers)
+        )
+        names = items(known if isinstance(known, str) else list(known))
+        classes, layout, decision, summary = fit_decision(
+            data, choice, feedback, names, held, examples
+        )
+        if "weights" in data.meta and not data.embedder:
+            feedback.say("The backbone is not beside the features, so the model takes no images.")
+        stage, beside = decision.scorer
+        about = {
+            "settings": choice.model_dump(mode="json") | {"scale": data.scale},
+            "features": data.meta,
+            "calibration": summary,
+            "environment": {"nusa": __version__, **{name: version(name) for name in LIBRARIES}},
+        }
+        scorer = Scorer(as_loaded(stage), beside and as_loaded(beside))
+        return cls(classes.labels(), layout, decision._replace(scorer=scorer), data.embedder, about)
+
+    @classmethod
+    def load(cls, path: str | Path, device: str = "auto", backbone: str | None = None) -> Self:
+        """Read a file that `save` wrote. `backbone` names a copy of a text model's encoder."""
+        return cls(*read_model(Path(path), device, backbone))
+
+    def save(self, path: str | Path) -> None:
+        """Write one safetensors file. Only an earlier model is replaced."""
+        contents = Contents(self.classes, self.layout, self.decision, self.embedder, self.about)
+        write_model(Path(path), contents)
+
+    def predict(self, x: Any) -> Prediction:
+        """Classify a data frame, an array, sentences, photos, or the file or folder at a path.
+
+        A data frame's columns are matched by name.
+        """
+        prediction = Prediction.joined(list(self.stream(x)))
+        index = x.index if isinstance(x, pd.DataFrame | pd.Series) else None
+        return replace(prediction, index=index)
+
+    def stream(
+        self, x: Any, notation: Notation | None = None, feedback: Feedback = LOGGED
+    ) -> Iterator[Prediction]:
+        """`predict`, a block of rows at a time."""
+        weights = self.about.get("features", {}).get("weights")
+        inputs = Inputs(self.layout, self.embedder, weights, notation or Notation(), feedback)
+        return map(self._predict_block, inputs.blocks(x))
+
+    @property
+    def method(self) -> str:
+        return method_name(self.decision.scorer.stage.detector)
+
+    @property
+    def columns(self) -> list[str] | None:
+        """Those that a table must have."""
+        return self.layout.names or None
+
+    @property
+    def calibration(self) -> Calibration:
+        return self.decision.rule.calibration
+
+    def summary(self) -> pd.DataFrame:
+        """For each class: its calibration rows, the share of them flagged, and the accuracy."""
+        if not (counts := self.about.get("calibration")):
+            raise InputError("A model of format 1 holds no summary.")
+        rows = pd.Series(counts["rows"], pd.Index(self.classes, name="class"))
+        frame = pd.DataFrame({"rows": rows, "false_alarms": counts["flagged"] / rows})
+        return frame.assign(accuracy=counts["correct"] / rows) if counts["correct"] else frame
+
+    def __repr__(self) -> str:
+        rate = self.calibration.false_alarm_rate
+        return f"Model({self.method}; false-alarm rate {rate:g}; classes: {listed(self.classes)})"
+
+    def _predict_block(self, block: Block) -> Prediction:
+        nearest, verdict = self.decision.decide(block.x, block.featureless)
+        return Prediction(np.array(self.classes)[nearest], *verdict, block.files)

@@ -1,0 +1,113 @@
+"""One calibrated rule over the method's score and the guard."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import betaincinv
+
+from nusa.arrays import Array, State
+from nusa.model.calibration import Calibration, rows_needed
+from nusa.model.guard import SHARE
+
+MIN_ROWS, PRIOR_ROWS = 3, 2  # of a class, to centre it at all; the weight of the common centre
+FOLDS = 10
+
+
+class Judged(NamedTuple):
+    """What a model makes of rows before the threshold."""
+
+    score: Array  # the method's own
+    nearest: Array  # 0..k-1
+    distance: Array  # the guard's; above 0 for a far row
+
+
+class Verdict(NamedTuple):
+    outlier: Array
+    score: Array
+    p_value: Array
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Centres a score by its predicted class, raises it for a far row, and ranks it."""
+
+    calibration: Calibration
+    centres: Array  # (classes,)
+    nearest: Array  # of each calibration row, if each class has its own threshold; else empty
+
+    @classmethod
+    def fit(
+        cls,
+        held_out: Judged,
+        n_classes: int,
+        false_alarm_rate: float,
+        per_class: bool = False,
+        classical_threshold: float | None = None,
+    ) -> Self:
+        """Calibrate on known rows that training never saw. A classical rule is never centred."""
+        raw, nearest, distance = held_out
+        scores, centres = raw.astype(np.float64), np.zeros(n_classes)
+        if n_classes > 1 and classical_threshold is None and not per_class:
+            centres = _centres(raw, nearest, n_classes)
+            # No row is centred by itself, which would make it look more usual than a new one.
+            fold = np.argsort(np.argsort(nearest, kind="stable")) % FOLDS
+            for own in (fold == f for f in np.unique(fold)):
+                scores[own] -= _centres(raw[~own], nearest[~own], n_classes)[nearest[own]]
+        # Far rows take the top ranks, so that the threshold pays for them.
+        paid = min(int(SHARE * false_alarm_rate * (len(raw) + 1)), np.count_nonzero(distance))
+        scores[np.argsort(-distance, kind="stable")[:paid]] = scores.max()
+        calibration = Calibration(scores, false_alarm_rate, classical_threshold)
+        return cls(calibration, centres, nearest if per_class else nearest[:0])
+
+    @cached_property
+    def own(self) -> dict[int, Calibration]:
+        """The classes that have rows enough for a threshold of their own."""
+        scores, rate = self.calibration.scores, self.calibration.false_alarm_rate
+        enough = np.flatnonzero(np.bincount(self.nearest) >= rows_needed(rate))
+        return {int(c): Calibration(scores[self.nearest == c], rate) for c in enough}
+
+    def verdict(self, judged: Judged) -> Verdict:
+        scores, far = judged.score - self.centres[judged.nearest], judged.distance > 0
+        known = self.calibration.scores
+        top = max(known.max(), self.calibration.threshold)
+        step = max(known.std(), 1e-6 * abs(top), 1e-12)
+        scores[far] = np.maximum(scores[far], top) + step * (1 + np.log1p(judged.distance[far]))
+        return self._ranked(scores, judged.nearest)
+
+    def flagged(self, held_out: Judged) -> Array:
+        """Which of the calibration rows are outliers."""
+        return self._ranked(self.calibration.scores, held_out.nearest).outlier | (
+            held_out.distance > 0
+        )
+
+    def rate_interval(self) -> tuple[float, float]:
+        """A 95% interval for the false-alarm rate on new known rows, over all classes."""
+        if not self.own:
+            return self.calibration.rate_interval()
+        # Each class with a threshold of its own flags one row fewer than its ranks.
+        flagged = self._ranked(self.calibration.scores, self.nearest).outlier.sum() + len(self.own)
+        n = len(self.nearest) + len(self.own)
+        return tuple(betaincinv(flagged, n - flagged, [0.025, 0.975]))
+
+    def state(self) -> State:
+        return {"scores": self.calibration.scores, "centres": self.centres, "nearest": self.nearest}
+
+    def _ranked(self, scores: Array, nearest: Array) -> Verdict:
+        outlier, p_value = scores > self.calibration.threshold, self.calibration.p_values(scores)
+        for label, calibration in self.own.items():
+            own = nearest == label
+            outlier[own] = scores[own] > calibration.threshold
+            p_value[own] = calibration.p_values(scores[own])
+        return Verdict(outlier, scores, p_value)
+
+
+def _centres(scores: Array, nearest: Array, n_classes: int) -> Array:
+    """Each class's median score, drawn towards the common one where it has few rows."""
+    common = np.median(scores) if len(scores) else 0.0
+    centres, counts = np.full(n_classes, common), np.bincount(nearest, minlength=n_classes)
+    for label in np.flatnonzero(counts >= MIN_ROWS):
+        trust = counts[label] / (counts[label] + PRIOR_ROWS)
+        centres[label] += trust * (np.median(scores[nearest == label]) - common)
+    return centres

@@ -1,0 +1,57 @@
+"""The one fitting path: an encoder, then a detector with any head. Every entry point takes it."""
+
+import hashlib
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from nusa.arrays import Array
+from nusa.data.classes import Split
+from nusa.detectors.base import Classifies, Detector
+from nusa.detectors.registry import detector_class
+from nusa.encoders.columns import ColumnEncoder, Encoding
+
+
+def split_seed(seed: int, known: Split) -> int:
+    """The seed of every random stream of one seed and set of known classes."""
+    return int.from_bytes(hashlib.sha256(repr((seed, known)).encode()).digest()[:4]) // 2
+
+
+def settled_parameters(
+    method: str, given: dict[str, Any], n_classes: int, embeddings: bool, where: str
+) -> dict[str, Any]:
+    """All parameters of a built-in method for a data set, checked."""
+    parameters = detector_class(method).Parameters.checked(given, where)
+    return parameters.settled(n_classes, embeddings).model_dump(mode="json")
+
+
+class Stage(NamedTuple):
+    """A fitted detector, and the encoder that feeds it."""
+
+    encoder: ColumnEncoder
+    detector: Detector
+
+    @classmethod
+    def fit(
+        cls,
+        detector: Detector,
+        encoding: Encoding,
+        x: Array,
+        y: Array,
+        outliers: Array | None = None,
+    ) -> Self:
+        """Fit on coded rows of known classes 0..k-1; with `outliers`, on known against those."""
+        encoder = encoding.fit(x, detector.centred)
+        if outliers is not None:
+            x, y = np.concatenate([x, outliers]), np.repeat([0, 1], [len(x), len(outliers)])
+        detector.fit(encoder(x), y)
+        return cls(encoder, detector)
+
+    def scores(self, x: Array) -> Array:
+        return self.detector.outlier_score(self.encoder(x))
+
+    def classes(self, x: Array) -> Array | None:
+        """The likeliest class of each row, if the method classifies."""
+        if isinstance(self.detector, Classifies):
+            return self.detector.predict(self.encoder(x))
+        return None

@@ -1,0 +1,234 @@
+"""Any input to a `Dataset`: what the DATA options of the commands mean."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from nusa.arrays import Array, varies
+from nusa.data import photos, table_files
+from nusa.data.cells import Cells, written
+from nusa.data.classes import ONE_CLASS, Classes
+from nusa.data.dataset import BLANK, NOISE, Dataset, Embedder, Part, Scale
+from nusa.data.features import read_features
+from nusa.data.frames import is_frame, label_array, number_rows
+from nusa.data.layout import Layout
+from nusa.data.limits import check_size
+from nusa.data.options import DataOptions, TableOptions
+from nusa.data.photo_folders import Photos, read_folders
+from nusa.data.tables import Labels, Table, read_table, table_of
+from nusa.encoders.backbone import Backbone, frozen_backbone, weights_beside
+from nusa.encoders.cache import embed_once
+from nusa.encoders.sentences import SentenceModel
+from nusa.errors import InputError, option
+from nusa.feedback import LOGGED, Feedback
+from nusa.inputs import Inputs, as_photos, items_of
+from nusa.tensor_file import digest
+
+MIN_EMBEDDING = 128  # columns
+
+
+def read(source: Any, labels: Any = None, *, device: str = "auto", **options: Any) -> Dataset:
+    """Read a table, a feature file or a folder of photos; or take data that is in memory.
+
+    `source` is a path, a data frame, an array, or a list of sentences or photos. Data in memory
+    has one class unless it is given `labels`, or for a frame the option `label`. The `options`
+    are the DATA options of the commands, such as `label="Class"` or `no_header=True`.
+    """
+    return read_with(source, DataOptions.checked(options, "read"), labels, device, LOGGED)
+
+
+def read_with(
+    source: Any, options: DataOptions, labels: Any, device: str, feedback: Feedback
+) -> Dataset:
+    """`read`, with options that are already checked."""
+    if isinstance(source, Dataset):
+        return _changed(source, options, labels, feedback)
+    if absent := [path for path in options.outside.values() if not Path(path).exists()]:
+        raise InputError(f"{option('outside')}: there is no file or folder {absent[0]}.")
+    given = options.model_dump(mode="json", exclude_defaults=True)
+    if isinstance(source, str | PathLike):
+        if labels is not None:
+            raise InputError(f"A file brings its own labels: name them with {option('label')}.")
+        data = _from_path(Path(source), options, device, feedback)
+        given = {"features": str(source), **given}
+    else:
+        data = _from_memory(source, labels, options, device, feedback)
+    if options.outlier_label is not None:
+        data.classes.parse([options.outlier_label], option("outlier_label"))
+    if twice := data.outside.keys() & options.outside.keys():
+        raise InputError(f"There are two outside sets named '{twice.pop()}'. Rename one.")
+    inputs = Inputs(data.layout, data.embedder, data.meta.get("weights"), options, feedback, True)
+    blocks = {name: inputs.whole(Path(path)) for name, path in options.outside.items()}
+    embedded = [name for name, block in blocks.items() if block.content]
+    return replace(
+        data,
+        scale=_choose_scale(data, options.scale, feedback),
+        divide=options.divide,
+        division_seed=options.division_seed,
+        outside=data.outside | {name: block.x for name, block in blocks.items()},
+        outside_content={name: blocks[name].content for name in embedded},
+        outlier_label=options.outlier_label,
+        options=given,
+    )
+
+
+def _changed(data: Dataset, options: DataOptions, labels: Any, feedback: Feedback) -> Dataset:
+    """Data that has been read can still be scaled or divided in another way."""
+    changes = options.model_dump(exclude_unset=True)
+    if labels is not None or changes.keys() - {"scale", "divide", "division_seed"}:
+        raise InputError("A Dataset has its labels and options already. Give them to nusa.read.")
+    scale = {"scale": _choose_scale(data, options.scale, feedback)} if "scale" in changes else {}
+    return replace(data, **changes | scale, options=data.options | changes)
+
+
+def _choose_scale(data: Dataset, asked: str, feedback: Feedback) -> Scale:
+    """Resolve the option `scale`. Embeddings are not standardised column by column."""
+    stated = data.meta.get("scale")
+    if asked == "standard" or (asked == "auto" and stated == "standard"):
+        return "standard"
+    if stated == "none":
+        return "embedding"
+    if not (data.layout.text or data.layout.categories) and _like_embeddings(data.parts["train"].x):
+        feedback.say(
+            f"The {data.n_columns:,} columns look like an embedding, and are not standardised. "
+            f"{option('scale', 'standard')} does that."
+        )
+        return "embedding"
+    return "none" if asked == "none" else "standard"
+
+
+def featureless_shares(kinds: Array) -> list[float]:
+    """For a data set's `meta`."""
+    return [float((kinds == kind).mean()) for kind in (BLANK, NOISE)]
+
+
+def _like_embeddings(x: Array) -> bool:
+    if x.shape[1] < MIN_EMBEDDING:
+        return False
+    x = x[:: -(-len(x) // 2000)].astype(np.float64)
+    if np.isnan(x).any() or (x := x[:, varies(x)]).shape[1] < MIN_EMBEDDING:
+        return False
+    low, middle, high, most = np.quantile(x.std(0), [0.05, 0.5, 0.95, 1])
+    return bool(high <= 6 * low and most <= 20 * middle and (x != np.rint(x)).any(0).all())
+
+
+def _from_path(path: Path, options: DataOptions, device: str, feedback: Feedback) -> Dataset:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder.")
+    if not path.is_dir() and path.suffix.lower() in table_files.SUFFIXES:
+        return _with_text(read_table(path, options, feedback), options, device, feedback)
+    _refuse_table_options(options, path.name)
+    if path.is_dir():
+        classes, parts = read_folders(path, feedback, options.no_label)
+        data = _of_photos(classes, parts, options, device, feedback)
+        return replace(data, meta={"source": f"images in {path.resolve().name}", **data.meta})
+    if path.suffix.lower() != ".npz":
+        raise InputError(f"{path}: expected a folder, .npz, {', '.join(table_files.SUFFIXES)}.")
+    data = read_features(path, feedback, options.no_label)
+    with suppress(InputError):  # without its backbone it still serves, though not for photos
+        if "weights" in data.meta:
+            backbone = Backbone.load(weights_beside(path), device)
+            backbone.header.pop("trained_on", None)
+            if digest(backbone.weights()) == data.meta["weights"]:
+                data = replace(data, embedder=backbone)
+    return data
+
+
+def _from_memory(x: Any, y: Any, options: DataOptions, device: str, feedback: Feedback) -> Dataset:
+    items = items_of(x)
+    if items is not None and not options.text and any(map(_is_photo, items)):
+        _refuse_table_options(options, "photos")
+        classes, values = _labels(y, len(items))
+        parts = {"train": Photos(as_photos(items), values)}
+        return _of_photos(classes, parts, options, device, feedback)
+    if items is not None:
+        name = options.text or (x.name if isinstance(getattr(x, "name", None), str) else "text")
+        x, options = pd.DataFrame({name: items}), options.model_copy(update={"text": name})
+    if not is_frame(x):
+        _refuse_table_options(options, "an array")
+        rows = number_rows(x)
+        check_size("The array", *rows.shape)
+        classes, values = _labels(y, len(rows))
+        return Dataset({"train": Part(rows, values)}, classes, Layout(rows.shape[1]))
+    check_size("The data frame", *x.shape)
+    if y is None and not options.label and not options.no_label:
+        options = options.model_copy(update={"no_label": True})
+    own = getattr(y, "name", None)
+    if own is not None and list(x.columns).count(own) == 1 and x[own].equals(y):
+        feedback.say(f"The column '{own}' is the labels, and is no feature.")
+        x = x.drop(columns=own)
+    labels = None if y is None else _labels(y, len(x))
+    table = table_of(Cells.of_frame(x), options, feedback, labels)
+    return _with_text(table, options, device, feedback)
+
+
+def _is_photo(item: Any) -> bool:
+    named = isinstance(item, str) and item.lower().endswith(tuple(photos.SUFFIXES))
+    return isinstance(item, PathLike | Image.Image) or (named and Path(item[:4000]).is_file())
+
+
+def _labels(y: Any, n_rows: int) -> Labels:
+    if y is None:
+        return ONE_CLASS, np.zeros(n_rows, np.int64)
+    labels = label_array(y, n_rows).tolist()
+    if "" in (texts := list(map(written, labels))):
+        raise InputError(f"The label of row {texts.index('') + 1} is empty.")
+    classes, values = Classes.encode(texts, "The label array", apart=True)
+    given = [labels[row] for row in np.unique(values, return_index=True)[1]]
+    if all(type(label) in (bool, int, float, str) for label in given):
+        classes = replace(classes, given=tuple(given))
+    return classes, values
+
+
+def _refuse_table_options(options: DataOptions, what: str) -> None:
+    for name, field in TableOptions.model_fields.items():
+        if name != "no_label" and getattr(options, name) != field.default:
+            raise InputError(f"{option(name)} is for tables, and the data is {what}.")
+
+
+def _of_photos(
+    classes: Classes,
+    parts: dict[str, Photos],
+    options: DataOptions,
+    device: str,
+    feedback: Feedback,
+) -> Dataset:
+    if most := options.images_per_class:
+        parts = {name: part.at_most(most, options.division_seed) for name, part in parts.items()}
+    backbone = frozen_backbone(options.backbone, device)
+    sources = [source for part in parts.values() for source in part.sources]
+    x, about = _embedded(backbone, sources, feedback)
+    xs = np.split(x, np.cumsum([len(part.y) for part in parts.values()])[:-1])
+    rows = {name: Part(x, part.y) for (name, part), x in zip(parts.items(), xs, strict=True)}
+    about["meta"] |= {"backbone": backbone.header["backbone"], "scale": "none"}
+    return Dataset(rows, classes, Layout(x.shape[1]), **about)
+
+
+def _with_text(table: Table, options: DataOptions, device: str, feedback: Feedback) -> Dataset:
+    data, train = table.dataset, table.dataset.parts["train"]
+    if not data.layout.text:
+        return data
+    model = SentenceModel.named(options.backbone, device)
+    x, about = _embedded(model, table.sentences, feedback)
+    about["meta"] |= data.meta | {"backbone": model.header["sentences"]}
+    about["meta"] |= {} if data.layout.columns else {"scale": "none"}
+    about["content"] = digest({"columns": train.x}, about["content"])
+    x = np.hstack([train.x, x]) if data.layout.columns else x
+    layout = replace(data.layout, width=x.shape[1])
+    return replace(data, parts={"train": replace(train, x=x)}, layout=layout, **about)
+
+
+def _embedded(
+    embedder: Embedder, items: Sequence[Any], feedback: Feedback
+) -> tuple[Array, dict[str, Any]]:
+    """The rows, and the fields of a `Dataset` that say how they were made."""
+    (x, kinds), content = embed_once(embedder, items, feedback)
+    meta = {"featureless": featureless_shares(kinds)}
+    return x, {"embedder": embedder, "content": content, "meta": meta}

@@ -1,0 +1,65 @@
+"""What `run` recommends, and when it names a winner."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from nusa_experiments import compare
+from nusa_experiments.evaluation.ranking import Ranking
+from nusa_experiments.store.loading import load_studies
+from support import blobs, save_features, study
+
+# Each sees the same thing through a noise of its own, which no seed changes.
+TWINS = """
+import numpy as np
+from nusa import Detector
+
+class A(Detector):
+    def fit(self, x, y):
+        self.means = np.array([x[y == label].mean(0) for label in np.unique(y)])
+        return self
+
+    def outlier_score(self, x):
+        noise = np.random.default_rng(ord(type(self).__name__)).normal(size=len(x))
+        jitter = 0.01 * np.random.default_rng(self.seed).normal(size=len(x))
+        return np.linalg.norm(x[:, None] - self.means, axis=2).min(1) + noise + jitter
+
+class B(A): pass
+"""
+
+
+@pytest.mark.parametrize("selection", [{"n_known": 3, "first": 1}, {"known": ["0,1,2"]}])
+def test_methods_that_differ_by_noise_alone_are_seldom_told_apart(selection):
+    Path("twins.py").write_text(TWINS)
+    winners = 0
+    for seed in range(20):
+        path = save_features("f.npz", blobs(classes=6, rows=(9, 1, 30 + seed), seed=seed))
+        study(path, str(seed), methods="twins.py:A,twins.py:B", repeats=5, **selection)
+        winners += " is best" in Ranking.of(load_studies([Path(str(seed))])[0]).answer()
+    assert winners <= 2
+
+
+def test_the_default_is_recommended_unless_it_is_surely_behind():
+    path = save_features("f.npz", blobs(classes=8, rows=(40, 1, 80)))
+    close = compare(path, methods="nusa-kernel,mahalanobis,knn,pca", workers=1, sample=10)
+    assert (close.recommended, "Use the default" in close.advice) == ("nusa-kernel", True)
+    assert f"about {close.ranking.tpr_at_5['nusa-kernel']:.0%} of unknown rows" in close.advice
+    crippled = {"nusa-kernel": {"landmarks": 1}}
+    clear = compare(path, methods="nusa-kernel,knn", parameters=crippled, workers=1)
+    assert (clear.recommended, "more than other test rows" in clear.advice) == ("knn", True)
+
+
+def test_without_the_default_the_best_savable_method_is_named_with_its_equals():
+    path = save_features("f.npz", blobs(classes=8, rows=(40, 1, 80)))
+    found = compare(path, methods="abod,knn,lof,directional", workers=1, sample=10)
+    first, second = (name for name in found.ranking.index if name in ("knn", "lof"))
+    assert (found.recommended, f"cannot be told from {second}." in found.advice) == (first, True)
+
+
+def test_a_backbone_that_saw_the_unknown_classes_supports_no_recommendation(nusa):
+    meta = json.dumps({"backbone_classes": list(range(5))})
+    path = save_features("f.npz", blobs() | {"meta": meta})
+    assert compare(path, methods="knn", workers=1).recommended is None
+    out = nusa("run", "--features", path, "--methods", "knn", "--known", "0,1")[1]
+    assert ("nusa fit" in out, "--known 0,1 --out fair.npz" in out) == (False, True)
