@@ -216,7 +216,8 @@ class OpenSetClassifier(_OpenSet):
         # A pipeline does its own preprocessing. Anything else gets categories and gaps encoded.
         parts = [self.estimator, *self.estimator.get_params().values()]
         layout = recipe.encoding.layout
-        plain = layout.width == np.shape(X)[1] and not layout.categories and np.isfinite(x).all()
+        whole = layout.width == self.n_features_in_
+        plain = whole and not layout.categories and np.isfinite(x).all()
         self.encodes_ = not plain and not any(isinstance(part, Pipeline) for part in parts)
         self.columns_ = column_names(X)
         self.estimator_ = clone(self.estimator)

@@ -45,15 +45,16 @@ def test_the_default_is_recommended_unless_it_is_surely_behind():
     close = compare(path, methods="nusa-kernel,mahalanobis,knn,pca", workers=1, sample=10)
     assert (close.recommended, "Use the default" in close.advice) == ("nusa-kernel", True)
     assert f"about {close.ranking.tpr_at_5['nusa-kernel']:.0%} of unknown rows" in close.advice
-    crippled = {"nusa-kernel": {"landmarks": 1}}
+    crippled = {"nusa-kernel": {"landmarks": 1, "unit_length": False}}
     clear = compare(path, methods="nusa-kernel,knn", parameters=crippled, workers=1)
     assert (clear.recommended, "more than other test rows" in clear.advice) == ("knn", True)
 
 
 def test_without_the_default_the_best_savable_method_is_named_with_its_equals():
     path = save_features("f.npz", blobs(classes=8, rows=(40, 1, 80)))
-    found = compare(path, methods="abod,knn,lof,directional", workers=1, sample=10)
-    first, second = (name for name in found.ranking.index if name in ("knn", "lof"))
+    variant = {"four": {"method": "knn", "n_neighbors": 4}}
+    found = compare(path, methods="abod,knn,four,directional", parameters=variant, workers=1)
+    first, second = (name for name in found.ranking.index if name in ("knn", "four"))
     assert (found.recommended, f"cannot be told from {second}." in found.advice) == (first, True)
 
 

@@ -12,7 +12,7 @@ from nusa.encoders.sentences import DEFAULT_MODEL, SentenceModel
 from support import predictions, refused, requests
 
 FRAME = requests()
-NEW = ["could you play a jazz record", "is it going to snow", "the cat knocked over a vase", ""]
+NEW = ["play some songs", "will it rain today", "the cat knocked over a vase", ""]
 
 
 def test_a_model_of_sentences_from_the_shell_and_from_python(nusa, monkeypatch):

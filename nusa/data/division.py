@@ -13,6 +13,7 @@ from nusa.errors import InputError
 def join_groups(first: Array, second: Array) -> Array:
     """Groups in which two rows are together if a chain of either grouping links them."""
     n = len(first)
+    first, second = (np.unique(groups, return_inverse=True)[1] for groups in (first, second))
     links = coo_array((np.ones(n), (first, second + n)), shape=(2 * n, 2 * n))
     return np.asarray(connected_components(links, directed=False)[1][first], dtype=np.int64)
 

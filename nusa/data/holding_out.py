@@ -55,7 +55,7 @@ def related(data: Dataset, n_parts: int, feedback: Feedback) -> tuple[Dataset, D
         # Copies can chain a small class's blocks into one.
         few = [v for v, count in _groups_by_class(train.y, joined).items() if count < n_parts]
         alone = np.where(np.isin(train.y, few), np.arange(len(more)) + len(more), more)
-        groups = join_groups(groups, np.unique(alone, return_inverse=True)[1]) if few else joined
+        groups = join_groups(groups, alone) if few else joined
     return replace(data, parts=data.parts | {"train": replace(train, group=groups)}), way
 
 

@@ -1,25 +1,64 @@
 """NuSA in a kernel's feature space, where a layer always has a null space."""
 
-from nusa.arrays import Array
+import numpy as np
+
+from nusa.arrays import Array, in_blocks, unit_rows, varies
 from nusa.detectors.base import Size, require_rows
 from nusa.detectors.on_head import HeadReader
-from nusa.heads.kernel import KernelHead, KernelRecipe
+from nusa.heads.kernel import KernelHead, KernelRecipe, Reading
+
+WEIGHTS = np.array([1, 1, 1, 0.7])
+# Where training rows hardly differ in a sign, a small step in it must not drown the others.
+LEAST_SPREAD = 0.05
 
 
 class NuSAKernel(HeadReader[KernelHead]):
-    """z(log of the null-space share) + z(squared distance of the outputs to a one-hot vector).
+    """Σ weight · z, over signs of an outlier, each standardised by its leave-one-out values.
 
-    Each z standardises by the training rows' leave-one-out values.
+    1. The log of the row's share in the null space: NuSA's own sign, and also the predictive
+       variance of a Gaussian process.
+    2. The log squared distance to the nearest landmark, which goes on where the share nears 1.
+    3. The distance from the outputs to the nearest one-hot vector.
+    4. For embeddings, the log of one minus the largest cosine to a class's mean direction.
+
+    The defaults were chosen on validation rows; see docs/results.md.
     """
 
     source = "This project, after NuSA"
     Parameters = KernelRecipe
+    fitted = ("towards", "usual")
 
     def new_head(self) -> KernelHead:
         return KernelHead(self.parameters, self.seed)
 
     def check_size(self, size: Size) -> None:
-        require_rows(size, size.classes)
+        require_rows(size, 1)
+
+    def _fit(self, x: Array, y: Array) -> None:
+        sample, sums = self.head.sample, np.zeros((y.max() + 1, x.shape[1]))
+        for label in range(len(sums)) if self.head.metric.unit_length[0] else ():
+            rows = unit_rows(x[y == label])
+            # The mean of one row would be that row, which a model file must not hold.
+            sums[label] = rows.sum(0) * varies(rows).any()
+        self.towards = unit_rows(sums)
+        rows, own = unit_rows(x[sample]), sums[y[sample]]
+        cosines = rows @ self.towards.T
+        left_out = (rows * unit_rows(own - rows)).sum(1) * own.any(1)
+        cosines[np.arange(len(rows)), y[sample]] = left_out
+        signs = self._signs(self.head.left_out, cosines.max(1))
+        self.usual = np.stack([signs.mean(0), np.maximum(signs.std(0), LEAST_SPREAD)])
 
     def _score(self, x: Array) -> Array:
-        return self.head.signs(x).sum(1)
+        def score(rows: Array) -> Array:
+            cosines = (unit_rows(rows) @ self.towards.T).max(1)
+            signs = self._signs(self.head.read(rows), cosines)
+            return (signs - self.usual[0]) / self.usual[1] @ WEIGHTS
+
+        return in_blocks(score, x, len(self.head.landmarks))
+
+    @staticmethod
+    def _signs(reading: Reading, cosines: Array) -> Array:
+        share, gap, outputs = reading
+        error = (outputs**2).sum(1) - 2 * outputs.max(1) + 1
+        signs = np.log(share.clip(1e-9)), np.log(gap.clip(0) + 1e-3), np.sqrt(error.clip(0) + 1e-6)
+        return np.column_stack([*signs, np.log(1 - cosines + 1e-4)])

@@ -6,6 +6,7 @@ import numpy as np
 
 from nusa.arrays import Array, first_occurrences, in_blocks, row_hashes
 from nusa.errors import UnsuitableError
+from nusa.heads.metric import Metric
 
 NEIGHBOURS = 4
 POOL = 5000  # rows of a class among which neighbours are sought
@@ -16,27 +17,29 @@ class Landmarks(NamedTuple):
     of_row: Array  # for each training row, the landmark that it seeded, or -1
 
 
-def choose_landmarks(x: Array, y: Array, most: int, rng: np.random.Generator) -> Landmarks:
+def choose_landmarks(
+    x: Array, y: Array, metric: Metric, most: int, rng: np.random.Generator
+) -> Landmarks:
     """Up to `most`, evenly from the classes: each a row mixed with its nearest in its class."""
     members = [np.flatnonzero(y == label) for label in range(y.max() + 1)]
     pools = [rng.permutation(rows)[: max(POOL, most)] for rows in members]
     pools = [rows[first_occurrences(x[rows])] for rows in pools]
-    pools = [rows for rows in pools if len(rows) > 1]
-    if not pools:
-        raise UnsuitableError("It needs a class with two or more different rows.")
+    # Failing a class with two different rows, rows of different classes are mixed.
+    pools = [rows for rows in pools if len(rows) > 1] or [np.concatenate(pools)]
+    if len(pools[0]) == 1:
+        raise UnsuitableError("It needs two or more different training rows.")
     counts = _even_shares(np.array([len(rows) for rows in pools]), most)
     taken = [(rows, count) for rows, count in zip(pools, counts, strict=True) if count]
-    points = np.concatenate([_mixed(x[rows], count, rng) for rows, count in taken])
+    points = np.concatenate([_mixed(metric.place(x[rows]), count, rng) for rows, count in taken])
     seeds = np.concatenate([rows[:count] for rows, count in taken])
     # Rows on a grid can mix to another row. Rounding must not hide that.
-    new = ~np.isin(row_hashes(points.round(9)), in_blocks(_rounded_hashes, x, x.shape[1]))
+    trained = in_blocks(lambda rows: row_hashes(metric.place(rows).round(7)), x, 4 * x.shape[1])
+    new = ~np.isin(row_hashes(points.round(7)), trained)
+    if not new.any():
+        raise UnsuitableError("Its training rows all point one way, and leave it no landmark.")
     of_row = np.full(len(x), -1)
     of_row[seeds[new]] = np.arange(new.sum())
     return Landmarks(points[new], of_row)
-
-
-def _rounded_hashes(x: Array) -> Array:
-    return row_hashes(x.round(9))
 
 
 def _even_shares(sizes: Array, total: int) -> Array:

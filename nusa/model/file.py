@@ -70,7 +70,10 @@ def read_model(path: Path, device: str, backbone: str | None) -> Contents:
     decision = Decision(
         Scorer(stage("scorer"), header["classifier"] and stage("classifier")),
         Guard(**parts["guard"]) if "guard" in parts else None,
-        Rule(Calibration(state["scores"], *rates), state["centres"], state["nearest"]),
+        Rule(
+            Calibration(state["scores"], *rates),
+            *(state[k] for k in ("centres", "spreads", "nearest")),
+        ),
     )
     given, embedder = header["embedder"], None
     if given and "sentences" in given:
@@ -121,9 +124,7 @@ def _from_format_1(header: dict[str, Any], parts: dict[str, State]) -> None:
             parts[f"{name}-encoder"] = encoder.state()
     columns = tuple(map(Column, header["columns"] or ()))
     header["layout"] = asdict(Layout(len(parts["scorer-encoder"]["shift"]), columns))
-    parts["calibration"] |= {
-        "centres": np.zeros(len(header["classes"])),
-        "nearest": np.zeros(0, int),
-    }
+    ones = np.ones(len(header["classes"]))
+    parts["calibration"] |= {"centres": 0 * ones, "spreads": ones, "nearest": np.zeros(0, int)}
     backbone = header["about"].pop("backbone", None)
     header["embedder"] = backbone and FORMAT_1_PREPROCESSING | backbone

@@ -109,7 +109,9 @@ class Extent:
         ordered = np.sort(in_blocks(self.overall.joined, numbers, 4 * x.shape[1]), axis=0)
         last = (~np.isnan(ordered)).sum(0) - 1
         places = np.rint(np.outer([0, 0.01, 0.25, 0.5, 0.75, 0.99, 1], last)).astype(int)
-        self.least, low, first, median, third, high, self.most = np.take_along_axis(ordered, places, 0)
+        self.least, low, first, median, third, high, self.most = np.take_along_axis(
+            ordered, places, 0
+        )
         # A margin is the bulk's width, or its own side's tail: one wild value widens no other.
         bulk = np.where(high > low, high - low, self.most - self.least)
         bulk = np.where(self.constant, np.maximum(np.abs(median), 1), bulk)

@@ -11,7 +11,8 @@ from nusa.arrays import Array, State
 from nusa.model.calibration import Calibration, rows_needed
 from nusa.model.guard import SHARE
 
-MIN_ROWS, PRIOR_ROWS = 3, 2  # of a class, to centre it at all; the weight of the common centre
+MIN_ROWS = 3  # of a class, to centre it at all
+CENTRE_PRIOR, SPREAD_PRIOR = 2, 8  # the weight, in rows, of what all classes have in common
 FOLDS = 10
 
 
@@ -35,6 +36,7 @@ class Rule:
 
     calibration: Calibration
     centres: Array  # (classes,)
+    spreads: Array  # (classes,), relative to the common one
     nearest: Array  # of each calibration row, if each class has its own threshold; else empty
 
     @classmethod
@@ -48,18 +50,19 @@ class Rule:
     ) -> Self:
         """Calibrate on known rows that training never saw. A classical rule is never centred."""
         raw, nearest, distance = held_out
-        scores, centres = raw.astype(np.float64), np.zeros(n_classes)
+        scores, centres, spreads = raw.astype(np.float64), np.zeros(n_classes), np.ones(n_classes)
         if n_classes > 1 and classical_threshold is None and not per_class:
-            centres = _centres(raw, nearest, n_classes)
+            centres, spreads = _typical(raw, nearest, n_classes)
             # No row is centred by itself, which would make it look more usual than a new one.
             fold = np.argsort(np.argsort(nearest, kind="stable")) % FOLDS
             for own in (fold == f for f in np.unique(fold)):
-                scores[own] -= _centres(raw[~own], nearest[~own], n_classes)[nearest[own]]
+                centre, spread = _typical(raw[~own], nearest[~own], n_classes)
+                scores[own] = (raw[own] - centre[nearest[own]]) / spread[nearest[own]]
         # Far rows take the top ranks, so that the threshold pays for them.
         paid = min(int(SHARE * false_alarm_rate * (len(raw) + 1)), np.count_nonzero(distance))
         scores[np.argsort(-distance, kind="stable")[:paid]] = scores.max()
         calibration = Calibration(scores, false_alarm_rate, classical_threshold)
-        return cls(calibration, centres, nearest if per_class else nearest[:0])
+        return cls(calibration, centres, spreads, nearest if per_class else nearest[:0])
 
     @cached_property
     def own(self) -> dict[int, Calibration]:
@@ -69,8 +72,8 @@ class Rule:
         return {int(c): Calibration(scores[self.nearest == c], rate) for c in enough}
 
     def verdict(self, judged: Judged) -> Verdict:
-        scores, far = judged.score - self.centres[judged.nearest], judged.distance > 0
-        known = self.calibration.scores
+        scores = (judged.score - self.centres[judged.nearest]) / self.spreads[judged.nearest]
+        known, far = self.calibration.scores, judged.distance > 0
         top = max(known.max(), self.calibration.threshold)
         step = max(known.std(), 1e-6 * abs(top), 1e-12)
         scores[far] = np.maximum(scores[far], top) + step * (1 + np.log1p(judged.distance[far]))
@@ -92,7 +95,8 @@ class Rule:
         return tuple(betaincinv(flagged, n - flagged, [0.025, 0.975]))
 
     def state(self) -> State:
-        return {"scores": self.calibration.scores, "centres": self.centres, "nearest": self.nearest}
+        own = {"centres": self.centres, "spreads": self.spreads, "nearest": self.nearest}
+        return {"scores": self.calibration.scores, **own}
 
     def _ranked(self, scores: Array, nearest: Array) -> Verdict:
         outlier, p_value = scores > self.calibration.threshold, self.calibration.p_values(scores)
@@ -103,11 +107,19 @@ class Rule:
         return Verdict(outlier, scores, p_value)
 
 
-def _centres(scores: Array, nearest: Array, n_classes: int) -> Array:
-    """Each class's median score, drawn towards the common one where it has few rows."""
-    common = np.median(scores) if len(scores) else 0.0
-    centres, counts = np.full(n_classes, common), np.bincount(nearest, minlength=n_classes)
-    for label in np.flatnonzero(counts >= MIN_ROWS):
-        trust = counts[label] / (counts[label] + PRIOR_ROWS)
-        centres[label] += trust * (np.median(scores[nearest == label]) - common)
-    return centres
+def _typical(scores: Array, nearest: Array, n_classes: int) -> tuple[Array, Array]:
+    """Each class's median score and median deviation, drawn towards the common ones."""
+    counts = np.bincount(nearest, minlength=n_classes)
+
+    def medians(values: Array) -> tuple[float, Array]:
+        common = float(np.median(values)) if len(values) else 0.0
+        own = np.full(n_classes, common)
+        for label in np.flatnonzero(counts >= MIN_ROWS):
+            own[label] = np.median(values[nearest == label])
+        return common, own
+
+    common, own = medians(scores)
+    centres = common + (own - common) * counts / (counts + CENTRE_PRIOR)
+    common, own = medians(np.abs(scores - own[nearest]))
+    ratios = (own / common).clip(0.1, 10) if common else np.ones(n_classes)
+    return centres, ratios ** (counts / (counts + SPREAD_PRIOR))

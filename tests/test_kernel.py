@@ -1,0 +1,117 @@
+"""The kernel head, against independent ways to the same numbers."""
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
+from sklearn.linear_model import Ridge
+from sklearn.metrics import roc_auc_score
+
+from nusa import Model, make_detector
+from nusa.heads import kernel
+from nusa.heads.landmarks import choose_landmarks
+from support import blobs
+
+DATA = blobs()
+X, Y, QUERIES = DATA["train_x"], DATA["train_y"], DATA["test_x"]
+
+
+def head(x=X, y=Y, **parameters):
+    return make_detector("nusa-kernel", **parameters).fit(x, y).head
+
+
+def variance(landmarks, points):
+    process = GaussianProcessRegressor(RBF(0.5**0.5), alpha=kernel.JITTER, optimizer=None)
+    return process.fit(landmarks, np.zeros(len(landmarks))).predict(points, return_std=True)[1] ** 2
+
+
+def test_the_share_is_a_gaussian_processes_variance():
+    fitted = head()
+    expected = variance(fitted.landmarks, fitted.metric.place(QUERIES))
+    np.testing.assert_allclose(fitted.read(QUERIES).share, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("rows", [330, 10])
+def test_the_metric_is_the_shrunken_mahalanobis_distance_at_the_width_asked_for(rows):
+    x, y = X[:rows], Y[:rows] % 2
+    metric = head(x, y, width=5).metric
+    residuals = x - np.array([x[y == c].mean(0) for c in (0, 1)])[y]
+    covariance = residuals.T @ residuals / rows
+    inverse = np.linalg.inv(covariance + 2 * covariance.trace() / 12 * np.eye(12))
+    expected = cdist(QUERIES, x, "mahalanobis", VI=inverse) ** 2 / (
+        5 * np.trace(inverse @ covariance)
+    )
+    np.testing.assert_allclose(cdist(metric.place(QUERIES), metric.place(x)) ** 2, expected)
+
+
+def test_the_closed_forms_are_what_leaving_a_row_out_gives():
+    fitted = head(landmarks=200)
+    own = choose_landmarks(X, Y, fitted.metric, 200, np.random.default_rng(0)).of_row
+    points, landmarks = fitted.metric.place(X), fitted.landmarks
+    factor = np.linalg.cholesky(
+        np.exp(-(cdist(landmarks, landmarks) ** 2)) + kernel.JITTER * np.eye(200)
+    )
+    phi = np.linalg.solve(factor, np.exp(-(cdist(landmarks, points) ** 2))).T
+    assert {-1} < set(own[fitted.sample[:8]])
+    for place, row in enumerate(fitted.sample[:8]):
+        others = np.arange(len(X)) != row
+        ridge = Ridge(kernel.RIDGE, fit_intercept=False).fit(phi[others], np.eye(5)[Y[others]])
+        np.testing.assert_allclose(
+            fitted.left_out.outputs[place], ridge.predict(phi[[row]])[0], atol=1e-8
+        )
+        rest = landmarks[np.arange(200) != own[row]]
+        assert fitted.left_out.share[place] == pytest.approx(variance(rest, points[[row]])[0])
+
+
+@pytest.mark.parametrize("grid", [False, True])
+def test_the_file_holds_no_training_row(grid):
+    x = np.r_[X.round() if grid else X, X[:1] + 9]  # and a class of one row
+    Model.fit(x, [*Y, 5], DATA["val_x"], scale="none").save("m.safetensors")
+    metric = Model.load("m.safetensors").decision.scorer.stage.detector.head.metric
+    for name, array in load_file("m.safetensors").items():
+        if array.ndim == 2 and array.shape[1] == 12:
+            assert min(cdist(array, x).min(), cdist(array, metric.place(x)).min()) > 1e-3, name
+
+
+def test_landmarks_come_evenly_from_the_classes():
+    y = np.repeat([0, 1, 2], [900, 100, 10])
+    x = np.random.default_rng(0).normal(size=(1010, 3))
+    of_row = choose_landmarks(x, y, head(x, y).metric, 110, np.random.default_rng(0)).of_row
+    assert np.bincount(y[of_row >= 0]).tolist() == [50, 50, 10]
+
+
+def test_probabilities_mean_what_they_say_on_new_rows():
+    data = blobs(columns=3, rows=(300, 1, 1000))
+    p = softmax(
+        head(data["train_x"], data["train_y"], landmarks=300).logits(data["test_x"]), axis=1
+    )
+    correct, confidence = p.argmax(1) == data["test_y"], p.max(1)
+    assert correct.mean() < 0.85
+    bins = np.array_split(np.argsort(confidence), 5)
+    assert np.mean([abs(correct[rows].mean() - confidence[rows].mean()) for rows in bins]) < 0.05
+
+
+def test_one_class_or_a_thousand():
+    rng = np.random.default_rng(0)
+    angles = rng.uniform(0, 7, 700)
+    ring = np.c_[np.cos(angles), np.sin(angles)] + rng.normal(0, 0.03, (700, 2))
+    scores = (
+        make_detector("nusa-kernel")
+        .fit(ring[:500])
+        .outlier_score(np.r_[ring[500:], ring[:200] / 3])
+    )
+    assert roc_auc_score(np.arange(400) >= 200, scores) > 0.99  # the hole is found
+
+    centres, y = rng.normal(size=(1100, 16)), np.arange(4000) % 1000
+    detector = make_detector("nusa-kernel").fit(centres[y] + rng.normal(0, 0.2, (4000, 16)), y)
+    new = centres + rng.normal(0, 0.2, centres.shape)
+    assert (detector.predict(new[:1000]) == np.arange(1000)).mean() > 0.99
+    assert roc_auc_score(np.arange(1100) >= 1000, detector.outlier_score(new)) > 0.99
+
+
+def test_embeddings_are_brought_to_unit_length():
+    detector = make_detector("nusa-kernel", unit_length=True).fit(X, Y)
+    np.testing.assert_allclose(detector.outlier_score(7 * QUERIES), detector.outlier_score(QUERIES))
