@@ -3,7 +3,7 @@ BIN := .venv/bin
 NUSA := $(BIN)/nusa
 INSTALLED := .venv/installed
 
-# Where the published runs go. A finished store is only redrawn: name a new folder to compute anew.
+# Where the published runs go. The published study is only redrawn: name a new folder to compute it.
 STUDY ?= results/paper
 OPEN_SET ?= results/open-set
 # CIFAR-10's archive, batch folder or class folders. Without it, the images are downloaded.
@@ -12,7 +12,7 @@ IMAGES := $(if $(DATA),--data "$(DATA)")
 # A folder with dry-beans.csv and pendigits.csv. Without it, make open-set leaves the tables out.
 TABLES ?=
 
-.PHONY: install run test lint bench study figure1 ablation open-set
+.PHONY: install run test lint bench study figure1 ablation open-set suite
 
 install: $(INSTALLED)
 
@@ -38,8 +38,10 @@ bench: install
 	$(BIN)/python benchmarks/speed.py
 
 study: install
+ifneq ($(STUDY),results/paper)
 	$(NUSA) run --features bundled --all --out $(STUDY)
 	$(NUSA) run --features bundled --known 0,2,5,7,9 --out $(STUDY)
+endif
 	$(NUSA) report $(STUDY)
 
 figure1: install
@@ -74,3 +76,17 @@ open-set: install $(FAIR:%=$(FEATURES)/known-%.npz) $(FEATURES)/resnet18.npz
 	    --out $(OPEN_SET)/runs/$$table || exit; \
 	done
 	$(NUSA) report $(OPEN_SET)/runs/* $(STUDY) --baseline nusa-plus --out $(OPEN_SET)
+
+# For make suite, DATA has tables/, text/ and photos/, and CIFAR names CIFAR-10's original images.
+# A backbone in results/suite/backbones is used as it is. Any other is trained first.
+CIFAR ?=
+SUITE := results/suite
+SUITE_FEATURES := $(if $(CIFAR),$(patsubst %,$(SUITE)/features/%.npz,all $(FAIR:%=known-%)))
+
+$(SUITE)/features/%.npz: | install
+	$(NUSA) extract-features --data "$(CIFAR)" --out $@ $(or \
+	  $(addprefix --weights ,$(wildcard $(SUITE)/backbones/$*.safetensors)), \
+	  $(addprefix --known ,$(subst -,$(comma),$(patsubst known-%,%,$(filter known-%,$*)))))
+
+suite: install $(SUITE_FEATURES)
+	$(BIN)/python benchmarks/suite.py "$(DATA)"

@@ -36,7 +36,7 @@ def verdict(model, data, x):
     return model.decision.decide(model.layout.recoded(x, data.layout))[1]
 
 
-def methods(folder, names):
+def methods(folder, names, divide):
     """Every savable method, with each class hidden in turn. The next stands for labelled outliers."""
     fit, latest, calibrate = fitting.Stage.fit, {}, Rule.fit
 
@@ -56,7 +56,7 @@ def methods(folder, names):
 
     fitting.Stage.fit, Rule.fit = share_classifier, note_calibration
     for name in names:
-        whole, records = read(folder, name), []
+        whole, records = replace(read(folder, name), divide=divide), []
         for seed in range(DIVISIONS):
             latest.clear()
             data, fresh, everything = division(whole, seed)
@@ -65,9 +65,9 @@ def methods(folder, names):
             known = data.classes.others([hidden])
             rows, unknown = fresh.of(known).x, everything.of([hidden]).x[:500]
             examples = unknown[::2]
-            steps = 1000 * np.diag(everything.x.std(0))
+            steps = 1000 * np.diag(np.nanstd(everything.x, 0))
             steps = np.tile(np.r_[steps, -steps], (3, 1))
-            moved = rows[rng.integers(len(rows), size=len(steps))] + steps
+            moved = rng.choice(rows[~np.isnan(rows).any(1)], len(steps)) + steps
             for method in methods_that_are(Savable):
                 options = {"method": method, "seed": seed, "known": data.classes.words(known)}
                 model = Model.fit(data, outliers=examples, feedback=SILENT, **options)
@@ -101,18 +101,18 @@ def rates(data, **options):
     return f"{alarms.alarm.mean():.4f}; worst class {alarms.groupby('y').alarm.mean().max():.3f}"
 
 
-def default(folder, names):
+def default(folder, names, divide):
     """The default model, with every class known."""
     for name in names:
-        print(f"{name}: {rates(read(folder, name))}", flush=True)
+        print(f"{name}: {rates(replace(read(folder, name), divide=divide))}", flush=True)
 
 
-def unequal(_, names):
+def unequal(_, names, divide):
     """Any table whose classes differ in size, with and without a threshold for each."""
     for path in names:
         for method in ("nusa-kernel", "knn"):
             for per_class in (False, True):
-                found = rates(nusa.read(path), method=method, per_class=per_class)
+                found = rates(nusa.read(path, divide=divide), method=method, per_class=per_class)
                 print(f"{Path(path).name}, {method}, per class {per_class}: {found}", flush=True)
 
 
@@ -134,10 +134,10 @@ def correlated(*_):
         print(f"Correlation 0.9, divide {divide}: {np.mean(found):.4f}", flush=True)
 
 
-def hidden(folder, names):
+def hidden(folder, names, divide):
     """The share caught of each class, hidden in turn, by the default model and by lof's."""
     for name in names:
-        data = read(folder, name)
+        data = replace(read(folder, name), divide=divide)
         for method in ("nusa-kernel", "lof"):
             caught = {}
             for value, label in data.classes.name.items():
@@ -156,5 +156,6 @@ if __name__ == "__main__":
     parser.add_argument("case", choices=cases)
     parser.add_argument("data", type=Path, nargs="?", help="the suite's folder")
     parser.add_argument("sets", nargs="*", default=[*TABLES, *EMBEDDED])
+    parser.add_argument("--divide", choices=["auto", "random"], default="auto")
     flags = parser.parse_args()
-    cases[flags.case](flags.data, flags.sets)
+    cases[flags.case](flags.data, flags.sets, flags.divide)

@@ -25,7 +25,7 @@ DESIGNS = {
 }
 
 
-def simulate(design, trial):
+def simulate(design, trial, handicap=0.3):
     """A ranking of two methods in one world. Classes are points; near ones are hard to tell."""
     n_classes, k, n_splits, n_seeds, n_rows, varies = design
 
@@ -46,7 +46,7 @@ def simulate(design, trial):
         novelty = np.linalg.norm(places[:, None] - places[list(split)], axis=2).min(1)
         for m, method in enumerate(METHODS):
             for seed in range(n_seeds):
-                skill = 1.2 - 0.3 * m + (of_seeds.normal(0, 0.1) if n_seeds > 1 else 0)
+                skill = 1.2 - handicap * m + (of_seeds.normal(0, 0.1) if n_seeds > 1 else 0)
                 scores = (skill * novelty + levels[m])[labels] + 0.8 * noise[2] + 0.6 * noise[m]
                 job, evaluation = Job(split, method, seed), evaluate(scores, None, labels, split)
                 results[job] = Result(job, evaluation, "fast", 0, scores)
@@ -73,7 +73,17 @@ def coverage(design, trials):
     return shares
 
 
+def leads_claimed(design, trials, handicap):
+    """The share of worlds in which the first method is said to lead the second."""
+    return np.mean(
+        [simulate(design, trial, handicap).leads("a", "b", 1) for trial in range(trials)]
+    )
+
+
 if __name__ == "__main__":
     for title, design in DESIGNS.items():
-        shares = coverage(design, int(sys.argv[1]) if sys.argv[1:] else 1000)
+        trials = int(sys.argv[1]) if sys.argv[1:] else 1000
+        shares = coverage(design, trials)
+        if design[-1] == "classes":
+            shares["a lead claimed where there is none"] = leads_claimed(design, trials, 0)
         print(f"{title}: " + ", ".join(f"{name} {share:.3f}" for name, share in shares.items()))

@@ -11,7 +11,7 @@ import pandas as pd
 from nusa_experiments import compare
 from nusa_experiments.config.methods import SHORTLIST
 from nusa_experiments.report import style
-from suite_data import CIFAR, KEPT_OUT, SETS, TABLES, divided, selection
+from suite_data import CIFAR, KEPT_OUT, SETS, TABLES, divided, locate, selection
 
 DEFAULT = "nusa-kernel"
 RIVALS = [*SHORTLIST[1:], "nusa-plus", "cosine-mean", "max-logit"]
@@ -19,7 +19,7 @@ RIVALS = [*SHORTLIST[1:], "nusa-plus", "cosine-mean", "max-logit"]
 
 def measure(data, out, rows, workers):
     """A row for each set and method, and the sets that DATA lacks."""
-    frames, absent = [], [name for name, (path, _) in SETS.items() if not (data / path).exists()]
+    frames, absent = [], [name for name in SETS if not locate(data, name).exists()]
     cases = [(name, False) for name in SETS] + [(name, True) for name in TABLES]
     for name, few in (case for case in cases if case[0] not in absent):
         study = compare(
@@ -70,7 +70,7 @@ def figure(table):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="with tables/, text/, photos/ and cifar10/")
+    parser.add_argument("data", type=Path, help="with tables/, text/ and photos/")
     parser.add_argument("--out", type=Path, default=Path("results/suite"))
     parser.add_argument("--evaluate-on", choices=["test", "val"], default="test")
     parser.add_argument("--workers", type=int)
@@ -90,7 +90,7 @@ def main():
     singles = means.auroc["full"].unstack().dropna(axis=1).mean().sort_values(ascending=False)
     print(f"\nEach method that ran on every full-size set:\n{singles.round(4).to_string()}")
     if absent:
-        raise SystemExit(f"Left out, since {flags.data} lacks them: {', '.join(absent)}.")
+        raise SystemExit(f"Not at hand, and so left out: {', '.join(absent)}.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The suite's data sets, each divided as `nusa run` divides it, with its training rows capped."""
 
+import tarfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from nusa.reading import read_with
 from nusa_experiments.config.settings import Experiment
 from nusa_experiments.execution.preparation import prepare
 
+WORK = Path("results/suite/features")  # unpacked photos, and CIFAR-10's features
 MOST_ROWS, FEW_ROWS = 3000, 100
 # Name: its path under DATA, and the options that it needs.
 TABLES = {
@@ -36,16 +38,24 @@ EMBEDDED = {
 }
 FAIR = ("0-1-4-6-7-9", "1-3-4-5-7-9", "0-1-6-7-8-9", "1-2-4-6-7-9")
 CIFAR = {
-    **{f"cifar10-{known}": (f"cifar10/known-{known}.npz", {}) for known in FAIR},
-    "cifar10-seen": ("cifar10/all.npz", {}),
+    **{f"cifar10-{known}": (f"known-{known}.npz", {}) for known in FAIR},
+    "cifar10-seen": ("all.npz", {}),
 }
 SETS = TABLES | EMBEDDED | CIFAR
 KEPT_OUT = ("ctg", "obesity", "segment", "clinc150", "textures")  # of every choice of defaults
 
 
-def read(folder, name, **more):
-    path, options = SETS[name]
-    return read_with(Path(folder, path), DataOptions(**options | more), None, "auto", SILENT)
+def locate(folder, name):
+    """Where a set is, if it is at hand. A tar of photos is unpacked first."""
+    path = (WORK if name in CIFAR else Path(folder)) / SETS[name][0]
+    if not path.exists() and path.with_suffix(".tar").exists():
+        with tarfile.open(path.with_suffix(".tar")) as archive:
+            archive.extractall(path := WORK / name, filter="data")
+    return path
+
+
+def read(folder, name):
+    return read_with(locate(folder, name), DataOptions(**SETS[name][1]), None, "auto", SILENT)
 
 
 def spread_over_classes(y, total):

@@ -86,7 +86,9 @@ class _OpenSet(ClassifierMixin, BaseEstimator, ABC):
         if not (new := ~np.isin(row_hashes(x), self.hashes_)).all():
             LOGGED.say(copies_line(int((~new).sum()), len(x), "calibration"))
         flagged_ranks(int(new.sum()), false_alarm_rate)
-        seen = Sightings.joined([self.extent_.sightings(x[new]), self.sightings_])
+        seen = Sightings.joined(
+            [self.extent_.sightings(x[new], -1 - identical_rows(x[new])), self.sightings_]
+        )
         self.guard_ = self.extent_.guard(seen, false_alarm_rate, np.ones(2))[0]
         judged = Judged(*(values[new] for values in self._judged(X)))
         self.rule_ = Rule.fit(judged, len(self.classes_), false_alarm_rate, per_class)

@@ -55,7 +55,7 @@ def test_without_the_default_the_best_savable_method_is_named_with_its_equals():
     variant = {"four": {"method": "knn", "n_neighbors": 4}}
     found = compare(path, methods="abod,knn,four,directional", parameters=variant, workers=1)
     first, second = (name for name in found.ranking.index if name in ("knn", "four"))
-    assert (found.recommended, f"cannot be told from {second}." in found.advice) == (first, True)
+    assert (found.recommended, f"cannot be told from {second}" in found.advice) == (first, True)
 
 
 def test_a_backbone_that_saw_the_unknown_classes_supports_no_recommendation(nusa):

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.signal import lfilter
+from scipy.stats import norm
 
 import nusa
 from nusa import InputError, Model
-from nusa.model.calibration import Calibration
+from nusa.model.calibration import Calibration, clump_size
 from nusa_experiments.config.settings import Experiment
 from nusa_experiments.execution.preparation import prepare
 from support import Heard, mixed_trees, trees
@@ -120,6 +121,23 @@ def test_rows_that_follow_one_another_are_divided_in_blocks():
     days = pd.date_range("2020-01-01", periods=1800).strftime("%d/%m/%Y")
     shuffled = [frame.assign(day=days).sample(frac=1, random_state=0) for frame in frames]
     assert np.mean([rate(frame, fresh, time="day") for frame in shuffled]) < 0.08
+
+
+def test_rows_in_groups_are_flagged_at_the_rate_asked_for_and_the_interval_covers():
+    rng, rates, covered = np.random.default_rng(0), [], []
+    groups = np.repeat(np.arange(30), 20)
+    for _ in range(400):
+        scores = np.sqrt(0.8) * rng.normal(size=30)[groups] + np.sqrt(0.2) * rng.normal(size=600)
+        calibration = Calibration(scores, 0.05, None, clump_size(scores, groups, 0.05))
+        np.testing.assert_array_equal(
+            scores > calibration.threshold, calibration.p_values(scores) <= 0.05
+        )
+        low, high = calibration.rate_interval()
+        rates.append(norm.sf([calibration.threshold, Calibration(scores, 0.05).threshold]))
+        covered.append(low <= rates[-1][0] <= high)
+    ours, naive = np.mean(rates, 0)
+    assert 0.035 < ours < 0.055 < 0.06 < naive
+    assert np.mean(covered) > 0.9
 
 
 def test_near_copies_stay_on_one_side():

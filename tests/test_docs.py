@@ -1,5 +1,6 @@
 """The examples in the README and the docs, run as they stand."""
 
+import io
 import re
 import shlex
 import shutil
@@ -7,22 +8,69 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
+from nusa import Model, read
 from nusa.detectors.registry import METHODS, detector_class
 from nusa_experiments.config.settings import Settings, load_settings
-from support import ROOT, blob_table, blobs, paint_images, refused, save_features, study
+from support import ROOT, blobs, mixed_trees, paint_scenes, refused, requests, save_features, study
 
 PAGES = {
     path.name: path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
-# These need a download, a cluster, or the real study's time.
-SLOW = ("timm:", "--scheduler", "--all", "results/paper", "--workers")
+# These need a cluster, or the real study's time.
+SLOW = ("--scheduler", "--all", "results/paper", "--workers")
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
+
+
+@pytest.fixture
+def users_files(monkeypatch):
+    """Small stand-ins for the bundled features and for the files that the docs name."""
+    small = save_features("small.npz", blobs(classes=10, rows=(25, 20, 5)))
+    monkeypatch.setattr("nusa_experiments.comparison.BUNDLED_FEATURES", small)
+    monkeypatch.setattr("nusa_experiments.execution.runner.affordable_workers", lambda context: 1)
+    beans = mixed_trees(200).rename(columns={"label": "Class"})
+    beans.loc[::4, ["Class", "d"]] = [["yew", 15 + i % 7 / 3] for i in range(50)]
+    beans.to_csv("beans.csv", index=False)
+    beans[:9].assign(a=[*beans.a[:8], 99]).to_csv("new-beans.csv", index=False)
+    for name, kind in {"good.csv": "oak", "faults.csv": "elm"}.items():
+        beans[beans.Class == kind].drop(columns="Class").to_csv(name, index=False)
+    requests().to_csv("requests.csv", index=False)
+    Path("new-requests.csv").write_text("text\nplay some songs\nthe cat knocked over a vase\n")
+    paint_scenes("photos", count=7)
+    paint_scenes("new-photos", classes=4, count=1, seed=1)
+    Path("mine.py").write_text(blocks("library.md", "python")[-1])
+    return beans
+
+
+def refusals(names, classifier, rows):
+    return pd.isna(names[classifier].predict_open(names["x"][rows])).mean()
+
+
+# By a phrase of each example: what must be true of its names once it has run.
+OUTCOMES = {
+    'Model.fit(nusa.read("beans': lambda n: n["model"].predict("new-beans.csv").outlier[-1],
+    "np.savez(": lambda n: len(read("mine.npz").parts["test"].y) == 100,
+    "compare(data": lambda n: n["result"].outlier[8] and n["study"].ranking.auroc.min() > 0.8,
+    "NuSAClassifier()": lambda n: (
+        refusals(n, "classifier", n["known"]) < 0.08 < refusals(n, "classifier", ~n["known"])
+        and refusals(n, "mine", n["known"]) < 0.08 < 0.5 < refusals(n, "mine", ~n["known"])
+    ),
+    "WithNuSA(": lambda n: roc_auc_score(~n["known"], n["scores"]) > 0.7,
+    "load_wine": lambda n: (
+        n["prediction"].outlier.sum() == 1 and set(n["prediction"].nearest_class) == {0, 1, 2}
+    ),
+    "class Score": lambda n: (
+        n["Score"]().fit(np.eye(2), np.arange(2)).outlier_score(np.array([[3, 1]])) == [3]
+    ),
+}
 
 
 @pytest.mark.parametrize(
@@ -30,35 +78,59 @@ def blocks(page, language):
     [code for page in sorted(PAGES) for code in blocks(page, "python") if "SLURM" not in code],
     ids=lambda code: code.strip().splitlines()[-1][:40],
 )
-def test_python_examples(code):
-    names = {}
-    exec(code, names)
-    assert len(names) > 1
+def test_python_examples(code, users_files):
+    [holds] = [outcome for phrase, outcome in OUTCOMES.items() if phrase in code]
+    exec(code, names := {})
+    assert holds(names)
 
 
-@pytest.mark.parametrize("page", ["README.md", "commands.md", "deploying.md", "library.md"])
-def test_shell_examples(page, nusa, monkeypatch):
-    # Small stand-ins for the bundled features and for a user's files.
-    small = save_features("small.npz", blobs(classes=10, rows=(25, 20, 5)))
-    monkeypatch.setattr("nusa.data.loading.BUNDLED_FEATURES", small)
-    monkeypatch.setattr("nusa_experiments.runner.affordable_workers", lambda context: 1)
-    beans = blob_table(columns=4, rows=(30, 1, 1)).rename(columns={"kind": "Class"})
-    for name in ("beans.csv", "new-beans.csv"):
-        beans.to_csv(name, index=False)
-    paint_images("photos", count=5)
-    Path("mine.py").write_text(blocks("library.md", "python")[-1])
-
-    ran = 0
-    for block in blocks(page, "sh"):
-        lines = [line for line in block.splitlines() if line.startswith("nusa ")]
-        if "timm:" in block:
-            continue
-        for line in (line for line in lines if not any(word in line for word in SLOW)):
-            status, _, err = nusa(*shlex.split(line, comments=True)[1:])
+def run_lines(nusa, block):
+    """The output of each nusa command in a block of shell."""
+    outputs = []
+    for line in block.splitlines():
+        if line.startswith("nusa ") and not any(word in line for word in SLOW):
+            status, out, err = nusa(*shlex.split(line, comments=True)[1:])
             assert status == 0, f"{line}\n{err}"
-            ran += 1
+            outputs.append(out)
+    return outputs
+
+
+@pytest.mark.parametrize("page", ["README.md", "commands.md", "library.md"])
+def test_shell_examples(page, nusa, users_files):
+    printed = ""
+    for block in blocks(page, "sh"):
+        printed += "".join(run_lines(nusa, block))
         Path("results/features.npz").unlink(missing_ok=True)
-    assert ran
+    assert "AUROC" in printed
+    [report] = Path("results/runs").glob("*/report.html")
+    assert ("Score@" if page == "library.md" else "nusa") in report.read_text(encoding="utf-8")
+
+
+def test_the_recipes_flag_what_is_new(nusa, users_files):
+    table, text, photos, one = (run_lines(nusa, block) for block in blocks("deploying.md", "sh"))
+    assert all("nusa fit --features" in outputs[0] for outputs in (table, text, photos, one))
+    found = pd.read_csv("predictions.csv")
+    assert found.nearest_class[:8].tolist() == users_files.Class[:8].tolist()
+    assert found.outlier[8]
+    found = pd.read_csv(io.StringIO(text[2]))
+    assert (found.nearest_class[0], found.outlier[1]) == ("music", 1)
+    found = pd.read_csv(io.StringIO(photos[2]))
+    assert (found.nearest_class[:3].tolist(), found.score.argmax()) == (["ant", "bee", "cat"], 3)
+    assert Model.load("good.safetensors").predict("faults.csv").outlier.mean() > 0.9
+
+
+def test_programs_in_the_docs_of_release_0_1_still_run(nusa, users_files, tiny_timm):
+    paint_scenes("many", count=35)
+    run_lines(
+        nusa,
+        f"""nusa run --known 0,2,5,7,9 --methods nusa,knn
+nusa run --features beans.csv --n-unknown 2 --sample 10 --methods nusa,nusa-plus,knn,mahalanobis
+nusa extract-features --data many --backbone {tiny_timm}
+nusa run --n-unknown 1 --methods vim,cosine-knn,cosine-mean,nusa
+nusa fit --method vim --out photos.safetensors
+nusa predict photos.safetensors new-photos --out photos.csv""",
+    )
+    assert pd.read_csv("photos.csv").nearest_class[:3].tolist() == ["ant", "bee", "cat"]
 
 
 def test_the_yaml_example(features):
@@ -104,12 +176,14 @@ def test_the_command_starts_without_the_heavy_libraries():
     ("module", "words", "extra"),
     [
         ("timm", "extract-features --backbone timm:resnet18", "pretrained"),
+        ("timm", "fit --features photos --out m.safetensors", "pretrained"),
+        ("sentence_transformers", "run --features requests.csv --text text", "text"),
         ("openpyxl", "run --all --features t.xlsx", "tables"),
         ("pyarrow.parquet", "run --all --features t.parquet", "tables"),
         ("distributed", "run --all --features blobs.npz --methods pca --scheduler none", "cluster"),
     ],
 )
-def test_a_missing_extra_is_named(nusa, features, monkeypatch, module, words, extra):
+def test_a_missing_extra_is_named(nusa, features, users_files, monkeypatch, module, words, extra):
     for name in ("t.xlsx", "t.parquet"):
         shutil.copy(features, name)
     monkeypatch.setitem(sys.modules, module, None)

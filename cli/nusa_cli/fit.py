@@ -123,7 +123,6 @@ def _print_summary(model: "Model") -> None:
         f"{sum(counts['flagged']) / total:.3f} of {total:,} known rows"
         + (", each scored out of fold" if counts["out_of_fold"] else " that training never saw")
         + f"; you asked for {choice['false_alarm_rate']:g}. Expect a real false-alarm rate, over "
-        f"all classes together, of {low:.3f} to {high:.3f} (95% interval"
-        + (")." if counts["independent"] else " for independent rows; related rows make it wider).")
-        + f" Accuracy is {sum(counts['correct']) / total:.3f}."
+        f"all classes together, of {low:.3f} to {high:.3f} (95% interval)."
+        f" Accuracy is {sum(counts['correct']) / total:.3f}."
     )

@@ -1,5 +1,6 @@
 """The levels of a category, and which of them a cell means."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,7 +17,7 @@ def loose(text: str) -> tuple[int, float | str]:
     for mark in ".,":
         if (number := parse_number(text, mark)) is not None and abs(number) < 2**53:
             return 0, number
-    return 1, folded(text)
+    return 1, folded(unicodedata.normalize("NFKC", text))
 
 
 def levels_of(texts: Sequence[str], apart: bool) -> tuple[str, ...]:

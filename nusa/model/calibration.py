@@ -33,6 +33,17 @@ def flagged_ranks(n_rows: int, false_alarm_rate: float) -> int:
     return min(ranks, n_rows)
 
 
+def clump_size(scores: Array, groups: Array, false_alarm_rate: float) -> int:
+    """The design effect: by how much groups widen the variance of the count of high scores.
+
+    It never takes more than three quarters of the rate, so that some rows can be outliers.
+    """
+    high = scores > np.quantile(scores, max(1 - 2 * false_alarm_rate, 0.5))
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], high - high.mean())
+    effect = (sums**2).sum() / (len(high) * high.var()) if high.any() else 1
+    return max(1, int(min(effect + 0.5, 0.75 * false_alarm_rate * len(scores))))
+
+
 @dataclass(frozen=True)
 class Calibration:
     """The scores of known rows that training never saw, and the threshold in force."""
@@ -40,6 +51,8 @@ class Calibration:
     scores: Array
     false_alarm_rate: float
     classical_threshold: float | None = None  # a method's own rule, in place of the conformal one
+    # Related rows raise alarms together, so that it takes this many to tell what one alone would.
+    clump: int = 1
 
     def __post_init__(self) -> None:
         flagged_ranks(len(self.scores), self.false_alarm_rate)
@@ -51,23 +64,28 @@ class Calibration:
         """A row with a score above this is an outlier."""
         if self.classical_threshold is not None:
             return self.classical_threshold
-        return float(self._edges[-flagged_ranks(len(self.scores), self.false_alarm_rate)])
+        return float(self._edges[-self._ranks])
 
     def p_values(self, scores: Array) -> Array:
-        """The share of calibration rows that score at least as high, counting the row itself."""
+        """The share of calibration rows that score at least as high, counting the row's clump."""
         below = np.searchsorted(self._edges, scores, side="left")
-        return (len(self.scores) - below + 1) / (len(self.scores) + 1)
+        return (len(self.scores) - below + self.clump) / (len(self.scores) + self.clump)
 
     def rate_interval(self) -> tuple[float, float]:
         """A 95% interval for the false-alarm rate on new known rows."""
-        n, flagged = len(self.scores), int((self.scores > self.threshold).sum())
-        ranks = flagged_ranks(n, self.false_alarm_rate)
-        if self.classical_threshold is None and flagged == ranks - 1:
-            low, high = betaincinv(ranks, n + 1 - ranks, [0.025, 0.975])
+        count = int((self.scores > self.threshold).sum())
+        n, flagged = len(self.scores) / self.clump, count / self.clump
+        if self.classical_threshold is None and count == self._ranks - 1:
+            low, high = betaincinv(flagged + 1, n - flagged, [0.025, 0.975])
         else:  # a fixed threshold or tied scores: Clopper and Pearson's interval
             low = betaincinv(flagged, n - flagged + 1, 0.025) if flagged else 0
             high = betaincinv(flagged + 1, n - flagged, 0.975) if flagged < n else 1
         return float(low), float(high)
+
+    @property
+    def _ranks(self) -> int:
+        size = len(self.scores) + self.clump - 1
+        return min(flagged_ranks(size, self.false_alarm_rate) - self.clump + 1, len(self.scores))
 
     @cached_property
     def _edges(self) -> Array:

@@ -40,6 +40,7 @@ def write_model(path: Path, contents: Contents) -> None:
         "about": contents.about,
         "false_alarm_rate": rule.calibration.false_alarm_rate,
         "classical_threshold": rule.calibration.classical_threshold,
+        "clump": rule.calibration.clump,
     }
     parts = {"calibration": rule.state(), "guard": guard.state() if guard else {}}
     parts["backbone"] = contents.embedder.weights() if contents.embedder else {}
@@ -66,7 +67,7 @@ def read_model(path: Path, device: str, backbone: str | None) -> Contents:
         return restored(header[name], parts[name], ColumnEncoder(**parts[f"{name}-encoder"]))
 
     state = parts["calibration"]
-    rates = header["false_alarm_rate"], header["classical_threshold"]
+    rates = header["false_alarm_rate"], header["classical_threshold"], header["clump"]
     decision = Decision(
         Scorer(stage("scorer"), header["classifier"] and stage("classifier")),
         Guard(**parts["guard"]) if "guard" in parts else None,
@@ -124,6 +125,7 @@ def _from_format_1(header: dict[str, Any], parts: dict[str, State]) -> None:
             parts[f"{name}-encoder"] = encoder.state()
     columns = tuple(map(Column, header["columns"] or ()))
     header["layout"] = asdict(Layout(len(parts["scorer-encoder"]["shift"]), columns))
+    header["clump"] = 1
     ones = np.ones(len(header["classes"]))
     parts["calibration"] |= {"centres": 0 * ones, "spreads": ones, "nearest": np.zeros(0, int)}
     backbone = header["about"].pop("backbone", None)

@@ -34,8 +34,8 @@ from nusa.model.stage import Stage, settled_parameters, split_seed
 from nusa.parameters import Frozen, Seed
 
 SHARES = {"train": 0.8, "val": 0.2}
-FEW_ROWS = 1500  # up to here every row is used for both fitting and calibration, out of fold
-ENOUGH_FOR_THE_GUARD = 2000  # calibration rows; with fewer, the training rows add their signs
+FEW_ROWS = 1500  # or groups of rows: up to here, all both fit and calibrate, out of fold
+ENOUGH_FOR_THE_GUARD = 2000  # calibration groups; with fewer, the training rows add their signs
 
 
 class Choice(Frozen):
@@ -120,7 +120,7 @@ def fit_decision(
         held = _given_rows(calibration_x, train.x, feedback)
     elif not divides:
         held = data.parts["val"].of(values)
-    elif not _out_of_fold(train.y, choice):
+    elif not _out_of_fold(train, choice):
         train, held = (divided(data, SHARES).parts[name].of(values) for name in SHARES)
     flagged_ranks(len((held or train).y), choice.false_alarm_rate)
 
@@ -147,28 +147,29 @@ def fit_decision(
     extent = Extent(x, layout, embeddings)
     if held is None:
         raw, nearest = _fold_scores(recipe, x, y, groups, data.division_seed, feedback)
-        seen, truth = fold_sightings(x, groups, layout, embeddings, whole=True), y
+        seen = fold_sightings(x, groups, layout, embeddings, whole=True)
+        truth, together = y, groups
     else:
         rows = layout.recoded(held.x, data.layout)
         raw, nearest = scorer.judge(rows, len(values))
-        seen, truth = extent.sightings(rows), np.searchsorted(values, held.y)
-        if len(rows) < ENOUGH_FOR_THE_GUARD:
+        together = -1 - identical_rows(rows) if held.group is None else held.group
+        seen, truth = extent.sightings(rows, together), np.searchsorted(values, held.y)
+        if len(np.unique(together)) < ENOUGH_FOR_THE_GUARD:
             seen = Sightings.joined([seen, fold_sightings(x, groups, layout, embeddings)])
     guard, far = extent.guard(seen, choice.false_alarm_rate, _featureless(data.meta))
     judged = Judged(raw, nearest, far.astype(float) if held is None else guard.distance(rows))
     own = None
     if choice.threshold == "classical" and isinstance(detector, HasClassicalThreshold):
         own = detector.classical_threshold(choice.false_alarm_rate)
-    rule = Rule.fit(judged, len(values), choice.false_alarm_rate, choice.per_class, own)
+    rule = Rule.fit(judged, len(values), choice.false_alarm_rate, choice.per_class, own, together)
 
     classes = replace(data.classes.subset(values), values=values)
     if choice.per_class and (few := [n for c, n in enumerate(classes.names) if c not in rule.own]):
         feedback.say(
-            f"With fewer than {rows_needed(choice.false_alarm_rate)} calibration rows, these "
-            f"classes share the common threshold: {listed(few)}."
+            f"With too few calibration rows, these classes share the common threshold: {listed(few)}."
         )
     summary = _summary(rule, judged, None if calibration_x is not None else truth, len(values))
-    summary |= {"out_of_fold": held is None, "independent": len(np.unique(groups)) > 0.9 * len(x)}
+    summary["out_of_fold"] = held is None
     return Fitted(classes, layout, Decision(scorer, guard, rule), summary)
 
 
@@ -178,14 +179,16 @@ def _given_rows(rows: Array, trained: Array, feedback: Feedback) -> Part:
     return Part(rows[~copies], np.zeros((~copies).sum(), int))
 
 
-def _out_of_fold(y: Array, choice: Choice) -> bool:
+def _out_of_fold(train: Part, choice: Choice) -> bool:
     """Whether setting a fifth aside would waste the rows, or leave too few for a threshold."""
+    assert train.group is not None
+    y, groups = train.y, len(np.unique(train.group))
     needed, sizes = rows_needed(choice.false_alarm_rate), np.unique(y, return_counts=True)[1]
     spare = np.floor(SHARES["val"] * sizes)
-    if spare.sum() < 1.1 * needed:
+    if min(spare.sum(), SHARES["val"] * groups) < 1.1 * needed:
         return True
     short = choice.per_class and ((spare < 2 * needed) & (sizes >= needed)).any()
-    return detector_class(choice.method).steady and bool(len(y) <= FEW_ROWS or short)
+    return detector_class(choice.method).steady and bool(groups <= FEW_ROWS or short)
 
 
 def _fold_scores(

@@ -41,7 +41,7 @@ class Overall(NamedTuple):
 class Sightings(NamedTuple):
     """The signs that held-out known rows showed: an entry for each."""
 
-    n_rows: int
+    groups: Array  # of all the rows, with or without a sign
     row: Array
     kind: Array
     place: Array  # among the measures, or for gaps and categories among the columns
@@ -49,10 +49,10 @@ class Sightings(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        firsts = np.cumsum([0, *(part.n_rows for part in parts)])
+        firsts = np.cumsum([0, *(len(part.groups) for part in parts)])
         rows = [part.row + first for part, first in zip(parts, firsts, strict=False)]
         rest = (np.concatenate([part[field] for part in parts]) for field in (2, 3, 4))
-        return cls(int(firsts[-1]), np.concatenate(rows), *rest)
+        return cls(np.concatenate([part.groups for part in parts]), np.concatenate(rows), *rest)
 
 
 @dataclass(frozen=True)
@@ -123,25 +123,29 @@ class Extent:
         self.limit = ALWAYS_FAR * np.r_[np.where(self.constant[:-2], bulk[:-2], spread), 1, 1]
         self.rounding = 1e-6 * np.abs(median) + 1e-12  # a constant may come back as float32
 
-    def sightings(self, x: Array) -> Sightings:
+    def sightings(self, x: Array, groups: Array) -> Sightings:
         """The signs that these held-out rows show."""
-        return Sightings.joined([self._seen(x[rows]) for rows in blocks(len(x), 8 * x.shape[1])])
+        parts = blocks(len(x), 8 * x.shape[1])
+        return Sightings.joined([self._seen(x[rows], groups[rows]) for rows in parts])
 
     def guard(self, seen: Sightings, rate: float, featureless: Array) -> tuple[Guard, Array]:
         """The guard that these sightings allow, and which of their rows it would call far."""
-        allowance, far = SHARE * rate * (seen.n_rows + 1), np.zeros(seen.n_rows, bool)
-        watched = {}
+        groups = np.unique(seen.groups, return_inverse=True)[1]
+        allowance, far = SHARE * rate * (len(groups) + 1), np.zeros(len(groups), bool)
+        watched, places = {}, len(self.has_gaps) + 2
         for kind in (CHANGED, NEW_GAP, NEW_VALUE):
             own = seen.kind == kind
-            counts = np.bincount(seen.place[own], minlength=len(self.has_gaps) + 2)
-            watched[kind] = _rare(counts, allowance - far.sum())
+            rows = np.bincount(seen.place[own], minlength=places)
+            pairs = np.unique(groups[seen.row[own]] * places + seen.place[own])
+            times = np.bincount(pairs % places, minlength=places)
+            watched[kind] = _rare(times, rows, allowance - far.sum())
             far[seen.row[own][watched[kind][seen.place[own]]]] = True
 
         own = (seen.kind == BEYOND) & ~far[seen.row]
-        sizes = np.zeros(seen.n_rows)
+        sizes = np.zeros(len(groups))
         np.maximum.at(sizes, seen.row[own], seen.size[own])
-        # A new row passes the kth largest of n with a chance of k / (n + 1).
-        k = int(allowance - far.sum())
+        # A new row passes the kth largest of n with a chance of k / (n + 1), if they are apart.
+        k = int((allowance - far.sum()) * (groups.max() + 2) / (len(groups) + 1))
         stretch = max(np.sort(sizes)[-k] if k > 0 else 2 * sizes.max(initial=0), 1)
         far |= sizes > stretch
         tailed = self.tailed | np.isin(np.arange(len(self.most)), seen.place[own])
@@ -157,7 +161,7 @@ class Extent:
         bounds = self.least - below, self.most + above, np.minimum(self.below, self.above)
         return Guard(self.numbers, *self.overall, *bounds, gaps, categories, kinds), far
 
-    def _seen(self, x: Array) -> Sightings:
+    def _seen(self, x: Array, groups: Array) -> Sightings:
         values = self.overall.joined(x[:, self.numbers])
         size = np.fmax((self.least - values) / self.below, (values - self.most) / self.above)
         unseen = np.zeros(x.shape, bool)
@@ -174,7 +178,7 @@ class Extent:
             row, place = np.nonzero(mask)
             sizes = size[mask] if kind == BEYOND else np.ones(len(row))
             entries.append((row, np.full(len(row), kind), place, sizes))
-        return Sightings(len(x), *map(np.concatenate, zip(*entries, strict=True)))
+        return Sightings(groups, *map(np.concatenate, zip(*entries, strict=True)))
 
 
 def fold_sightings(
@@ -186,18 +190,21 @@ def fold_sightings(
     held = [np.flatnonzero(fold == f) for f in np.unique(fold)]
     others = [np.delete(x, rows, 0) if len(held) > 1 else x for rows in held]
     seen = Sightings.joined(
-        [Extent(o, layout, embeddings).sightings(x[r]) for o, r in zip(others, held, strict=True)]
+        [
+            Extent(o, layout, embeddings).sightings(x[r], groups[r])
+            for o, r in zip(others, held, strict=True)
+        ]
     )
-    return seen._replace(row=np.concatenate(held)[seen.row])
+    return seen._replace(groups=groups, row=np.concatenate(held)[seen.row])
 
 
-def _rare(counts: Array, allowance: float) -> Array:
+def _rare(times: Array, rows: Array, allowance: float) -> Array:
     """The places seen so seldom that new rows will show them within the allowance.
 
-    By Good and Turing, places seen up to c times will be seen as often as those seen up to c + 1
-    times were.
+    By Good and Turing, places seen in up to c groups will take as many rows as those seen in up
+    to c + 1 did.
     """
     most = -1
-    while most < counts.max() and counts[counts <= most + 2].sum() <= allowance:
+    while most < times.max() and rows[times <= most + 2].sum() <= allowance:
         most += 1
-    return counts <= most
+    return times <= most

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from nusa.arrays import Array, State
-from nusa.model.calibration import Calibration, rows_needed
+from nusa.model.calibration import Calibration, clump_size, rows_needed
 from nusa.model.guard import SHARE
 
 MIN_ROWS = 3  # of a class, to centre it at all
@@ -47,6 +47,7 @@ class Rule:
         false_alarm_rate: float,
         per_class: bool = False,
         classical_threshold: float | None = None,
+        groups: Array | None = None,
     ) -> Self:
         """Calibrate on known rows that training never saw. A classical rule is never centred."""
         raw, nearest, distance = held_out
@@ -61,15 +62,17 @@ class Rule:
         # Far rows take the top ranks, so that the threshold pays for them.
         paid = min(int(SHARE * false_alarm_rate * (len(raw) + 1)), np.count_nonzero(distance))
         scores[np.argsort(-distance, kind="stable")[:paid]] = scores.max()
-        calibration = Calibration(scores, false_alarm_rate, classical_threshold)
+        clump = 1 if groups is None else clump_size(scores, groups, false_alarm_rate)
+        calibration = Calibration(scores, false_alarm_rate, classical_threshold, clump)
         return cls(calibration, centres, spreads, nearest if per_class else nearest[:0])
 
     @cached_property
     def own(self) -> dict[int, Calibration]:
         """The classes that have rows enough for a threshold of their own."""
         scores, rate = self.calibration.scores, self.calibration.false_alarm_rate
-        enough = np.flatnonzero(np.bincount(self.nearest) >= rows_needed(rate))
-        return {int(c): Calibration(scores[self.nearest == c], rate) for c in enough}
+        clump = self.calibration.clump
+        enough = np.flatnonzero(np.bincount(self.nearest) >= clump * rows_needed(rate))
+        return {int(c): Calibration(scores[self.nearest == c], rate, None, clump) for c in enough}
 
     def verdict(self, judged: Judged) -> Verdict:
         scores = (judged.score - self.centres[judged.nearest]) / self.spreads[judged.nearest]
@@ -89,10 +92,10 @@ class Rule:
         """A 95% interval for the false-alarm rate on new known rows, over all classes."""
         if not self.own:
             return self.calibration.rate_interval()
-        # Each class with a threshold of its own flags one row fewer than its ranks.
-        flagged = self._ranked(self.calibration.scores, self.nearest).outlier.sum() + len(self.own)
-        n = len(self.nearest) + len(self.own)
-        return tuple(betaincinv(flagged, n - flagged, [0.025, 0.975]))
+        alarms = self._ranked(self.calibration.scores, self.nearest).outlier
+        flagged, passed = np.bincount(~alarms, minlength=2) / self.calibration.clump
+        # As with one threshold, each adds a rank to the rows that it flags.
+        return tuple(betaincinv(flagged + len(self.own), passed, [0.025, 0.975]))
 
     def state(self) -> State:
         own = {"centres": self.centres, "spreads": self.spreads, "nearest": self.nearest}

@@ -18,11 +18,14 @@ def chance_lead(
 ) -> float:
     """The largest gap in mean AUROC that the choice of classes, rows and seeds could explain."""
     tail = LEVEL / max(rivals, 1)
-    if isinstance(intervals, ClassJackknife):
+    # The classes count as known ones too, which is taken to add as much again. Where the same
+    # classes play both parts, the two add up, not just their variances.
+    gaps = _gaps_by_unknown(study, splits, pair)
+    factor = 2 if len(splits) > 1 else np.sqrt(1 + len(gaps) / len(splits[0]))
+    classes = factor * _half_width(gaps, tail)
+    if isinstance(intervals, ClassJackknife):  # which is far too wide on a few sampled splits
         error, df = intervals.standard_error({pair[0]: 1, pair[1]: -1}, "auroc")
-        classes = t.isf(tail, df) * error
-    else:
-        classes = _half_width(_gaps_by_unknown(study, splits, pair), tail)
+        classes = min(classes, t.isf(tail, df) * error)
     by_seed = _gaps_by_seed(study, splits, pair)
     seeds = _half_width(by_seed, tail) if len(by_seed) > 1 else 0
     rows = norm.isf(tail) * np.sqrt(sum(_row_variance(study, splits, name) for name in pair))
