@@ -37,7 +37,7 @@ def verdict(model, data, x):
 
 
 def methods(folder, names, divide):
-    """Every savable method, with each class hidden in turn. The next stands for labelled outliers."""
+    """Every savable method, with each class hidden in turn. knn-ratio sees half of its rows."""
     fit, latest, calibrate = fitting.Stage.fit, {}, Rule.fit
 
     def share_classifier(detector, encoding, x, y, outliers=None):

@@ -15,7 +15,7 @@ from nusa.data import npz, photos, table_files
 from nusa.data.cells import Cells, written
 from nusa.data.coding import coded_chunks, named_by_position, open_like
 from nusa.data.dataset import Embedder
-from nusa.data.features import read_meta
+from nusa.data.features import backbone_of, read_meta
 from nusa.data.frames import is_frame, number_rows
 from nusa.data.layout import Layout
 from nusa.data.options import Notation
@@ -24,7 +24,7 @@ from nusa.errors import InputError
 from nusa.feedback import SILENT, Feedback
 from nusa.tensor_file import digest
 
-PHOTOS_TOGETHER = 256
+PHOTOS_TOGETHER, TEXTS_TOGETHER = 256, 8192
 
 
 class Block(NamedTuple):
@@ -59,7 +59,7 @@ class Inputs:
 
     layout: Layout
     embedder: Embedder | None = None
-    weights: str | None = None  # the hash of the backbone behind a feature file
+    backbone: str | None = None  # of a feature file, by `backbone_of`
     notation: Notation = Notation()  # noqa: RUF009
     feedback: Feedback = SILENT
     cached: bool = False  # never for what is given to `predict`
@@ -127,12 +127,13 @@ class Inputs:
 
     def _of_table(self, cells: Cells) -> Iterator[Block]:
         for x, sentences in coded_chunks(cells, self.layout, self.notation.decimal):
-            if self.layout.text:
-                block = self._embed(sentences, self.feedback)
-                content = block.content and digest({"": x}, block.content)
-                yield block._replace(x=np.hstack([x, block.x]), content=content)
-            else:
+            if not self.layout.text:
                 yield Block(x)
+            for start in range(0, len(sentences), TEXTS_TOGETHER):
+                rows = slice(start, start + TEXTS_TOGETHER)
+                block = self._embed(sentences[rows], self.feedback)
+                content = block.content and digest({"": x[rows]}, block.content)
+                yield block._replace(x=np.hstack([x[rows], block.x]), content=content)
 
     def _of_features(self, path: Path) -> Iterator[Block]:
         if self.layout.categories:
@@ -141,9 +142,9 @@ class Inputs:
         only = present[0] if len(present) == 1 else ""
         if not (name := next((n for n in ("x", "test_x") if n in present), only)):
             raise InputError(f"{path} has no array x or test_x. It has: {', '.join(present)}.")
-        theirs = read_meta(path).get("weights")
-        if theirs and self.weights and theirs != self.weights:
-            raise InputError(f"{path} comes from another backbone. Pass the images.")
+        theirs = backbone_of(read_meta(path))
+        if theirs and self.backbone and theirs != self.backbone:
+            raise InputError(f"{path} comes from another backbone or crop. Pass the images.")
         self.feedback.status(f"Reading the array {name} of {path}.")
         for x in npz.stream_rows(path, name):
             if x.shape[1] != (width := self.layout.width):

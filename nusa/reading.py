@@ -16,7 +16,7 @@ from nusa.data import photos, table_files
 from nusa.data.cells import Cells, written
 from nusa.data.classes import ONE_CLASS, Classes
 from nusa.data.dataset import BLANK, NOISE, Dataset, Embedder, Part, Scale
-from nusa.data.features import read_features
+from nusa.data.features import backbone_of, read_features
 from nusa.data.frames import is_frame, label_array, number_rows
 from nusa.data.layout import Layout
 from nusa.data.limits import check_size
@@ -60,11 +60,10 @@ def read_with(
         given = {"features": str(source), **given}
     else:
         data = _from_memory(source, labels, options, device, feedback)
-    if options.outlier_label is not None:
-        data.classes.parse([options.outlier_label], option("outlier_label"))
+    _check_outlier_label(data.classes, options)
     if twice := data.outside.keys() & options.outside.keys():
         raise InputError(f"There are two outside sets named '{twice.pop()}'. Rename one.")
-    inputs = Inputs(data.layout, data.embedder, data.meta.get("weights"), options, feedback, True)
+    inputs = Inputs(data.layout, data.embedder, backbone_of(data.meta), options, feedback, True)
     blocks = {name: inputs.whole(Path(path)) for name, path in options.outside.items()}
     embedded = [name for name, block in blocks.items() if block.content]
     return replace(
@@ -187,6 +186,11 @@ def _labels(y: Any, n_rows: int) -> Labels:
     return classes, values
 
 
+def _check_outlier_label(classes: Classes, options: DataOptions) -> None:
+    if options.outlier_label is not None:
+        classes.parse([options.outlier_label], option("outlier_label"))
+
+
 def _refuse_table_options(options: DataOptions, what: str) -> None:
     for name, field in TableOptions.model_fields.items():
         if name != "no_label" and getattr(options, name) != field.default:
@@ -202,6 +206,7 @@ def _of_photos(
 ) -> Dataset:
     if most := options.images_per_class:
         parts = {name: part.at_most(most, options.division_seed) for name, part in parts.items()}
+    _check_outlier_label(classes, options)
     backbone = frozen_backbone(options.backbone, device)
     sources = [source for part in parts.values() for source in part.sources]
     x, about = _embedded(backbone, sources, feedback)
@@ -215,7 +220,9 @@ def _with_text(table: Table, options: DataOptions, device: str, feedback: Feedba
     data, train = table.dataset, table.dataset.parts["train"]
     if not data.layout.text:
         return data
+    _check_outlier_label(data.classes, options)
     model = SentenceModel.named(options.backbone, device)
+    check_size("With its text embedded, the table", len(train.y), data.n_columns + model.width)
     x, about = _embedded(model, table.sentences, feedback)
     about["meta"] |= data.meta | {"backbone": model.header["sentences"]}
     about["meta"] |= {} if data.layout.columns else {"scale": "none"}

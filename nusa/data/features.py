@@ -31,6 +31,7 @@ class Meta(BaseModel):
     backbone_classes: list[int | str] | None = None
     scale: Literal["none", "standard"] | None = None
     weights: str | None = None
+    whole_picture: bool | None = None  # not cropped
     featureless: list[float] | None = None  # the shares of blank photos and of noise
 
 
@@ -133,6 +134,11 @@ def read_meta(path: Path) -> dict[str, Any]:
         problem = error.errors()[0]
         place = " ".join(["meta", *map(str, problem["loc"][:1])])
         raise InputError(f"{path}: {place} is not valid. {problem['msg']}.") from error
+
+
+def backbone_of(meta: dict[str, Any]) -> str | None:
+    """What two feature files must share for their rows to be comparable, if they say."""
+    return meta.get("weights") and meta["weights"] + " whole" * meta.get("whole_picture", False)
 
 
 def _with_seen_values(path: Path, meta: dict[str, Any], classes: Classes) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -42,15 +42,8 @@ def open_image(source: Source, bits: int | None = None) -> Image.Image:
     if isinstance(source, np.ndarray):
         return Image.fromarray(source)
     name = source if isinstance(source, Path) else getattr(source, "filename", "") or "An image"
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            if isinstance(source, Path):
-                with Image.open(source, formats=FORMATS) as file:
-                    image = _upright(file)
-            else:
-                image = _upright(source)
-    except Exception as error:  # each decoder fails in its own way
-        raise InputError(f"{name} is not a readable image ({error}). Mend or remove it.") from error
+    with _opened(source, name) as file:
+        image = _upright(file)
     if image.mode.startswith("I"):  # which `convert` would clip to white
         values = np.asarray(image)
         if bits is None and not 0 <= values.min() <= values.max() < 2**16:
@@ -64,9 +57,27 @@ def open_image(source: Source, bits: int | None = None) -> Image.Image:
     return image.convert("RGB")
 
 
+def check_image(path: Path) -> None:
+    """Refuse a file that is no image, or too large, from its header alone."""
+    with _opened(path, path):
+        pass
+
+
+@contextmanager
+def _opened(source: Path | Image.Image, name: object) -> Iterator[Image.Image]:
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(source, formats=FORMATS) if isinstance(source, Path) else nullcontext(source) as image,
+        ):
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"more than {MAX_PIXELS:,} pixels")
+            yield image
+    except Exception as error:  # each decoder fails in its own way
+        raise InputError(f"{name} is not a readable image ({error}). Mend or remove it.") from error
+
+
 def _upright(image: Image.Image) -> Image.Image:
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"more than {MAX_PIXELS:,} pixels")
     image.load()
     with suppress(Exception):  # with damaged tags it stays as stored
         return image.transpose(TURNS[image.getexif()[ExifTags.Base.Orientation]])

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from nusa.arrays import State
 from nusa.data.dataset import Embedded
-from nusa.data.photos import Source, featureless, open_image
+from nusa.data.photos import Source, check_image, featureless, open_image
 from nusa.devices import choose_device
 from nusa.errors import InputError, option
 from nusa.extras import optional
@@ -61,7 +61,11 @@ class Backbone:
     def load(cls, path: Path, device: str = "auto") -> Self:
         """From a file of weights."""
         header, weights = read_tensors(path, "backbone")
-        return cls(({"crop": True} if header.pop("format") == 1 else {}) | header, weights, device)
+        if header.pop("format") == 1:
+            header |= FORMAT_1_PREPROCESSING
+            if header.get("source", "").startswith("CIFAR-10"):  # which has no deep images
+                del header["bits"]
+        return cls(header, weights, device)
 
     @property
     def is_timm(self) -> bool:
@@ -89,6 +93,7 @@ class Backbone:
 
     def content(self, item: Source) -> bytes:
         if isinstance(item, Path):
+            check_image(item)  # so that a bad one does not surface halfway through the work
             return item.read_bytes()
         image = open_image(item)
         return repr(image.size).encode() + image.tobytes()

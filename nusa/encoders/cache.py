@@ -18,7 +18,7 @@ from nusa.data.dataset import Embedded, Embedder
 from nusa.feedback import Feedback
 
 MAX_BYTES = 2**30  # those used longest ago make room
-TOGETHER = 1024  # items between commits, so that an interrupted run resumes
+TOGETHER = 256  # items between commits, so that an interrupted run resumes
 SCHEMA = """CREATE TABLE IF NOT EXISTS embeddings
     (key BLOB PRIMARY KEY, used REAL, type TEXT, featureless INTEGER, crc INTEGER, x BLOB)"""
 

@@ -45,6 +45,10 @@ class SentenceModel:
         embedder._model = model
         return embedder
 
+    @property
+    def width(self) -> int:
+        return self._model.encode([""], show_progress_bar=False).shape[1]
+
     def weights(self) -> State:
         return {}
 

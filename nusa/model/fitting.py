@@ -165,9 +165,7 @@ def fit_decision(
 
     classes = replace(data.classes.subset(values), values=values)
     if choice.per_class and (few := [n for c, n in enumerate(classes.names) if c not in rule.own]):
-        feedback.say(
-            f"With too few calibration rows, these classes share the common threshold: {listed(few)}."
-        )
+        feedback.say(f"Too few rows: these classes share the common threshold: {listed(few)}.")
     summary = _summary(rule, judged, None if calibration_x is not None else truth, len(values))
     summary["out_of_fold"] = held is None
     return Fitted(classes, layout, Decision(scorer, guard, rule), summary)

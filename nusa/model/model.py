@@ -11,6 +11,7 @@ import pandas as pd
 
 from nusa import __version__
 from nusa.data.dataset import Embedder
+from nusa.data.features import backbone_of
 from nusa.data.layout import Layout
 from nusa.data.options import DataOptions, Notation, items
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
@@ -67,7 +68,7 @@ class Model:
         choice = Choice.checked(values | {"per_class": per_class}, "Model.fit")
         choice.check()
         data = read_with(x, DataOptions.checked(options, "Model.fit"), y, device, feedback)
-        inputs = Inputs(data.layout, data.embedder, data.meta.get("weights"), feedback=feedback)
+        inputs = Inputs(data.layout, data.embedder, backbone_of(data.meta), feedback=feedback)
         held, examples = (
             None if rows is None else replace(inputs, cached=True).whole(rows).x
             for rows in (calibration_x, outliers)
@@ -111,8 +112,8 @@ class Model:
         self, x: Any, notation: Notation | None = None, feedback: Feedback = LOGGED
     ) -> Iterator[Prediction]:
         """`predict`, a block of rows at a time."""
-        weights = self.about.get("features", {}).get("weights")
-        inputs = Inputs(self.layout, self.embedder, weights, notation or Notation(), feedback)
+        backbone = backbone_of(self.about.get("features", {}))
+        inputs = Inputs(self.layout, self.embedder, backbone, notation or Notation(), feedback)
         return map(self._predict_block, inputs.blocks(x))
 
     @property

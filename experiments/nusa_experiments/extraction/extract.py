@@ -65,6 +65,7 @@ def extract_features(
         "backbone": backbone.header["backbone"],
         "scale": "none",
         "weights": digest(backbone.weights()),
+        "whole_picture": not backbone.header.get("crop"),
         "featureless": featureless_shares(embedded["train"].featureless),
         **_what_it_learnt(backbone, images, parts["test"]),
     }
@@ -100,6 +101,7 @@ def _given_backbone(plan: Extraction, weights: str | None) -> Backbone | None:
         backbone = Backbone.load(path, plan.device)
         if plan.backbone not in (None, backbone.header["backbone"]):
             raise InputError(f"{path} holds {backbone.header['backbone']}, not {plan.backbone}.")
+        backbone.header.pop("bits", None)  # these images are read anew, each at its own depth
         return backbone
     if name.startswith(TIMM):
         return Backbone.pretrained(name, device=plan.device)
