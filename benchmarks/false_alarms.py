@@ -40,10 +40,10 @@ def methods(folder, names, divide):
     """Every savable method, with each class hidden in turn. knn-ratio sees half of its rows."""
     fit, latest, calibrate = fitting.Stage.fit, {}, Rule.fit
 
-    def share_classifier(detector, encoding, x, y, outliers=None):
+    def share_classifier(detector, encoding, x, y, *more):
         """The classifier beside each method is the same one: fit it once."""
         if not isinstance(detector, detector_class("nusa-kernel")):
-            return fit(detector, encoding, x, y, outliers)
+            return fit(detector, encoding, x, y, *more)
         key = detector.seed, x.tobytes()
         latest[key] = latest.get(key) or fit(detector, encoding, x, y)
         return latest[key]

@@ -52,7 +52,12 @@ def simulate(design, trial, handicap=0.3):
                 results[job] = Result(job, evaluation, "fast", 0, scores)
     classes = Classes(tuple(range(n_classes)), tuple(map(str, range(n_classes))))
     run = Description.model_construct(
-        classes=classes, labels=labels, data_options={}, outside={}, related_rows=False
+        classes=classes,
+        labels=labels,
+        data_options={},
+        outside={},
+        related_rows=False,
+        evaluate_on="test",
     )
     return Ranking.of(Study("", "not stated", {Path(): run}, dict.fromkeys(METHODS, {}), results))  # noqa: RUF024
 

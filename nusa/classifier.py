@@ -1,5 +1,6 @@
 """Open-set classifiers for scikit-learn."""
 
+import re
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
@@ -22,7 +23,7 @@ from nusa.detectors.on_head import HeadReader
 from nusa.detectors.registry import DEFAULT_METHOD, detector_class
 from nusa.encoders.columns import Encoding
 from nusa.errors import InputError
-from nusa.feedback import LOGGED
+from nusa.feedback import LOGGED, Feedback
 from nusa.inputs import Inputs
 from nusa.model.calibration import flagged_ranks
 from nusa.model.fitting import Choice, Recipe
@@ -30,6 +31,13 @@ from nusa.model.guard import Extent, Sightings, fold_sightings
 from nusa.model.rule import Judged, Rule
 from nusa.model.stage import Stage
 from nusa.reading import read_with
+
+
+class _ColumnNotes(Feedback):
+    """Says what became of a frame's columns, without the options, which a classifier lacks."""
+
+    def say(self, message: str) -> None:
+        LOGGED.say(re.sub(r" [a-z_]+=.*", "", message))
 
 
 class _OpenSet(ClassifierMixin, BaseEstimator, ABC):
@@ -123,7 +131,7 @@ class _OpenSet(ClassifierMixin, BaseEstimator, ABC):
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         checked = DataOptions.checked(options, type(self).__name__)
-        data = read_with(X, checked, y, "cpu", LOGGED)
+        data = read_with(X, checked, y, "cpu", _ColumnNotes())
         return data, labels
 
     def _coded(self, X: Any) -> Array:

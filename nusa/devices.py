@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+from functools import cache
 from typing import TYPE_CHECKING
 
 from nusa.errors import InputError, option
@@ -13,7 +14,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def choose_device(name: str) -> "torch.device":
-    """The named device; for `auto`, the first present of CUDA, MPS and the CPU."""
+    """The named device; for `auto`, the first of CUDA, MPS and the CPU that works."""
     import torch
 
     present = [f"cuda:{i}" for i in range(torch.cuda.device_count())]
@@ -23,7 +24,19 @@ def choose_device(name: str) -> "torch.device":
         raise InputError(
             f"{option('device', name)} is not available. Choose auto, {', '.join(present)}."
         )
-    return torch.device(present[0] if name == "auto" else name)
+    return torch.device(next(filter(_works, present)) if name == "auto" else name)
+
+
+@cache
+def _works(name: str) -> bool:
+    """A GPU may be listed and yet be too old for this torch, or be full."""
+    import torch
+
+    try:
+        ones = torch.ones(1, 1, 2, 2, device=name)
+        return torch.nn.functional.conv2d(ones, ones).item() == 4
+    except (RuntimeError, AssertionError):
+        return False
 
 
 def keep_freed_memory() -> None:

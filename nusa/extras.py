@@ -11,6 +11,8 @@ def optional(module: str, extra: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise InputError(
-            f"{purpose} needs the extra '{extra}'. In a checkout: pip install \".[{extra}]\""
-        ) from error
+        raise InputError(missing_extra(extra, purpose)) from error
+
+
+def missing_extra(extra: str, purpose: str) -> str:
+    return f"{purpose} needs the extra '{extra}'. In a checkout: pip install \".[{extra}]\""

@@ -1,5 +1,6 @@
 """New rows of any form, coded as the training rows were, a block at a time."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -14,7 +15,7 @@ from nusa.arrays import Array
 from nusa.data import npz, photos, table_files
 from nusa.data.cells import Cells, written
 from nusa.data.coding import coded_chunks, named_by_position, open_like
-from nusa.data.dataset import Embedder
+from nusa.data.dataset import Dataset, Embedder
 from nusa.data.features import backbone_of, read_meta
 from nusa.data.frames import is_frame, number_rows
 from nusa.data.layout import Layout
@@ -76,8 +77,7 @@ class Inputs:
 
     def blocks(self, source: Any) -> Iterator[Block]:
         """From a file or folder, a data frame, an array, or a list of photos or sentences."""
-        sentence = isinstance(source, str) and self.layout.text and not self.layout.columns
-        from_file = isinstance(source, str | PathLike) and not sentence
+        from_file = isinstance(source, str | PathLike)
         empty = True
         for block in self._of_path(Path(source)) if from_file else self._of_values(source):
             empty = False
@@ -86,7 +86,18 @@ class Inputs:
             raise InputError(f"{source if from_file else 'The input'} has no rows or images.")
 
     def _of_values(self, x: Any) -> Iterator[Block]:
-        layout, items = self.layout, items_of(x)
+        layout = self.layout
+        if isinstance(x, Dataset):
+            raise InputError("A Dataset is coded for fitting. Pass its file or data frame itself.")
+        # One record: a row of a data frame, or a dictionary.
+        named = isinstance(x, dict) or (
+            isinstance(x, pd.Series) and set(layout.names) <= set(x.index)
+        )
+        if named and layout.names:
+            x = pd.DataFrame(
+                dict(x), [0] if all(np.ndim(v) == 0 for v in dict(x).values()) else None
+            )
+        items = items_of(x)
         if items is not None and not layout.names:
             sources = as_photos(items)
             names = [str(s) for s in sources if isinstance(s, Path)]
@@ -110,8 +121,9 @@ class Inputs:
 
     def _of_path(self, path: Path) -> Iterator[Block]:
         suffix = path.suffix.lower()
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder.")
+        if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long sentence)
+            sentences = " A sentence goes in a list." * bool(self.layout.text)
+            raise InputError(f"{str(path)[:200]}: no such file or folder.{sentences}")
         if path.is_dir() or photos.is_image(path):
             self._need_backbone()
             files = photos.image_files(path, self.feedback) if path.is_dir() else [path]

@@ -50,9 +50,11 @@ def read_with(
     """`read`, with options that are already checked."""
     if isinstance(source, Dataset):
         return _changed(source, options, labels, feedback)
-    if absent := [path for path in options.outside.values() if not Path(path).exists()]:
+    paths = {name: path for name, path in options.outside.items() if isinstance(path, str)}
+    if absent := [path for path in paths.values() if not Path(path).exists()]:
         raise InputError(f"{option('outside')}: there is no file or folder {absent[0]}.")
-    given = options.model_dump(mode="json", exclude_defaults=True)
+    given = options.model_dump(mode="json", exclude_defaults=True, exclude={"outside"})
+    given |= {"outside": paths} if paths else {}
     if isinstance(source, str | PathLike):
         if labels is not None:
             raise InputError(f"A file brings its own labels: name them with {option('label')}.")
@@ -64,7 +66,7 @@ def read_with(
     if twice := data.outside.keys() & options.outside.keys():
         raise InputError(f"There are two outside sets named '{twice.pop()}'. Rename one.")
     inputs = Inputs(data.layout, data.embedder, backbone_of(data.meta), options, feedback, True)
-    blocks = {name: inputs.whole(Path(path)) for name, path in options.outside.items()}
+    blocks = {name: inputs.whole(rows) for name, rows in options.outside.items()}
     embedded = [name for name, block in blocks.items() if block.content]
     return replace(
         data,
@@ -83,8 +85,10 @@ def _changed(data: Dataset, options: DataOptions, labels: Any, feedback: Feedbac
     changes = options.model_dump(exclude_unset=True)
     if labels is not None or changes.keys() - {"scale", "divide", "division_seed"}:
         raise InputError("A Dataset has its labels and options already. Give them to nusa.read.")
-    scale = {"scale": _choose_scale(data, options.scale, feedback)} if "scale" in changes else {}
-    return replace(data, **changes | scale, options=data.options | changes)
+    data = replace(data, options=data.options | changes)
+    if "scale" in changes:
+        changes["scale"] = _choose_scale(data, options.scale, feedback)
+    return replace(data, **changes)
 
 
 def _choose_scale(data: Dataset, asked: str, feedback: Feedback) -> Scale:
@@ -142,7 +146,19 @@ def _from_path(path: Path, options: DataOptions, device: str, feedback: Feedback
 
 def _from_memory(x: Any, y: Any, options: DataOptions, device: str, feedback: Feedback) -> Dataset:
     items = items_of(x)
-    if items is not None and not options.text and any(map(_is_photo, items)):
+    if isinstance(y, str):
+        raise InputError(f"To name the label column, pass {option('label', y)}.")
+    indexes = [data.index for data in (x, y) if isinstance(data, pd.DataFrame | pd.Series)]
+    if (
+        len(indexes) == 2
+        and not indexes[0].equals(indexes[1])
+        and set(indexes[0]) == set(indexes[1])
+    ):
+        raise InputError(
+            "The rows and the labels have one index in two orders. Pair them by it with "
+            "labels.loc[rows.index], or by position with labels.to_numpy()."
+        )
+    if items is not None and not options.text and 2 * sum(map(_is_photo, items)) > len(items):
         _refuse_table_options(options, "photos")
         classes, values = _labels(y, len(items))
         parts = {"train": Photos(as_photos(items), values)}
@@ -159,6 +175,7 @@ def _from_memory(x: Any, y: Any, options: DataOptions, device: str, feedback: Fe
     check_size("The data frame", *x.shape)
     if y is None and not options.label and not options.no_label:
         options = options.model_copy(update={"no_label": True})
+        feedback.say(f"Without labels or {option('label')}, all rows are taken as one class.")
     own = getattr(y, "name", None)
     if own is not None and list(x.columns).count(own) == 1 and x[own].equals(y):
         feedback.say(f"The column '{own}' is the labels, and is no feature.")
@@ -170,7 +187,7 @@ def _from_memory(x: Any, y: Any, options: DataOptions, device: str, feedback: Fe
 
 def _is_photo(item: Any) -> bool:
     named = isinstance(item, str) and item.lower().endswith(tuple(photos.SUFFIXES))
-    return isinstance(item, PathLike | Image.Image) or (named and Path(item[:4000]).is_file())
+    return named or isinstance(item, PathLike | Image.Image)
 
 
 def _labels(y: Any, n_rows: int) -> Labels:

@@ -45,13 +45,14 @@ def write_tensors(path: Path, kind: str, header: dict[str, Any], arrays: State) 
 
 def claim_tensors(path: Path, kind: str) -> None:
     """Refuse to write to `path` if it holds anything but a file of this kind."""
+    claim(path, f"a {kind}", lambda path: kind_of(path) == kind)
 
-    def is_ours(path: Path) -> bool:
-        with suppress(SafetensorError), safe_open(path, "numpy") as file:
-            return (file.metadata() or {}).get("kind") == kind
-        return False
 
-    claim(path, f"a {kind}", is_ours)
+def kind_of(path: Path) -> str | None:
+    """What a file holds, if nusa wrote it."""
+    with suppress(SafetensorError), safe_open(path, "numpy") as file:
+        return (file.metadata() or {}).get("kind")
+    return None
 
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Any], State]:

@@ -28,7 +28,7 @@ from nusa.feedback import SILENT, Feedback
 from nusa_experiments.config.settings import Extraction
 from nusa_experiments.extraction.extract import extract_features
 from nusa_experiments.extraction.images import load_images
-from nusa_experiments.extraction.training import SHIFT, augment
+from nusa_experiments.extraction.training import SHIFT, augment, random_corners
 from nusa_experiments.paper import cifar
 from nusa_experiments.paper.null_noise import null_noise
 from support import ROOT, Heard, damaged, paint_images, refused
@@ -64,7 +64,9 @@ def test_augmentation_crops_and_mirrors():
     side = 32 + 2 * SHIFT
     grid = torch.stack(torch.meshgrid(torch.arange(side), torch.arange(side), indexing="ij"), -1)
     flip = torch.arange(200) % 2 == 1
-    crops = augment(grid.expand(200, -1, -1, -1), flip, torch.Generator().manual_seed(0))
+    crops = augment(
+        grid.expand(200, -1, -1, -1), flip, random_corners(200, torch.Generator().manual_seed(0))
+    )
     assert set(crops[:, 0, 0, 0].tolist()) == set(range(2 * SHIFT + 1))
     assert (crops[..., 0].diff(dim=1) == 1).all()
     assert (crops[..., 1].diff(dim=2) == torch.where(flip, -1, 1)[:, None, None]).all()

@@ -11,6 +11,7 @@ import nusa as library
 from nusa import InputError, Model, make_detector
 from nusa.encoders.columns import MAX_LEVELS, Encoding
 from nusa.feedback import SILENT
+from nusa_experiments import compare
 from nusa_experiments.config.settings import Experiment
 from nusa_experiments.execution.preparation import prepare
 from support import (
@@ -92,9 +93,13 @@ def test_a_stray_word_is_an_error_in_any_chunk_but_few_values_are_categories(mon
         frame.loc[row, "c"] = "broken"
         with pytest.raises(InputError, match=f"row {row + 2}, column 'c': 'broken'"):
             library.read(saved(frame))
-    late = FRAME.assign(doors=["2", "4", "5more"] * 80, site=FRAME.site.mask(FRAME.index < 50))
+    with pytest.raises(InputError, match="'unknown' is not a finite number"):
+        library.read(saved(FRAME.assign(doors=["2", "4", "unknown"] * 80)))
+    late = FRAME.assign(
+        doors=["2", "4", "few", "many"] * 60, site=FRAME.site.mask(FRAME.index < 50)
+    )
     levels = library.read(saved(late)).layout.categories
-    assert (levels[4], levels[7]) == (("café", "north", "south"), ("2", "4", "5more"))
+    assert (levels[4], levels[7]) == (("café", "north", "south"), ("2", "4", "few", "many"))
 
 
 def test_a_new_cell_matches_its_level_exactly_or_where_that_is_unambiguous():
@@ -213,6 +218,16 @@ def test_rows_with_the_outlier_label_are_an_outside_set(nusa):
     assert nusa(*run, *apart, "--out", "b")[0] == 0
     assert Path("a/outside.csv").read_text() == Path("b/outside.csv").read_text()
     assert pd.read_csv("a/outside.csv").iloc[0, :4].tolist() == ["elm oak", "knn", 0, "ash"]
+
+
+def test_an_outside_set_may_be_rows_in_memory():
+    known, ash = (FRAME[(FRAME.label == "ash") == side] for side in (False, True))
+    options = {"label": "label", "methods": "knn", "workers": 1}
+    in_memory, on_disk = (
+        compare(known, outside={"ash": rows}, **options) for rows in (ash, saved(ash))
+    )
+    pd.testing.assert_frame_equal(in_memory.outside, on_disk.outside)
+    assert "only 32 known and 80 unknown rows" in in_memory.advice
 
 
 def test_one_class(nusa):

@@ -149,6 +149,12 @@ def test_calibration_rows_and_new_rows_are_matched_by_name():
     pd.testing.assert_frame_equal(turned.predict(new.iloc[:, ::-1]).to_frame(), expected)
     pd.testing.assert_frame_equal(turned.predict(new.iloc[:, :4].to_numpy()).to_frame(), expected)
     assert (expected.nearest_class == new.label).mean() > 0.98
+    for record in (new.iloc[3], new.iloc[3].to_dict()):
+        assert straight.predict(record).to_frame().score.tolist() == pytest.approx(
+            [expected.score[3]]
+        )
+    with pytest.raises(InputError, match="one index in two orders"):
+        Model.fit(frame.drop(columns="label")[::-1], frame.label)
     with pytest.raises(InputError, match=r"lacks the model's column\(s\): c"):
         straight.predict(new.drop(columns="c"))
 
@@ -162,7 +168,9 @@ def test_calibration_rows_and_new_rows_are_matched_by_name():
         ({"y": DATA["train_y"][1:]}, "330 rows"),
         ({"scale": "None"}, "scale cannot be 'None'"),
         ({"seed": -1}, "seed cannot be"),
-        ({"methd": "knn"}, "unknown key 'methd'"),
+        ({"false_alarm": 0.1}, "Did you mean 'false_alarm_rate'"),
+        ({"y": "kind"}, "label='kind'"),
+        ({"calibration_x": DATA["train_x"]}, "other than copies"),
         ({"method": "knn-ratio"}, "outlier_label="),
         ({"drop": "a"}, "drop= is for tables"),
     ],

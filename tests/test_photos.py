@@ -82,8 +82,8 @@ def test_a_blank_photo_and_pure_noise_are_far_whatever_the_backbone_makes_of_the
     usual = Image.open("photos/ant/0.png")
     new = [Image.new("RGB", (9, 9), (200, 40, 40)), Image.fromarray(noise), "noise.jpg", usual]
     assert model.predict(new).outlier[:3].all()
-    pixels = model.embedder._timm_transform()(usual)
-    monkeypatch.setattr(model.embedder, "_timm_transform", lambda: lambda image: pixels)
+    pixels = model.embedder._preprocessing()(usual)
+    monkeypatch.setattr(model.embedder, "_preprocessing", lambda: lambda image: pixels)
     assert model.predict(new).outlier.tolist() == [True, True, True, False]
 
 

@@ -32,7 +32,11 @@ def test_a_model_of_sentences_from_the_shell_and_from_python(nusa, monkeypatch):
     assert shell.score[:2].max() < shell.score[2]
     model = Model.fit(FRAME.text.tolist(), FRAME.label)
     np.testing.assert_allclose(model.predict(NEW).score, shell.score, atol=1e-3)
-    assert model.predict(NEW[1]).nearest_class.tolist() == ["weather"]
+    np.testing.assert_allclose(model.predict("new.csv").score, shell.score, atol=1e-3)
+    with pytest.raises(InputError, match="A sentence goes in a list"):
+        model.predict(NEW[1] * 99)
+    with pytest.raises(InputError, match=r"0\.jpg: no such file"):
+        Model.fit([f"{i}.jpg" for i in range(60)], FRAME.label)
     header = Model.load("m.safetensors").embedder.header
     assert (header["sentences"], len(header["revision"])) == (DEFAULT_MODEL, 40)
 
@@ -47,7 +51,7 @@ def test_other_weights_are_refused_and_a_copy_of_the_same_is_not():
     with torch.no_grad():
         next(encoder.parameters())[0, 0] += 0.001
     encoder.save("other")
-    assert Model.load("m.safetensors", backbone="same").predict(NEW[0]).nearest_class == ["music"]
+    assert Model.load("m.safetensors", backbone="same").predict(NEW[:1]).nearest_class == ["music"]
     with pytest.raises(InputError, match="weights of other differ"):
         Model.load("m.safetensors", backbone="other").predict(NEW)
 

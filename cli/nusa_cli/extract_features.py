@@ -10,16 +10,22 @@ from nusa_cli.options import option
 def command(
     data: options.Images = None,
     backbone: Annotated[
-        str | None, option("NAME", "wrn-D-K (default wrn-16-1) to train, or timm:NAME, frozen.")
+        str | None,
+        option("NAME", "wrn-D-K (default wrn-16-1) to train, timm:NAME or torchvision:NAME."),
     ] = None,
     weights: Annotated[
-        str | None, option("FILE", "An earlier extraction's weights, or 'bundled'; skips training.")
+        str | None, option("FILE", "Your own checkpoint, an earlier extraction's, or 'bundled'.")
     ] = None,
     known: Annotated[
-        list[str] | None, option("CLASSES", "Train on these classes alone, and embed all images.")
+        list[str] | None,
+        option("CLASSES", "The classes to train on; or a checkpoint's, in its order."),
     ] = None,
     epochs: Annotated[int | None, option("N", "Epochs of training (default 30).")] = None,
     images_per_class: options.ImagesPerClass = None,
+    outside: options.Outside = None,
+    image_size: Annotated[int | None, option("N", "The side of your own network's input.")] = None,
+    mean: Annotated[str | None, option("R,G,B", "Its normalisation, of pixels in 0 to 1.")] = None,
+    std: Annotated[str | None, option("R,G,B", "The same.")] = None,
     config: options.Config = None,
     seed: options.Seed = None,
     division_seed: options.DivisionSeed = None,
@@ -44,7 +50,9 @@ def command(
 
         plan = load_settings(**flags).only(Extraction)
         path, dataset = extract_features(plan, data, weights, out, terminal)
-    rows = ", ".join(f"{len(part.y):,} {name}" for name, part in dataset.parts.items())
+    sizes = [(len(part.y), name) for name, part in dataset.parts.items()]
+    sizes += [(len(x), name) for name, x in dataset.outside.items()]
+    rows = ", ".join(f"{size:,} {name}" for size, name in sizes)
     print(f"Features: {path} ({dataset.n_columns} columns; {rows})")
     print(f"Weights: {weights_beside(path)}")
     if "backbone_accuracy" in dataset.meta:

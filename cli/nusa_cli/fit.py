@@ -71,6 +71,7 @@ def command(
         from nusa_experiments.config.methods import check_methods, resolve_method
         from nusa_experiments.config.paths import DEFAULT_FEATURES
         from nusa_experiments.config.settings import load_settings, parse_yaml
+        from nusa_experiments.config.sweeps import expand_sweeps
 
         settings = load_settings(**flags)
         if not settings.features and not DEFAULT_FEATURES.exists():
@@ -85,6 +86,10 @@ def command(
         if settings.device != "auto":
             choose_device(settings.device)
         check_methods((), settings.parameters)
+        if variants := expand_sweeps(settings.parameters)[1].get(settings.method):
+            raise InputError(
+                f"{settings.method} is a sweep. Fit one of it, such as '{variants[0]}'."
+            )
         chosen = resolve_method(settings.method, settings.parameters)
         if chosen.code is not None:
             raise InputError(f"{chosen.kind} cannot be saved: a model file holds no code.")

@@ -49,6 +49,7 @@ Backbone = Annotated[
     str | None, option("NAME", "For photos, timm:NAME; for text, a sentence-transformers model.")
 ]
 ImagesPerClass = Annotated[int | None, option("N", "Use a seeded subset of the images.")]
+Outside = Annotated[list[str] | None, option("NAME=PATH", "Rows of no class; may be repeated.")]
 OutlierLabel = Annotated[str | None, option("VALUE", "The label of rows that are of no class.")]
 
 

@@ -48,9 +48,7 @@ def command(
     backbone: options.Backbone = None,
     images_per_class: options.ImagesPerClass = None,
     outlier_label: options.OutlierLabel = None,
-    outside: Annotated[
-        list[str] | None, option("NAME=PATH", "A set of rows of no class; may be repeated.")
-    ] = None,
+    outside: options.Outside = None,
     config: options.Config = None,
     seed: options.Seed = None,
     division_seed: options.DivisionSeed = None,
@@ -147,6 +145,7 @@ def _print_advice(
             include={"seed", "false_alarm", "per_class"}, exclude_defaults=True
         )
         given |= {"method": method.kind, "parameters": json.dumps(changed) if changed else None}
+        print("To fit it on all classes:")
         print(f"  {nusa_command('fit', *as_flags(given), '--out', 'model.safetensors')}")
     elif ranking.study.protocol == "seen":
         split = ranking.splits[len(ranking.splits) // 2]

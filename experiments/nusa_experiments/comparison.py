@@ -11,6 +11,7 @@ import pandas as pd
 
 from nusa.data.dataset import Dataset
 from nusa.data.options import DataOptions, items
+from nusa.errors import InputError
 from nusa.feedback import LOGGED, Feedback
 from nusa.reading import read_with
 from nusa_experiments.config.description import Invocation
@@ -62,6 +63,9 @@ def compare(
     kept there.
     """
     checked = Settings.checked(settings, "compare")
+    usable = [group.model_fields for group in (DataOptions, Selection, Experiment, Resources)]
+    if idle := set(settings).difference(*usable):
+        raise InputError(f"compare has no use for '{min(idle)}'.")
     with nullcontext(out) if out else TemporaryDirectory() as folder:
         summary = run_settings(checked, Path(folder), items(redo), LOGGED, data=data, labels=labels)
         advised = advised_studies(summary)

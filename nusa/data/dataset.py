@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol, Self
 import numpy as np
 
 from nusa.arrays import Array, State
-from nusa.data.classes import Classes
+from nusa.data.classes import Classes, Split
 from nusa.data.layout import Layout
 from nusa.errors import InputError, listed
 from nusa.feedback import Progress
@@ -22,6 +22,14 @@ BLANK, NOISE = 1, 2  # the kinds of photo or text that show nothing; 0 is any ot
 class Embedded(NamedTuple):
     x: Array  # (items, width)
     featureless: Array  # (items,): 0, BLANK or NOISE
+
+
+class LastLayer(NamedTuple):
+    """Of the network that made the features."""
+
+    weight: Array  # (classes, columns)
+    bias: Array
+    names: tuple[str | None, ...]  # of its classes; None for one that the data lacks
 
 
 class Embedder(Protocol):
@@ -73,6 +81,7 @@ class Dataset:
     outside_content: dict[str, str] = field(default_factory=dict)  # as `content`, by set
     outlier_label: str | None = None  # the class whose rows are outliers
     embedder: Embedder | None = None
+    last_layer: LastLayer | None = None
     content: str | None = None  # a hash that stands for embedded rows, which vary by rounding
     options: dict[str, Any] = field(default_factory=dict)  # that would read it again
 
@@ -87,6 +96,16 @@ class Dataset:
             arrays |= {f"{name}_x": part.x for name, part in self.parts.items()}
         kinds = repr(list(self.layout.categories)) if self.layout.categories else ""
         return digest(arrays, repr(self.classes.names) + kinds + (self.content or ""))
+
+    def own_layer(self) -> tuple[Split, Array, Array] | None:
+        """The classes that the backbone's last layer serves, with its rows in their order."""
+        layer, value = self.last_layer, {name: v for v, name in self.classes.name.items()}
+        if layer is None or self.scale == "standard" or not set(layer.names) <= set(value):
+            return None
+        values = [value[name] for name in layer.names if name is not None]
+        order = np.argsort(values)
+        weight, bias = (array[order].astype(np.float64) for array in (layer.weight, layer.bias))
+        return tuple(sorted(values)), weight, bias
 
     def without(self, values: Iterable[int]) -> Self:
         """As if the data had never had these classes."""

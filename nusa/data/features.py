@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from nusa.arrays import Array
 from nusa.data.classes import ONE_CLASS, Classes, check_class_count
-from nusa.data.dataset import Dataset, Part
+from nusa.data.dataset import Dataset, LastLayer, Part
 from nusa.data.layout import Layout
 from nusa.data.npz import array_names, read_array, read_rows
 from nusa.errors import InputError, listed
@@ -18,6 +18,7 @@ from nusa.feedback import SILENT, Feedback
 from nusa.files import replacing
 
 PARTS = ("train", "val", "test")
+EXTRAS = ("classes", "meta", "head_weight", "head_bias")
 OUTSIDE = re.compile("outside_(.+)_x")
 
 
@@ -32,6 +33,7 @@ class Meta(BaseModel):
     scale: Literal["none", "standard"] | None = None
     weights: str | None = None
     whole_picture: bool | None = None  # not cropped
+    trained_on_train: bool | None = None  # the backbone saw train_x, so that it cannot calibrate
     featureless: list[float] | None = None  # the shares of blank photos and of noise
 
 
@@ -43,7 +45,7 @@ def read_features(path: Path, feedback: Feedback = SILENT, no_label: bool = Fals
     if missing := [name for name in needed if name not in present]:
         raise InputError(f"{path} has no array {missing[0]}. It has: {', '.join(present)}.")
     sets = {match[1]: name for name in present if (match := OUTSIDE.fullmatch(name))}
-    if unknown := [n for n in present if n not in (*needed, *sets.values(), "classes", "meta")]:
+    if unknown := [n for n in present if n not in (*needed, *sets.values(), *EXTRAS)]:
         feedback.say(f"{path}: these arrays are not used: {listed(unknown, 20)}.")
     rows = {name: read_rows(path, name) for name in (*(f"{p}_x" for p in used), *sets.values())}
     width = rows["train_x"].shape[1]
@@ -57,6 +59,10 @@ def read_features(path: Path, feedback: Feedback = SILENT, no_label: bool = Fals
         meta.pop("backbone_classes", None)
     else:
         classes, labels = _classes(path, sizes, "classes" in present)
+    has_layer = not no_label and {"head_weight", "head_bias"} & set(present)
+    layer = (
+        _last_layer(path, meta.get("backbone_classes", []), classes, width) if has_layer else None
+    )
     ys = np.split(labels, np.cumsum(list(sizes.values()))[:-1])
     return Dataset(
         {part: Part(rows[f"{part}_x"], y) for part, y in zip(used, ys, strict=True)},
@@ -64,7 +70,23 @@ def read_features(path: Path, feedback: Feedback = SILENT, no_label: bool = Fals
         Layout(width),
         _with_seen_values(path, meta, classes),
         outside={name: rows[array] for name, array in sets.items()},
+        last_layer=layer,
     )
+
+
+def _last_layer(path: Path, seen: list[int | str], classes: Classes, width: int) -> LastLayer:
+    if not {"head_weight", "head_bias"} <= set(array_names(path)):
+        raise InputError(f"{path} must have both head_weight and head_bias, or neither.")
+    weight, bias = read_rows(path, "head_weight"), read_array(path, "head_bias")
+    fits = bias.dtype.kind in "iuf" and bias.shape == (len(seen),) and np.isfinite(bias).all()
+    if weight.shape != (len(seen), width) or not fits or len(set(seen)) < len(seen):
+        raise InputError(
+            f"{path}: head_weight has shape {weight.shape} and head_bias {bias.shape}. They need a "
+            f"finite row for each of the {len(seen)} backbone_classes in meta, of {width} columns."
+        )
+    by_value = {} if classes.textual else classes.name
+    names = (by_value.get(c) if isinstance(c, int) else c for c in seen)
+    return LastLayer(weight, bias, tuple(n if n in classes.names else None for n in names))
 
 
 def _classes(path: Path, sizes: dict[str, int], named: bool) -> tuple[Classes, Array]:
@@ -88,6 +110,8 @@ def write_features(path: Path, dataset: Dataset) -> None:
     }
     for name, part in dataset.parts.items():
         arrays |= {f"{name}_x": part.x, f"{name}_y": part.y}
+    if layer := dataset.last_layer:
+        arrays |= {"head_weight": layer.weight, "head_bias": layer.bias}
     arrays |= {f"outside_{name}_x": x for name, x in dataset.outside.items()}
     with replacing(path) as scratch, scratch.open("wb") as file:
         np.savez_compressed(file, allow_pickle=False, **arrays)

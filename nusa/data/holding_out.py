@@ -91,10 +91,11 @@ def _dependent(data: Dataset, feedback: Feedback) -> Array | None:
     if timed or beyond_chance or data.divide == "blocks":
         length, runs = dependence.block_length(correlation), np.empty(len(order), np.int64)
         runs[order] = dependence.blocks_of(train.y[order], length)
+        reason = "Each row is like the one before it" if beyond_chance else "As asked"
         feedback.say(
-            f"Each row is like the one before it {'in time ' * timed}(correlation "
-            f"{correlation:.2f}), so each class is divided in blocks of about {length} rows, or in "
-            f"fifths if it is small. {undo}."
+            f"{reason}{' (by time)' * timed}: each class is divided in blocks of about {length} "
+            f"rows, or in fifths if it is small. Neighbours' correlation is "
+            f"{correlation:.2f}. {undo}."
         )
         groups = runs if groups is None else join_groups(groups, runs)
     return groups

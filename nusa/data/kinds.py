@@ -10,7 +10,7 @@ from nusa.arrays import Array
 from nusa.data.names import folded
 from nusa.data.numbers import is_number
 
-FEW = 12  # different values: no more than categories such as 1, 2, 3 and "more" would have
+FEW = 12  # different values: no more than categories such as 1, 2, "few" and "many" would have
 SAMPLE = 2000  # different texts that are looked at
 COUNTER_NAMES = re.compile(r"(.*[ _.-])?(id|idx|index|row|rowid|no|nr|number|#)\.?")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -41,7 +41,7 @@ def kind_of(texts: Sequence[str], counts: Array) -> Kind:
     words, share = (~numeric).sum() * step, weights[numeric].sum()
     if weights[[bool(DATE.fullmatch(text)) for text in sample]].sum() >= 0.9:
         return Kind.DATES
-    strays = share >= 0.95 or (share > 0.5 and round((1 - share) * cells) <= 1)
+    strays = share >= 0.95 or (share > 0.5 and words <= 1)
     if strays or (numeric.sum() > FEW and words <= FEW):
         return Kind.NUMBERS
     if len(texts) > FEW and weights[[bool(WITH_UNIT.fullmatch(t)) for t in sample]].sum() >= 0.95:

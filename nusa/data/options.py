@@ -26,7 +26,9 @@ def join_items(names: Iterable[str]) -> str:
 
 
 def _named_paths(value: Any) -> Any:
-    """From `NAME=PATH`, or from a path alone, which is named after its file."""
+    """From `NAME=PATH`, or a path alone, which is named after its file. Python may name rows."""
+    if not isinstance(value, Mapping | str | PurePath | list | tuple):
+        raise ValueError("give them by name, as {'name': rows}")
     if isinstance(value, Mapping):
         return {str(name): str(p) if isinstance(p, PurePath) else p for name, p in value.items()}
     named: dict[str, str] = {}
@@ -40,6 +42,7 @@ def _named_paths(value: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(items)]
+NamedPaths = Annotated[dict[str, Any], BeforeValidator(_named_paths)]
 Name = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 
 
@@ -72,5 +75,5 @@ class DataOptions(TableOptions):
     division_seed: Seed = 0
     backbone: str | None = None
     images_per_class: PositiveInt | None = None
-    outside: Annotated[dict[str, str], BeforeValidator(_named_paths)] = {}  # noqa: RUF012
+    outside: NamedPaths = {}  # noqa: RUF012
     outlier_label: Name | None = None

@@ -68,7 +68,9 @@ def _opened(source: Path | Image.Image, name: object) -> Iterator[Image.Image]:
     try:
         with (
             warnings.catch_warnings(action="ignore"),
-            Image.open(source, formats=FORMATS) if isinstance(source, Path) else nullcontext(source) as image,
+            Image.open(source, formats=FORMATS)
+            if isinstance(source, Path)
+            else nullcontext(source) as image,
         ):
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"more than {MAX_PIXELS:,} pixels")

@@ -83,7 +83,7 @@ def table_of(
     if not columns and "text" not in roles:
         raise InputError(
             f"{cells.where} has no feature column left. For sentences, name their column with "
-            f"{option('text')}."
+            f"{option('text')}. Photos come as a folder, or in Python as a list."
         )
 
     group = time = text = None
@@ -178,7 +178,8 @@ def _roles(cells: Cells, options: TableOptions, has_labels: bool) -> dict[str, i
         if name not in decided and cells.matches(name)[0] not in roles.values():
             raise InputError(
                 f"{cells.where} has a column '{name}', which would become a feature. Use "
-                f"{option('drop', name)}, or {option('keep', name)} if it is one."
+                f"{option('label', name)} if it holds the classes; else {option('drop', name)}, or "
+                f"{option('keep', name)} if it is a feature."
             )
     return roles
 

@@ -1,13 +1,13 @@
-"""Three scores of the plain network's logits."""
+"""Three scores of a head's logits."""
 
 import numpy as np
 from scipy.special import logsumexp
 
 from nusa.arrays import Array
-from nusa.detectors.on_head import NetworkReader
+from nusa.detectors.on_head import LogitReader, SavedWithHead
 
 
-class MSP(NetworkReader):
+class MSP(LogitReader, SavedWithHead):
     """One minus the largest softmax probability."""
 
     source = "Hendrycks and Gimpel, 2017"
@@ -19,7 +19,7 @@ class MSP(NetworkReader):
         return others / (1 + others)
 
 
-class MaxLogit(NetworkReader):
+class MaxLogit(LogitReader, SavedWithHead):
     """Minus the largest logit."""
 
     source = "Hendrycks et al., 2022"
@@ -28,7 +28,7 @@ class MaxLogit(NetworkReader):
         return -self.head.logits(x).max(1)
 
 
-class Energy(NetworkReader):
+class Energy(LogitReader, SavedWithHead):
     """−log Σ exp(logit)."""
 
     source = "Liu, Wang, Owens and Li, 2020"

@@ -4,7 +4,7 @@ import numpy as np
 
 from nusa.arrays import Array, in_blocks, unit_rows, varies
 from nusa.detectors.base import Size, require_rows
-from nusa.detectors.on_head import HeadReader
+from nusa.detectors.on_head import SavedWithHead
 from nusa.heads.kernel import KernelHead, KernelRecipe, Reading
 
 WEIGHTS = np.array([1, 1, 1, 0.7])
@@ -12,7 +12,7 @@ WEIGHTS = np.array([1, 1, 1, 0.7])
 LEAST_SPREAD = 0.05
 
 
-class NuSAKernel(HeadReader[KernelHead]):
+class NuSAKernel(SavedWithHead):
     """Σ weight · z, over signs of an outlier, each standardised by its leave-one-out values.
 
     1. The log of the row's share in the null space: NuSA's own sign, and also the predictive
@@ -26,6 +26,7 @@ class NuSAKernel(HeadReader[KernelHead]):
 
     source = "This project, after NuSA"
     Parameters = KernelRecipe
+    head: KernelHead
     fitted = ("towards", "usual")
 
     def new_head(self) -> KernelHead:

@@ -6,16 +6,17 @@ from copy import copy
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from nusa.arrays import Array, State
-from nusa.detectors.base import Savable, Size
+from nusa.detectors.base import CheckedDetector, Savable, Size
 from nusa.errors import UnsuitableError
-from nusa.heads.base import Head
+from nusa.heads.base import Head, LayeredHead
+from nusa.heads.linear import LinearHead
 from nusa.heads.network import NetworkHead
 from nusa.heads.training import Schedule
 
 H = TypeVar("H", bound=Head)
 
 
-class HeadReader(Savable, Generic[H]):
+class HeadReader(CheckedDetector, Generic[H]):
     """Is given a fitted head, or else fits the one that its parameters describe."""
 
     head: H
@@ -39,16 +40,21 @@ class HeadReader(Savable, Generic[H]):
     def predict(self, x: Any) -> Array:
         return self._labels(self.logits(x).argmax(1))
 
+
+class SavedWithHead(HeadReader[Any], Savable):
+    """A reader that can be saved: its head's arrays, and those in `fitted`."""
+
     def state(self) -> State:
         return self.head.state() | super().state()
 
     def restore(self, state: State) -> None:
-        self.head = self.new_head()
+        given = "weight" in state
+        self.head = LinearHead(state["weight"], state["bias"]) if given else self.new_head()
         self.head.restore(state)
         super().restore(state)
 
 
-class NetworkReader(HeadReader[NetworkHead]):
+class NetworkReader(HeadReader[LayeredHead]):
     """Reads the paper's network. Methods whose recipes are equal can share one."""
 
     Parameters: ClassVar[type[Schedule]] = Schedule
@@ -68,8 +74,14 @@ class NetworkReader(HeadReader[NetworkHead]):
             raise UnsuitableError("Its network needs two or more known classes, not one class.")
 
 
-class NullSpaceReader(NetworkReader):
+class LogitReader(NetworkReader):
+    """Needs only a last layer. It takes the backbone's own where that has the known classes."""
+
+
+class NullSpaceReader(NetworkReader, SavedWithHead):
     """Scores by the null spaces of the network's layers."""
+
+    head: NetworkHead
 
     def null_space_dimensions(self, size: Size) -> tuple[int, int]:
         """The dimension of each layer's null space on data of this size."""

@@ -32,6 +32,17 @@ METHODS = {
     "cosine-mean": "cosine_mean.CosineMean",
     "nusa-plus": "nusa_plus.NuSAPlus",
     "nusa-kernel": "nusa_kernel.NuSAKernel",
+    "gen": "pytorch_ood.GEN",
+    "fdbd": "pytorch_ood.FDBD",
+    "nci": "pytorch_ood.NCI",
+    "nnguide": "pytorch_ood.NNGuide",
+    "she": "pytorch_ood.SHE",
+    "dice": "pytorch_ood.DICE",
+    "react": "pytorch_ood.ReAct",
+    "ash": "pytorch_ood.ASH",
+    "scale": "pytorch_ood.Scale",
+    "kl-matching": "pytorch_ood.KLMatching",
+    "openmax": "pytorch_ood.OpenMax",
 }
 PAPER_METHODS = tuple(METHODS)[:12]
 DEFAULT_METHOD = "nusa-kernel"

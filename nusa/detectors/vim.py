@@ -5,7 +5,8 @@ from pydantic import PositiveInt
 from scipy.special import logsumexp
 
 from nusa.arrays import Array
-from nusa.detectors.on_head import NetworkReader
+from nusa.detectors.on_head import LogitReader, SavedWithHead
+from nusa.heads.linear import LinearHead
 from nusa.heads.training import Schedule
 
 
@@ -14,12 +15,13 @@ def principal_dimension(n_columns: int) -> int:
     return 1000 if n_columns >= 2048 else 512 if n_columns >= 768 else n_columns // 2
 
 
-class ViM(NetworkReader):
+class ViM(LogitReader, SavedWithHead):
     """α ‖residual‖ − log Σ exp(logit), with the residual outside the principal subspace.
 
     α brings the mean residual of the training rows to their mean largest logit. The subspace is
-    that of the features that feed the plain net. Departure: the source's origin −W⁺b needs a
-    linear classifier, so W and b are the least-squares fit of the net's logits on those features.
+    that of the features that feed the head. Departure: the source's origin −W⁺b needs a linear
+    classifier, so for the plain net W and b are
+    the least-squares fit of the net's logits on those features.
     """
 
     source = "Wang, Li, Feng and Zhang, 2022"
@@ -31,7 +33,10 @@ class ViM(NetworkReader):
     def _fit(self, x: Array, y: Array) -> None:
         logits, mean = self.head.logits(x), x.mean(0)
         centred = x - mean
-        linear = (np.linalg.pinv(centred.T @ centred, hermitian=True) @ (centred.T @ logits)).T
+        if isinstance(self.head, LinearHead):
+            linear = self.head.weight
+        else:
+            linear = (np.linalg.pinv(centred.T @ centred, hermitian=True) @ (centred.T @ logits)).T
         self.origin = -np.linalg.pinv(linear) @ (logits.mean(0) - linear @ mean)
         shifted = x - self.origin
         moments, directions = np.linalg.eigh(shifted.T @ shifted)

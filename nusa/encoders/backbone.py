@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from PIL import Image, ImageOps
 
-from nusa.arrays import State
+from nusa.arrays import Array, State
 from nusa.data.dataset import Embedded
 from nusa.data.photos import Source, check_image, featureless, open_image
 from nusa.devices import choose_device
@@ -68,8 +68,8 @@ class Backbone:
         return cls(header, weights, device)
 
     @property
-    def is_timm(self) -> bool:
-        return self.header["backbone"].startswith(TIMM)
+    def is_wideresnet(self) -> bool:
+        return ":" not in self.header["backbone"]
 
     @property
     def net(self) -> "nn.Module":
@@ -99,13 +99,15 @@ class Backbone:
         return repr(image.size).encode() + image.tobytes()
 
     def embed(self, items: Sequence[Source], progress: Progress) -> Embedded:
-        """float16 features (images, width). One batch of images is in memory at a time."""
+        """Features (images, width). One batch of images is in memory at a time."""
         import torch
 
         device = choose_device(self.device)
         net: Any = self.net.to(device).eval()
-        run, size = (net, 8) if self.is_timm else (net.features, 64)
-        prepare = self._timm_transform() if self.is_timm else self._thumbnail
+        run, size = (net.features, 64) if self.is_wideresnet else (net, 8)
+        prepare = self._preprocessing()
+        # Scores read from a researcher's own layer must not move by our rounding.
+        dtype = torch.float32 if "own" in self.header else torch.float16
         features, kinds = [], []
         for start in range(0, len(items), size):
             inputs = []
@@ -116,13 +118,28 @@ class Backbone:
             # Rounding depends on the batch's size, so the last one is filled up.
             batch = torch.stack(inputs + inputs[:1] * (size - len(inputs)))
             with torch.no_grad():
-                features.append(run(batch.to(device))[: len(inputs)].half().cpu().numpy())
+                features.append(run(batch.to(device))[: len(inputs)].to(dtype).cpu().numpy())
             if not np.isfinite(features[-1]).all():
                 raise InputError(f"{self.header['backbone']} gave features that are not finite.")
             progress(start + len(inputs), len(items))
         return Embedded(np.concatenate(features), np.array(kinds, np.uint8))
 
-    def _timm_transform(self) -> Any:
+    def last_layer(self) -> tuple[Array, Array] | None:
+        """The weight and bias that gave the logits, if the network was trained on classes here."""
+        if "classes" not in self.header:
+            return None
+        net: Any = self.net
+        layer = net.head if self.is_wideresnet else net.last[0]
+        weight = layer.weight.detach().cpu().numpy()
+        return weight, 0 * weight[:, 0] if layer.bias is None else layer.bias.detach().cpu().numpy()
+
+    def _preprocessing(self) -> Any:
+        if self.is_wideresnet:
+            return self._thumbnail
+        if "own" in self.header:
+            from nusa.encoders.own_network import preprocessing
+
+            return preprocessing(self.header["own"])
         return _timm(self.header["backbone"]).data.create_transform(**self.header["input"])
 
     def _thumbnail(self, image: Image.Image) -> "Tensor":
@@ -134,10 +151,13 @@ class Backbone:
         return torch.tensor(np.asarray(fit(image, (SIDE, SIDE))))
 
     def _build(self) -> "nn.Module":
+        from nusa.encoders.own_network import Penultimate
         from nusa.encoders.wideresnet import WideResNet
 
         name = self.header["backbone"]
-        if self.is_timm:
+        if "own" in self.header:
+            return Penultimate(name, len(self.header["classes"]), self.header["own"]["side"])
+        if not self.is_wideresnet:
             sides = {k: v for k, v in self.header.get("options", {}).items() if k == "img_size"}
             return _timm(name).create_model(name.removeprefix(TIMM), num_classes=0, **sides)
         return WideResNet(name, len(self.header["classes"]))

@@ -1,1 +1,1 @@
-"""Numbers to classes: the paper's network and the kernel head."""
+"""Numbers to classes: the paper's network, the kernel head and a given linear layer."""

@@ -24,3 +24,19 @@ class Head(ABC):
     @abstractmethod
     def restore(self, state: State) -> None:
         """Take the result of `state` in place of fitting."""
+
+
+class LayeredHead(Head):
+    """A head that ends in a linear layer."""
+
+    @abstractmethod
+    def hidden(self, x: Array) -> Array:
+        """That layer's input."""
+
+    @abstractmethod
+    def last_layer(self) -> tuple[Array, Array]:
+        """Its weight (classes, inputs) and bias."""
+
+    def logits(self, x: Array) -> Array:
+        weight, bias = self.last_layer()
+        return self.hidden(x) @ weight.T + bias

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import expit
 
 from nusa.arrays import Array, State
-from nusa.heads.base import Head
+from nusa.heads.base import LayeredHead
 from nusa.heads.training import Recipe, Training, Weights
 
 
-class NetworkHead(Head):
+class NetworkHead(LayeredHead):
     """Two heads with the same recipe, seed and rows are the same network."""
 
     weights: Weights[Array]
@@ -35,11 +35,10 @@ class NetworkHead(Head):
         return self
 
     def hidden(self, x: Array) -> Array:
-        """The second layer's input."""
         return expit(x @ self.weights.w1.T + self.weights.b1)
 
-    def logits(self, x: Array) -> Array:
-        return self.hidden(x) @ self.weights.w2.T + self.weights.b2
+    def last_layer(self) -> tuple[Array, Array]:
+        return self.weights.w2, self.weights.b2
 
     def state(self) -> State:
         return self.weights._asdict()

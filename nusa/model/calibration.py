@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 
 import numpy as np
 from scipy.special import betaincinv
@@ -21,8 +22,11 @@ def rows_needed(false_alarm_rate: float) -> int:
 
 def flagged_ranks(n_rows: int, false_alarm_rate: float) -> int:
     """In how many of the n + 1 gaps between calibration scores a new score is an outlier."""
-    if not 0 < false_alarm_rate < 1:
-        raise InputError(f"The false-alarm rate must be between 0 and 1, not {false_alarm_rate}.")
+    if not isinstance(false_alarm_rate, Real) or not 0 < false_alarm_rate < 1:
+        given = false_alarm_rate if np.ndim(false_alarm_rate) == 0 else "an array"
+        raise InputError(f"The false-alarm rate must be a number between 0 and 1, not {given}.")
+    if not n_rows:
+        raise InputError("There are no calibration rows, other than copies of training rows.")
     ranks = math.floor(false_alarm_rate * (n_rows + 1) + TIE)
     if ranks < 1:
         raise InputError(

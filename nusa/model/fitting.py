@@ -21,16 +21,17 @@ from nusa.detectors.base import (
     Savable,
     Size,
 )
-from nusa.detectors.on_head import NullSpaceReader
+from nusa.detectors.on_head import LogitReader, NullSpaceReader
 from nusa.detectors.registry import DEFAULT_METHOD, detector_class, make_detector, methods_that_are
 from nusa.encoders.columns import Encoding
 from nusa.errors import InputError, UnsuitableError, listed, option
 from nusa.feedback import Feedback
+from nusa.heads.linear import LinearHead
 from nusa.model.calibration import flagged_ranks, rows_needed
 from nusa.model.decision import Decision, Scorer
 from nusa.model.guard import Extent, Sightings, fold_sightings
 from nusa.model.rule import Judged, Rule
-from nusa.model.stage import Stage, settled_parameters, split_seed
+from nusa.model.stage import Stage, own_heads, settled_parameters, split_seed
 from nusa.parameters import Frozen, Seed
 
 SHARES = {"train": 0.8, "val": 0.2}
@@ -69,6 +70,7 @@ class Recipe(NamedTuple):
     encoding: Encoding
     known: Split
     outliers: Array | None = None
+    own_head: LinearHead | None = None
 
     def detector(self, method: str, parameters: dict[str, Any]) -> Detector:
         embeddings = self.encoding.scale == "embedding"
@@ -80,7 +82,7 @@ class Recipe(NamedTuple):
         method = self.choice.method
         detector, beside = self.detector(method, self.choice.parameters), None
         try:
-            stage = Stage.fit(detector, self.encoding, x, y, self.outliers)
+            stage = Stage.fit(detector, self.encoding, x, y, self.outliers, self.own_head)
             if classify and len(self.known) > 1 and not isinstance(detector, Classifies):
                 beside = Stage.fit(self.detector(method := DEFAULT_METHOD, {}), self.encoding, x, y)
         except UnsuitableError as error:
@@ -108,12 +110,21 @@ def fit_decision(
     outliers = labelled if outliers is None else outliers
     divides = calibration_x is None and "val" not in data.parts
     data.classes.parse(known, option("known"))
+    if divides and data.meta.get("trained_on_train"):
+        raise InputError(
+            "The network was trained on these rows, so they cannot calibrate it. Add a val/ folder "
+            "of images that it never saw, and extract the features again."
+        )
     if divides:
         data = related(data, len(SHARES), feedback)[0]
     values = data.classes.parse(known, option("known")) if known else data.classes.values
     train = data.parts["train"].of(values)
     if absent := set(values) - set(train.y.tolist()):
-        raise InputError(f"The class '{data.classes.name[min(absent)]}' has no training rows.")
+        name = data.classes.name[min(absent)]
+        raise InputError(
+            f"The class '{name}' has no training rows. If they are outliers, pass "
+            f"{option('outlier_label', name)}."
+        )
 
     held: Part | None = None
     if calibration_x is not None:
@@ -135,12 +146,17 @@ def fit_decision(
         )
     else:
         outliers = layout.recoded(outliers, data.layout)
-    recipe = Recipe(choice, Encoding(layout, data.scale), values, outliers)
+    recipe = Recipe(
+        choice, Encoding(layout, data.scale), values, outliers, own_heads(data).get(values)
+    )
     feedback.status(f"Fitting {choice.method} on {len(y):,} rows of {len(values)} class(es).")
     scorer = recipe.fit(x, y)
     if isinstance(detector := scorer.stage.detector, NullSpaceReader):
         size = Size(len(x), len(scorer.stage.encoder.spread), len(values))
         feedback.status(detector.describe_null_spaces(choice.method, [size]))
+
+    if recipe.own_head and isinstance(detector, LogitReader):
+        feedback.status(f"{choice.method} reads the backbone's own last layer.")
 
     groups = identical_rows(x) if train.group is None else train.group
     embeddings = data.scale == "embedding"

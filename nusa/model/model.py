@@ -15,7 +15,7 @@ from nusa.data.features import backbone_of
 from nusa.data.layout import Layout
 from nusa.data.options import DataOptions, Notation, items
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
-from nusa.errors import InputError, listed
+from nusa.errors import InputError, listed, nearest_hint
 from nusa.feedback import LOGGED, Feedback
 from nusa.inputs import Block, Inputs
 from nusa.model.calibration import Calibration
@@ -67,6 +67,9 @@ class Model:
         values |= {"false_alarm_rate": false_alarm_rate, "threshold": threshold}
         choice = Choice.checked(values | {"per_class": per_class}, "Model.fit")
         choice.check()
+        if unknown := options.keys() - DataOptions.model_fields.keys():
+            key, keys = min(unknown), [*Choice.model_fields, "known", *DataOptions.model_fields]
+            raise InputError(f"Model.fit: unknown key '{key}'. {nearest_hint(key, keys)}")
         data = read_with(x, DataOptions.checked(options, "Model.fit"), y, device, feedback)
         inputs = Inputs(data.layout, data.embedder, backbone_of(data.meta), feedback=feedback)
         held, examples = (
@@ -99,13 +102,15 @@ class Model:
         contents = Contents(self.classes, self.layout, self.decision, self.embedder, self.about)
         write_model(Path(path), contents)
 
-    def predict(self, x: Any) -> Prediction:
+    def predict(self, x: Any, **notation: Any) -> Prediction:
         """Classify a data frame, an array, sentences, photos, or the file or folder at a path.
 
-        A data frame's columns are matched by name.
+        Columns are matched by name. For a table's file, `notation` is any of `no_header`,
+        `encoding` and `decimal`.
         """
-        prediction = Prediction.joined(list(self.stream(x)))
-        index = x.index if isinstance(x, pd.DataFrame | pd.Series) else None
+        prediction = Prediction.joined(list(self.stream(x, Notation.checked(notation, "predict"))))
+        has_rows = isinstance(x, pd.DataFrame | pd.Series) and len(x) == len(prediction)
+        index = x.index if has_rows and len(x) > (x.ndim == 1) else None
         return replace(prediction, index=index)
 
     def stream(

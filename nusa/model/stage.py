@@ -7,9 +7,12 @@ import numpy as np
 
 from nusa.arrays import Array
 from nusa.data.classes import Split
+from nusa.data.dataset import Dataset
 from nusa.detectors.base import Classifies, Detector
+from nusa.detectors.on_head import LogitReader
 from nusa.detectors.registry import detector_class
 from nusa.encoders.columns import ColumnEncoder, Encoding
+from nusa.heads.linear import LinearHead
 
 
 def split_seed(seed: int, known: Split) -> int:
@@ -23,6 +26,12 @@ def settled_parameters(
     """All parameters of a built-in method for a data set, checked."""
     parameters = detector_class(method).Parameters.checked(given, where)
     return parameters.settled(n_classes, embeddings).model_dump(mode="json")
+
+
+def own_heads(data: Dataset) -> dict[Split, LinearHead]:
+    """The backbone's last layer, by the known classes that it can serve."""
+    layer = data.own_layer()
+    return {layer[0]: LinearHead(layer[1], layer[2])} if layer else {}
 
 
 class Stage(NamedTuple):
@@ -39,12 +48,19 @@ class Stage(NamedTuple):
         x: Array,
         y: Array,
         outliers: Array | None = None,
+        own_head: LinearHead | None = None,
     ) -> Self:
-        """Fit on coded rows of known classes 0..k-1; with `outliers`, on known against those."""
+        """Fit on coded rows of known classes 0..k-1; with `outliers`, on known against those.
+
+        `own_head` is the backbone's last layer, if that has just these classes.
+        """
         encoder = encoding.fit(x, detector.centred)
         if outliers is not None:
             x, y = np.concatenate([x, outliers]), np.repeat([0, 1], [len(x), len(outliers)])
-        detector.fit(encoder(x), y)
+        if own_head and isinstance(detector, LogitReader):
+            detector.fit(encoder(x), y, own_head)
+        else:
+            detector.fit(encoder(x), y)
         return cls(encoder, detector)
 
     def scores(self, x: Array) -> Array:

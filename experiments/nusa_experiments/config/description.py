@@ -42,6 +42,8 @@ class Description(BaseModel):
     evaluate_on: str
     outside: dict[str, int] = {}  # the rows of each outside set
     outside_hash: str | None = None
+    own_head_for: Split | None = None  # the known classes that the backbone's last layer serves
+    own_head_hash: str | None = None
 
     name: str
     data_options: dict[str, Any]
@@ -104,6 +106,8 @@ class Description(BaseModel):
             different.append("other backbone_classes in the features' meta")
         elif stored.outside_hash != self.outside_hash:
             different.append(f"other outside sets ({', '.join(stored.outside) or 'none'})")
+        elif stored.own_head_hash != self.own_head_hash:
+            different.append("another last layer of the backbone, or none")
         if different:
             raise InputError(
                 f"{folder} holds a run with {' and '.join(different)}. "
@@ -114,7 +118,7 @@ class Description(BaseModel):
         """Named after the features, with a hash of all that must not be mixed."""
         fixed = self.model_dump(include={"features", "scale", "engine", "evaluate_on"})
         key = [fixed, self.meta.get("backbone_classes"), changed_parameters]
-        key += [self.outside_hash] if self.outside_hash else []
+        key += filter(None, [self.outside_hash, self.own_head_hash])
         hashed = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
         return RUNS / f"{self.name}-{hashed[:8]}"
 
@@ -125,6 +129,7 @@ def describe(data: Dataset, fingerprint: str, experiment: Experiment, related: b
     outside = {
         name: data.outside_content.get(name) or digest({"": x}) for name, x in data.outside.items()
     }
+    layer = data.own_layer()
     return Description(
         features=fingerprint,
         scale="standard" if data.scale == "standard" else "none",
@@ -132,6 +137,8 @@ def describe(data: Dataset, fingerprint: str, experiment: Experiment, related: b
         evaluate_on=experiment.evaluate_on,
         outside={name: len(x) for name, x in data.outside.items()},
         outside_hash=digest({}, json.dumps(outside)) if outside else None,
+        own_head_for=layer[0] if layer else None,
+        own_head_hash=digest({"weight": layer[1], "bias": layer[2]}) if layer else None,
         name=source.stem or source.resolve().name,
         data_options=data.options,
         classes=Classes(data.classes.values, data.classes.names, data.classes.textual),

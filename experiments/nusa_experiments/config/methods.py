@@ -12,10 +12,12 @@ from typing import Any, Self
 
 from nusa.detectors.adapter import Adapter, ends_in_pyod
 from nusa.detectors.base import Detector, LearnsFromOutliers, Savable
-from nusa.detectors.registry import METHODS, PAPER_METHODS, detector_class
+from nusa.detectors.on_head import LogitReader
+from nusa.detectors.registry import METHODS, PAPER_METHODS, detector_class, methods_that_are
 from nusa.errors import InputError, nearest_hint
 from nusa.heads.training import Recipe, Schedule
 from nusa.model.stage import settled_parameters
+from nusa_experiments.config.sweeps import expand_sweeps
 
 SHORTLIST = (
     *("nusa-kernel", "nusa", "knn", "lof", "mahalanobis"),
@@ -104,7 +106,7 @@ def _hash(code: bytes) -> str:
 
 
 def expand_sets(words: Iterable[str], parameters: Parameters) -> list[str]:
-    """The methods that these words name, singly or as a set."""
+    """The methods that these words name, singly, as a set or as a sweep."""
     names: list[str] = []
     for word in words:
         if word not in SETS or word in parameters:
@@ -113,12 +115,13 @@ def expand_sets(words: Iterable[str], parameters: Parameters) -> list[str]:
             names += [m for m in METHODS if not issubclass(detector_class(m), LearnsFromOutliers)]
         else:
             names += PAPER_METHODS if word == "paper" else SHORTLIST
-    return list(dict.fromkeys(names))
+    variants = expand_sweeps(parameters)[1]
+    return list(dict.fromkeys(one for name in names for one in variants.get(name, [name])))
 
 
 def check_methods(words: Sequence[str], parameters: Parameters) -> None:
     """Refuse what no data could make run, and bad parameters of methods that do not run too."""
-    for name in parameters:
+    for name in expand_sweeps(parameters)[0]:
         resolve_method(name, parameters)
     for name in expand_sets(words, parameters):
         if isinstance(resolve_method(name, parameters).build(), LearnsFromOutliers):
@@ -127,6 +130,7 @@ def check_methods(words: Sequence[str], parameters: Parameters) -> None:
 
 def resolve_method(name: str, parameters: Parameters) -> Method:
     """The method that `name` stands for."""
+    parameters = expand_sweeps(parameters)[0]
     own = dict(parameters.get(name, {}))
     kind = str(own.pop("method", name))
     if ".py:" in kind:
@@ -147,6 +151,12 @@ def resolve_method(name: str, parameters: Parameters) -> Method:
     return Method(
         name, kind, declared.checked(own, f"parameters of {name}").model_dump(mode="json")
     )
+
+
+def logit_readers(settings: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Of methods with these settings, those that take a backbone's own last layer."""
+    kinds = methods_that_are(LogitReader)
+    return [name for name, setting in settings.items() if setting["method"] in kinds]
 
 
 def departures(method: Method, n_classes: int, embeddings: bool) -> dict[str, Any]:

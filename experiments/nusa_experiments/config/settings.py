@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import yaml
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
-from nusa.data.options import DataOptions, Names, TableOptions, items
+from nusa.data.options import DataOptions, NamedPaths, Names, TableOptions, items
 from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.errors import InputError
 from nusa.parameters import Frozen, Seed
@@ -68,6 +68,13 @@ class Extraction(Frozen):
     epochs: PositiveInt = 30
     known: ClassLists = ()
     images_per_class: PositiveInt | None = None
+    outside: NamedPaths = {}  # noqa: RUF012
+    # The preprocessing of a researcher's own network.
+    image_size: int | None = Field(default=None, ge=8, le=4096)
+    mean: Annotated[tuple[float, float, float], BeforeValidator(items)] | None = None
+    std: (
+        Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], BeforeValidator(items)] | None
+    ) = None
     seed: Seed = 0
     division_seed: Seed = 0
     device: Device = "auto"

@@ -34,7 +34,7 @@ def select_splits(
     if n == 1 and not has_outside:
         raise InputError(
             "The data has one class, so none can be hidden, and a study needs an outside set: "
-            f"{option('outside', 'NAME=PATH')}. `nusa fit` needs none."
+            f"{option('outside', 'NAME=PATH')}. Fitting needs none."
         )
     most = selection.first or selection.sample
     if not given:

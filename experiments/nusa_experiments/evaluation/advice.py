@@ -7,6 +7,8 @@ from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.errors import listed
 from nusa_experiments.evaluation.ranking import Ranking
 
+FEW_ROWS = 200  # of which 5% are ten
+
 
 class Advice(NamedTuple):
     method: str | None
@@ -21,8 +23,8 @@ def advise(ranking: Ranking, savable: Collection[str]) -> Advice:
             "No method is recommended: the backbone was trained on the hidden classes, and what "
             "wins there can be among the worst on a class that is really new.",
         )
-    if not (able := [method for method in ranking.methods if method in savable]):
-        return Advice(None, "No method is recommended: none of these can be saved.")
+    if not (able := [method for method in ranking.contenders if method in savable]):
+        return Advice(None, "No method is recommended: none of these can be both named and saved.")
     if DEFAULT_METHOD not in able:
         method, level = able[0], ranking.level_with(able[0], able)
         text = f"Use {method}, the first of those that can be saved"
@@ -46,4 +48,8 @@ def advise(ranking: Ranking, savable: Collection[str]) -> Advice:
     caught = ranking.study.values(method, ranking.splits, "tpr_at_5")
     text += f" At 5% false alarms, expect it to catch about {caught.mean():.0%} of unknown rows"
     span = f" ({caught.min():.0%} to {caught.max():.0%}, by which classes are new)"
-    return Advice(method, f"{text}{span if len(caught) > 1 else ''}.")
+    text += f"{span if len(caught) > 1 else ''}."
+    known, unknown = ranking.study.rows_in(ranking.splits)
+    if min(known, unknown) < FEW_ROWS:
+        text += f" That is a rough guess, from only {known} known and {unknown} unknown rows."
+    return Advice(method, text)

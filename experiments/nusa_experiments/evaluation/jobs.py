@@ -10,6 +10,7 @@ from nusa.data.classes import Split
 from nusa.data.dataset import Part
 from nusa.detectors.base import Detector
 from nusa.encoders.columns import Encoding
+from nusa.heads.linear import LinearHead
 from nusa.model.stage import split_seed
 from nusa_experiments.config.methods import Method
 from nusa_experiments.evaluation.metrics import Evaluation
@@ -58,6 +59,7 @@ class Context:
     outside: dict[str, int]  # the rows of each set
     encoding: Encoding
     methods: dict[str, Method]
+    own_heads: dict[Split, LinearHead]
     engine: str = "fast"
     device: str = "cpu"
     keep_scores: bool = False

@@ -1,6 +1,6 @@
 """Whether one method's lead over another would hold for other rows and other classes."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -65,11 +65,7 @@ def _gaps_by_seed(study: Study, splits: Sequence[Split], pair: tuple[str, str]) 
 
 def _row_variance(study: Study, splits: Sequence[Split], method: str) -> float:
     """Hanley and McNeil's, over the rows that are ever known and ever unknown."""
-    run, area = study.description, study.values(method, splits, "auroc").mean()
-    by_value = Counter(run.labels)
-    sizes = [*(by_value[value] for value in run.classes.values), *run.outside.values()]
-    known = sum(by_value[value] for value in {value for split in splits for value in split})
-    unknown = sum(sizes[i] for i in {i for split in splits for i in run.unknowns(split)})
+    area, (known, unknown) = study.values(method, splits, "auroc").mean(), study.rows_in(splits)
     area = np.clip(area, 1 / (known + unknown), 1 - 1 / (known + unknown))
     shared = (unknown - 1) * (area / (2 - area) - area**2)
     shared += (known - 1) * (2 * area**2 / (1 + area) - area**2)

@@ -8,6 +8,7 @@ import numpy as np
 
 from nusa.data.classes import Split
 from nusa.errors import listed
+from nusa_experiments.config.sweeps import is_swept
 from nusa_experiments.evaluation.intervals import Estimate, Intervals, choose_intervals
 from nusa_experiments.evaluation.leads import chance_lead
 from nusa_experiments.evaluation.study import Study
@@ -35,6 +36,12 @@ class Ranking:
     def methods(self) -> list[str]:
         """Best first, by AUROC."""
         return sorted(self.among, key=lambda method: -self.mean(method))
+
+    @cached_property
+    def contenders(self) -> list[str]:
+        """Those that may be named best. To pick from a sweep on test rows is to tune on them."""
+        tuning = self.study.description.evaluate_on == "val"
+        return [method for method in self.methods if tuning or not is_swept(method)]
 
     @cached_property
     def intervals(self) -> Intervals:
@@ -87,18 +94,26 @@ class Ranking:
 
     def answer(self) -> str:
         """Which method comes first, by how much, and whether that would hold."""
-        first = self.methods[0]
+        if len(self.contenders) == len(self.methods):
+            return self._first_of(self.methods)
+        note = "No variant of a sweep is named on test rows: choose one with --evaluate-on val."
+        return f"{self._first_of(self.contenders)} {note}" if self.contenders else note
+
+    def _first_of(self, methods: Sequence[str]) -> str:
+        first = methods[0]
         lead = f"a mean AUROC of {self.mean(first):.3f}"
-        if len(self.methods) == 1:
-            return f"{first} has {lead}. It is the only method in this run."
-        second = self.methods[1]
+        if len(methods) == 1:
+            return f"{first} has {lead}." + " It is the only method in this run." * (
+                len(self.among) == 1
+            )
+        second = methods[1]
         gap = self.difference(first, second)
         if gap.value < 1e-12:
             return f"{first} has {lead}, and so has {second}: the two cannot be told apart."
         margin = f"{gap.value:.{3 if gap.value >= 5e-4 else 5}f} above {second}"
         if len(self.splits) > 1:
             margin += f", which it beats on {self.share_won(first, second):.0%} of the splits"
-        if level := self.level_with(first, self.methods):
+        if level := self.level_with(first, methods):
             return (
                 f"These results name no winner. {first} has {lead}, {margin}; but on other rows "
                 f"and other classes it cannot be told apart from {listed(level, 5)}."

@@ -1,5 +1,6 @@
 """A study: results that may be averaged together."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -73,6 +74,13 @@ class Study:
         """Which of the rows that have raw scores are unknown."""
         hidden, outside = ~np.isin(self.description.labels, split), self.description.outside
         return hidden if hidden.any() else np.r_[hidden, np.ones(sum(outside.values()), bool)]
+
+    def rows_in(self, splits: Sequence[Split]) -> tuple[int, int]:
+        """How many evaluation rows are known in some of these splits, and unknown in some."""
+        run, by_value = self.description, Counter(self.description.labels)
+        sizes = [*(by_value[value] for value in run.classes.values), *run.outside.values()]
+        known = sum(by_value[value] for value in {value for split in splits for value in split})
+        return known, sum(sizes[i] for i in {i for split in splits for i in run.unknowns(split)})
 
     def supply(self, *words: str) -> str:
         """The command that would add results to this study's folder."""

@@ -133,7 +133,8 @@ def _alone(context: Context, job: Job) -> tuple[Scored, str]:
         else:
             detector = detector.reference()
     with seeded(detector.seed):
-        stage = Stage.fit(detector, context.encoding, *context.known_rows(job.split))
+        x, y = context.known_rows(job.split)
+        stage = Stage.fit(detector, context.encoding, x, y, None, context.own_heads.get(job.split))
         verdict = stage.scores(context.queries), stage.classes(context.queries)
     return Scored(*verdict, work_seconds() - start), engine
 

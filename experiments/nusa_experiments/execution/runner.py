@@ -15,11 +15,18 @@ from joblib import cpu_count
 from nusa.data.dataset import Dataset
 from nusa.devices import choose_device
 from nusa.encoders.columns import Encoding
-from nusa.errors import InputError, nearest_hint, option
+from nusa.errors import InputError, listed, nearest_hint, option
 from nusa.extras import optional
 from nusa.feedback import SILENT, Feedback
+from nusa.model.stage import own_heads
 from nusa_experiments.config.description import Description, Invocation
-from nusa_experiments.config.methods import Method, changed_parameters, expand_sets, resolve_method
+from nusa_experiments.config.methods import (
+    Method,
+    changed_parameters,
+    expand_sets,
+    logit_readers,
+    resolve_method,
+)
 from nusa_experiments.config.paths import RUNS
 from nusa_experiments.config.settings import Experiment, Resources, Selection
 from nusa_experiments.config.splits import names_splits, select_splits
@@ -89,6 +96,10 @@ def run_study(
     if not (methods := {m.name: m for m in by_word.values() if m.name not in skipped}):
         name, reason = next(iter(skipped.items()))
         raise InputError(f"No method is left to run. {name} does not suit this data. {reason}")
+    if run.own_head_for in splits and (
+        readers := logit_readers({name: m.setting for name, m in methods.items()})
+    ):
+        feedback.status(f"The backbone's own last layer serves {listed(readers, 20)}.")
     folder = out or _default_folder(data, run, experiment)
     claim_csv_files(folder, run)
 
@@ -102,6 +113,7 @@ def run_study(
         run.outside,
         Encoding(data.layout, data.scale),
         methods,
+        own_heads(data),
         experiment.engine,
         device,
         keep_scores=names_splits(selection) or splits == [data.classes.values],
@@ -125,7 +137,7 @@ def run_study(
             write_csv_files(list(store.results()), run, folder)
             raise
         write_csv_files(list(store.results()), run, folder)
-    named = {method.name for word, method in by_word.items() if word in words}
+    named = {method.name for word, method in by_word.items() if word.partition("[")[0] in words}
     return Summary(folder, run, methods, jobs, failures, skipped, named, traits[1])
 
 
@@ -156,9 +168,10 @@ def _as_begun(
 
 
 def _device(resources: Resources) -> str:
-    if resources.scheduler:  # what this machine has says nothing about the workers
-        return "cpu" if resources.device == "auto" else resources.device
-    return str(choose_device(resources.device))
+    if resources.device == "auto":  # small networks have not been shown to gain from a GPU
+        return "cpu"
+    # What this machine has says nothing about a cluster's workers.
+    return resources.device if resources.scheduler else str(choose_device(resources.device))
 
 
 def _redone(word: str, by_word: dict[str, Method]) -> str:

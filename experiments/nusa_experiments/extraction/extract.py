@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from nusa.data.dataset import Dataset, Part
+from nusa.data.classes import Classes
+from nusa.data.dataset import Dataset, Embedded, LastLayer, Part
 from nusa.data.features import read_meta, write_features
 from nusa.data.layout import Layout
 from nusa.data.photos import open_image, thumbnail
 from nusa.devices import choose_device, keep_freed_memory
 from nusa.encoders.backbone import TIMM, Backbone, weights_beside
-from nusa.encoders.wideresnet import SIDE, WideResNet, parse_name
+from nusa.encoders.wideresnet import SIDE, parse_name
 from nusa.errors import InputError
 from nusa.feedback import SILENT, Feedback
 from nusa.files import claim
@@ -20,7 +21,13 @@ from nusa.reading import featureless_shares
 from nusa.tensor_file import claim_tensors, digest, write_tensors
 from nusa_experiments.config.paths import BUNDLED_FEATURES, DEFAULT_FEATURES
 from nusa_experiments.config.settings import Extraction
-from nusa_experiments.extraction.images import ImageSet, load_images
+from nusa_experiments.extraction.images import ImageSet, load_images, outside_images
+from nusa_experiments.extraction.own_network import (
+    check_accuracy,
+    is_own_network,
+    own_images,
+    own_network,
+)
 from nusa_experiments.extraction.training import train_backbone
 
 DEFAULT_BACKBONE = "wrn-16-1"
@@ -38,27 +45,29 @@ def extract_features(
     """Train or load the backbone, embed all images, and write the features."""
     out = _destination(out, fair=bool(plan.known))
     device = choose_device(plan.device)
-    backbone = _given_backbone(plan, weights)
-    keep_freed_memory()
-    header = backbone.header if backbone else {}
-    images = load_images(
-        data,
-        FROZEN_VAL_SHARE if backbone and backbone.is_timm else TRAINED_VAL_SHARE,
-        # Stored weights bring their division along: their training rows must not become `val`.
-        header.get("division_seed", plan.division_seed),
-        plan.images_per_class,
-        feedback,
-        set(header.get("trained_on", ())),
-    )
-    feedback.status(f"{images.source}: {len(images.classes.values)} class(es). Device: {device}.")
-    if "trained_on" in header:
-        _check_held_out(header, images)
-    checkpoint = out.with_suffix(".checkpoint")
-    backbone = backbone or _train(plan, images, device, checkpoint, feedback)
-    embedded = {
-        name: backbone.embed(part.sources, feedback.stage(f"Embedding {name}"))
-        for name, part in images.parts.items()
+    outside = {
+        name: outside_images(Path(str(path)), feedback) for name, path in plan.outside.items()
     }
+    keep_freed_memory()
+    checkpoint = out.with_suffix(".checkpoint")
+    if is_own_network(plan, weights):
+        assert weights is not None
+        backbone, images = own_network(plan, data, Path(weights), feedback)
+    else:
+        given = _given_backbone(plan, weights)
+        images = _images_for(given, plan, data, feedback)
+        feedback.status(
+            f"{images.source}: {len(images.classes.values)} class(es). Device: {device}."
+        )
+        backbone = given or _train(plan, images, device, checkpoint, feedback)
+    embedded: dict[str, Embedded] = {}
+    learnt: dict[str, Any] = {}
+    for name in sorted(images.parts, key=lambda name: name != "test"):  # a misfit shows at once
+        part = images.parts[name]
+        embedded[name] = backbone.embed(part.sources, feedback.stage(f"Embedding {name}"))
+        if name == "test":
+            learnt = _what_it_learnt(backbone, images.classes, Part(embedded[name].x, part.y))
+            check_accuracy(backbone, learnt.get("backbone_accuracy"))
     parts = {name: Part(embedded[name].x, part.y) for name, part in images.parts.items()}
     meta = {
         "source": images.source,
@@ -67,14 +76,44 @@ def extract_features(
         "weights": digest(backbone.weights()),
         "whole_picture": not backbone.header.get("crop"),
         "featureless": featureless_shares(embedded["train"].featureless),
-        **_what_it_learnt(backbone, images, parts["test"]),
+        **learnt,
     }
-    dataset = Dataset(parts, images.classes, Layout(parts["train"].x.shape[1]), meta)
+    layer = backbone.last_layer() if learnt.get("backbone_classes") else None
+    dataset = Dataset(
+        parts,
+        images.classes,
+        Layout(parts["train"].x.shape[1]),
+        meta,
+        outside={
+            n: backbone.embed(s, feedback.stage(f"Embedding {n}")).x for n, s in outside.items()
+        },
+        last_layer=LastLayer(*layer, tuple(backbone.header["classes"])) if layer else None,
+    )
     write_tensors(weights_beside(out), "backbone", backbone.header, backbone.weights())
     write_features(out, dataset)
-    if weights is None and not backbone.is_timm:
+    if weights is None and backbone.is_wideresnet:
         checkpoint.unlink(missing_ok=True)
     return out, dataset
+
+
+def _images_for(
+    backbone: Backbone | None, plan: Extraction, data: Path | None, feedback: Feedback
+) -> ImageSet:
+    header = backbone.header if backbone else {}
+    if "own" in header:
+        return own_images(plan, data, feedback)
+    images = load_images(
+        data,
+        TRAINED_VAL_SHARE if not backbone or backbone.is_wideresnet else FROZEN_VAL_SHARE,
+        # Stored weights bring their division along: their training rows must not become `val`.
+        header.get("division_seed", plan.division_seed),
+        plan.images_per_class,
+        feedback,
+        set(header.get("trained_on", ())),
+    )
+    if "trained_on" in header:
+        _check_held_out(header, images)
+    return images
 
 
 def _destination(out: Path | None, fair: bool) -> Path:
@@ -94,6 +133,16 @@ def _destination(out: Path | None, fair: bool) -> Path:
 def _given_backbone(plan: Extraction, weights: str | None) -> Backbone | None:
     """The backbone, unless it is still to be trained."""
     name = plan.backbone or DEFAULT_BACKBONE
+    if (
+        plan.image_size
+        or plan.mean
+        or plan.std
+        or (name.startswith("torchvision:") and not weights)
+    ):
+        raise InputError(
+            "--image-size, --mean, --std and torchvision:NAME are for your own network: give its "
+            "checkpoint with --weights, and its architecture with --backbone."
+        )
     if plan.known and (weights or name.startswith(TIMM)):
         raise InputError("--known trains a WideResNet; it cannot go with --weights or timm.")
     if weights:
@@ -170,19 +219,19 @@ def _train(
     return Backbone.of(net, header, plan.device)
 
 
-def _what_it_learnt(backbone: Backbone, images: ImageSet, test: Part) -> dict[str, Any]:
+def _what_it_learnt(backbone: Backbone, classes: Classes, test: Part) -> dict[str, Any]:
     """The classes that the backbone saw and its accuracy on them, where these can be known."""
-    value = {name: value for value, name in images.classes.name.items()}
-    net, header = backbone.net, backbone.header
+    value, header = {name: value for value, name in classes.name.items()}, backbone.header
     # On other data, a class of another name may still be one that the backbone saw.
-    if not isinstance(net, WideResNet) or not set(value) <= set(header["all_classes"]):
+    if not (layer := backbone.last_layer()) or not set(value) <= set(header["all_classes"]):
         return {}
-    labels = [value.get(name) for name in header["classes"]]
-    seen = tuple(label for label in labels if label is not None)
-    x, y = test.of(seen).x, test.of(seen).y
-    learnt = {"backbone_classes": sorted(seen), "backbone_epochs": header["epochs"]}
-    if len(y):
-        with torch.no_grad():
-            guesses = net.head.cpu()(torch.tensor(x, dtype=torch.float32)).argmax(1).numpy()
-        learnt["backbone_accuracy"] = round(float((np.array(labels)[guesses] == y).mean()), 4)
+    # In the order of the layer's rows; by name, a class that these images lack.
+    labels = [value.get(name, name) for name in header["classes"]]
+    if not (seen := [label for label in labels if isinstance(label, int)]):
+        return {"backbone_classes": []}
+    learnt: dict[str, Any] = {"backbone_classes": labels, "trained_on_train": True}
+    learnt |= {"backbone_epochs": header["epochs"]} if "epochs" in header else {}
+    if len((rows := test.of(seen)).y):
+        guesses = np.array(labels, object)[(rows.x @ layer[0].T + layer[1]).argmax(1)]
+        learnt["backbone_accuracy"] = round(float((guesses == rows.y).mean()), 4)
     return learnt

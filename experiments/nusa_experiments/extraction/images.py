@@ -11,7 +11,7 @@ from nusa.arrays import Array
 from nusa.data.classes import Classes
 from nusa.data.division import divide
 from nusa.data.photo_folders import Photos, read_folders
-from nusa.data.photos import Source, open_image
+from nusa.data.photos import Source, check_image, image_files, open_image
 from nusa.errors import InputError
 from nusa.feedback import Feedback
 from nusa_experiments.paper import cifar
@@ -36,10 +36,12 @@ def load_images(
     per_class: int | None,
     feedback: Feedback,
     trained_on: Set[str] = frozenset(),
+    as_given: bool = False,
 ) -> ImageSet:
     """Find the images, and hold out what the data does not: test first, then validation.
 
     The data's own held-out images lose any that copy a training image or one of `trained_on`.
+    With `as_given`, nothing more is held out.
     """
     if data is not None and not data.exists():
         raise InputError(f"--data {data}: no such file or folder.")
@@ -67,6 +69,8 @@ def load_images(
             )
             parts[name], hashes[name] = parts[name].take(new), hashes[name][new]
 
+    if as_given:
+        return ImageSet(parts, classes, source, hashes)
     test = 0 if "test" in parts else TEST_SHARE
     val = 0 if "val" in parts else val_share * (1 - test)
     shares = {"train": 1 - val - test, "val": val, "test": test}
@@ -77,6 +81,15 @@ def load_images(
     hashes |= {name: contents[index] for name, index in rows.items()}
     ordered = {name: parts[name] for name in shares if name in parts}
     return ImageSet(ordered, classes, source, hashes)
+
+
+def outside_images(path: Path, feedback: Feedback) -> list[Path]:
+    """All images under a folder, each checked as far as its header."""
+    if not path.is_dir() or not (files := image_files(path, feedback)):
+        raise InputError(f"--outside {path} must be a folder that holds images.")
+    for file in files:
+        check_image(file)
+    return files
 
 
 def _describe(root: Path, classes: Classes, train: Photos) -> str:

@@ -5,6 +5,7 @@ import math
 import pickle
 import zipfile
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,14 @@ SHIFT = 3  # pixels that an image may move each way
 WARM_UP = 0.03  # share of the steps in which the rate rises; it then falls linearly to zero
 
 
-def augment(padded: Tensor, flip: Tensor, generator: torch.Generator) -> Tensor:
-    """Randomly placed crops of padded images (batch, height, width, 3), mirrored where `flip`."""
-    corner = torch.randint(2 * SHIFT + 1, (2, len(padded), 1), generator=generator)
-    rows, columns = corner.to(padded.device) + torch.arange(SIDE, device=padded.device)
+def random_corners(count: int, generator: torch.Generator) -> Tensor:
+    """The top and left (2, count, 1) of some crops."""
+    return torch.randint(2 * SHIFT + 1, (2, count, 1), generator=generator)
+
+
+def augment(padded: Tensor, flip: Tensor, corners: Tensor) -> Tensor:
+    """Crops of padded images (batch, height, width, 3), mirrored where `flip`."""
+    rows, columns = corners + torch.arange(SIDE, device=padded.device)
     columns = torch.where(flip[:, None], columns.flip(1), columns)
     image = torch.arange(len(padded), device=padded.device)
     return padded[image[:, None, None], rows[:, :, None], columns[:, None, :]]
@@ -86,10 +91,14 @@ def train_backbone(
         generator = torch.Generator().manual_seed(seed * 100_003 + epoch + 1)
         flip = ((parity + epoch) % 2 == 1).to(device)
         order = torch.randperm(len(labels), generator=generator).to(device)
-        for step, rows in enumerate(order.tensor_split(steps), epoch * steps):
+        # All of an epoch's random choices go to the device at once, so that no step waits for it.
+        batches = order.tensor_split(steps)
+        drawn = torch.cat([random_corners(len(rows), generator) for rows in batches], 1).to(device)
+        plan = zip(batches, drawn.tensor_split(steps, 1), strict=True)
+        for step, (rows, corners) in enumerate(plan, epoch * steps):
             rate = min((step + 1) / (WARM_UP * total), (1 - step / total) / (1 - WARM_UP), 1)
-            with torch.autocast(device.type, dtype, enabled=dtype is not None):
-                logits = net(augment(padded[rows], flip[rows], generator))
+            with torch.autocast(device.type, dtype) if dtype else nullcontext():
+                logits = net(augment(padded[rows], flip[rows], corners))
             scaler.scale(functional.cross_entropy(logits.float(), labels[rows])).backward()
             for optimizer, peak in zip(optimizers, peak_rates, strict=True):
                 optimizer.param_groups[0]["lr"] = peak * rate

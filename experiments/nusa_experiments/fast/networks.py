@@ -6,7 +6,7 @@ from typing import Any
 
 from nusa.arrays import Array
 from nusa.detectors.base import Detector
-from nusa.detectors.on_head import NetworkReader
+from nusa.detectors.on_head import LogitReader, NetworkReader
 from nusa.heads.quick_trainer import train_compiled
 from nusa.heads.training import Training, Weights
 from nusa_experiments.evaluation.clock import work_seconds
@@ -34,6 +34,8 @@ class Networks(FastPath):
         for job in jobs:
             detector = context.detector(job)
             assert isinstance(detector, NetworkReader)
+            if isinstance(detector, LogitReader) and job.split in context.own_heads:
+                continue  # there is nothing to train
             stack = stacks[detector.new_head().recipe, len(job.split)]
             stack.setdefault((job.split, job.seed), []).append((job, detector))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nusa.errors import InputError, nearest_hint
+from nusa_experiments.config.methods import logit_readers
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import PROTOCOLS, Study
 from nusa_experiments.paper.claims import is_cifar
@@ -32,6 +33,13 @@ class Section:
     drawings: list[Drawing] = field(default_factory=list)
     missing: list[Missing] = field(default_factory=list)
     images: dict[str, str] = field(default_factory=dict)  # each drawing's PNG, in base 64
+
+    @property
+    def own_head_readers(self) -> list[str]:
+        """The methods that read the backbone's own last layer on some split."""
+        served = {run.own_head_for for run in self.study.runs.values()}
+        used = any(job.split in served for job in self.study.results)
+        return logit_readers(self.study.settings) if used else []
 
     @property
     def answer(self) -> str:

@@ -115,19 +115,28 @@ def splits_table(ranking: Ranking, method: str) -> Table:
 
 
 def outside_table(ranking: Ranking) -> Table | None:
-    """Each method's AUROC against each outside set."""
+    """As OpenOOD lays it out: a row for each method, FPR95 and AUROC for each set, then means."""
     study = ranking.study
     if not (sets := list(study.description.outside)):
         return None
+    metrics = ("fpr95", "auroc")
 
-    def mean(method: str, name: str) -> float:
+    def means(method: str) -> Array:
         of_splits = (study.by_method[method][split] for split in ranking.splits)
-        means = [np.mean([r.evaluation.outside[name]["auroc"] for r in rs]) for rs in of_splits]
-        return float(np.mean(means))
+        values = [
+            np.mean([[[r.evaluation.outside[s][m] for m in metrics] for s in sets] for r in rs], 0)
+            for rs in of_splits
+        ]
+        by_set = np.mean(values, 0)
+        return np.vstack([by_set, by_set.mean(0)]) if len(sets) > 1 else by_set
 
-    rows: list[list[Cell]] = [[m, *(mean(m, name) for name in sets)] for m in ranking.methods]
-    columns = [METHOD, *(Column(f"auroc {name}", name, ".3f") for name in sets)]
-    return Table("outside", "Mean AUROC of each outside set against known rows.", columns, rows)
+    names = [*sets, "Mean"] if len(sets) > 1 else sets
+    columns = [Column(f"{m} {s}", f"{s} {METRIC_TITLES[m]}", ".3f") for s in names for m in metrics]
+    rows: list[list[Cell]] = [
+        [method, *means(method).ravel().tolist()] for method in ranking.methods
+    ]
+    caption = "Each outside set against the known rows. Its rows are the positives, as in OpenOOD."
+    return Table("outside", caption, [METHOD, *columns], rows)
 
 
 def claims_table(study: Study) -> Table:

@@ -39,6 +39,7 @@ def load_studies(folders: Sequence[Path]) -> list[Study]:
                 run.scale,
                 run.evaluate_on,
                 run.outside_hash,
+                run.own_head_hash,
                 len(run.labels),
                 protocol,
             )
@@ -71,6 +72,7 @@ def pool_backbones(studies: Sequence[Study]) -> list[Study]:
                 run.evaluate_on,
                 run.labels,
                 run.outside,
+                bool(run.own_head_hash),
                 study.settings,
             )
         )

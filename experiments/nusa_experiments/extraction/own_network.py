@@ -1,0 +1,66 @@
+"""`extract-features` with a researcher's own checkpoint."""
+
+from pathlib import Path
+
+from nusa.encoders.backbone import Backbone
+from nusa.encoders.own_network import FAMILIES, load_own
+from nusa.errors import InputError, listed
+from nusa.feedback import Feedback
+from nusa.tensor_file import kind_of
+from nusa_experiments.config.settings import Extraction
+from nusa_experiments.extraction.images import ImageSet, load_images
+
+ABOVE_CHANCE = 0.15  # of the way from chance to perfect, that a rightly fed network passes
+
+
+def is_own_network(plan: Extraction, weights: str | None) -> bool:
+    """Whether `weights` is a checkpoint, and not the output of an earlier extraction."""
+    if not weights or not (plan.backbone or "").startswith(FAMILIES):
+        return False
+    return Path(weights).is_file() and kind_of(Path(weights)) is None
+
+
+def own_images(plan: Extraction, data: Path | None, feedback: Feedback) -> ImageSet:
+    """The user's own division. We cannot know what the network saw, so we make none."""
+    images = load_images(
+        data, 0, plan.division_seed, plan.images_per_class, feedback, as_given=True
+    )
+    if "test" not in images.parts:
+        raise InputError(
+            f"Your own network needs {data}/train and {data}/test, with the images that it was "
+            "trained on and images that it never saw."
+        )
+    return images
+
+
+def own_network(
+    plan: Extraction, data: Path | None, checkpoint: Path, feedback: Feedback
+) -> tuple[Backbone, ImageSet]:
+    """Its classes are those of --known in that order, or the folders as torchvision sorts them."""
+    images = own_images(plan, data, feedback)
+    classes, order = images.classes, sorted(images.classes.names)
+    if len(plan.known) > 1:
+        raise InputError("--known takes one list: the checkpoint's classes, in their order.")
+    if plan.known:
+        classes.parse(plan.known[0], "--known")
+        order = [classes.name[classes.parse([word], "--known")[0]] for word in plan.known[0]]
+    asked = {"side": plan.image_size, "mean": plan.mean, "std": plan.std}
+    given = {key: value for key, value in asked.items() if value}
+    net, header = load_own(plan.backbone or "", checkpoint, order, given)
+    return Backbone.of(net, header | {"all_classes": classes.names}, plan.device), images
+
+
+def check_accuracy(backbone: Backbone, accuracy: float | None) -> None:
+    """A network that is fed wrongly gives features that mean nothing, without any error."""
+    if "own" not in backbone.header or accuracy is None:
+        return
+    own, classes = backbone.header["own"], backbone.header["classes"]
+    chance = 1 / len(classes)
+    if accuracy < chance + ABOVE_CHANCE * (1 - chance):
+        mean, std = (",".join(f"{value:g}" for value in own[key]) for key in ("mean", "std"))
+        raise InputError(
+            f"The network's test accuracy is {accuracy:.1%}, and chance is {chance:.1%}. It was "
+            f"fed with --image-size {own['side']} --mean {mean} --std {std}, and its classes were "
+            f"taken in the order {listed(classes, 12)}. Set those as in its training; --known "
+            "gives the order."
+        )
