@@ -33,7 +33,7 @@ def division(data, seed):
 
 
 def verdict(model, data, x):
-    return model.decision.decide(model.layout.recoded(x, data.layout))[1]
+    return model.decision.decide(model.layout.recoded(x, data.layout)).verdict
 
 
 def methods(folder, names, divide):
@@ -72,7 +72,7 @@ def methods(folder, names, divide):
                 options = {"method": method, "seed": seed, "known": data.classes.words(known)}
                 model = Model.fit(data, outliers=examples, feedback=SILENT, **options)
                 decision, new = model.decision, unknown[1::2]
-                judged = Judged(*decision.scorer.judge(new, len(known)), np.zeros(len(new)))
+                judged = Judged(*decision.scorer.judge(new, len(known))[:2], np.zeros(len(new)))
                 unguarded = latest["unguarded"].verdict(judged).outlier.mean()
                 record = {
                     "method": method,

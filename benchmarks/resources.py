@@ -18,10 +18,10 @@ UNIT = (1 if sys.platform == "darwin" else 1024) / 1e9  # of ru_maxrss, in gigab
 NUSA = [sys.executable, "-c", "from nusa_cli.main import main; main()"]
 
 
-def measure(*words):
+def measure(*words, program=NUSA):
     """The seconds of a nusa command, and the peak resident gigabytes of its largest process."""
     start = time.perf_counter()
-    process = subprocess.Popen([*NUSA, *map(str, words)], stdout=sys.stderr)
+    process = subprocess.Popen([*program, *map(str, words)], stdout=sys.stderr)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return time.perf_counter() - start, usage.ru_maxrss * UNIT
@@ -90,6 +90,20 @@ def kernel(folder):
     print("Ratios: fit {:.1f}, score {:.1f}".format(*theirs / ours))
 
 
+def start(folder, path):
+    """`nusa predict` on one row beside `import torch`: the medians of nine interleaved runs."""
+    measure("fit", "--features", path, "--out", model := folder / "model.safetensors")
+    pd.read_csv(path, nrows=1).to_csv(folder / "one.csv", index=False)
+    ours, theirs = [], []
+    for _ in range(9):
+        ours.append(measure("predict", model, folder / "one.csv"))
+        theirs.append(measure(program=[sys.executable, "-c", "import torch"]))
+    (seconds, peak), (torch, _) = np.median(ours, 0), np.median(theirs, 0)
+    print(
+        f"{seconds:.2f} s, {peak:.2f} GB; import torch {torch:.2f} s: ratio {seconds / torch:.2f}"
+    )
+
+
 def predict(folder):
     """A million rows of 16 columns through `nusa predict`."""
     rng = np.random.default_rng(0)
@@ -110,10 +124,10 @@ if __name__ == "__main__":
     parser.add_argument(
         "what",
         nargs=argparse.REMAINDER,
-        help="workers, rows, table FILE, kernel, predict, or a command",
+        help="workers, rows, table FILE, kernel, start FILE, predict, or a command",
     )
     what = parser.parse_args().what
-    named = {function.__name__: function for function in (workers, rows, table, kernel)}
+    named = {function.__name__: function for function in (workers, rows, table, kernel, start)}
     if what[0] in named or what == ["predict"]:
         with tempfile.TemporaryDirectory() as scratch:
             named.get(what[0], predict)(Path(scratch), *what[1:])

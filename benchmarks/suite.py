@@ -17,7 +17,7 @@ DEFAULT = "nusa-kernel"
 RIVALS = [*SHORTLIST[1:], "nusa-plus", "cosine-mean", "max-logit"]
 
 
-def measure(data, out, rows, workers):
+def measure(data, out, rows, workers, redo):
     """A row for each set and method, and the sets that DATA lacks."""
     frames, absent = [], [name for name in SETS if not locate(data, name).exists()]
     cases = [(name, False) for name in SETS] + [(name, True) for name in TABLES]
@@ -28,6 +28,7 @@ def measure(data, out, rows, workers):
             methods=[DEFAULT, *RIVALS, "plain"],
             evaluate_on=rows,
             workers=workers,
+            redo=redo,
             **selection(name),
         )
         assert len(study.failures) == len(study.skipped), study.failures
@@ -74,8 +75,9 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("results/suite"))
     parser.add_argument("--evaluate-on", choices=["test", "val"], default="test")
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--redo", default="", help="methods whose results to discard")
     flags = parser.parse_args()
-    means, absent = measure(flags.data, flags.out, flags.evaluate_on, flags.workers)
+    means, absent = measure(flags.data, flags.out, flags.evaluate_on, flags.workers, flags.redo)
     table = against_hindsight(means)
     if flags.evaluate_on == "test":
         means.round(5).to_csv(flags.out / "means.csv")

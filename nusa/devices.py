@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import threading
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,8 @@ from nusa.errors import InputError, option
 if TYPE_CHECKING:
     import torch
 
+# A network takes every core by itself, and its hooks and tokenizer are not safe between threads.
+ONE_AT_A_TIME = threading.Lock()
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 

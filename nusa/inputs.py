@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,15 +13,16 @@ from PIL import Image
 
 from nusa.arrays import Array
 from nusa.data import npz, photos, table_files
-from nusa.data.cells import Cells, written
+from nusa.data.cells import Cells, Chunk, written
 from nusa.data.coding import coded_chunks, named_by_position, open_like
 from nusa.data.dataset import Dataset, Embedder
 from nusa.data.features import backbone_of, read_meta
 from nusa.data.frames import is_frame, number_rows
 from nusa.data.layout import Layout
+from nusa.data.limits import MAX_VALUE
 from nusa.data.options import Notation
 from nusa.encoders.cache import embed_once
-from nusa.errors import InputError
+from nusa.errors import InputError, option
 from nusa.feedback import SILENT, Feedback
 from nusa.tensor_file import digest
 
@@ -33,6 +34,10 @@ class Block(NamedTuple):
     featureless: Array | None = None
     files: list[str] | None = None  # of photos
     content: str = ""  # a hash that stands for rows which were embedded through the cache
+    problems: dict[int, str] | None = None  # for a row that cannot be scored, by its position
+    written: dict[int, Array] | None = None  # of a table: each category's cells,
+    carried: dict[str, Array] | None = None  # and the columns that were asked for
+    items: Sequence[Any] | None = None  # the sentences or photos
 
 
 def items_of(x: Any) -> list[Any] | None:
@@ -45,13 +50,26 @@ def items_of(x: Any) -> list[Any] | None:
     return items if any(isinstance(i, str | PathLike | Image.Image) for i in items) else None
 
 
-def as_photos(items: Sequence[Any]) -> list[photos.Source]:
+def as_photos(items: Sequence[Any], must_exist: bool = True) -> list[photos.Source]:
     if strays := [i for i in items if not isinstance(i, str | PathLike | Image.Image)]:
         raise InputError(f"Expected photo paths or PIL images, and one is {strays[0]!r:.40}.")
     sources = [item if isinstance(item, Image.Image) else Path(item) for item in items]
-    if absent := [s for s in sources if isinstance(s, Path) and not s.is_file()]:
+    if absent := [s for s in sources if must_exist and isinstance(s, Path) and not s.is_file()]:
         raise InputError(f"{absent[0]}: no such file.")
     return list(sources)
+
+
+def _in_pieces(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    for rows, columns in chunks:
+        for start in range(0, len(rows), TEXTS_TOGETHER):
+            piece = slice(start, start + TEXTS_TOGETHER)
+            yield Chunk(rows[piece], [column[piece] for column in columns])
+
+
+def _of_numbers(x: Array) -> Block:
+    bad = ~(np.abs(x.astype(np.float64)) <= MAX_VALUE)
+    firsts = {int(row): int(bad[row].argmax()) for row in np.flatnonzero(bad.any(1))}
+    return Block(x, problems={r: f"column {c + 1} is {x[r, c]}" for r, c in firsts.items()})
 
 
 @dataclass(frozen=True)
@@ -64,10 +82,12 @@ class Inputs:
     notation: Notation = Notation()  # noqa: RUF009
     feedback: Feedback = SILENT
     cached: bool = False  # never for what is given to `predict`
+    lenient: bool = False  # a bad cell or photo is its row's problem, and no error
+    carry: tuple[str, ...] = ()
 
     def whole(self, source: Any) -> Block:
         """All of `blocks` as one."""
-        x, kinds, files, contents = zip(*self.blocks(source), strict=True)
+        x, kinds, files, contents = zip(*(b[:4] for b in self.blocks(source)), strict=True)
         return Block(
             np.concatenate(x),
             None if kinds[0] is None else np.concatenate(kinds),
@@ -80,6 +100,8 @@ class Inputs:
         from_file = isinstance(source, str | PathLike)
         empty = True
         for block in self._of_path(Path(source)) if from_file else self._of_values(source):
+            if self.carry and not block.carried:
+                raise InputError(f"{option('carry')} is for the columns of a table.")
             empty = False
             yield block
         if empty:
@@ -99,13 +121,13 @@ class Inputs:
             )
         items = items_of(x)
         if items is not None and not layout.names:
-            sources = as_photos(items)
+            sources = as_photos(items, must_exist=not self.lenient)
             names = [str(s) for s in sources if isinstance(s, Path)]
             return self._of_photos(sources, names if len(names) == len(sources) else None)
         if items is not None and layout.text and not layout.columns:
             return self._of_table(Cells.of_frame(pd.DataFrame({layout.text: map(written, items)})))
         if not layout.names:
-            return iter([Block(number_rows(x, layout.width))])
+            return iter([_of_numbers(number_rows(x, layout.width, not self.lenient))])
         # pandas numbers nameless columns from 0, and we do from 1.
         if is_frame(x) and not (layout.no_header and list(x.columns) == [*range(x.shape[1])]):
             return self._of_table(Cells.of_frame(x))
@@ -138,14 +160,20 @@ class Inputs:
             raise InputError(f"{path}: expected images, .npz, {', '.join(table_files.SUFFIXES)}.")
 
     def _of_table(self, cells: Cells) -> Iterator[Block]:
-        for x, sentences in coded_chunks(cells, self.layout, self.notation.decimal):
-            if not self.layout.text:
-                yield Block(x)
-            for start in range(0, len(sentences), TEXTS_TOGETHER):
-                rows = slice(start, start + TEXTS_TOGETHER)
-                block = self._embed(sentences[rows], self.feedback)
-                content = block.content and digest({"": x[rows]}, block.content)
-                yield block._replace(x=np.hstack([x[rows], block.x]), content=content)
+        if self.layout.text:  # an embedding is far wider than its cell
+            cells = replace(cells, chunks=_in_pieces(cells.chunks))
+        decimal = self.notation.decimal
+        for coded in coded_chunks(cells, self.layout, decimal, self.carry, self.lenient):
+            block = Block(coded.x, None, None, "", *coded[2:])
+            if self.layout.text:
+                text = self._embed(coded.sentences, self.feedback)
+                block = block._replace(
+                    x=np.hstack([coded.x, text.x]),
+                    featureless=text.featureless,
+                    content=text.content and digest({"": coded.x}, text.content),
+                    items=coded.sentences,
+                )
+            yield block
 
     def _of_features(self, path: Path) -> Iterator[Block]:
         if self.layout.categories:
@@ -158,19 +186,41 @@ class Inputs:
         if theirs and self.backbone and theirs != self.backbone:
             raise InputError(f"{path} comes from another backbone or crop. Pass the images.")
         self.feedback.status(f"Reading the array {name} of {path}.")
-        for x in npz.stream_rows(path, name):
+        for x in npz.stream_rows(path, name, not self.lenient):
             if x.shape[1] != (width := self.layout.width):
                 raise InputError(f"{path}: {name} has {x.shape[1]} columns, the model {width}.")
-            yield Block(x)
+            yield _of_numbers(x)
 
     def _of_photos(self, sources: Sequence[Any], names: list[str] | None) -> Iterator[Block]:
         self._need_backbone()
         progress = self.feedback.stage("Images")
         for start in range(0, len(sources), PHOTOS_TOGETHER):
             block = slice(start, start + PHOTOS_TOGETHER)
-            embedded = self._embed(sources[block], SILENT)
+            embedded = self._embed_photos(sources[block])
             progress(start + len(embedded.x), len(sources))
-            yield embedded._replace(files=names and names[block])
+            yield embedded._replace(files=names and names[block], items=sources[block])
+
+    def _embed_photos(self, sources: Sequence[Any]) -> Block:
+        """A damaged photo is rare, so all are tried together first."""
+        try:
+            return self._embed(sources, SILENT)
+        except InputError:
+            problems = {}
+            for row, source in enumerate(sources if self.lenient else ()):
+                try:
+                    photos.open_image(source)
+                except InputError as error:
+                    problems[row] = str(error)
+            if not problems:
+                raise
+        good = [row for row in range(len(sources)) if row not in problems]
+        x, kinds = np.zeros((len(sources), self.layout.width)), np.zeros(len(sources), np.uint8)
+        if good:
+            assert self.embedder is not None
+            x[good], kinds[good] = self.embedder.embed(
+                [sources[row] for row in good], SILENT.stage("")
+            )
+        return Block(x, kinds, problems=problems)
 
     def _need_backbone(self) -> None:
         if self.embedder is None or self.layout.names:

@@ -11,12 +11,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from nusa import Model, read
 from nusa.detectors.registry import METHODS, detector_class
 from nusa_experiments.config.settings import Settings, load_settings
-from support import ROOT, blobs, mixed_trees, paint_scenes, refused, requests, save_features, study
+from support import (
+    ROOT,
+    V1,
+    blobs,
+    mixed_trees,
+    paint_scenes,
+    refused,
+    requests,
+    save_features,
+    study,
+)
 
 PAGES = {
     path.name: path.read_text(encoding="utf-8")
@@ -46,6 +57,13 @@ def users_files(monkeypatch):
     Path("new-requests.csv").write_text("text\nplay some songs\nthe cat knocked over a vase\n")
     paint_scenes("photos", count=7)
     paint_scenes("new-photos", classes=4, count=1, seed=1)
+    Image.effect_mandelbrot((64, 64), (-2, -1.5, 1, 1.5), 50).save("new-photos/dog/0.png")
+    model = Model.fit(beans, label="Class", known="oak,elm,ash")
+    model.save("model.safetensors")
+    model.export("model.onnx")
+    mixed_trees(200, seed=1).assign(d=lambda f: f.d + 5 * (f.index % 4 == 0)).drop(
+        columns="label"
+    ).to_csv("batch.csv", index=False)
     Path("mine.py").write_text(blocks("library.md", "python")[-1])
     return beans
 
@@ -67,6 +85,22 @@ OUTCOMES = {
     "load_wine": lambda n: (
         n["prediction"].outlier.sum() == 1 and set(n["prediction"].nearest_class) == {0, 1, 2}
     ),
+    ".review(": lambda n: (
+        "new" in n["better"].classes
+        and (n["better"].predict(n["batch"]).outlier.mean() < 0.15 < n["review"].new_share)
+    ),
+    "onnxruntime": lambda n: n["outlier"][-1] and n["classes"][n["nearest_class"][1]] == "elm",
+    "Flask": lambda n: (
+        n["app"]
+        .test_client()
+        .post(
+            "/predict",
+            data=pd.read_csv("new-beans.csv").to_json(orient="records"),
+            content_type="application/json",
+        )
+        .json[8]["why"]
+        .startswith("a 99 (usual")
+    ),
     "class Score": lambda n: (
         n["Score"]().fit(np.eye(2), np.arange(2)).outlier_score(np.array([[3, 1]])) == [3]
     ),
@@ -80,7 +114,7 @@ OUTCOMES = {
 )
 def test_python_examples(code, users_files):
     [holds] = [outcome for phrase, outcome in OUTCOMES.items() if phrase in code]
-    exec(code, names := {})
+    exec(code, names := {"__name__": "example"})
     assert holds(names)
 
 
@@ -115,8 +149,15 @@ def test_the_recipes_flag_what_is_new(nusa, users_files):
     found = pd.read_csv(io.StringIO(text[2]))
     assert (found.nearest_class[0], found.outlier[1]) == ("music", 1)
     found = pd.read_csv(io.StringIO(photos[2]))
-    assert (found.nearest_class[:3].tolist(), found.score.argmax()) == (["ant", "bee", "cat"], 3)
+    assert (found.nearest_class[:3].tolist(), found.outlier[3]) == (["ant", "bee", "cat"], 1)
     assert Model.load("good.safetensors").predict("faults.csv").outlier.mean() > 0.9
+
+
+def test_the_commands_of_a_model_in_use(nusa, users_files):
+    users_files[:9].assign(ticket=range(9)).to_csv("new-beans.csv", index=False)
+    printed = [out for block in blocks("in-use.md", "sh") for out in run_lines(nusa, block)]
+    assert "ticket" in pd.read_csv("predictions.csv")
+    assert ("Something new" in printed[1], "ONNX" in printed[2]) == (True, True)
 
 
 def test_programs_in_the_docs_of_release_0_1_still_run(nusa, users_files, tiny_timm):
@@ -159,7 +200,19 @@ def test_links_lead_to_files():
 
 
 @pytest.mark.parametrize(
-    "command", ["", "extract-features", "run", "report", "fit", "predict", "null-noise", "methods"]
+    "command",
+    [
+        "",
+        "extract-features",
+        "run",
+        "report",
+        "fit",
+        "predict",
+        "review",
+        "export",
+        "null-noise",
+        "methods",
+    ],
 )
 def test_each_help_has_an_example_and_fits_80_columns(nusa, command):
     status, out, _ = nusa(*command.split(), "--help")
@@ -178,6 +231,7 @@ def test_the_command_starts_without_the_heavy_libraries():
         ("timm", "extract-features --backbone timm:resnet18", "pretrained"),
         ("timm", "fit --features photos --out m.safetensors", "pretrained"),
         ("sentence_transformers", "run --features requests.csv --text text", "text"),
+        ("onnx", "export v1.safetensors --out m.onnx", "onnx"),
         ("openpyxl", "run --all --features t.xlsx", "tables"),
         ("pyarrow.parquet", "run --all --features t.parquet", "tables"),
         ("distributed", "run --all --features blobs.npz --methods pca --scheduler none", "cluster"),
@@ -186,5 +240,6 @@ def test_the_command_starts_without_the_heavy_libraries():
 def test_a_missing_extra_is_named(nusa, features, users_files, monkeypatch, module, words, extra):
     for name in ("t.xlsx", "t.parquet"):
         shutil.copy(features, name)
+    shutil.copy(V1 / "models/nusa.safetensors", "v1.safetensors")
     monkeypatch.setitem(sys.modules, module, None)
     refused(nusa(*words.split()), f"extra '{extra}'")

@@ -40,9 +40,12 @@ def test_a_model_gives_its_recorded_output_also_once_saved_again(nusa, model, ro
 def test_a_model_from_python_keeps_its_labels_and_refuses_a_gap(nusa):
     new = pd.read_csv(V1 / "new.csv")
     found = Model.load(V1 / "from-python.safetensors").predict(new.to_numpy()).to_frame()
-    pd.testing.assert_frame_equal(found.drop(columns="class"), pd.read_csv(V1 / "from-python.csv"))
+    expected = pd.read_csv(V1 / "from-python.csv")
+    pd.testing.assert_frame_equal(found[expected.columns], expected)
     new.assign(fixed=None).to_csv("gaps.csv", index=False)
-    refused(nusa("predict", V1 / "models/knn.safetensors", "gaps.csv"), "gaps", "again")
+    status, out, _ = nusa("predict", V1 / "models/knn.safetensors", "gaps.csv")
+    assert (status, out.count(',,,1,,,,"a gap, which')) == (1, len(new))
+    refused(nusa("predict", V1 / "models/knn.safetensors", V1 / "new.csv", "--why"), "again")
 
 
 def test_a_store_gives_its_recorded_metrics(nusa):

@@ -112,6 +112,13 @@ def test_one_class_or_a_thousand():
     assert roc_auc_score(np.arange(1100) >= 1000, detector.outlier_score(new)) > 0.99
 
 
+def test_a_row_far_beyond_one_class_is_nearest_to_that_class():
+    y = np.arange(600) % 3
+    x = 5 * np.eye(3)[y] + np.random.default_rng(0).normal(size=(600, 3))
+    detector = make_detector("nusa-kernel").fit(x, y)
+    assert detector.predict(np.r_[20 * np.eye(3), 900 * np.eye(3)]).tolist() == [0, 1, 2] * 2
+
+
 def test_embeddings_are_brought_to_unit_length():
     detector = make_detector("nusa-kernel", unit_length=True).fit(X, Y)
     np.testing.assert_allclose(detector.outlier_score(7 * QUERIES), detector.outlier_score(QUERIES))

@@ -83,7 +83,10 @@ def test_fit_then_predict_in_a_new_process(nusa, table):
     shuffled.to_csv("new.csv", sep=";", decimal=",", index=False)
     subprocess.run([*COMMAND, "predict", "m.safetensors", "new.csv", "--out", "p.csv"], check=True)
     found, expected = pd.read_csv("p.csv"), Model.load("m.safetensors").predict(table)
-    assert " ".join(found.columns) == "row class nearest_class outlier score p_value"
+    assert (
+        " ".join(found.columns)
+        == "row class nearest_class outlier score p_value confidence problem"
+    )
     assert found.row.tolist() == list(range(1, len(table) + 1))
     np.testing.assert_allclose(found.score, expected.score, rtol=1e-7)
     assert (found["class"].isna() == found.outlier).all()
@@ -225,7 +228,7 @@ def test_a_default_table_model_predicts_without_the_heavy_libraries(nusa, table)
     assert nusa(*FIT)[0] == 0
     code = (
         "import sys, nusa; nusa.Model.load('m.safetensors').predict('t.csv');"
-        "print({'torch', 'numba', 'pyod', 'matplotlib', 'sklearn'} & set(sys.modules))"
+        "print({'torch', 'numba', 'pyod', 'matplotlib', 'sklearn', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
@@ -263,9 +266,9 @@ def test_predict_refuses_and_leaves_old_files_whole(nusa, table, monkeypatch):
     old = Path("p.csv").read_text()
     predict = ["predict", "m.safetensors", "--out", "p.csv"]
     table.drop(columns=["size 1", "size 4"]).to_csv("few.csv", index=False)
-    Path("late.csv").write_text(Path("t.csv").read_text() + "1,2,x,4,5,6,ant\n")
+    Path("late.csv").write_text(Path("t.csv").read_text() + "1,2,3,4,5,6,ant,7\n")
     refused(nusa(*predict, "few.csv"), "size 1, size 4")
-    refused(nusa(*predict, "late.csv"), f"row {len(table) + 2}, column 'size 2'")
+    refused(nusa(*predict, "late.csv"), f"row {len(table) + 2} has 8 cells")
     refused(nusa(*predict, save_features("x.npz", {"x": np.ones((2, 3))})), "3 columns")
     refused(nusa(*predict, Path()), "no backbone")
     refused(nusa(*predict, "t.csv", "--out", "./t.csv"), "overwrite")

@@ -1,5 +1,6 @@
 """The entry point."""
 
+import gc
 import io
 import os
 import sys
@@ -9,7 +10,17 @@ import typer
 
 from nusa import __version__
 from nusa.errors import InputError, options_as_flags
-from nusa_cli import extract_features, fit, methods, null_noise, predict, report, run
+from nusa_cli import (
+    export,
+    extract_features,
+    fit,
+    methods,
+    null_noise,
+    predict,
+    report,
+    review,
+    run,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (extract_features, run, report, fit, predict, null_noise, methods):
+for module in (extract_features, run, report, fit, predict, review, export, null_noise, methods):
     app.command(module.__name__.rpartition(".")[2].replace("_", "-"))(module.command)
 
 
@@ -47,6 +58,7 @@ def main() -> None:
     """Run a command. A user's mistake ends in one message and status 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # also in a pipe
+    gc.set_threshold(50_000)  # at the default, a tenth of a short command goes on collecting
     try:
         with options_as_flags():
             app(prog_name="nusa")

@@ -50,6 +50,14 @@ Backbone = Annotated[
 ]
 ImagesPerClass = Annotated[int | None, option("N", "Use a seeded subset of the images.")]
 Outside = Annotated[list[str] | None, option("NAME=PATH", "Rows of no class; may be repeated.")]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="From `nusa fit`.")]
+Input = Annotated[
+    Path, typer.Argument(metavar="INPUT", help="A table, an .npz, an image or a folder of images.")
+]
+OtherRate = Annotated[float | None, option("RATE", "Another false-alarm rate than the model's.")]
+BackboneCopy = Annotated[
+    str | None, option("FOLDER", "A copy of the sentence model that MODEL was fitted with.")
+]
 OutlierLabel = Annotated[str | None, option("VALUE", "The label of rows that are of no class.")]
 
 

@@ -14,17 +14,17 @@ from nusa_cli.options import option
 
 
 def command(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="From `nusa fit`.")],
-    source: Annotated[
-        Path,
-        typer.Argument(metavar="INPUT", help="A table, an .npz, an image or a folder of images."),
-    ],
+    model: options.ModelFile,
+    source: options.Input,
+    false_alarm: options.OtherRate = None,
+    carry: Annotated[list[str] | None, option("COLUMNS", "Copy these, such as ids, along.")] = None,
+    why: Annotated[
+        bool | None, options.switch("--why", "Name the columns that make a row an outlier.")
+    ] = None,
     no_header: options.NoHeader = None,
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
-    backbone: Annotated[
-        str | None, option("FOLDER", "A copy of the sentence model that MODEL was fitted with.")
-    ] = None,
+    backbone: options.BackboneCopy = None,
     device: options.Device = None,
     out: Annotated[Path | None, option("FILE.csv", "Default: standard output.")] = None,
 ) -> None:
@@ -32,7 +32,7 @@ def command(
 
     \b
     Example:
-      nusa predict model.safetensors new-beans.csv --out predictions.csv
+      nusa predict model.safetensors new-beans.csv --why --out predictions.csv
     """
     from nusa_cli.terminal import working
 
@@ -41,18 +41,29 @@ def command(
         if out.suffix.lower() != ".csv":
             raise InputError(f"--out {out} must name a .csv file.")
     with working("Stopped. No file was changed.") as terminal, ExitStack() as stack:
-        from nusa.data.options import Notation
         from nusa.model.model import Model
         from nusa.model.predictions import claim_predictions, write_predictions
 
-        given = {"no_header": bool(no_header), "encoding": encoding, "decimal": decimal}
-        notation = Notation.checked(given, "Options")
-        loaded, file = Model.load(model, device or "auto", backbone), sys.stdout
+        blocks = Model.load(model, device or "auto", backbone).stream(
+            source,
+            false_alarm_rate=false_alarm,
+            carry=",".join(carry or ()),
+            why=bool(why),
+            feedback=terminal,
+            no_header=bool(no_header),
+            encoding=encoding,
+            decimal=decimal,
+        )
+        file = sys.stdout
         if out:
             claim_predictions(out)
             scratch = stack.enter_context(replacing(out))
             file = stack.enter_context(
                 scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="")
             )
-        rows, outliers = write_predictions(loaded.stream(source, notation, terminal), file)
-    terminal.say(f"{outliers:,} of {rows:,} are outliers ({outliers / rows:.1%}).")
+        rows, outliers, problems = write_predictions(blocks, file)
+    if scored := rows - problems:
+        terminal.say(f"{outliers:,} of {scored:,} are outliers ({outliers / scored:.1%}).")
+    if problems:
+        terminal.say(f"Error: {problems:,} could not be scored; the column `problem` says why.")
+        raise typer.Exit(1)

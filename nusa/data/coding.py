@@ -1,10 +1,11 @@
 """Code the rows of a new table as those of the table that a layout was made from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +13,10 @@ from nusa.arrays import Array
 from nusa.data.categories import Matcher
 from nusa.data.cells import Cells, Chunk, spellings, written
 from nusa.data.layout import Layout
-from nusa.data.numbers import NumberReader
+from nusa.data.numbers import BAD, NumberReader
 from nusa.data.options import Notation
 from nusa.data.table_files import open_table
-from nusa.errors import InputError, listed
+from nusa.errors import InputError, listed, option
 
 
 @contextmanager
@@ -55,25 +56,54 @@ def named_by_position(cells: Cells, layout: Layout) -> Cells:
     )
 
 
+class Coded(NamedTuple):
+    """A chunk of a table."""
+
+    x: Array
+    sentences: list[str]  # the text column's cells
+    problems: dict[int, str]  # for a row with a bad cell, by its position
+    written: dict[int, Array]  # each category's cells, for saying which was unseen
+    carried: dict[str, Array]
+
+
 def coded_chunks(
-    cells: Cells, layout: Layout, decimal: str | None
-) -> Iterator[tuple[Array, list[str]]]:
-    """For each chunk, its coded columns and the cells of the text column."""
+    cells: Cells,
+    layout: Layout,
+    decimal: str | None,
+    carry: Sequence[str] = (),
+    lenient: bool = False,
+) -> Iterator[Coded]:
+    """A bad cell is an error, or if `lenient`, a problem of its row alone."""
     if missing := [name for name in layout.names if not cells.matches(name)]:
         raise InputError(f"{cells.where} lacks the model's column(s): {listed(missing, 20)}.")
     positions = [cells.find(name, "the model") for name in layout.names]
     if len(set(positions)) < len(positions):
         raise InputError(f"{cells.where}: the model's columns differ only in case; give each.")
+    carried = [cells.find(name, option("carry")) for name in carry]
     reader = NumberReader(cells, decimal)
     matchers = {i: Matcher(levels) for i, levels in layout.categories.items()}
     columns = list(enumerate(positions[: len(layout.columns)]))
     for chunk in cells.chunks:
         reader.settle_mark(chunk, [position for i, position in columns if i not in matchers])
-        x = np.empty((len(chunk.rows), len(columns)))
+        x, problems, as_written = np.empty((len(chunk.rows), len(columns))), dict[int, str](), {}
         for i, position in columns:
+            column = chunk.columns[position]
             if i in matchers:
-                codes, texts = spellings(chunk.columns[position])
-                x[:, i] = matchers[i].codes(texts)[codes]
+                codes, texts = spellings(column)
+                x[:, i], as_written[i] = (
+                    matchers[i].codes(texts)[codes],
+                    np.array(texts, object)[codes],
+                )
             else:
-                x[:, i] = reader.checked(chunk, position)
-        yield x, list(map(written, chunk.columns[positions[-1]])) if layout.text else []
+                x[:, i] = reader.values(column) if lenient else reader.checked(chunk, position)
+                for row in np.flatnonzero(x[:, i] == BAD).tolist():
+                    fault = reader.fault(written(column[row]))
+                    problems.setdefault(row, f"column '{cells.header[position]}': {fault}")
+        sentences = list(map(written, chunk.columns[positions[-1]])) if layout.text else []
+        copies = {
+            cells.header[p]: np.array(
+                [c if isinstance(c, str) else written(c) for c in chunk.columns[p]], object
+            )
+            for p in carried
+        }
+        yield Coded(x, sentences, problems, as_written, copies)

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from nusa.arrays import Array
 from nusa.errors import InputError
@@ -12,6 +10,9 @@ from nusa.errors import InputError
 
 def join_groups(first: Array, second: Array) -> Array:
     """Groups in which two rows are together if a chain of either grouping links them."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     n = len(first)
     first, second = (np.unique(groups, return_inverse=True)[1] for groups in (first, second))
     links = coo_array((np.ones(n), (first, second + n)), shape=(2 * n, 2 * n))

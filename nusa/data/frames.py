@@ -29,8 +29,8 @@ def by_name(x: Any, columns: list[str] | None) -> Any:
     return x.iloc[:, [names.index(name) for name in columns]]
 
 
-def number_rows(x: Any, n_columns: int | None = None) -> Array:
-    """Finite float64 rows (rows, columns)."""
+def number_rows(x: Any, n_columns: int | None = None, finite: bool = True) -> Array:
+    """float64 rows (rows, columns)."""
     try:
         if np.iscomplexobj(x):
             raise TypeError("complex numbers")
@@ -39,7 +39,7 @@ def number_rows(x: Any, n_columns: int | None = None) -> Array:
         raise InputError(f"Expected rows of numbers ({error}).") from error
     if rows.ndim != 2 or not rows.size or n_columns not in (None, rows.shape[1]):
         raise InputError(f"Expected rows of {n_columns or 'some'} columns, not shape {rows.shape}.")
-    if not -MAX_VALUE <= rows.min() <= rows.max() <= MAX_VALUE:
+    if finite and not -MAX_VALUE <= rows.min() <= rows.max() <= MAX_VALUE:
         row, column = np.argwhere(~(np.abs(rows) <= MAX_VALUE))[0]
         raise InputError(
             f"Row {row + 1}, column {column + 1} is {rows[row, column]}. An array must be finite "

@@ -78,7 +78,7 @@ def read_rows(path: Path, name: str) -> Array:
     return _finite(path, name, x)
 
 
-def stream_rows(path: Path, name: str) -> Iterator[Array]:
+def stream_rows(path: Path, name: str, finite: bool = True) -> Iterator[Array]:
     """`read_rows`, a block at a time."""
     with _open_array(path, name) as (file, shape, fortran, dtype):
         _check_form(path, name, shape, dtype)
@@ -91,7 +91,8 @@ def stream_rows(path: Path, name: str) -> Iterator[Array]:
                 block = np.frombuffer(file.read(count * shape[1] * dtype.itemsize), dtype)
             else:
                 block = whole[start : start + count]
-            yield _finite(path, name, block.reshape(count, shape[1]), start)
+            block = block.reshape(count, shape[1])
+            yield _finite(path, name, block, start) if finite else block
 
 
 def _check_form(path: Path, name: str, shape: tuple[int, ...], dtype: Any) -> None:

@@ -93,12 +93,18 @@ class NumberReader:
         return values
 
     def complaint(self, cell: str, row: int, position: int, way_out: str) -> InputError:
-        place, mark = self.cells.place(row, position), self.mark or "."
-        if parse_number(cell, mark) is not None:
-            return InputError(f"{place}: {cell[:40]} is beyond the limit of ±{MAX_VALUE:g}.")
+        way_out = "" if is_number(cell) else way_out
+        return InputError(
+            f"{self.cells.place(row, position)}: {self.fault(cell)}. Correct it{way_out}."
+        )
+
+    def fault(self, cell: str) -> str:
+        """What is wrong with a bad cell."""
+        if parse_number(cell, mark := self.mark or ".") is not None:
+            return f"{cell[:40]} is beyond the limit of ±{MAX_VALUE:g}"
         if is_number(cell):
-            return InputError(f"{place}: '{cell}' has another decimal mark than '{mark}'. Use one.")
-        return InputError(f"{place}: '{cell[:40]}' is not a finite number. Correct it{way_out}.")
+            return f"'{cell[:40]}' has another decimal mark than '{mark}'"
+        return f"'{cell[:40]}' is not a finite number"
 
     def _plain(self, column: Array) -> Array | None:
         """The quick way, for columns without gaps or digit grouping."""

@@ -121,6 +121,12 @@ class Classifies(Protocol):
 
 
 @runtime_checkable
+class GivesLogits(Protocol):
+    def logits(self, x: Array) -> Array:
+        """(rows, classes), whose softmax is the probability of each class."""
+
+
+@runtime_checkable
 class HasClassicalThreshold(Protocol):
     def classical_threshold(self, false_alarm_rate: float) -> float:
         """After `fit`, the threshold by the method's own rule."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from nusa.arrays import Array, class_means, unit_rows
 from nusa.detectors.base import Savable
+from nusa.heads.base import fit_sharpness
 from nusa.parameters import MethodParameters
 
 
@@ -14,7 +15,7 @@ class CosineMean(Savable):
 
     source = "Nearest class mean, by cosine"
     stochastic = False
-    fitted = ("origin", "directions")
+    fitted = ("origin", "directions", "sharpness")
 
     class Parameters(MethodParameters):
         centre: bool = False  # measure the angles from the mean of the training rows
@@ -22,12 +23,18 @@ class CosineMean(Savable):
     def _fit(self, x: Array, y: Array) -> None:
         self.origin = x.mean(0) if self.parameters.centre else np.zeros(x.shape[1])
         self.directions = unit_rows(class_means(x, y) - self.origin)
+        sample = slice(None, None, -(-len(x) // 2000))
+        one_hot = y[sample, None] == np.arange(len(self.directions))
+        self.sharpness = fit_sharpness(self._cosines(x[sample]), one_hot)
 
     def _score(self, x: Array) -> Array:
         return 1 - self._cosines(x).max(1)
 
     def predict(self, x: Any) -> Array:
         return self._labels(self._cosines(self._rows(x)).argmax(1))
+
+    def logits(self, x: Any) -> Array:
+        return self.sharpness * self._cosines(self._rows(x))
 
     def _cosines(self, x: Array) -> Array:
         return unit_rows(x - self.origin) @ self.directions.T

@@ -36,6 +36,10 @@ class Mahalanobis(Savable):
     def predict(self, x: Any) -> Array:
         return self._labels(self._distances(self._rows(x)).argmin(1))
 
+    def logits(self, x: Any) -> Array:
+        """Of equally likely Gaussian classes."""
+        return -self._distances(self._rows(x)) / 2
+
     def _prepare(self, x: Array) -> Array:
         return unit_rows(x) if self.parameters.unit_length else x
 

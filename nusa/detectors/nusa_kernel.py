@@ -8,6 +8,7 @@ from nusa.detectors.on_head import SavedWithHead
 from nusa.heads.kernel import KernelHead, KernelRecipe, Reading
 
 WEIGHTS = np.array([1, 1, 1, 0.7])
+FLOORS = (1e-9, 1e-3, 1e-6, 1e-4)  # under each sign's logarithm or root
 # Where training rows hardly differ in a sign, a small step in it must not drown the others.
 LEAST_SPREAD = 0.05
 
@@ -61,5 +62,10 @@ class NuSAKernel(SavedWithHead):
     def _signs(reading: Reading, cosines: Array) -> Array:
         share, gap, outputs = reading
         error = (outputs**2).sum(1) - 2 * outputs.max(1) + 1
-        signs = np.log(share.clip(1e-9)), np.log(gap.clip(0) + 1e-3), np.sqrt(error.clip(0) + 1e-6)
-        return np.column_stack([*signs, np.log(1 - cosines + 1e-4)])
+        signs = (
+            np.log(share.clip(FLOORS[0])),
+            np.log(gap.clip(0) + FLOORS[1]),
+            np.sqrt(error.clip(0) + FLOORS[2]),
+            np.log(1 - cosines + FLOORS[3]),
+        )
+        return np.column_stack(signs)

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from nusa.arrays import Array, State
 from nusa.data.dataset import Embedded
 from nusa.data.photos import Source, check_image, featureless, open_image
-from nusa.devices import choose_device
+from nusa.devices import ONE_AT_A_TIME, choose_device
 from nusa.errors import InputError, option
 from nusa.extras import optional
 from nusa.feedback import Progress
@@ -100,6 +100,10 @@ class Backbone:
 
     def embed(self, items: Sequence[Source], progress: Progress) -> Embedded:
         """Features (images, width). One batch of images is in memory at a time."""
+        with ONE_AT_A_TIME:
+            return self._embed(items, progress)
+
+    def _embed(self, items: Sequence[Source], progress: Progress) -> Embedded:
         import torch
 
         device = choose_device(self.device)

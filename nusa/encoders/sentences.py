@@ -10,7 +10,7 @@ import numpy as np
 from nusa.arrays import State
 from nusa.data.cells import GAPS
 from nusa.data.dataset import BLANK, Embedded
-from nusa.devices import choose_device
+from nusa.devices import ONE_AT_A_TIME, choose_device
 from nusa.errors import InputError, option
 from nusa.extras import optional
 from nusa.feedback import Progress
@@ -60,6 +60,10 @@ class SentenceModel:
 
     def embed(self, items: Sequence[str], progress: Progress) -> Embedded:
         """float32 embeddings (texts, width)."""
+        with ONE_AT_A_TIME:
+            return self._embed(items, progress)
+
+    def _embed(self, items: Sequence[str], progress: Progress) -> Embedded:
         if self._model is None:
             name = self.header["sentences"]
             model = _load(name, self.header["revision"], self.device)

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Self
 
+import numpy as np
+
 from nusa.arrays import Array, State
 
 
@@ -40,3 +42,18 @@ class LayeredHead(Head):
     def logits(self, x: Array) -> Array:
         weight, bias = self.last_layer()
         return self.hidden(x) @ weight.T + bias
+
+
+def fit_sharpness(outputs: Array, one_hot: Array) -> Array:
+    """The factor that makes the softmax of these outputs likeliest.
+
+    As in Platt's scaling the targets fall a little short of 1, so that rows which were all
+    classified correctly do not make for certainty.
+    """
+    from scipy.special import log_softmax
+
+    doubt = 1 / (len(outputs) + 2)
+    targets = (1 - doubt) * one_hot + doubt / one_hot.shape[1]
+    factors = np.geomspace(0.5, 500, 60)
+    fits = [(targets * log_softmax(factor * outputs, axis=1)).sum() for factor in factors]
+    return factors[[np.argmax(fits)]]

@@ -5,16 +5,17 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat
-from scipy.linalg import blas, cho_solve, cholesky, lapack
-from scipy.special import log_softmax
 
 from nusa.arrays import Array, State, blocks, in_blocks
-from nusa.heads.base import Head
+from nusa.heads.base import Head, fit_sharpness
 from nusa.heads.landmarks import choose_landmarks
 from nusa.heads.metric import Metric
 from nusa.parameters import MethodParameters
 
 JITTER, RIDGE = 0.03, 0.02
+FARTHEST = 60.0  # in squared widths
+FAR_VOTE, FADE = 0.1, 16.0
+PANEL = 128
 HELD_OUT = 2000  # training rows whose leave-one-out readings are kept
 
 
@@ -43,6 +44,7 @@ class KernelHead(Head):
     of x in its null space. The second layer is a ridge regression from φ to one-hot labels.
     """
 
+    fitted = ("landmarks", "labels", "dual", "sharpness")
     sample: Array  # after `fit`: some training rows,
     left_out: Reading  # and their readings as if each had not been among them
 
@@ -50,10 +52,13 @@ class KernelHead(Head):
         self.recipe, self.seed = recipe, seed
 
     def fit(self, x: Array, y: Array) -> Self:
+        from scipy.linalg import blas, cho_solve, cholesky  # which predicting does without
+
         rng, labels = np.random.default_rng(self.seed), np.arange(y.max() + 1)
         self.metric = Metric.fit(x, y, self.recipe.width, self.recipe.unit_length is True)
         self.landmarks, of_row = choose_landmarks(x, y, self.metric, self.recipe.landmarks, rng)
-        self.__dict__.pop("_inverse", None)
+        self.labels = y[of_row >= 0][np.argsort(of_row[of_row >= 0])]  # of the landmarks
+        self.__dict__.pop("_panels", None)
 
         m = len(self.landmarks)
         products, targets = np.zeros((m, m), order="F"), np.zeros((m, len(labels)))
@@ -61,19 +66,26 @@ class KernelHead(Head):
             k = _kernel(self._squared_distances(x[rows]))
             blas.dsyrk(1.0, k.T, 1.0, products, overwrite_c=True)
             targets += k.T @ (y[rows, None] == labels)
-        gram = self._features(self._features(products + np.triu(products, 1).T).T)  # ΦᵀΦ
+        gram = self.features(self.features(products + np.triu(products, 1).T).T)  # ΦᵀΦ
         ridge = cholesky(gram + RIDGE * np.eye(m), lower=True, check_finite=False)
-        self.dual = self._inverse.T @ cho_solve((ridge, True), self._inverse @ targets)
+        inverse = self.features(np.eye(m))  # L⁻ᵀ
+        self.dual = inverse @ cho_solve((ridge, True), inverse.T @ targets)
 
         self.sample = rows_kept = rng.permutation(len(x))[:HELD_OUT]
         one_hot = y[rows_kept, None] == labels
-        self.left_out = self._leave_out(x[rows_kept], one_hot, of_row[rows_kept], ridge)
-        self.sharpness = _sharpness(self.left_out.outputs, one_hot)
+        self.left_out = self._leave_out(x[rows_kept], one_hot, of_row[rows_kept], inverse, ridge)
+        self.sharpness = fit_sharpness(self.left_out.outputs, one_hot)
         return self
 
     def logits(self, x: Array) -> Array:
         def outputs(rows: Array) -> Array:
-            return _kernel(self._squared_distances(rows)) @ self.dual
+            squared = self._squared_distances(rows)
+            nearest, index = squared.argmin(1), np.arange(len(rows))
+            k = _kernel(squared)
+            outputs = k @ self.dual
+            # Far from all landmarks the outputs fade to noise, and the nearest one decides.
+            outputs[index, self.labels[nearest]] += FAR_VOTE * (1 - k[index, nearest]) ** FADE
+            return outputs
 
         return self.sharpness * in_blocks(outputs, x, len(self.landmarks))
 
@@ -81,38 +93,48 @@ class KernelHead(Head):
         """Of a block of rows: it takes a number for each row and landmark."""
         squared = self._squared_distances(x)
         gap, k = squared.min(1), _kernel(squared)
-        phi = self._features(k)
+        phi = self.features(k)
         return Reading(1 - np.einsum("ij,ij->i", phi, phi), gap, k @ self.dual)
 
     def state(self) -> State:
-        own = {"landmarks": self.landmarks, "dual": self.dual, "sharpness": self.sharpness}
-        return own | self.metric._asdict()
+        return {name: getattr(self, name) for name in self.fitted} | self.metric._asdict()
 
     def restore(self, state: State) -> None:
         self.metric = Metric(*(state[name] for name in Metric._fields))
-        self.landmarks, self.dual = state["landmarks"], state["dual"]
-        self.sharpness = state["sharpness"]
+        for name in self.fitted:
+            setattr(self, name, state[name])
+
+    def features(self, k: Array) -> Array:
+        """φ, by forward substitution, a panel of L's rows at a time."""
+        phi = np.empty(k.shape)
+        for start, (left, inverse) in zip(range(0, k.shape[1], PANEL), self._panels, strict=True):
+            own = slice(start, start + PANEL)
+            phi[:, own] = (k[:, own] - phi[:, :start] @ left.T) @ inverse.T
+        return phi
 
     @cached_property
-    def _inverse(self) -> Array:
-        """L⁻¹."""
+    def _panels(self) -> list[tuple[Array, Array]]:
+        """For each panel, its part left of the diagonal block, and that block's inverse."""
         own = _kernel(_squared(self.landmarks, self.landmarks))
         own[np.diag_indices_from(own)] = 1 + JITTER
-        return lapack.dtrtri(cholesky(own, lower=True, check_finite=False), lower=True)[0]
+        factor = np.linalg.cholesky(own)
+        panels = ((factor[i : i + PANEL], i) for i in range(0, len(own), PANEL))
+        return [(rows[:, :i].copy(), np.linalg.inv(rows[:, i : i + PANEL])) for rows, i in panels]
 
     def _squared_distances(self, x: Array) -> Array:
         return _squared(self.metric.place(x), self.landmarks)
 
-    def _features(self, k: Array) -> Array:
-        return blas.dtrmm(1.0, self._inverse, k.T, lower=True).T
-
-    def _leave_out(self, x: Array, one_hot: Array, own: Array, ridge: Array) -> Reading:
+    def _leave_out(
+        self, x: Array, one_hot: Array, own: Array, inverse: Array, ridge: Array
+    ) -> Reading:
         """In closed form: without the row's `own` landmark, and without its part in the ridge."""
+        from scipy.linalg import blas
+
         squared, seeds = self._squared_distances(x), np.flatnonzero(own >= 0)
         k = _kernel(squared.copy())
-        phi = self._features(k)
+        phi = self.features(k)
         share = 1 - (phi**2).sum(1)
-        alone = self._inverse.T[own[seeds]]  # the direction that only that landmark spans
+        alone = inverse[own[seeds]]  # the direction that only that landmark spans
         share[seeds] += (phi[seeds] * alone).sum(1) ** 2 / (alone**2).sum(1)
         if len(self.landmarks) > 1:
             squared[seeds, own[seeds]] = np.inf
@@ -128,18 +150,5 @@ def _squared(a: Array, b: Array) -> Array:
 
 def _kernel(squared: Array) -> Array:
     """exp(−squared), in its place. It stops short of numbers so small that arithmetic is slow."""
-    np.negative(squared.clip(0, 60, out=squared), out=squared)
+    np.negative(squared.clip(0, FARTHEST, out=squared), out=squared)
     return np.exp(squared, out=squared)
-
-
-def _sharpness(outputs: Array, one_hot: Array) -> Array:
-    """The factor that makes the softmax of held-out outputs likeliest.
-
-    As in Platt's scaling the targets fall a little short of 1, so that rows which were all
-    classified correctly do not make for certainty.
-    """
-    doubt = 1 / (len(outputs) + 2)
-    targets = (1 - doubt) * one_hot + doubt / one_hot.shape[1]
-    factors = np.geomspace(0.5, 50, 40)
-    fits = [(targets * log_softmax(factor * outputs, axis=1)).sum() for factor in factors]
-    return factors[[np.argmax(fits)]]

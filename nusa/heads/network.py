@@ -3,7 +3,6 @@
 from typing import Self
 
 import numpy as np
-from scipy.special import expit
 
 from nusa.arrays import Array, State
 from nusa.heads.base import LayeredHead
@@ -35,6 +34,8 @@ class NetworkHead(LayeredHead):
         return self
 
     def hidden(self, x: Array) -> Array:
+        from scipy.special import expit
+
         return expit(x @ self.weights.w1.T + self.weights.b1)
 
     def last_layer(self) -> tuple[Array, Array]:

@@ -6,7 +6,6 @@ from functools import cached_property
 from numbers import Real
 
 import numpy as np
-from scipy.special import betaincinv
 
 from nusa.arrays import Array
 from nusa.errors import InputError
@@ -15,24 +14,25 @@ from nusa.errors import InputError
 TIE = 1e-9
 
 
-def rows_needed(false_alarm_rate: float) -> int:
+def rows_needed(false_alarm_rate: float, clump: int = 1) -> int:
     """The fewest calibration rows with which any row can be an outlier."""
-    return math.ceil(1 / false_alarm_rate - TIE) - 1
+    return math.ceil(clump / false_alarm_rate - TIE) - clump
 
 
-def flagged_ranks(n_rows: int, false_alarm_rate: float) -> int:
+def flagged_ranks(n_rows: int, false_alarm_rate: float, clump: int = 1) -> int:
     """In how many of the n + 1 gaps between calibration scores a new score is an outlier."""
     if not isinstance(false_alarm_rate, Real) or not 0 < false_alarm_rate < 1:
         given = false_alarm_rate if np.ndim(false_alarm_rate) == 0 else "an array"
         raise InputError(f"The false-alarm rate must be a number between 0 and 1, not {given}.")
     if not n_rows:
         raise InputError("There are no calibration rows, other than copies of training rows.")
-    ranks = math.floor(false_alarm_rate * (n_rows + 1) + TIE)
+    ranks = math.floor(false_alarm_rate * (n_rows + clump) + TIE) - clump + 1
     if ranks < 1:
+        least = math.ceil(1e4 * clump / (n_rows + clump)) / 1e4
         raise InputError(
             f"A false-alarm rate of {false_alarm_rate:g} needs at least "
-            f"{rows_needed(false_alarm_rate)} calibration rows, and there are "
-            f"{n_rows}. Ask for {math.ceil(1e4 / (n_rows + 1)) / 1e4:g} or more, or add rows."
+            f"{rows_needed(false_alarm_rate, clump)} calibration rows, and there are "
+            f"{n_rows}. Ask for {least:g} or more, or add rows."
         )
     return min(ranks, n_rows)
 
@@ -59,7 +59,7 @@ class Calibration:
     clump: int = 1
 
     def __post_init__(self) -> None:
-        flagged_ranks(len(self.scores), self.false_alarm_rate)
+        flagged_ranks(len(self.scores), self.false_alarm_rate, self.clump)
         if not np.isfinite(self.scores).all():
             raise InputError("The method gave calibration rows a NaN or infinite score.")
 
@@ -68,15 +68,17 @@ class Calibration:
         """A row with a score above this is an outlier."""
         if self.classical_threshold is not None:
             return self.classical_threshold
-        return float(self._edges[-self._ranks])
+        return float(self.edges[-self._ranks])
 
     def p_values(self, scores: Array) -> Array:
         """The share of calibration rows that score at least as high, counting the row's clump."""
-        below = np.searchsorted(self._edges, scores, side="left")
+        below = np.searchsorted(self.edges, scores, side="left")
         return (len(self.scores) - below + self.clump) / (len(self.scores) + self.clump)
 
     def rate_interval(self) -> tuple[float, float]:
         """A 95% interval for the false-alarm rate on new known rows."""
+        from scipy.special import betaincinv
+
         count = int((self.scores > self.threshold).sum())
         n, flagged = len(self.scores) / self.clump, count / self.clump
         if self.classical_threshold is None and count == self._ranks - 1:
@@ -88,9 +90,9 @@ class Calibration:
 
     @property
     def _ranks(self) -> int:
-        size = len(self.scores) + self.clump - 1
-        return min(flagged_ranks(size, self.false_alarm_rate) - self.clump + 1, len(self.scores))
+        return flagged_ranks(len(self.scores), self.false_alarm_rate, self.clump)
 
     @cached_property
-    def _edges(self) -> Array:
+    def edges(self) -> Array:
+        """The scores in order, each raised by what rounding could change."""
         return np.sort(self.scores + TIE * np.abs(self.scores))

@@ -1,12 +1,15 @@
 """All that a model does to coded rows: encode, score, classify, guard and rank."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from nusa.arrays import Array
+from nusa.data.layout import Layout
 from nusa.errors import InputError
 from nusa.model.guard import Guard
+from nusa.model.profile import Profile
 from nusa.model.rule import Judged, Rule, Verdict
 from nusa.model.stage import Stage
 
@@ -15,27 +18,50 @@ class Scorer(NamedTuple):
     stage: Stage
     beside: Stage | None  # a classifier, where the method is none
 
-    def judge(self, x: Array, n_classes: int) -> tuple[Array, Array]:
-        """The method's scores, and the likeliest classes."""
+    def judge(self, x: Array, n_classes: int) -> tuple[Array, Array, Array]:
+        """The method's scores, the likeliest classes and their probabilities."""
         scores = self.stage.scores(x)
         if not np.isfinite(scores).all():
             raise InputError(f"Row {np.isfinite(scores).argmin() + 1} is too large to score.")
-        nearest = (self.beside or self.stage).classes(x) if n_classes > 1 else None
-        return scores, np.zeros(len(x), int) if nearest is None else nearest
+        if n_classes == 1:
+            return scores, np.zeros(len(x), int), np.ones(len(x))
+        return scores, *(self.beside or self.stage).likeliest(x)
+
+
+class Decided(NamedTuple):
+    nearest: Array
+    confidence: Array
+    verdict: Verdict
 
 
 class Decision(NamedTuple):
     scorer: Scorer
     guard: Guard | None  # a model of format 1 has none
     rule: Rule
+    profile: Profile | None = None  # nor this; nor has a model of embeddings alone
 
-    def decide(self, x: Array, featureless: Array | None = None) -> tuple[Array, Verdict]:
+    def decide(self, x: Array, featureless: Array | None = None) -> Decided:
         """Algorithm 1: the likeliest class of each row, and whether it is an outlier."""
-        if self.guard is None and np.isnan(x).any():
-            raise InputError(
-                "The rows have gaps, which a model of format 1 cannot score. Fill them in, or fit "
-                "the model again."
-            )
-        scores, nearest = self.scorer.judge(x, len(self.rule.centres))
+        scores, nearest, confidence = self.scorer.judge(x, len(self.rule.centres))
         distance = self.guard.distance(x, featureless) if self.guard else np.zeros(len(x))
-        return nearest, self.rule.verdict(Judged(scores, nearest, distance))
+        return Decided(nearest, confidence, self.rule.verdict(Judged(scores, nearest, distance)))
+
+    def explain(
+        self, x: Array, nearest: Array, layout: Layout, cell: Callable[[int, int], str]
+    ) -> list[str]:
+        """For each row, the columns that most make it an outlier. `cell` gives one as written."""
+        guard, profile = self.guard, self.profile
+        assert guard is not None and profile is not None
+
+        def badness(rows: Array) -> tuple[Array, Array]:
+            return guard.distance(rows), self.scorer.stage.scores(rows)
+
+        texts, culprits = [], profile.culprits(x, nearest, layout, badness)
+        odd = profile.oddness(x, nearest, layout)
+        for row, columns in enumerate(culprits):
+            parts = (
+                profile.describe(layout, nearest[row], c, x[row, c], cell(row, c)) for c in columns
+            )
+            opening = "" if odd[row, columns].any() else "unusual together: "
+            texts.append(opening + "; ".join(parts))
+        return texts

@@ -18,6 +18,7 @@ from nusa.errors import InputError, option
 from nusa.model.calibration import Calibration
 from nusa.model.decision import Decision, Scorer
 from nusa.model.guard import Guard
+from nusa.model.profile import Profile
 from nusa.model.rule import Rule
 from nusa.model.stage import Stage
 from nusa.tensor_file import read_tensors, write_tensors
@@ -32,7 +33,7 @@ class Contents(NamedTuple):
 
 
 def write_model(path: Path, contents: Contents) -> None:
-    scorer, guard, rule = contents.decision
+    scorer, guard, rule, profile = contents.decision
     header = {
         "classes": contents.classes,
         "layout": asdict(contents.layout),
@@ -41,8 +42,10 @@ def write_model(path: Path, contents: Contents) -> None:
         "false_alarm_rate": rule.calibration.false_alarm_rate,
         "classical_threshold": rule.calibration.classical_threshold,
         "clump": rule.calibration.clump,
+        "far_share": rule.far_share,
     }
     parts = {"calibration": rule.state(), "guard": guard.state() if guard else {}}
+    parts["profile"] = profile._asdict() if profile else {}
     parts["backbone"] = contents.embedder.weights() if contents.embedder else {}
     for name, stage in {"scorer": scorer.stage, "classifier": scorer.beside}.items():
         header[name] = None
@@ -68,13 +71,14 @@ def read_model(path: Path, device: str, backbone: str | None) -> Contents:
 
     state = parts["calibration"]
     rates = header["false_alarm_rate"], header["classical_threshold"], header["clump"]
+    calibration = Calibration(state["scores"], *rates)
     decision = Decision(
         Scorer(stage("scorer"), header["classifier"] and stage("classifier")),
         Guard(**parts["guard"]) if "guard" in parts else None,
         Rule(
-            Calibration(state["scores"], *rates),
-            *(state[k] for k in ("centres", "spreads", "nearest")),
+            calibration, state["centres"], state["spreads"], state["nearest"], header["far_share"]
         ),
+        Profile(**parts["profile"]) if "profile" in parts else None,
     )
     given, embedder = header["embedder"], None
     if given and "sentences" in given:
@@ -125,7 +129,9 @@ def _from_format_1(header: dict[str, Any], parts: dict[str, State]) -> None:
             parts[f"{name}-encoder"] = encoder.state()
     columns = tuple(map(Column, header["columns"] or ()))
     header["layout"] = asdict(Layout(len(parts["scorer-encoder"]["shift"]), columns))
-    header["clump"] = 1
+    if header["scorer"]["method"] == "cosine-mean":
+        parts["scorer"]["sharpness"] = np.array([np.nan])
+    header |= {"clump": 1, "far_share": 0}
     ones = np.ones(len(header["classes"]))
     parts["calibration"] |= {"centres": 0 * ones, "spreads": ones, "nearest": np.zeros(0, int)}
     backbone = header["about"].pop("backbone", None)

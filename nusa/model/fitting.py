@@ -30,6 +30,7 @@ from nusa.heads.linear import LinearHead
 from nusa.model.calibration import flagged_ranks, rows_needed
 from nusa.model.decision import Decision, Scorer
 from nusa.model.guard import Extent, Sightings, fold_sightings
+from nusa.model.profile import Profile
 from nusa.model.rule import Judged, Rule
 from nusa.model.stage import Stage, own_heads, settled_parameters, split_seed
 from nusa.parameters import Frozen, Seed
@@ -167,7 +168,7 @@ def fit_decision(
         truth, together = y, groups
     else:
         rows = layout.recoded(held.x, data.layout)
-        raw, nearest = scorer.judge(rows, len(values))
+        raw, nearest, _ = scorer.judge(rows, len(values))
         together = -1 - identical_rows(rows) if held.group is None else held.group
         seen, truth = extent.sightings(rows, together), np.searchsorted(values, held.y)
         if len(np.unique(together)) < ENOUGH_FOR_THE_GUARD:
@@ -184,7 +185,9 @@ def fit_decision(
         feedback.say(f"Too few rows: these classes share the common threshold: {listed(few)}.")
     summary = _summary(rule, judged, None if calibration_x is not None else truth, len(values))
     summary["out_of_fold"] = held is None
-    return Fitted(classes, layout, Decision(scorer, guard, rule), summary)
+    has_columns = layout.columns or not (embeddings or data.embedder)
+    profile = Profile.fit(x, y, layout) if has_columns else None
+    return Fitted(classes, layout, Decision(scorer, guard, rule, profile), summary)
 
 
 def _given_rows(rows: Array, trained: Array, feedback: Feedback) -> Part:
@@ -214,7 +217,7 @@ def _fold_scores(
     raw, nearest = np.empty(len(y)), np.empty(len(y), int)
     progress, used = feedback.stage("Calibrating out of fold"), np.unique(fold)
     for done, own in enumerate((fold == f for f in used), 1):
-        raw[own], nearest[own] = recipe.fit(x[~own], y[~own]).judge(x[own], len(recipe.known))
+        raw[own], nearest[own], _ = recipe.fit(x[~own], y[~own]).judge(x[own], len(recipe.known))
         progress(done, len(used))
     return raw, nearest
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from nusa.data.features import backbone_of
 from nusa.data.layout import Layout
 from nusa.data.options import DataOptions, Notation, items
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
-from nusa.errors import InputError, listed, nearest_hint
+from nusa.errors import InputError, listed, nearest_hint, option
 from nusa.feedback import LOGGED, Feedback
 from nusa.inputs import Block, Inputs
 from nusa.model.calibration import Calibration
@@ -23,7 +23,11 @@ from nusa.model.decision import Decision, Scorer
 from nusa.model.file import Contents, as_loaded, read_model, write_model
 from nusa.model.fitting import Choice, fit_decision
 from nusa.model.predictions import Prediction
+from nusa.model.scoring import score_block
 from nusa.reading import read_with
+
+if TYPE_CHECKING:
+    from nusa.model.review.review import Review
 
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch")
 
@@ -102,24 +106,71 @@ class Model:
         contents = Contents(self.classes, self.layout, self.decision, self.embedder, self.about)
         write_model(Path(path), contents)
 
-    def predict(self, x: Any, **notation: Any) -> Prediction:
+    def predict(self, x: Any, **options: Any) -> Prediction:
         """Classify a data frame, an array, sentences, photos, or the file or folder at a path.
 
-        Columns are matched by name. For a table's file, `notation` is any of `no_header`,
-        `encoding` and `decimal`.
+        Columns are matched by name. The `options` are those of `stream`.
         """
-        prediction = Prediction.joined(list(self.stream(x, Notation.checked(notation, "predict"))))
+        prediction = Prediction.joined(list(self.stream(x, **options)))
+        if problems := [problem for problem in prediction.problem if problem]:
+            LOGGED.say(f"{len(problems):,} row(s) could not be scored. The first: {problems[0]}")
         has_rows = isinstance(x, pd.DataFrame | pd.Series) and len(x) == len(prediction)
         index = x.index if has_rows and len(x) > (x.ndim == 1) else None
         return replace(prediction, index=index)
 
     def stream(
-        self, x: Any, notation: Notation | None = None, feedback: Feedback = LOGGED
+        self,
+        x: Any,
+        *,
+        false_alarm_rate: float | None = None,
+        carry: Sequence[str] | str = (),
+        why: bool = False,
+        feedback: Feedback = LOGGED,
+        **notation: Any,
     ) -> Iterator[Prediction]:
-        """`predict`, a block of rows at a time."""
-        backbone = backbone_of(self.about.get("features", {}))
-        inputs = Inputs(self.layout, self.embedder, backbone, notation or Notation(), feedback)
-        return map(self._predict_block, inputs.blocks(x))
+        """`predict`, a block of rows at a time.
+
+        `carry` names columns to copy, and `why` asks what makes each flagged row an outlier. For a
+        table's file, `notation` is any of `no_header`, `encoding` and `decimal`.
+        """
+        decision, classes = self._at_rate(false_alarm_rate), np.array(self.classes)
+        if why and not decision.profile:
+            reason = "This model has none" if decision.guard else "Fit this model of format 1 again"
+            raise InputError(f"{option('why', True)} names the columns of a table. {reason}.")
+        blocks = self._blocks(x, notation, feedback, items(carry))
+        return (score_block(block, decision, self.layout, classes, why)[0] for block in blocks)
+
+    def review(
+        self,
+        x: Any,
+        *,
+        false_alarm_rate: float | None = None,
+        feedback: Feedback = LOGGED,
+        **notation: Any,
+    ) -> "Review":
+        """Look at a batch as a whole: is something new turning up, and what is it?"""
+        from nusa.model.review.review import review_batch
+
+        decision, blocks = self._at_rate(false_alarm_rate), self._blocks(x, notation, feedback)
+        return review_batch(blocks, decision, self.layout, self.classes)
+
+    def export(
+        self,
+        path: str | Path,
+        *,
+        false_alarm_rate: float | None = None,
+        feedback: Feedback = LOGGED,
+    ) -> None:
+        """Write the whole decision as one ONNX file, once onnxruntime agrees with `predict`."""
+        from nusa.model.export.export import export_model
+
+        export_model(Path(path), self._at_rate(false_alarm_rate), self.layout, self.classes)
+        if self.embedder:
+            name = self.embedder.header.get("sentences") or self.embedder.header["backbone"]
+            feedback.say(
+                f"This is the part after the embedding: its input x is the output of {name}. It "
+                "cannot see that a photo is blank or noise, or that a text is empty."
+            )
 
     @property
     def method(self) -> str:
@@ -146,6 +197,19 @@ class Model:
         rate = self.calibration.false_alarm_rate
         return f"Model({self.method}; false-alarm rate {rate:g}; classes: {listed(self.classes)})"
 
-    def _predict_block(self, block: Block) -> Prediction:
-        nearest, verdict = self.decision.decide(block.x, block.featureless)
-        return Prediction(np.array(self.classes)[nearest], *verdict, block.files)
+    def _at_rate(self, false_alarm_rate: float | None) -> Decision:
+        if false_alarm_rate is None:
+            return self.decision
+        return self.decision._replace(rule=self.decision.rule.at_rate(false_alarm_rate))
+
+    def _blocks(
+        self, x: Any, notation: dict[str, Any], feedback: Feedback, carry: tuple[str, ...] = ()
+    ) -> Iterator[Block]:
+        given, backbone = (
+            Notation.checked(notation, "Options"),
+            backbone_of(self.about.get("features", {})),
+        )
+        inputs = Inputs(
+            self.layout, self.embedder, backbone, given, feedback, lenient=True, carry=carry
+        )
+        return inputs.blocks(x)

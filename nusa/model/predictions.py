@@ -2,9 +2,9 @@
 
 import csv
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self, TextIO
+from typing import Any, NamedTuple, Self, TextIO
 
 import numpy as np
 import pandas as pd
@@ -13,36 +13,44 @@ from nusa.arrays import Array
 from nusa.files import claim, starts_with
 from nusa.spreadsheet import as_text
 
-COLUMNS = ("class", "nearest_class", "outlier", "score", "p_value")
+COLUMNS = ("class", "nearest_class", "outlier", "score", "p_value", "confidence", "problem")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
-    """Algorithm 1 for each row."""
+    """Algorithm 1 for each row. One that cannot be scored is an outlier with no class or score."""
 
     nearest_class: Array  # the likeliest known class, outlier or not
     outlier: Array
     score: Array
     p_value: Array
+    confidence: Array  # the probability of `nearest_class` among the known classes
+    problem: Array  # why the row could not be scored, or ""
+    extra: dict[str, Array] = field(default_factory=dict)  # `why`, and the carried columns
     files: list[str] | None = None  # of photos
     index: pd.Index | None = None  # of a data frame
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        nearest, outlier, score, p_value = (
-            np.concatenate([getattr(part, name) for part in parts]) for name in COLUMNS[1:]
+        arrays: list[Any] = [np.concatenate([getattr(p, c) for p in parts]) for c in COLUMNS[1:]]
+        arrays.append(
+            {key: np.concatenate([p.extra[key] for p in parts]) for key in parts[0].extra}
         )
-        files = [name for part in parts for name in part.files or ()]
-        return cls(nearest, outlier, score, p_value, files or None)
+        arrays.append([name for part in parts for name in part.files or ()] or None)
+        return cls(*arrays)
+
+    @property
+    def why(self) -> Array:
+        """For a flagged row, the columns that most make it an outlier; if that was asked for."""
+        return self.extra["why"]
 
     def to_frame(self) -> pd.DataFrame:
         """The columns of `nusa predict`, with the input's index or the photos' files as index."""
-        columns = {name: getattr(self, name) for name in COLUMNS[1:]}
+        columns = {name: getattr(self, name) for name in COLUMNS[1:]} | self.extra
         known = pd.Series(self.nearest_class).convert_dtypes().mask(self.outlier).array
         files = pd.Index(self.files, name="file") if self.files else None
-        return pd.DataFrame(
-            {"class": known, **columns}, files if self.index is None else self.index
-        )
+        index = files if self.index is None else self.index
+        return pd.DataFrame({"class": known, **columns}, index)
 
     def __len__(self) -> int:
         return len(self.outlier)
@@ -54,24 +62,49 @@ class Prediction:
         return self.to_frame()._repr_html_()
 
 
+class Counts(NamedTuple):
+    rows: int
+    outliers: int  # among the rows that could be scored
+    problems: int
+
+
+def carried_name(name: str, taken: Iterable[str]) -> str:
+    """A carried column's name in the output, where it must not pass for one of ours."""
+    reserved = {"row", "file", "why", *COLUMNS, *map(str.casefold, taken)}
+    while name.casefold() in reserved:
+        name = f"input_{name}"
+    return name
+
+
 def claim_predictions(path: Path) -> None:
     """Refuse to write to `path` if it holds anything but predictions."""
-    names = ",".join(COLUMNS)
-    claim(path, "predictions", starts_with(f"row,{names}\n", f"file,{names}\n"))
+    names = ",".join(COLUMNS[:5])
+    claim(path, "predictions", starts_with(f"row,{names}", f"file,{names}"))
 
 
-def write_predictions(predictions: Iterable[Prediction], out: TextIO) -> tuple[int, int]:
-    """Write a line for each row. Returns the numbers of rows and of outliers."""
-    writer, done, flagged = csv.writer(out, lineterminator="\n"), 0, 0
+def write_predictions(predictions: Iterable[Prediction], out: TextIO) -> Counts:
+    """Write a line for each row."""
+    writer, done, flagged, problems = csv.writer(out, lineterminator="\n"), 0, 0, 0
     for block in predictions:
-        nearest, outlier, score, p_value = (getattr(block, c).tolist() for c in COLUMNS[1:])
-        names = {label: as_text(str(label)) for label in set(nearest)}
         if not done:
-            writer.writerow(["file" if block.files else "row", *COLUMNS])
-        keys = map(as_text, block.files) if block.files else range(done + 1, done + len(block) + 1)
-        writer.writerows(
-            (key, "" if o else names[c], names[c], int(o), f"{s:.8g}", f"{p:.8g}")
-            for key, c, o, s, p in zip(keys, nearest, outlier, score, p_value, strict=True)
-        )
-        done, flagged = done + len(block), flagged + sum(outlier)
-    return done, flagged
+            writer.writerow(
+                ["file" if block.files else "row", *COLUMNS, *map(as_text, block.extra)]
+            )
+        nearest, outlier = block.nearest_class.tolist(), block.outlier.tolist()
+        names = {label: "" if label is None else as_text(str(label)) for label in set(nearest)}
+        numbers = block.score, block.p_value, block.confidence
+        columns = [
+            map(as_text, block.files) if block.files else range(done + 1, done + len(block) + 1),
+            ("" if out else names[label] for label, out in zip(nearest, outlier, strict=True)),
+            map(names.get, nearest),
+            map(int, outlier),
+            *([f"{v:.8g}" if v == v else "" for v in values.tolist()] for values in numbers),
+            *(
+                [t and as_text(t) for t in texts]
+                for texts in (block.problem, *block.extra.values())
+            ),
+        ]
+        writer.writerows(zip(*columns, strict=True))
+        bad = int((block.problem != "").sum())
+        done, flagged, problems = done + len(block), flagged + sum(outlier) - bad, problems + bad
+    return Counts(done, flagged, problems)

@@ -1,13 +1,13 @@
 """One calibrated rule over the method's score and the guard."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import betaincinv
 
 from nusa.arrays import Array, State
+from nusa.errors import InputError
 from nusa.model.calibration import Calibration, clump_size, rows_needed
 from nusa.model.guard import SHARE
 
@@ -38,6 +38,7 @@ class Rule:
     centres: Array  # (classes,)
     spreads: Array  # (classes,), relative to the common one
     nearest: Array  # of each calibration row, if each class has its own threshold; else empty
+    far_share: float = 0  # of held-out known rows
 
     @classmethod
     def fit(
@@ -64,21 +65,45 @@ class Rule:
         scores[np.argsort(-distance, kind="stable")[:paid]] = scores.max()
         clump = 1 if groups is None else clump_size(scores, groups, false_alarm_rate)
         calibration = Calibration(scores, false_alarm_rate, classical_threshold, clump)
-        return cls(calibration, centres, spreads, nearest if per_class else nearest[:0])
+        return cls(
+            calibration,
+            centres,
+            spreads,
+            nearest if per_class else nearest[:0],
+            float((distance > 0).mean()),
+        )
 
     @cached_property
     def own(self) -> dict[int, Calibration]:
         """The classes that have rows enough for a threshold of their own."""
         scores, rate = self.calibration.scores, self.calibration.false_alarm_rate
         clump = self.calibration.clump
-        enough = np.flatnonzero(np.bincount(self.nearest) >= clump * rows_needed(rate))
+        enough = np.flatnonzero(np.bincount(self.nearest) >= rows_needed(rate, clump))
         return {int(c): Calibration(scores[self.nearest == c], rate, None, clump) for c in enough}
+
+    @cached_property
+    def raising(self) -> tuple[float, float]:
+        """The score that a far row is raised above, and a step that shows at that height."""
+        known = self.calibration.scores
+        classical = self.calibration.classical_threshold
+        top = known.max() if classical is None else max(known.max(), classical)
+        return top, max(known.std(), 1e-6 * abs(top), 1e-12)
+
+    def at_rate(self, false_alarm_rate: float) -> Self:
+        """The same calibration rows under another rate."""
+        if self.calibration.classical_threshold is not None:
+            raise InputError("A classical threshold is fixed when it is fitted. Fit again.")
+        calibration = replace(self.calibration, false_alarm_rate=false_alarm_rate)
+        if self.far_share > false_alarm_rate / 2:
+            raise InputError(
+                f"The guard alone flags {self.far_share:.2g} of known rows, too many for a rate "
+                f"of {false_alarm_rate:g}. Fit again at that rate, which eases the guard."
+            )
+        return replace(self, calibration=calibration)
 
     def verdict(self, judged: Judged) -> Verdict:
         scores = (judged.score - self.centres[judged.nearest]) / self.spreads[judged.nearest]
-        known, far = self.calibration.scores, judged.distance > 0
-        top = max(known.max(), self.calibration.threshold)
-        step = max(known.std(), 1e-6 * abs(top), 1e-12)
+        far, (top, step) = judged.distance > 0, self.raising
         scores[far] = np.maximum(scores[far], top) + step * (1 + np.log1p(judged.distance[far]))
         return self._ranked(scores, judged.nearest)
 
@@ -88,14 +113,20 @@ class Rule:
             held_out.distance > 0
         )
 
+    def rate_shape(self) -> tuple[float, float]:
+        """The beta distribution of the false-alarm rate on new known rows, over all classes."""
+        scores, clump = self.calibration.scores, self.calibration.clump
+        alarms = self._ranked(scores, self.nearest).outlier.sum()
+        # Each threshold adds a rank to the rows that it flags.
+        return alarms / clump + max(len(self.own), 1), max(len(scores) - alarms, 1) / clump
+
     def rate_interval(self) -> tuple[float, float]:
-        """A 95% interval for the false-alarm rate on new known rows, over all classes."""
+        """A 95% interval for that rate."""
+        from scipy.special import betaincinv
+
         if not self.own:
             return self.calibration.rate_interval()
-        alarms = self._ranked(self.calibration.scores, self.nearest).outlier
-        flagged, passed = np.bincount(~alarms, minlength=2) / self.calibration.clump
-        # As with one threshold, each adds a rank to the rows that it flags.
-        return tuple(betaincinv(flagged + len(self.own), passed, [0.025, 0.975]))
+        return tuple(betaincinv(*self.rate_shape(), [0.025, 0.975]))
 
     def state(self) -> State:
         own = {"centres": self.centres, "spreads": self.spreads, "nearest": self.nearest}

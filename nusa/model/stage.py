@@ -8,7 +8,7 @@ import numpy as np
 from nusa.arrays import Array
 from nusa.data.classes import Split
 from nusa.data.dataset import Dataset
-from nusa.detectors.base import Classifies, Detector
+from nusa.detectors.base import Classifies, Detector, GivesLogits
 from nusa.detectors.on_head import LogitReader
 from nusa.detectors.registry import detector_class
 from nusa.encoders.columns import ColumnEncoder, Encoding
@@ -65,6 +65,17 @@ class Stage(NamedTuple):
 
     def scores(self, x: Array) -> Array:
         return self.detector.outlier_score(self.encoder(x))
+
+    def likeliest(self, x: Array) -> tuple[Array, Array]:
+        """The likeliest class of each row, and its probability, from a built-in classifier."""
+        detector, rows = self.detector, self.encoder(x)
+        assert isinstance(detector, GivesLogits) and isinstance(detector, Classifies)
+        logits = detector.logits(rows)
+        if np.isnan(logits).any():  # a model of format 1 that has no probabilities
+            return detector.predict(rows), logits[:, 0]
+        labels, positions = getattr(detector, "classes", None), logits.argmax(1)
+        confidence = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
+        return positions if labels is None else labels[positions], confidence
 
     def classes(self, x: Array) -> Array | None:
         """The likeliest class of each row, if the method classifies."""

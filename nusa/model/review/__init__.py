@@ -1,0 +1,1 @@
+"""A batch as a whole: is something new turning up, and what is it?"""
