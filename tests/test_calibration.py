@@ -60,6 +60,13 @@ def test_an_unseen_category_or_new_gap_is_far_only_where_known_rows_never_show_o
     assert [far(model, row.assign(**c))[0] for c in changes] == [True] * 3 + [False] * 5
 
 
+def test_one_training_row_of_gaps_leaves_the_other_columns_watched():
+    frame = trees(240, 8)
+    frame.loc[0, [*"abcde"]] = np.nan
+    model = Model.fit(frame, label="label")
+    assert far(model, trees(9, 8, 1).assign(h=np.nan)).all()
+
+
 def test_a_row_far_in_every_column_at_once_is_far():
     x = np.random.default_rng(0).normal(size=(500, 30))
     model = Model.fit(x, method="cosine-mean")
@@ -132,12 +139,14 @@ def test_rows_in_groups_are_flagged_at_the_rate_asked_for_and_the_interval_cover
         np.testing.assert_array_equal(
             scores > calibration.threshold, calibration.p_values(scores) <= 0.05
         )
-        low, high = calibration.rate_interval()
-        rates.append(norm.sf([calibration.threshold, Calibration(scores, 0.05).threshold]))
-        covered.append(low <= rates[-1][0] <= high)
-    ours, naive = np.mean(rates, 0)
-    assert 0.035 < ours < 0.055 < 0.06 < naive
-    assert np.mean(covered) > 0.9
+        both = calibration, Calibration(scores, 0.05)
+        rates.append(norm.sf([one.threshold for one in both]))
+        low, high = np.transpose([one.rate_interval() for one in both])
+        covered.append((low <= rates[-1]) & (rates[-1] <= high))
+    ours, as_if_unrelated = np.mean(rates, 0)
+    assert 0.035 < ours < 0.05 < as_if_unrelated
+    ours, as_if_unrelated = np.mean(covered, 0)
+    assert (ours > 0.9, as_if_unrelated < 0.7) == (True, True)
 
 
 def test_near_copies_stay_on_one_side():

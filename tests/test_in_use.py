@@ -64,7 +64,7 @@ def test_a_damaged_photo_is_its_own_problem(nusa, tiny_timm):
     found = pd.read_csv(io.StringIO(out), index_col="file")
     assert (status, "not a readable image" in found.problem["3.png"]) == (1, True)
     pd.testing.assert_series_equal(found.score.drop("3.png"), expected.score.drop("3.png"))
-    refused(nusa("predict", "m.safetensors", "photos/bee", "--why"), "columns of a table")
+    refused(nusa("predict", "m.safetensors", "photos/bee", "--why"), "numbers or categories")
     refused(nusa("predict", "m.safetensors", "photos/bee", "--carry", "id"), "columns of a table")
 
 
@@ -153,12 +153,13 @@ def test_review_finds_the_new_kinds_and_its_groups_join_back(nusa, model, monkey
     monkeypatch.setattr(batch, "SAMPLE", sample)
     monkeypatch.setattr("nusa.data.cells.CHUNK_CELLS", 3000)
     frame, kind = with_new_kinds(1000)
-    frame.to_csv("new.csv", index=False)
+    frame.assign(Group=[f"={i + 1}" for i in frame.index]).to_csv("new.csv", index=False)
     for _ in range(2):
-        assert nusa("review", "m.safetensors", "new.csv", "--out", "r")[0] == 0
+        assert nusa("review", "m.safetensors", "new.csv", "--carry", "Group", "--out", "r")[0] == 0
     summary, members = json.loads(Path("r/review.json").read_text()), pd.read_csv("r/groups.csv")
     assert members.row.tolist() == (1 + np.flatnonzero(model.predict(frame).outlier)).tolist()
     assert (summary["rows"], summary["flagged"], summary["drift"]) == (1000, len(members), True)
+    assert members.input_Group.tolist() == [f"'={row}" for row in members.row]
     assert summary["expected"] == pytest.approx(50, abs=1)
     assert summary["new_share"] == pytest.approx(0.2, abs=0.08)  # two standard errors
     assert [group["size"] for group in summary["groups"]] == members.group.value_counts().tolist()
@@ -166,7 +167,7 @@ def test_review_finds_the_new_kinds_and_its_groups_join_back(nusa, model, monkey
     assert agree[kind[members.row - 1] > 0].mean() > 0.95
     assert (members.group > 2).sum() < 10  # the known oaks with smooth bark are rare and alike
     assert summary["groups"][0]["columns"][0].startswith("d 1")
-    Path("r/groups.csv").write_text("mine")
+    Path("r/groups.csv").write_text("row,group,my label\n")
     refused(nusa("review", "m.safetensors", "new.csv", "--out", "r"), "overwrite")
 
 

@@ -54,6 +54,7 @@ ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="From `nusa fit
 Input = Annotated[
     Path, typer.Argument(metavar="INPUT", help="A table, an .npz, an image or a folder of images.")
 ]
+Carry = Annotated[list[str] | None, option("COLUMNS", "Copy these, such as ids, along.")]
 OtherRate = Annotated[float | None, option("RATE", "Another false-alarm rate than the model's.")]
 BackboneCopy = Annotated[
     str | None, option("FOLDER", "A copy of the sentence model that MODEL was fitted with.")

@@ -17,7 +17,7 @@ def command(
     model: options.ModelFile,
     source: options.Input,
     false_alarm: options.OtherRate = None,
-    carry: Annotated[list[str] | None, option("COLUMNS", "Copy these, such as ids, along.")] = None,
+    carry: options.Carry = None,
     why: Annotated[
         bool | None, options.switch("--why", "Name the columns that make a row an outlier.")
     ] = None,

@@ -14,6 +14,7 @@ def command(
     source: options.Input,
     out: Annotated[Path, option("DIR", "For review.html, groups.csv and review.json.")],
     false_alarm: options.OtherRate = None,
+    carry: options.Carry = None,
     no_header: options.NoHeader = None,
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
@@ -37,7 +38,13 @@ def command(
         claim_folder(out)
         loaded = Model.load(model, device or "auto", backbone)
         notation = {"no_header": bool(no_header), "encoding": encoding, "decimal": decimal}
-        review = loaded.review(source, false_alarm_rate=false_alarm, feedback=terminal, **notation)
+        review = loaded.review(
+            source,
+            false_alarm_rate=false_alarm,
+            carry=",".join(carry or ()),
+            feedback=terminal,
+            **notation,
+        )
         review.save(out)
     print_text(repr(review))
     print(f"Review: {out / 'review.html'}")

@@ -135,10 +135,9 @@ class Extent:
         watched, places = {}, len(self.has_gaps) + 2
         for kind in (CHANGED, NEW_GAP, NEW_VALUE):
             own = seen.kind == kind
-            rows = np.bincount(seen.place[own], minlength=places)
             pairs = np.unique(groups[seen.row[own]] * places + seen.place[own])
             times = np.bincount(pairs % places, minlength=places)
-            watched[kind] = _rare(times, rows, allowance - far.sum())
+            watched[kind] = _rare(times, seen.row[own], seen.place[own], allowance - far.sum())
             far[seen.row[own][watched[kind][seen.place[own]]]] = True
 
         own = (seen.kind == BEYOND) & ~far[seen.row]
@@ -198,13 +197,13 @@ def fold_sightings(
     return seen._replace(groups=groups, row=np.concatenate(held)[seen.row])
 
 
-def _rare(times: Array, rows: Array, allowance: float) -> Array:
+def _rare(times: Array, row: Array, place: Array, allowance: float) -> Array:
     """The places seen so seldom that new rows will show them within the allowance.
 
     By Good and Turing, places seen in up to c groups will take as many rows as those seen in up
-    to c + 1 did.
+    to c + 1 did. A row counts once, however many of them it shows.
     """
     most = -1
-    while most < times.max() and rows[times <= most + 2].sum() <= allowance:
+    while most < times.max() and len(np.unique(row[times[place] <= most + 2])) <= allowance:
         most += 1
     return times <= most

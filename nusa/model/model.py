@@ -136,7 +136,9 @@ class Model:
         decision, classes = self._at_rate(false_alarm_rate), np.array(self.classes)
         if why and not decision.profile:
             reason = "This model has none" if decision.guard else "Fit this model of format 1 again"
-            raise InputError(f"{option('why', True)} names the columns of a table. {reason}.")
+            raise InputError(
+                f"{option('why', True)} names columns of numbers or categories. {reason}."
+            )
         blocks = self._blocks(x, notation, feedback, items(carry))
         return (score_block(block, decision, self.layout, classes, why)[0] for block in blocks)
 
@@ -145,13 +147,15 @@ class Model:
         x: Any,
         *,
         false_alarm_rate: float | None = None,
+        carry: Sequence[str] | str = (),
         feedback: Feedback = LOGGED,
         **notation: Any,
     ) -> "Review":
         """Look at a batch as a whole: is something new turning up, and what is it?"""
         from nusa.model.review.review import review_batch
 
-        decision, blocks = self._at_rate(false_alarm_rate), self._blocks(x, notation, feedback)
+        decision = self._at_rate(false_alarm_rate)
+        blocks = self._blocks(x, notation, feedback, items(carry))
         return review_batch(blocks, decision, self.layout, self.classes)
 
     def export(

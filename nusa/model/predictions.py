@@ -70,7 +70,7 @@ class Counts(NamedTuple):
 
 def carried_name(name: str, taken: Iterable[str]) -> str:
     """A carried column's name in the output, where it must not pass for one of ours."""
-    reserved = {"row", "file", "why", *COLUMNS, *map(str.casefold, taken)}
+    reserved = {"row", "file", "why", "group", *COLUMNS, *map(str.casefold, taken)}
     while name.casefold() in reserved:
         name = f"input_{name}"
     return name

@@ -44,6 +44,7 @@ class Batch:
     ) -> None:
         self.flagged, self.passed = Sample(), Sample()
         self.keys: list[Array] = []  # of the flagged rows, a block at a time
+        self.carried: list[dict[str, Array]] = []
         self.by_file, self.usual, self.problems, self.first_problem = False, 0, 0, ""
         done, labels = 0, np.arange(len(decision.rule.centres))
         for block in blocks:
@@ -53,7 +54,8 @@ class Batch:
             )
             done, self.by_file = done + len(nearest), bool(block.files)
             if (bad := nearest < 0).any() and not self.problems:
-                self.first_problem = f"{keys[bad][0]}: {prediction.problem[bad][0]}"
+                where = keys[bad][0] if block.files else f"row {keys[bad][0]}"
+                self.first_problem = f"{where}: {prediction.problem[bad][0]}"
             self.problems += int(bad.sum())
             self.usual += int((prediction.p_value[~bad] > 0.5).sum())
             items: Any = np.empty(len(nearest), object)
@@ -66,6 +68,7 @@ class Batch:
                 if sample is self.flagged:
                     np.save(spill, points)
                     self.keys.append(keys[mask])
+                    self.carried.append({name: c[mask] for name, c in prediction.extra.items()})
 
 
 def _points(decision: Decision, x: Array) -> Array:

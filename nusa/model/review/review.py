@@ -71,7 +71,6 @@ class Review:
 
     def save(self, folder: str | Path) -> None:
         """Write review.html, groups.csv and review.json, in place of an earlier review's only."""
-        claim_folder(folder := Path(folder))
         keys = ("rows", "flagged", "expected", "drift", "p_value", "new_share", "problems")
         summary = {key: getattr(self, key) for key in keys}
         summary["groups"] = [
@@ -80,11 +79,13 @@ class Review:
             for one in self.groups
         ]
         table = self.members.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
+        table = table.rename(columns=as_text)
         files = {
             "review.json": json.dumps(summary, indent=1, ensure_ascii=False),
             "groups.csv": table.astype({"group": "Int64"}).to_csv(index=False, lineterminator="\n"),
             "review.html": page.render(self),
         }
+        claim_folder(folder := Path(folder), files["groups.csv"].partition("\n")[0] + "\n")
         for name, text in files.items():
             with replacing(folder / name) as scratch:
                 scratch.write_bytes(text.encode(errors="backslashreplace"))
@@ -96,13 +97,17 @@ class Review:
         return page.framed(self)
 
 
-def claim_folder(folder: Path) -> None:
-    """Refuse a folder in which a review's files would replace someone else's."""
+def claim_folder(folder: Path, header: str = "") -> None:
+    """Refuse a folder in which a review's files would replace someone else's.
+
+    A groups.csv with columns that the new `header` lacks may hold a user's labels.
+    """
     if folder.is_file():
         raise InputError(f"{folder} is a file, and a review is a folder.")
     claim(folder / "review.html", "a review", starts_with(page.OPENING))
     claim(folder / "review.json", "a review", starts_with('{\n "rows":'))
-    claim(folder / "groups.csv", "a review", starts_with("row,group\n", "file,group\n"))
+    ours = ("row,group\n", "file,group\n", header) if header else ("row,group", "file,group")
+    claim(folder / "groups.csv", "a review", starts_with(*ours))
 
 
 def review_batch(
@@ -138,6 +143,8 @@ def review_batch(
             "group": pd.Series(number[everyone], dtype="Int64").mask(everyone == SCATTERED),
         }
     )
+    for name in batch.carried[0]:
+        members[name] = np.concatenate([cells[name] for cells in batch.carried])
     expected, p_value, share = measure_drift(decision.rule, rows, batch.flagged.seen, batch.usual)
     plot = page.place(passed.point, passed.nearest, flagged.point, number[labels], classes)
     counts = rows, batch.flagged.seen, expected, p_value <= LEVEL, p_value, share
