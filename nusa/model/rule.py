@@ -155,5 +155,6 @@ def _typical(scores: Array, nearest: Array, n_classes: int) -> tuple[Array, Arra
     common, own = medians(scores)
     centres = common + (own - common) * counts / (counts + CENTRE_PRIOR)
     common, own = medians(np.abs(scores - own[nearest]))
-    ratios = (own / common).clip(0.1, 10) if common else np.ones(n_classes)
-    return centres, ratios ** (counts / (counts + SPREAD_PRIOR))
+    # Only a wide class is scaled, and only half-way: more than that catches fewer outliers.
+    ratios = (own / common).clip(1, 10) if common else np.ones(n_classes)
+    return centres, ratios ** (0.5 * counts / (counts + SPREAD_PRIOR))
