@@ -120,6 +120,21 @@ def rate(frame, fresh, **options):
     return Model.fit(frame, label="label", method="knn", **options).predict(fresh).outlier.mean()
 
 
+def test_ocsvm_scores_out_of_fold_are_on_the_final_fits_scale():
+    x = np.random.default_rng(0).normal(size=(3900, 4))
+    model = Model.fit(x[:900], method="ocsvm", false_alarm_rate=0.002)
+    held, new = model.calibration.scores, model.predict(x[900:]).score
+    assert len(held) == 900
+    assert np.quantile(held, 0.9) == pytest.approx(np.quantile(new, 0.9), rel=0.1)
+
+
+def test_knn_ratio_keeps_the_rate_with_few_groups():
+    frame, odd = trees(300).assign(site=np.arange(300) % 30), trees(40, seed=1).assign(a=30)
+    model = Model.fit(frame, label="label", group="site", method="knn-ratio", outliers=odd)
+    assert model.predict(trees(300, seed=2)).outlier.mean() <= 0.05
+    assert model.predict(trees(40, seed=3).assign(a=30)).outlier.all()
+
+
 def test_rows_that_follow_one_another_are_divided_in_blocks():
     fresh = drifting(3000, 0, 99)
     frames = [drifting(1800, 0.9, seed) for seed in range(4)]

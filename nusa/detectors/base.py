@@ -32,6 +32,7 @@ class Detector(ABC):
     centred: ClassVar[bool] = True  # whether scaling may subtract the mean
     # Whether fits on slightly different rows give scores on one scale, as folds must.
     steady: ClassVar[bool] = True
+    growth: ClassVar[int] = 0  # the power of the number of training rows that its scores follow
     # Raised when the same parameters come to give other results, so that stores keep them apart.
     revision: ClassVar[int] = 1
 

@@ -20,7 +20,7 @@ class OCSVM(Adapter, Savable):
     source = "Schölkopf et al., 2001 (PyOD)"
     path = "ocsvm.OCSVM"
     stochastic = False
-    steady = False  # its scores grow with the rows
+    steady, growth = False, 1
     fitted = ("support", "coefficients", "offset")
 
     class Parameters(MethodParameters):

@@ -199,6 +199,8 @@ def _given_rows(rows: Array, trained: Array, feedback: Feedback) -> Part:
 def _out_of_fold(train: Part, choice: Choice) -> bool:
     """Whether setting a fifth aside would waste the rows, or leave too few for a threshold."""
     assert train.group is not None
+    if issubclass(detector_class(choice.method), LearnsFromOutliers):
+        return False  # most rows tie, at a score that moves with the share of outliers in each fit
     y, groups = train.y, len(np.unique(train.group))
     needed, sizes = rows_needed(choice.false_alarm_rate), np.unique(y, return_counts=True)[1]
     spare = np.floor(SHARES["val"] * sizes)
@@ -218,6 +220,7 @@ def _fold_scores(
     progress, used = feedback.stage("Calibrating out of fold"), np.unique(fold)
     for done, own in enumerate((fold == f for f in used), 1):
         raw[own], nearest[own], _ = recipe.fit(x[~own], y[~own]).judge(x[own], len(recipe.known))
+        raw[own] /= (~own).mean() ** detector_class(recipe.choice.method).growth
         progress(done, len(used))
     return raw, nearest
 
