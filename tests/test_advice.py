@@ -1,10 +1,13 @@
 """What `run` recommends, and when it names a winner."""
 
 import json
+import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from nusa import Model
 from nusa_experiments import compare
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.store.loading import load_studies
@@ -44,10 +47,24 @@ def test_the_default_is_recommended_unless_it_is_surely_behind():
     path = save_features("f.npz", blobs(classes=8, rows=(40, 1, 80)))
     close = compare(path, methods="nusa-kernel,mahalanobis,knn,pca", workers=1, sample=10)
     assert (close.recommended, "Use the default" in close.advice) == ("nusa-kernel", True)
-    assert f"about {close.ranking.tpr_at_5['nusa-kernel']:.0%} of unknown rows" in close.advice
     crippled = {"nusa-kernel": {"landmarks": 1, "unit_length": False}}
     clear = compare(path, methods="nusa-kernel,knn", parameters=crippled, workers=1)
     assert (clear.recommended, "more than other test rows" in clear.advice) == ("knn", True)
+
+
+def test_the_share_caught_is_that_of_the_saved_model_whose_scores_are_centred():
+    rng, arrays = np.random.default_rng(0), {}
+    for part, rows in {"train": 400, "val": 2000, "test": 2000}.items():
+        y = np.arange(rows) % 4  # the last class lies beside a tight one, and two others are wide
+        noise = rng.normal(size=(rows, 3)) * np.array([0.1, 1, 1, 0.1])[y, None]
+        centres = np.array([[0, 0, 0], [9, 0, 0], [0, 9, 0], [0, 0, 0.5]])
+        arrays |= {f"{part}_x": centres[y] + noise, f"{part}_y": y}
+    path = save_features("f.npz", arrays)
+    found = compare(path, methods="nusa-kernel", known="0,1,2", workers=1)
+    real = Model.fit(path, known="0,1,2").predict(arrays["test_x"][3::4]).outlier.mean()
+    promised = int(re.search(r"saved model to catch about (\d+)%", found.advice)[1]) / 100
+    assert promised == pytest.approx(real, abs=0.07)
+    assert abs(found.ranking.tpr_at_5["nusa-kernel"] - real) > 0.2
 
 
 def test_without_the_default_the_best_savable_method_is_named_with_its_equals():

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+import numpy as np
+
 from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.errors import listed
 from nusa_experiments.evaluation.ranking import Ranking
@@ -45,8 +47,14 @@ def advise(ranking: Ranking, savable: Collection[str]) -> Advice:
             f"Use the default, {method}: {able[0]} leads it by {gap:.3f} AUROC, but other test "
             "rows and other classes could explain that."
         )
-    caught = ranking.study.values(method, ranking.splits, "tpr_at_5")
-    text += f" At 5% false alarms, expect it to catch about {caught.mean():.0%} of unknown rows"
+    results = [ranking.study.by_method[method][split] for split in ranking.splits]
+    shares = [np.array([r.evaluation.caught for r in seeds], float).mean() for seeds in results]
+    if np.isnan(caught := np.array(shares)).any():
+        caught = ranking.study.values(method, ranking.splits, "tpr_at_5")
+        text += " At 5% false alarms its scores, which a saved model also centres by class,"
+    else:
+        text += " At 5% false alarms, expect the saved model to"
+    text += f" catch about {caught.mean():.0%} of unknown rows"
     span = f" ({caught.min():.0%} to {caught.max():.0%}, by which classes are new)"
     text += f"{span if len(caught) > 1 else ''}."
     known, unknown = ranking.study.rows_in(ranking.splits)

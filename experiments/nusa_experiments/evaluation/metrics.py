@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 
 from nusa.arrays import Array
+from nusa.model.calibration import rows_needed
+from nusa.model.rule import Judged, Rule
 
 METRICS = ("auroc", "aupr", "fpr95", "tpr_at_5", "oscr", "accuracy")
 OUTSIDE_METRICS = METRICS[:4]
@@ -74,6 +76,7 @@ class Evaluation:
     without_class: Array  # (unknown classes, metrics): the metrics with that class left out
     confusion: Array  # (unknown classes, known classes), or empty
     outside: dict[str, dict[str, float]] = field(default_factory=dict)  # by set
+    caught: float | None = None  # of the unknown rows, by a saved model's rule at 5%
 
 
 def evaluate_all(
@@ -100,7 +103,19 @@ def evaluate_all(
     for name, value in zip(outside, of_set, strict=True):
         rows = np.isin(everything, (*known, value))
         by_set[name] = evaluate(scores[rows], None, everything[rows], known).metrics
-    return replace(main, outside=by_set), scores[counted]
+    caught = None
+    if predicted is not None:
+        unknown = ~np.isin(everything[counted], known)
+        caught = caught_when_saved(scores[counted], predicted[counted], unknown, len(known))
+    return replace(main, outside=by_set, caught=caught), scores[counted]
+
+
+def caught_when_saved(scores: Array, predicted: Array, unknown: Array, k: int) -> float | None:
+    """A saved model centres its scores by class. Here the known rows are its calibration rows."""
+    if (~unknown).sum() < rows_needed(0.05):
+        return None
+    held, new = (Judged(scores[m], predicted[m], np.zeros(m.sum())) for m in (~unknown, unknown))
+    return float(Rule.fit(held, k, 0.05).verdict(new).outlier.mean())
 
 
 def evaluate(

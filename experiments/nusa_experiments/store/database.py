@@ -39,6 +39,7 @@ TO_FORMAT_2 = f"""
 BEGIN;
 PRAGMA user_version = 2;
 CREATE TABLE outside ({KEY}, sets TEXT, crc INTEGER, PRIMARY KEY (known, method, seed));
+CREATE TABLE caught ({KEY}, share REAL, crc INTEGER, PRIMARY KEY (known, method, seed));
 COMMIT;
 """
 UNWRITABLE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_BUSY")
@@ -66,8 +67,14 @@ class Store:
 
     def results(self) -> Iterator[Result]:
         rows = self._rows("results")
-        outside = {row[:3]: row[3] for row in self._rows("outside")} if self._format() > 1 else {}
-        return (_decoded(row, json.loads(outside.get(row[:3], "{}"))) for row in rows)
+        outside, caught = (
+            {row[:3]: row[3] for row in self._rows(table)} if self._format() > 1 else {}
+            for table in ("outside", "caught")
+        )
+        return (
+            _decoded(row, json.loads(outside.get(row[:3], "{}")), caught.get(row[:3]))
+            for row in rows
+        )
 
     def failures(self) -> list[Failure]:
         return [Failure(_job(*row[:3]), row[3]) for row in self._rows("failures")]
@@ -86,7 +93,7 @@ class Store:
                 for key, value in values.items():
                     self._put(table, (key, json.dumps(value)))
             keys = list(map(_key, discard))
-            for table in ("results", "outside"):
+            for table in ("results", "outside", "caught"):
                 self.db.executemany(f"DELETE FROM {table} WHERE {IS_JOB}", keys)
 
     def add(self, outcomes: Iterable[Outcome]) -> None:
@@ -100,6 +107,8 @@ class Store:
                     self._put("results", (*key, *_encoded(outcome)))
                     if sets := outcome.evaluation.outside:
                         self._put("outside", (*key, json.dumps(sets)))
+                    if (caught := outcome.evaluation.caught) is not None:
+                        self._put("caught", (*key, caught))
 
     def _format(self) -> int:
         return self.db.execute("PRAGMA user_version").fetchone()[0]
@@ -180,7 +189,9 @@ def _encoded(result: Result) -> tuple[Any, ...]:
     )
 
 
-def _decoded(row: tuple[Any, ...], outside: dict[str, dict[str, float]]) -> Result:
+def _decoded(
+    row: tuple[Any, ...], outside: dict[str, dict[str, float]], caught: float | None
+) -> Result:
     job, values = _job(*row[:3]), row[3 : 3 + len(METRICS)]
     engine, seconds, roc, pr, class_auroc, without_class, confusion, scores = row[
         3 + len(METRICS) :
@@ -198,5 +209,6 @@ def _decoded(row: tuple[Any, ...], outside: dict[str, dict[str, float]]) -> Resu
         table(without_class, "<f4", len(metrics)).astype(np.float64),
         table(confusion, "<u4", len(job.split)).astype(np.int64),
         outside,
+        caught,
     )
     return Result(job, evaluation, engine, seconds, scores and np.frombuffer(scores, "<f8"))
