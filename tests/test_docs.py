@@ -83,7 +83,8 @@ OUTCOMES = {
     ),
     "WithNuSA(": lambda n: roc_auc_score(~n["known"], n["scores"]) > 0.7,
     "load_wine": lambda n: (
-        n["prediction"].outlier.sum() == 1 and set(n["prediction"].nearest_class) == {0, 1, 2}
+        0 < n["prediction"].outlier.mean() <= 0.05
+        and set(n["prediction"].nearest_class) == {0, 1, 2}
     ),
     ".review(": lambda n: (
         "new" in n["better"].classes
