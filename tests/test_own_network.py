@@ -52,7 +52,7 @@ def trained(net, layer, order=(0, 1, 2)):
     return net.requires_grad_(False)
 
 
-def test_on_a_timm_checkpoint_every_logit_score_is_pytorch_oods(nusa):
+def test_on_a_timm_checkpoint_every_logit_score_is_pytorch_oods(nusa, monkeypatch):
     torch.manual_seed(0)
     net = timm.create_model("test_resnet", num_classes=3)
     save_file(trained(net, net.fc).state_dict(), "mine.safetensors")
@@ -76,7 +76,6 @@ def test_on_a_timm_checkpoint_every_logit_score_is_pytorch_oods(nusa):
         "msp": theirs.MaxSoftmax(net),
         "max-logit": theirs.MaxLogit(net),
         "energy": theirs.EnergyBased(net),
-        "vim": theirs.ViM(encoder, 8, net.fc.weight, net.fc.bias),
         "gen": theirs.GEN(net),
         "fdbd": theirs.fDBD(encoder, net.fc),
         "nci": theirs.NCI(encoder, net.fc),
@@ -89,7 +88,7 @@ def test_on_a_timm_checkpoint_every_logit_score_is_pytorch_oods(nusa):
         "kl-matching": theirs.KLMatching(net),
         "openmax": theirs.OpenMax(net),
     }
-    options = {"methods": list(expected), "parameters": {"vim": {"dimension": 8}}, "workers": 1}
+    options = {"methods": [*expected, "vim"], "parameters": {"vim": {"dimension": 8}}, "workers": 1}
     found = compare("f.npz", out="run", **options).outside.set_index("method").auroc
     x = torch.cat([tensors("d/test")[0], tensors("near")[0]])
     for name, detector in expected.items():
@@ -97,6 +96,12 @@ def test_on_a_timm_checkpoint_every_logit_score_is_pytorch_oods(nusa):
             detector.fit(DataLoader(TensorDataset(*tensors("d/train")), 32))
         auroc = roc_auc_score(np.arange(135) >= 75, detector(x))
         assert found[name] == pytest.approx(auroc, abs=1e-4), name
+    # Their ViM's eigenvectors in float32 are inexact enough to swap two rows.
+    monkeypatch.setattr(torch.Tensor, "float", torch.Tensor.double)
+    train, labels = tensors("d/train")
+    vim = theirs.ViM(encoder, 8, net.fc.weight, net.fc.bias)
+    scores = vim.fit_features(encoder(train).detach().double(), labels)(x)
+    assert found["vim"] == pytest.approx(roc_auc_score(np.arange(135) >= 75, scores), abs=1e-4)
     assert found.nunique() > 10  # so that one score could not pass for another
     assert nusa("report", "run")[0] == 0
     assert "its own last layer serves msp, " in Path("run/report.html").read_text(encoding="utf-8")
