@@ -62,7 +62,7 @@ class _OpenSet(ClassifierMixin, BaseEstimator, ABC):
         data, labels = self._training_data(X, y, scale)
         x, embeddings = data.parts["train"].x, data.scale == "embedding"
         recipe = Recipe(choice, Encoding(data.layout, data.scale), data.classes.values)
-        self.inputs_ = Inputs(data.layout)
+        self.inputs_, self.embeddings_ = Inputs(data.layout), embeddings
         self.stage_ = recipe.fit(x, labels, classify=False).stage
         self._fit_classifier(recipe, X, x, labels)
         self.extent_ = Extent(x, data.layout, embeddings)
@@ -99,7 +99,9 @@ class _OpenSet(ClassifierMixin, BaseEstimator, ABC):
         )
         self.guard_ = self.extent_.guard(seen, false_alarm_rate, np.ones(2))[0]
         judged = Judged(*(values[new] for values in self._judged(X)))
-        self.rule_ = Rule.fit(judged, len(self.classes_), false_alarm_rate, per_class)
+        self.rule_ = Rule.fit(
+            judged, len(self.classes_), false_alarm_rate, per_class, embeddings=self.embeddings_
+        )
         return self
 
     def predict_open(self, X: Any, outlier: Any = None) -> Array:

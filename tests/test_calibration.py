@@ -11,6 +11,7 @@ from scipy.stats import norm
 import nusa
 from nusa import InputError, Model
 from nusa.model.calibration import Calibration, clump_size
+from nusa.model.rule import Judged, Rule
 from nusa_experiments.config.settings import Experiment
 from nusa_experiments.execution.preparation import prepare
 from support import Heard, mixed_trees, trees
@@ -88,6 +89,17 @@ def test_a_rare_class_does_not_take_all_the_false_alarms(per_class, worst):
         flagged.append(model.predict(x).outlier)
     assert np.mean(flagged) == pytest.approx(0.05, abs=0.015)
     assert np.mean(flagged, 0)[y == 2].mean() < worst
+
+
+def test_among_embeddings_a_wide_class_is_centred_but_a_tight_one_is_not():
+    nearest = np.arange(3000) % 3
+    scores = np.random.default_rng(0).normal(4.0 * nearest)
+    held_out = Judged(scores, nearest, np.zeros(3000))
+    assert Rule.fit(held_out, 3, 0.05).centres == pytest.approx([0, 4, 8], abs=0.15)
+    rule = Rule.fit(held_out, 3, 0.05, embeddings=True)
+    assert rule.centres == pytest.approx([4, 4, 8], abs=0.15)
+    fresh = Judged(np.random.default_rng(1).normal(4.0 * nearest), nearest, np.zeros(3000))
+    assert rule.verdict(fresh).outlier.mean() == pytest.approx(0.05, abs=0.015)
 
 
 def test_a_class_with_too_few_rows_shares_the_common_threshold():

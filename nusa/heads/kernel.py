@@ -1,7 +1,8 @@
 """The kernel head: a layer of landmarks in a Gaussian kernel's feature space, then a ridge."""
 
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -20,13 +21,17 @@ HELD_OUT = 2000  # training rows whose leave-one-out readings are kept
 
 
 class KernelRecipe(MethodParameters):
-    landmarks: int = Field(default=1500, ge=1, le=10_000)
+    landmarks: Annotated[int, Field(ge=1, le=10_000)] | Literal["auto"] = "auto"
     width: PositiveFloat = 3.0  # in mean squared distances of a row to its class mean
     unit_length: bool | Literal["auto"] = "auto"  # auto: for embeddings
 
     def settled(self, n_classes: int, embeddings: bool) -> Self:
         auto = self.unit_length == "auto"
         return self.model_copy(update={"unit_length": embeddings}) if auto else self
+
+    def most_landmarks(self, n_classes: int) -> int:
+        """The cost of a row grows with their square, so only many classes get many."""
+        return min(max(30 * n_classes, 1200), 2000) if self.landmarks == "auto" else self.landmarks
 
 
 class Reading(NamedTuple):
@@ -52,21 +57,22 @@ class KernelHead(Head):
         self.recipe, self.seed = recipe, seed
 
     def fit(self, x: Array, y: Array) -> Self:
-        from scipy.linalg import blas, cho_solve, cholesky  # which predicting does without
+        from scipy.linalg import cho_solve, cholesky  # which predicting does without
 
         rng, labels = np.random.default_rng(self.seed), np.arange(y.max() + 1)
         self.metric = Metric.fit(x, y, self.recipe.width, self.recipe.unit_length is True)
-        self.landmarks, of_row = choose_landmarks(x, y, self.metric, self.recipe.landmarks, rng)
+        most = self.recipe.most_landmarks(len(labels))
+        self.landmarks, of_row = choose_landmarks(x, y, self.metric, most, rng)
         self.labels = y[of_row >= 0][np.argsort(of_row[of_row >= 0])]  # of the landmarks
         self.__dict__.pop("_panels", None)
 
         m = len(self.landmarks)
-        products, targets = np.zeros((m, m), order="F"), np.zeros((m, len(labels)))
+        products, targets = np.zeros((m, m)), np.zeros((m, len(labels)))
         for rows in blocks(len(x), m):
             k = _kernel(self._squared_distances(x[rows]))
-            blas.dsyrk(1.0, k.T, 1.0, products, overwrite_c=True)
+            products += k.T @ k  # not by SciPy's BLAS, whose threads would hinder NumPy's
             targets += k.T @ (y[rows, None] == labels)
-        gram = self.features(self.features(products + np.triu(products, 1).T).T)  # ΦᵀΦ
+        gram = self.features(self.features(products).T)  # ΦᵀΦ
         ridge = cholesky(gram + RIDGE * np.eye(m), lower=True, check_finite=False)
         inverse = self.features(np.eye(m))  # L⁻ᵀ
         self.dual = inverse @ cho_solve((ridge, True), inverse.T @ targets)
@@ -93,8 +99,8 @@ class KernelHead(Head):
         """Of a block of rows: it takes a number for each row and landmark."""
         squared = self._squared_distances(x)
         gap, k = squared.min(1), _kernel(squared)
-        phi = self.features(k)
-        return Reading(1 - np.einsum("ij,ij->i", phi, phi), gap, k @ self.dual)
+        inside = np.sum([np.einsum("ij,ij->i", phi, phi) for phi in self._feature_panels(k)], 0)
+        return Reading(1 - inside, gap, k @ self.dual)
 
     def state(self) -> State:
         return {name: getattr(self, name) for name in self.fitted} | self.metric._asdict()
@@ -105,21 +111,24 @@ class KernelHead(Head):
             setattr(self, name, state[name])
 
     def features(self, k: Array) -> Array:
-        """φ, by forward substitution, a panel of L's rows at a time."""
-        phi = np.empty(k.shape)
-        for start, (left, inverse) in zip(range(0, k.shape[1], PANEL), self._panels, strict=True):
-            own = slice(start, start + PANEL)
-            phi[:, own] = (k[:, own] - phi[:, :start] @ left.T) @ inverse.T
-        return phi
+        """φ, from the kernel to the landmarks."""
+        return np.hstack(list(self._feature_panels(k)))
+
+    def _feature_panels(self, k: Array) -> Iterator[Array]:
+        return (k[:, : len(panel)] @ panel for panel in self._panels)
 
     @cached_property
-    def _panels(self) -> list[tuple[Array, Array]]:
-        """For each panel, its part left of the diagonal block, and that block's inverse."""
+    def _panels(self) -> list[Array]:
+        """The columns of L⁻ᵀ, a few at a time, without the zeros below them."""
         own = _kernel(_squared(self.landmarks, self.landmarks))
         own[np.diag_indices_from(own)] = 1 + JITTER
-        factor = np.linalg.cholesky(own)
-        panels = ((factor[i : i + PANEL], i) for i in range(0, len(own), PANEL))
-        return [(rows[:, :i].copy(), np.linalg.inv(rows[:, i : i + PANEL])) for rows, i in panels]
+        upper, inverse, panels = np.linalg.cholesky(own).T, np.zeros_like(own), []
+        for start in range(0, len(own), PANEL):
+            part = slice(start, start + PANEL)
+            inverse[part, part] = corner = np.linalg.inv(upper[part, part])
+            inverse[:start, part] = inverse[:start, :start] @ upper[:start, part] @ -corner
+            panels.append(inverse[: part.stop, part].copy())
+        return panels
 
     def _squared_distances(self, x: Array) -> Array:
         return _squared(self.metric.place(x), self.landmarks)

@@ -178,7 +178,8 @@ def fit_decision(
     own = None
     if choice.threshold == "classical" and isinstance(detector, HasClassicalThreshold):
         own = detector.classical_threshold(choice.false_alarm_rate)
-    rule = Rule.fit(judged, len(values), choice.false_alarm_rate, choice.per_class, own, together)
+    rate, per_class = choice.false_alarm_rate, choice.per_class
+    rule = Rule.fit(judged, len(values), rate, per_class, own, together, embeddings)
 
     classes = replace(data.classes.subset(values), values=values)
     if choice.per_class and (few := [n for c, n in enumerate(classes.names) if c not in rule.own]):

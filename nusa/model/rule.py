@@ -49,16 +49,17 @@ class Rule:
         per_class: bool = False,
         classical_threshold: float | None = None,
         groups: Array | None = None,
+        embeddings: bool = False,
     ) -> Self:
         """Calibrate on known rows that training never saw. A classical rule is never centred."""
         raw, nearest, distance = held_out
         scores, centres, spreads = raw.astype(np.float64), np.zeros(n_classes), np.ones(n_classes)
         if n_classes > 1 and classical_threshold is None and not per_class:
-            centres, spreads = _typical(raw, nearest, n_classes)
+            centres, spreads = _typical(raw, nearest, n_classes, embeddings)
             # No row is centred by itself, which would make it look more usual than a new one.
             fold = np.argsort(np.argsort(nearest, kind="stable")) % FOLDS
             for own in (fold == f for f in np.unique(fold)):
-                centre, spread = _typical(raw[~own], nearest[~own], n_classes)
+                centre, spread = _typical(raw[~own], nearest[~own], n_classes, embeddings)
                 scores[own] = (raw[own] - centre[nearest[own]]) / spread[nearest[own]]
         # Far rows take the top ranks, so that the threshold pays for them.
         paid = min(int(SHARE * false_alarm_rate * (len(raw) + 1)), np.count_nonzero(distance))
@@ -141,7 +142,7 @@ class Rule:
         return Verdict(outlier, scores, p_value)
 
 
-def _typical(scores: Array, nearest: Array, n_classes: int) -> tuple[Array, Array]:
+def _typical(scores: Array, nearest: Array, n_classes: int, embeddings: bool) -> tuple[Array, Array]:
     """Each class's median score and median deviation, drawn towards the common ones."""
     counts = np.bincount(nearest, minlength=n_classes)
 
@@ -154,6 +155,8 @@ def _typical(scores: Array, nearest: Array, n_classes: int) -> tuple[Array, Arra
 
     common, own = medians(scores)
     centres = common + (own - common) * counts / (counts + CENTRE_PRIOR)
+    # Distances between embeddings mean the same in every class, so a tight one is not held to more.
+    centres = centres.clip(common) if embeddings else centres
     common, own = medians(np.abs(scores - own[nearest]))
     # Only a wide class is scaled, and only half-way: more than that catches fewer outliers.
     ratios = (own / common).clip(1, 10) if common else np.ones(n_classes)

@@ -85,6 +85,7 @@ def evaluate_all(
     labels: Array,
     known: tuple[int, ...],
     outside: Mapping[str, int],
+    embeddings: bool,
 ) -> tuple[Evaluation, Array]:
     """Evaluate rows with these labels, followed by outside sets of these sizes.
 
@@ -106,16 +107,17 @@ def evaluate_all(
     caught = None
     if predicted is not None:
         unknown = ~np.isin(everything[counted], known)
-        caught = caught_when_saved(scores[counted], predicted[counted], unknown, len(known))
+        judged = Judged(scores[counted], predicted[counted], np.zeros(len(unknown)))
+        caught = caught_when_saved(judged, unknown, len(known), embeddings)
     return replace(main, outside=by_set, caught=caught), scores[counted]
 
 
-def caught_when_saved(scores: Array, predicted: Array, unknown: Array, k: int) -> float | None:
+def caught_when_saved(judged: Judged, unknown: Array, k: int, embeddings: bool) -> float | None:
     """A saved model centres its scores by class. Here the known rows are its calibration rows."""
     if (~unknown).sum() < rows_needed(0.05):
         return None
-    held, new = (Judged(scores[m], predicted[m], np.zeros(m.sum())) for m in (~unknown, unknown))
-    return float(Rule.fit(held, k, 0.05).verdict(new).outlier.mean())
+    held, new = (Judged(*(values[m] for values in judged)) for m in (~unknown, unknown))
+    return float(Rule.fit(held, k, 0.05, embeddings=embeddings).verdict(new).outlier.mean())
 
 
 def evaluate(

@@ -80,6 +80,7 @@ def run_task(context: Context, task: Task) -> list[Outcome]:
     for job in task.jobs:
         seeds[job if context.detector(job).stochastic else job._replace(seed=0)].append(job)
     outcomes: list[Outcome] = []
+    embeddings = context.encoding.scale == "embedding"
     with _one_thread(), warnings.catch_warnings(action="ignore"):
         together = None
         if len(seeds) > 1:
@@ -93,7 +94,7 @@ def run_task(context: Context, task: Task) -> list[Outcome]:
                 scored, engine = (fast, "fast") if fast else _alone(context, job)
                 verdict = _checked(scored, len(context.queries), len(job.split))
                 evaluation, scores = evaluate_all(
-                    *verdict, context.labels, job.split, context.outside
+                    *verdict, context.labels, job.split, context.outside, embeddings
                 )
             except (Exception, SystemExit) as error:  # one method's failure must not end the run
                 outcomes += [Failure(j, f"{type(error).__name__}: {error}") for j in same]
