@@ -208,7 +208,7 @@ class Inputs:
             problems = {}
             for row, source in enumerate(sources if self.lenient else ()):
                 try:
-                    photos.open_image(source)
+                    photos.open_image(source, side=1)
                 except InputError as error:
                     problems[row] = str(error)
             if not problems:

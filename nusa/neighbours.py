@@ -1,4 +1,11 @@
-"""Exact nearest neighbours in memory that is linear in the rows."""
+"""Exact nearest neighbours in memory that is linear in the rows.
+
+A float32 matrix product bounds each distance from below. Only rows that the bound cannot rule out
+are measured, from their differences in float64, so the result is exact.
+"""
+
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,17 +16,30 @@ QUERY_BLOCK, ROW_BLOCK = 256, 768  # their products stay in the CPU's cache
 SCREEN = 32  # rows that are ruled out together
 
 
-def nearest(queries: Array, rows: Array, k: int, skip: Array | None = None) -> tuple[Array, Array]:
+class _Lists(NamedTuple):
+    """For each query its nearest rows so far, in order."""
+
+    squared: Array  # (queries, k)
+    index: Array
+    limits: Array  # (queries,), float32: the bound that a nearer row cannot pass
+    to_bound: float  # from a squared distance
+
+
+def nearest(queries: Array, rows: Array, k: int) -> tuple[Array, Array]:
     """Distances and indices (queries, k) of the nearest rows, nearest first, ties by index.
 
-    `skip` gives for each query one row that does not count, or -1. Where there are fewer than k
-    rows, the distance is infinite and the index -1.
-
-    A float32 matrix product bounds each distance from below. Only rows that the bound cannot
-    rule out are measured, from their differences in float64, so the result is exact.
+    Where there are fewer than k rows, the distance is infinite and the index -1.
     """
+    return _search(queries, rows, k, mutual=False)
+
+
+def nearest_others(rows: Array, k: int) -> tuple[Array, Array]:
+    """The same for each of the rows among the others. Each pair is looked at once."""
+    return _search(rows, rows, k, mutual=True)
+
+
+def _search(queries: Array, rows: Array, k: int, mutual: bool) -> tuple[Array, Array]:
     queries, rows = (np.ascontiguousarray(a, dtype=np.float64) for a in (queries, rows))
-    skip = np.full(len(queries), -1) if skip is None else skip
     centre = rows.mean(0)
     unit = float(np.abs(rows - centre).max()) or 1.0
     slack = 1 - 4 * (rows.shape[1] + 4) * float(np.finfo(np.float32).eps)
@@ -32,53 +52,60 @@ def nearest(queries: Array, rows: Array, k: int, skip: Array | None = None) -> t
         out[:, length_column] = slack * np.einsum("ij,ij->i", scaled, scaled)
         return out
 
-    right = lifted(rows, -2, -1)
-    squared = np.full((len(queries), k), np.inf)
-    index = np.full((len(queries), k), -1, np.int32)
+    right, shape = lifted(rows, -2, -1), (len(queries), k)
+    limits = np.full(len(queries), np.inf, np.float32)
+    lists = _Lists(np.full(shape, np.inf), np.full(shape, -1, np.int32), limits, unit**-2)
     for start in range(0, len(queries), QUERY_BLOCK):
-        block = slice(start, start + QUERY_BLOCK)
-        left = lifted(queries[block], 1, -2)
-        for first in range(0, len(rows), ROW_BLOCK):
-            bounds = left @ right[first : first + ROW_BLOCK].T
-            _admit(bounds, unit**-2, queries[block], rows, first, skip[block],
-                   squared[block], index[block])  # fmt: skip
-    return np.sqrt(squared, out=squared), index
+        left = lifted(queries[start : start + QUERY_BLOCK], 1, -2)
+        wanted = right[: start + len(left)] if mutual else right
+        for first in range(0, len(wanted), ROW_BLOCK):
+            bounds = left @ wanted[first : first + ROW_BLOCK].T
+            _admit(bounds, start, first, queries, rows, lists, mutual)
+    return np.sqrt(lists.squared, out=lists.squared), lists.index
 
 
 @kernel
 def _admit(
-    bounds: Array,
-    to_bound: float,
-    queries: Array,
-    rows: Array,
-    first: int,
-    skip: Array,
-    squared: Array,
-    index: Array,
+    bounds: Array, start: int, first: int, queries: Array, rows: Array, lists: _Lists, mutual: bool
 ) -> None:
-    """Insert each row from `first` on into the sorted lists of the queries that it is near to."""
-    last = squared.shape[1] - 1
-    for q in range(len(queries)):
-        query, best, found = queries[q], squared[q], index[q]
-        limit = np.float32(best[last] * to_bound + 1e-30)
-        for start in range(0, bounds.shape[1], SCREEN):
-            group = bounds[q, start : start + SCREEN]
+    """Offer the rows from `first` on to the queries from `start` on.
+
+    If `mutual`, only those before a query are offered to it, and it is offered to them in turn.
+    """
+    squared, index, limits, to_bound = lists
+    theirs = limits[first:] if mutual else np.full(bounds.shape[1], -np.inf, np.float32)
+    for i in range(len(bounds)):
+        q = start + i
+        count = min(bounds.shape[1], q - first) if mutual else bounds.shape[1]
+        for group in range(0, count, SCREEN):
+            screened, limit = (
+                range(np.uint64(group), np.uint64(min(group + SCREEN, count))),
+                limits[q],
+            )
             any_near = False
-            for j in range(len(group)):
-                any_near |= group[j] <= limit
+            for j in screened:
+                any_near |= (bounds[i, j] <= limit) | (bounds[i, j] <= theirs[j])
             if not any_near:
                 continue
-            for j in range(len(group)):
-                r = first + start + j
-                if group[j] > limit or r == skip[q]:
+            for r in range(first + group, first + min(group + SCREEN, count)):
+                if bounds[i, r - first] > max(limits[q], theirs[r - first]):
                     continue
                 distance = 0.0
-                for c in range(len(query)):
-                    distance += (query[c] - rows[r, c]) ** 2
-                if distance < best[last]:
-                    place = last
-                    while place and best[place - 1] > distance:
-                        best[place], found[place] = best[place - 1], found[place - 1]
-                        place -= 1
-                    best[place], found[place] = distance, r
-                    limit = np.float32(best[last] * to_bound + 1e-30)
+                for c in range(rows.shape[1]):
+                    distance += (queries[q, c] - rows[r, c]) ** 2
+                limits[q] = _insert(squared, index, q, r, distance) * to_bound + 1e-30
+                if mutual:
+                    limits[r] = _insert(squared, index, r, q, distance) * to_bound + 1e-30
+
+
+@partial(kernel, forceinline=True)
+def _insert(squared: Array, index: Array, query: int, row: int, distance: float) -> float:
+    """Put the row in the query's list if it is near enough. Gives the list's last distance."""
+    place = last = squared.shape[1] - 1
+    if distance < squared[query, last]:
+        while place and squared[query, place - 1] > distance:
+            squared[query, place] = squared[query, place - 1]
+            index[query, place] = index[query, place - 1]
+            place -= 1
+        squared[query, place], index[query, place] = distance, row
+    return squared[query, last]

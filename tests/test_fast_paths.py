@@ -15,7 +15,7 @@ from nusa.heads.training import Recipe, Training, Weights
 from nusa_experiments.config.paths import BUNDLED_FEATURES
 from nusa_experiments.execution import engine
 from nusa_experiments.fast import autoencoder_kernel
-from nusa_experiments.fast.autoencoders import FlatModel
+from nusa_experiments.fast.autoencoders import FlatModel, in_groups
 from nusa_experiments.fast.mcd import ConcentrationSteps, least_determinant
 from nusa_experiments.fast.network_stack import train_stacked
 from nusa_experiments.fast.ocsvm import NystromSVM
@@ -83,9 +83,10 @@ def test_the_plain_net_is_trained_once_for_all_that_score_it(features, monkeypat
 
 
 @pytest.mark.parametrize(("columns", "spread"), [(12, 1), (40, 1e-3), (5, 1e4)])
-def test_neighbour_methods_agree(columns, spread):
+@pytest.mark.parametrize("splits", [["0,1"], ["0,1", "1,2,4", "0,2,4"]])  # the latter share a table
+def test_neighbour_methods_agree(columns, spread, splits):
     data = blobs(columns=columns, spread=spread, rows=(14, 20, 20))  # classes smaller than k too
-    for fast, reference in both_engines(data, methods="knn,lof,abod", known=["0,1", "1,2,4"]):
+    for fast, reference in both_engines(data, methods="knn,lof,abod", known=splits):
         assert fast.engine == "fast"
         np.testing.assert_allclose(fast.scores, reference.scores, rtol=1e-6)
 
@@ -95,22 +96,36 @@ def test_neighbour_methods_agree_on_duplicate_rows(scale):
     data = blobs()
     x = data["train_x"]
     x[40:80], x[80:110], data["test_x"][:15] = x[:40], x[0], x[:15] + 0.01  # across classes too
-    flags = {"methods": "knn,lof,abod", "known": ["0,1,2,3", "1,2,4"], "scale": scale}
+    flags = {"methods": "knn,lof,abod", "known": ["0,1,2,3", "1,2,4", "0,3,4"], "scale": scale}
     for fast, reference in both_engines(data, **flags):
-        assert fast.engine == "fast" or (fast.job.method, scale) == ("abod", "standard")
+        assert fast.engine == "fast"
         np.testing.assert_allclose(fast.scores, reference.scores, rtol=1e-6)
         assert auroc(fast) == pytest.approx(auroc(reference), abs=1e-4)
 
 
+@pytest.mark.parametrize("wide", [1000, 5])
+@pytest.mark.parametrize("selection", [{"known": ["0,1,2"]}, {"n_known": 4}])
+def test_pca_iforest_and_hbos_agree(selection, wide, monkeypatch):
+    monkeypatch.setattr("nusa_experiments.fast.pyod_shortcuts.WIDE", wide)
+    data = blobs()
+    for x in (data["train_x"], data["test_x"]):
+        x[:, 0], x[:, 1], x[:, 2] = 3, x[:, 1].round(), x[:, 3] + x[:, 4]
+    for fast, reference in both_engines(data, methods="pca,iforest,hbos", **selection):
+        assert fast.engine == "fast"
+        assert fast.evaluation.metrics == pytest.approx(reference.evaluation.metrics, abs=1e-9)
+        if "known" in selection:
+            np.testing.assert_allclose(fast.scores, reference.scores, rtol=1e-9)
+
+
 def test_the_reference_runs_where_a_fast_path_cannot(features):
     parameters = QUICK | {"vae": {"epoch_num": 1, "capacity": 1.0}}
-    flags = {"methods": "abod,ocsvm,mcd,vae", "scale": "standard", "parameters": parameters}
+    flags = {"methods": "mcd,vae", "scale": "standard", "parameters": parameters}
     assert {r.engine for r in study(features, known=["0,1"], **flags).values()} == {"reference"}
 
 
 def test_everything_runs_without_the_fast_package(features, monkeypatch):
     monkeypatch.setattr(engine, "find_spec", lambda name: None)
-    results = study(features, methods="nusa,abod", known=["0,1"])
+    results = study(features, methods="nusa,hbos", known=["0,1"])
     assert [result.engine for result in results.values()] == ["fast", "reference"]
 
 
@@ -141,8 +156,12 @@ def test_the_svm_agrees(columns, spread, nu):
     assert np.abs(fast.scores - reference.scores).mean() < 0.01 * reference.scores.std()
 
 
-def test_the_svm_declines_a_kernel_that_landmarks_cannot_capture():
-    x = np.random.default_rng(0).normal(size=(2100, 30)) * 3
+def test_the_svm_takes_the_whole_kernel_where_landmarks_cannot_capture_it(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(2100, 30)) * 1.5
+    reference = make_detector("ocsvm").fit(x).outlier_score(x[:50] + 0.1)
+    fast = NystromSVM().score(make_detector("ocsvm"), x, x[:50] + 0.1)
+    np.testing.assert_allclose(fast, reference, atol=2e-3)  # libsvm stops at 1e-3
+    monkeypatch.setattr("nusa_experiments.fast.ocsvm.MAX_EXACT_ROWS", 2000)
     assert NystromSVM().score(make_detector("ocsvm"), x, x[:5]) is None
 
 
@@ -167,37 +186,40 @@ class Mask(torch.nn.Module):
 
 
 @pytest.mark.parametrize("name", ["autoencoder", "vae"])
-@pytest.mark.parametrize("batch_norm", [False, True])
-def test_a_step_of_the_autoencoder_kernel_is_pyods_with_autograd(name, batch_norm, monkeypatch):
-    pyod, twin = (make_detector(name, batch_norm=batch_norm) for _ in range(2))
+@pytest.mark.parametrize(("batch_norm", "columns", "size"), [(False, 11, 32), (True, 70, 45)])
+def test_a_step_of_the_autoencoder_kernel_is_pyods_with_autograd(
+    name, batch_norm, columns, size, monkeypatch
+):
+    code = 2 if size == 32 else 40  # whose log variances reach into a second group
+    wide = {"latent_dim": code} if name == "vae" else {"hidden_neuron_list": (65, code)}
     estimators = []
-    for detector in (pyod, twin):
-        estimators.append(estimator := detector.build())  # seeds torch, so the two start alike
-        estimator.feature_size = 11
+    for _ in range(2):  # building seeds torch, so the two start alike
+        estimators.append(estimator := make_detector(name, batch_norm=batch_norm, **wide).build())
+        estimator.feature_size = columns
         estimator.build_model()
     theirs, ours = estimators
-    flat, rng = FlatModel(ours.model, 32), np.random.default_rng(0)
-    x, noise = (
-        rng.standard_normal((32, 11), np.float32),
-        rng.standard_normal((1, 2, 32), np.float32),
-    )
-    arrays = flat.state, flat.running, flat.work, flat.layout, x, np.arange(32)[None], noise
-    autoencoder_kernel.train_epoch(*arrays, np.array([7]), 0, 0.001, 1e-5, 0.2)
+    flat, rng = FlatModel(ours.model, size), np.random.default_rng(0)
+    x = rng.standard_normal((size, columns), np.float32)
+    noise = rng.standard_normal((1, size, code), np.float32)
+    arrays = flat.state, flat.running, flat.work, flat.layout, in_groups(x), np.arange(size)[None]
+    autoencoder_kernel.train_epoch(*arrays, noise, np.array([7]), 0, 0.001, 1e-5, 0.2)
+    flat.update_model()
 
     # Give PyOD the kernel's random choices: which units stayed, and the noise in the code.
     blocks = [m for m in [*theirs.model.encoder, *theirs.model.decoder] if hasattr(m, "dropout")]
     kinds = autoencoder_kernel.RELU, autoencoder_kernel.NORM_RELU
     layers = [row for row in flat.layout if row[0] in kinds]
-    for block, (_, _, width, _, unit) in zip(blocks, layers, strict=True):
-        block.dropout = Mask(torch.tensor(flat.work[0, unit : unit + width].T > 0) / 0.8)
-    monkeypatch.setattr(torch, "randn_like", lambda _: torch.tensor(noise[0].T))
+    for block, (_, _, width, _, group) in zip(blocks, layers, strict=True):
+        active = np.hstack(flat.work[0].reshape(-1, size, 64)[group:])[:, :width]
+        block.dropout = Mask(torch.tensor(active > 0) / 0.8)
+    monkeypatch.setattr(torch, "randn_like", lambda _: torch.tensor(noise[0]))
     theirs.training_prepare()
     theirs.training_forward(torch.tensor(x))
 
-    starts = {id(tensor): start for tensor, start in flat.places}
+    places = {id(tensor): place for tensor, place in flat.places}
     for mine, other in zip(ours.model.parameters(), theirs.model.parameters(), strict=True):
-        gradient = flat.state[1, starts[id(mine)] :][: mine.numel()]
-        np.testing.assert_allclose(gradient, other.grad.ravel(), atol=2e-6, rtol=1e-3)
+        gradient = 10 * flat.state.ravel()[places[id(mine)] + 64]  # from Adam's first moment
+        np.testing.assert_allclose(gradient, other.grad + 1e-5 * other.data, atol=2e-6, rtol=1e-3)
         sure = other.grad.abs() > 1e-5  # Adam magnifies a gradient that is only rounding
         torch.testing.assert_close(mine[sure], other[sure], atol=2e-6, rtol=0)
     for mine, other in zip(ours.model.buffers(), theirs.model.buffers(), strict=True):
@@ -208,7 +230,7 @@ def test_a_step_of_the_autoencoder_kernel_is_pyods_with_autograd(name, batch_nor
 def test_the_kernels_dropout_has_the_right_rate_and_no_pattern():
     values = np.ones((200, 2048), np.float32)
     for row, key in zip(values, np.random.default_rng(0).integers(2**32, size=200), strict=True):
-        autoencoder_kernel._relu_dropout(row, key, 0.2)
+        autoencoder_kernel.relu_dropout(row.reshape(-1, 64), key, 0.2)
     dropped = values == 0
     assert dropped.mean() == pytest.approx(0.2, abs=0.003)
     assert values.max() == 1.25

@@ -30,19 +30,23 @@ TURNS = {  # by EXIF orientation
     8: Image.Transpose.ROTATE_90,
 }
 DEPTHS = (8, 12, 16)  # the bits that cameras and instruments put into a 16-bit file
+MARGIN = 3  # a reduced JPEG is still this many times the size that is wanted
 
 Source = Path | Array | Image.Image  # an image file, pixels (height, width, 3) or an open image
 
 
-def open_image(source: Source, bits: int | None = None) -> Image.Image:
+def open_image(source: Source, bits: int | None = None, side: int | None = None) -> Image.Image:
     """An upright RGB image. What is transparent becomes white.
 
     16-bit grey is taken to use `bits` of them, or else the fewest of `DEPTHS` that hold it.
+    A JPEG file that is bound for `side` pixels is decoded at a reduced size.
     """
     if isinstance(source, np.ndarray):
         return Image.fromarray(source)
     name = source if isinstance(source, Path) else getattr(source, "filename", "") or "An image"
     with _opened(source, name) as file:
+        if side and isinstance(source, Path):
+            file.draft(None, (MARGIN * side,) * 2)
         image = _upright(file)
     if image.mode.startswith("I"):  # which `convert` would clip to white
         values = np.asarray(image)
@@ -88,7 +92,7 @@ def _upright(image: Image.Image) -> Image.Image:
 
 def thumbnail(source: Source, side: int) -> Array:
     """The whole image as uint8 (side, side, 3)."""
-    return np.asarray(open_image(source).resize((side, side)))
+    return np.asarray(open_image(source, side=side).resize((side, side)))
 
 
 def featureless(image: Image.Image) -> int:

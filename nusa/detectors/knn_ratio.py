@@ -4,7 +4,7 @@ import numpy as np
 
 from nusa.arrays import Array
 from nusa.detectors.base import LearnsFromOutliers, Size, require_rows
-from nusa.neighbours import nearest
+from nusa.neighbours import nearest, nearest_others
 
 MAX_NEIGHBOURS = 5
 THRESHOLDS = np.arange(-10, 11) / 10
@@ -28,7 +28,7 @@ class KNNRatio(LearnsFromOutliers):
 
     def _fit(self, x: Array, y: Array) -> None:
         self.rows, self.is_outlier = x.copy(), y == 1
-        neighbours = nearest(x, x, MAX_NEIGHBOURS, skip=np.arange(len(x)))[1]
+        neighbours = nearest_others(x, MAX_NEIGHBOURS)[1]
         scores = np.stack([self._ratio(neighbours[:, : k + 1]) for k in range(MAX_NEIGHBOURS)])
         flagged = scores[:, None] > THRESHOLDS[:, None]  # (k, threshold, row)
         f1 = 2 * (flagged & self.is_outlier).sum(2) / (flagged.sum(2) + self.is_outlier.sum())

@@ -6,7 +6,7 @@ from pydantic import PositiveInt
 from nusa.arrays import Array, first_occurrences
 from nusa.detectors.adapter import Adapter
 from nusa.detectors.base import Detector, Savable, Size, require_rows
-from nusa.neighbours import nearest
+from nusa.neighbours import nearest, nearest_others
 from nusa.parameters import MethodParameters
 
 
@@ -46,7 +46,7 @@ class LOF(Savable):
     def _fit(self, x: Array, y: Array) -> None:
         self.rows = x[first_occurrences(x)]
         self.check_size(Size(len(self.rows), x.shape[1], 1))
-        found = nearest(self.rows, self.rows, self.k, skip=np.arange(len(self.rows)))
+        found = nearest_others(self.rows, self.k)
         self.k_distances = found[0][:, -1]
         self.densities = reach_density(*found, self.k_distances)
 

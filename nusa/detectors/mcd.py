@@ -4,7 +4,10 @@ from pydantic import Field
 
 from nusa.detectors.adapter import Adapter
 from nusa.detectors.base import Size, require_rows
+from nusa.errors import UnsuitableError
 from nusa.parameters import MethodParameters
+
+WIDE = 1000
 
 
 class MCD(Adapter):
@@ -19,3 +22,9 @@ class MCD(Adapter):
 
     def check_size(self, size: Size) -> None:
         require_rows(size, size.columns + 1)
+        if size.columns > WIDE and size.rows < 5 * size.columns:
+            raise UnsuitableError(
+                f"Above {WIDE:,} columns it needs five training rows for each, and there are "
+                f"{size.rows:,} for {size.columns:,}: its covariance would be nearly singular, "
+                "and take hours to find."
+            )

@@ -1,7 +1,10 @@
 """A frozen backbone with its preprocessing: images in, features out."""
 
 import json
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 TIMM = "timm:"
 DEFAULT_BACKBONE, DEFAULT_SIDE = "timm:vit_small_patch14_dinov2.lvd142m", 154
+TOGETHER = 64  # images that are decoded before the network takes them
 # What a header of format 1 implies: a central crop, and 16-bit grey taken at its full range.
 FORMAT_1_PREPROCESSING = {"crop": True, "bits": 16}
 
@@ -109,24 +113,49 @@ class Backbone:
         device = choose_device(self.device)
         net: Any = self.net.to(device).eval()
         run, size = (net.features, 64) if self.is_wideresnet else (net, 8)
-        prepare = self._preprocessing()
         # Scores read from a researcher's own layer must not move by our rounding.
         dtype = torch.float32 if "own" in self.header else torch.float16
-        features, kinds = [], []
-        for start in range(0, len(items), size):
-            inputs = []
-            for item in items[start : start + size]:
-                image = open_image(item, self.header.get("bits"))
-                inputs.append(prepare(image))
-                kinds.append(featureless(image))
+        features, kinds, prepared = [], [], self.prepared(items)
+        while taken := list(islice(prepared, size)):
+            inputs = [pixels for pixels, _ in taken]
+            kinds += [kind for _, kind in taken]
             # Rounding depends on the batch's size, so the last one is filled up.
             batch = torch.stack(inputs + inputs[:1] * (size - len(inputs)))
             with torch.no_grad():
-                features.append(run(batch.to(device))[: len(inputs)].to(dtype).cpu().numpy())
+                output = run(batch.to(device))
+                if self.header.get("mirror"):
+                    output = (output + run(batch.flip(2).to(device))) / 2
+            features.append(output[: len(inputs)].to(dtype).cpu().numpy())
             if not np.isfinite(features[-1]).all():
                 raise InputError(f"{self.header['backbone']} gave features that are not finite.")
-            progress(start + len(inputs), len(items))
+            progress(len(kinds), len(items))
         return Embedded(np.concatenate(features), np.array(kinds, np.uint8))
+
+    def prepared(self, items: Sequence[Source]) -> Iterator[tuple["Tensor", int]]:
+        """Each image as the network takes it, and whether it is featureless. Files use every core."""
+        import torch
+
+        transform, side = self._preprocessing(), self._reduced_side()
+
+        def prepare(item: Source) -> tuple["Tensor", int]:
+            image = open_image(item, self.header.get("bits"), side)
+            return transform(image), featureless(image)
+
+        for start in range(0, len(items), TOGETHER):
+            chunk = items[start : start + TOGETHER]
+            threads = torch.get_num_threads() if all(isinstance(i, Path) for i in chunk) else 1
+            # Threads that each silence Pillow would leave the filters in disorder.
+            with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
+                done = list(pool.map(prepare, chunk))
+            yield from done
+
+    def _reduced_side(self) -> int | None:
+        """None where the network must see just the pixels that it always has."""
+        from nusa.encoders.wideresnet import SIDE
+
+        if "own" in self.header or self.header.get("crop"):
+            return None
+        return SIDE if self.is_wideresnet else max(self.header["input"]["input_size"])
 
     def last_layer(self) -> tuple[Array, Array] | None:
         """The weight and bias that gave the logits, if the network was trained on classes here."""

@@ -1,5 +1,7 @@
 """The paper's network trained by a compiled CPU kernel with a hand-written backward pass."""
 
+import math
+
 import numpy as np
 
 from nusa.arrays import Array
@@ -8,6 +10,8 @@ from nusa.heads.training import Training, Weights
 
 # Below this relative pivot of WWᵀ the rows are too near to dependent to do without QR.
 MIN_PIVOT = 1e-10
+LOG2_E = 1 / math.log(2)
+TAYLOR = tuple(math.log(2) ** n / math.factorial(n) for n in range(12, -1, -1))  # of 2ˣ
 
 
 def train_compiled(training: Training) -> Weights[Array] | None:
@@ -59,7 +63,7 @@ def _epoch(
             for j in range(len(source)):
                 target[j] = source[j]
         gradient(state[0], state[1], shape, batch, y[rows], ratio_weight)
-        adam_step(state, done + step + 1, rates[step], 0.0)
+        adam_step(state, done + step + 1, rates[step])
 
 
 @kernel
@@ -75,7 +79,8 @@ def gradient(
     hidden = np.empty((n, h))
     for i in range(n):
         for j in range(h):
-            hidden[i, j] = 1 / (1 + np.exp(-u1[i, j] - b1[j]))
+            hidden[i, j] = u1[i, j] + b1[j]
+    _sigmoid(hidden.ravel())
     u2 = hidden @ w2.T
     d_logits = np.empty((n, k))
     db2[:] = 0
@@ -102,6 +107,19 @@ def gradient(
     np.dot(d_hidden.T, x, dw1)
     if ratio_weight and h < d:
         _add_ratio_gradient(w1, x, u1, ratio_weight / n, dw1, x[:0])
+
+
+@kernel
+def _sigmoid(values: Array) -> None:
+    """In place. exp(−v) is 2ⁿ times a Taylor series, which vectorises where libm's does not."""
+    for i in range(len(values)):
+        power = min(max(-values[i] * LOG2_E, -1000.0), 1000.0)
+        whole = np.floor(power + 0.5)
+        series = 0.0
+        for term in TAYLOR:
+            series = series * (power - whole) + term
+        two_to_whole = np.int64(np.int64(np.int32(whole) + 1023) << 52).view(np.float64)
+        values[i] = 1 / (1 + series * two_to_whole)
 
 
 @kernel

@@ -142,7 +142,9 @@ class Rule:
         return Verdict(outlier, scores, p_value)
 
 
-def _typical(scores: Array, nearest: Array, n_classes: int, embeddings: bool) -> tuple[Array, Array]:
+def _typical(
+    scores: Array, nearest: Array, n_classes: int, embeddings: bool
+) -> tuple[Array, Array]:
     """Each class's median score and median deviation, drawn towards the common ones."""
     counts = np.bincount(nearest, minlength=n_classes)
 

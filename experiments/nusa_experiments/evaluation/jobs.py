@@ -65,6 +65,7 @@ class Context:
     keep_scores: bool = False
     threads: int = 1  # for what the driver prepares
     shared: dict[str, Any] = field(default_factory=dict)  # by fast path: what it prepared
+    _latest: dict[Split, tuple[Array, Array, Array]] = field(default_factory=dict)
 
     def detector(self, job: Job) -> Detector:
         return self.methods[job.method].build(split_seed(job.seed, job.split))
@@ -75,7 +76,10 @@ class Context:
         return part.x, np.searchsorted(split, part.y)
 
     def rows(self, split: Split) -> tuple[Array, Array, Array]:
-        """Those rows encoded, their labels, and the queries encoded."""
-        x, y = self.known_rows(split)
-        encoder = self.encoding.fit(x)
-        return encoder(x), y, encoder(self.queries)
+        """Those rows encoded, their labels, and the queries encoded. Jobs share them: change none."""
+        if (rows := self._latest.get(split)) is None:
+            self._latest = {}  # before the next are made, to spare memory
+            x, y = self.known_rows(split)
+            encoder = self.encoding.fit(x)
+            self._latest = {split: (rows := (encoder(x), y, encoder(self.queries)))}
+        return rows

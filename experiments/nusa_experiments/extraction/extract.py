@@ -192,7 +192,7 @@ def _train(
                 pixels.append(thumbnail(source, SIDE))
                 labels.append(known.index(label))
             else:
-                open_image(source)
+                open_image(source, side=1)
             progress(done := done + 1, total)
     if checkpoint.exists():
         feedback.status(f"Resuming from {checkpoint}.")
@@ -210,6 +210,7 @@ def _train(
         "backbone": name,
         "classes": [classes.name[value] for value in known],
         "all_classes": classes.names,
+        "mirror": True,  # the features are the mean of an image's and its mirror image's
         "epochs": plan.epochs,
         "seed": plan.seed,
         "division_seed": plan.division_seed,

@@ -1,21 +1,44 @@
 """A compiled CPU kernel that trains PyOD's autoencoders, with a hand-written backward pass.
 
-Activations are (units, batch): with a short batch as the last axis, BLAS runs near its peak.
+ReLU and dropout leave two activations in three at zero, and the products pass over those.
+Units come in groups of WIDTH, padded with zeros, and every array has rows of one group:
+
+- `state` (3 × rows, WIDTH): each row of parameters, then Adam's two moments of it. A group of a
+  layer's outputs has a row of weights for each input, then a bias, batch norm's scale and shift.
+- `work` (3, groups × batch, WIDTH): activations, which start with the input; their gradients;
+  and what a layer keeps for its backward pass.
+- `running` (3, groups, WIDTH): batch norm's means, variances and last 1/σ.
 """
+
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from nusa.arrays import Array
-from nusa.compiled import adam_step, kernel
+from nusa.compiled import Adam, adam_factors, kernel
+from nusa_experiments.fast.lanes import (
+    WIDTH,
+    load,
+    lowest_bit,
+    nonzero,
+    root,
+    spread,
+    store,
+    surviving,
+    total,
+)
 
 # What follows a layer's matrix product. SAMPLE's outputs are the code's means, then log variances.
 LINEAR, RELU, NORM_RELU, SAMPLE = range(4)
-# The columns of a layout, which has a row for each layer. A layer's parameters start at START:
-# weight (out, in), bias, and for NORM_RELU the scale and shift. Its units start at UNIT.
-KIND, INPUTS, OUTPUTS, START, UNIT = range(5)
-NORM_EPSILON, NORM_MOMENTUM = 1e-5, 0.1
+# The columns of a layout, which has a row for each layer: its first row in `state`, and its
+# first group in `work`.
+KIND, INPUTS, OUTPUTS, START, GROUP = range(5)
+BIAS, SCALE, SHIFT, EXTRA_ROWS = range(4)
+NORM_EPSILON, NORM_MOMENTUM = np.float32(1e-5), np.float32(0.1)
 LOG_VARIANCE_RANGE = (-30.0, 20.0)
-ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
+HALF, ONE = np.float32(0.5), np.float32(1)
+WORD = 32  # rows of a batch whose activity in one unit is one number's bits
 
 
 @kernel
@@ -33,142 +56,206 @@ def train_epoch(
     weight_decay: float,
     dropout: float,
 ) -> None:
-    """A step for each row of `batches`, with its row of `noise` and its dropout key."""
+    """A step for each row of `batches`, with its `noise` (batch, code) and its dropout key.
+
+    `x` is (rows × groups, WIDTH).
+    """
+    size, groups, active = batches.shape[1], layout[0, GROUP], work[0]
     for step in range(len(batches)):
-        for i in range(batches.shape[1]):
-            row = x[batches[step, i]]
-            for j in range(len(row)):
-                work[0, j, i] = row[j]
-        forward(state[0], running, work, layout, noise[step], keys[step], dropout)
-        backward(state[0], state[1], running, work, layout, noise[step], dropout)
-        adam_step(state, done + step + 1, rate, weight_decay)
+        for i in range(size):
+            for group in range(groups):
+                store(active, group * size + i, load(x, batches[step, i] * groups + group))
+        forward(state, running, work, layout, noise[step], keys[step], dropout)
+        adam = adam_factors(done + step + 1, rate, weight_decay)
+        backward(state, running, work, layout, noise[step], dropout, adam)
 
 
 @kernel
 def forward(
-    flat: Array, running: Array, work: Array, layout: Array, noise: Array, key: int, dropout: float
+    state: Array,
+    running: Array,
+    work: Array,
+    layout: Array,
+    noise: Array,
+    key: int,
+    dropout: float,
 ) -> None:
-    """`work` is (3, units, batch): activations, which start with the input; gradients; and what
-    a layer keeps for its backward pass. `running` has batch norm's means, variances and last 1/σ.
-    """
-    below, size = 0, work.shape[2]
+    below, size, active, kept = 0, len(noise), work[0], work[2]
     for layer in layout:
-        kind, n_in, n_out, start, unit = layer
-        rest = flat[start + n_in * n_out :]
-        out, kept = work[0, unit : unit + n_out], work[2, unit : unit + n_out]
-        np.dot(
-            flat[start : start + n_in * n_out].reshape(n_out, n_in),
-            work[0, below : below + n_in],
-            out,
-        )
-        for j in range(n_out):
-            bias = rest[j]
-            for i in range(size):
-                out[j, i] += bias
-        if kind == NORM_RELU:
-            _normalise(out, kept, rest[n_out:], rest[2 * n_out :], running[:, unit:])
+        kind, n_in, n_out, start, first = layer
+        for group in range(first, first + _groups(n_out)):
+            weights = state[3 * (start + (group - first) * (n_in + EXTRA_ROWS)) :]
+            own = group * size
+            out = active[own : own + size]
+            _product(weights, n_in, active[below * size :], out)
+            if kind == NORM_RELU:
+                _normalise(out, kept[own:], weights[3 * n_in :], running[:, group])
+            if kind in (RELU, NORM_RELU):
+                relu_dropout(out, key + own * WIDTH, dropout)
         if kind == SAMPLE:
-            half = n_out // 2
-            for j in range(half):
-                for i in range(size):
-                    low, high = LOG_VARIANCE_RANGE
-                    kept[j, i] = np.exp(HALF * np.float32(min(max(out[half + j, i], low), high)))
-                    out[j, i] += kept[j, i] * noise[j, i]
-        elif kind != LINEAR:
-            _relu_dropout(out.ravel(), key + unit * size, dropout)
-        below = unit
+            _sample(active[first * size :], kept[first * size :], noise)
+        below = first
 
 
 @kernel
 def backward(
-    flat: Array,
-    gradient: Array,
+    state: Array,
     running: Array,
     work: Array,
     layout: Array,
     noise: Array,
     dropout: float,
+    adam: Adam,
 ) -> None:
-    """Write the gradient of the mean squared error after `forward`."""
-    size, width, last = work.shape[2], layout[0, INPUTS], layout[-1, UNIT]
-    target, output = work[0, :width].ravel(), work[0, last : last + width].ravel()
-    error, mean = work[1, last : last + width].ravel(), np.float32(2 / (width * size))
-    for i in range(len(error)):
-        error[i] = mean * (output[i] - target[i])
-    boost = np.float32(1 / (1 - dropout))
+    """After `forward`, descend the mean squared error: each row as soon as it has been read."""
+    size, active, deltas, kept = len(noise), work[0], work[1], work[2]
+    last, mean = layout[-1, GROUP] * size, spread(2 / (layout[0, INPUTS] * size))
+    for i in range(len(active) - last):
+        store(deltas, last + i, mean * (load(active, last + i) - load(active, i)))
     for number in range(len(layout) - 1, -1, -1):
-        layer = layout[number]
-        kind, n_in, n_out, start, unit = layer
-        below, end = layout[number - 1, UNIT] if number else 0, start + n_in * n_out
-        out, delta = work[0, unit : unit + n_out], work[1, unit : unit + n_out]
-        kept = work[2, unit : unit + n_out]
+        kind, n_in, n_out, start, first = layout[number]
+        below = (layout[number - 1, GROUP] if number else 0) * size
+        boost = 1 if layout[number - 1, KIND] == SAMPLE else 1 / (1 - dropout)
+        inputs = active[below : first * size]
+        passed, bits = deltas[below : first * size if number else 0], _active_rows(inputs, size)
+        for i in range(len(passed)):
+            store(passed, i, spread(0))
         if kind == SAMPLE:
-            half = n_out // 2
-            for j in range(half):
-                for i in range(size):
-                    inside = LOG_VARIANCE_RANGE[0] <= out[half + j, i] <= LOG_VARIANCE_RANGE[1]
-                    delta[half + j, i] = delta[j, i] * noise[j, i] * kept[j, i] * HALF * inside
-        elif kind != LINEAR:
-            active, change = out.ravel(), delta.ravel()
-            for i in range(len(change)):
-                change[i] = change[i] * boost if active[i] > 0 else ZERO
-        if kind == NORM_RELU:
-            _unnormalise(
-                delta, kept, flat[end + n_out :], gradient[end + n_out :], running[2, unit:]
-            )
-        np.dot(delta, work[0, below : below + n_in].T, gradient[start:end].reshape(n_out, n_in))
-        np.dot(delta, np.ones(size, np.float32), gradient[end : end + n_out])
-        if number:
-            np.dot(flat[start:end].reshape(n_out, n_in).T, delta, work[1, below : below + n_in])
+            _unsample(deltas[first * size :], kept[first * size :], noise)
+        for group in range(first, first + _groups(n_out)):
+            weights = state[3 * (start + (group - first) * (n_in + EXTRA_ROWS)) :]
+            own = group * size
+            delta, bias = deltas[own : own + size], spread(0)
+            if kind == NORM_RELU:
+                _unnormalise(delta, kept[own:], weights[3 * n_in :], running[2, group:], adam)
+            for i in range(size):
+                bias = bias + load(delta, i)
+            _descend(weights, n_in + BIAS, bias, adam)
+            _unproduct(weights, n_in, inputs, bits, delta, passed, adam)
+        for i in range(len(passed)):
+            store(passed, i, spread(boost) * load(passed, i))
 
 
 @kernel
-def _relu_dropout(values: Array, key: int, dropout: float) -> None:
-    """Each value's fate is a hash of its position and the key, which vectorises."""
-    cut, boost = np.uint32(dropout * 2**32), np.float32(1 / (1 - dropout))
-    for i in range(len(values)):
-        bits = np.uint32(np.uint32(np.uint32(key) + np.uint32(i)) * np.uint32(0x9E3779B1))
-        bits = np.uint32(np.uint32(bits ^ np.uint32(bits >> 16)) * np.uint32(0x85EBCA6B))
-        bits = np.uint32(np.uint32(bits ^ np.uint32(bits >> 13)) * np.uint32(0xC2B2AE35))
-        values[i] = ZERO if (bits < cut) | (values[i] <= 0) else values[i] * boost
+def _groups(units: int) -> int:
+    return (units + WIDTH - 1) // WIDTH
 
 
 @kernel
-def _normalise(out: Array, normal: Array, scale: Array, shift: Array, running: Array) -> None:
-    size = out.shape[1]
-    for j in range(len(out)):
-        mean, variance = ZERO, ZERO
+def _product(weights: Array, n_in: int, inputs: Array, out: Array) -> None:
+    size = len(out)
+    for group in range(_groups(n_in)):  # outermost, so that its weights stay in the first cache
         for i in range(size):
-            mean += out[j, i]
-        mean /= np.float32(size)
-        for i in range(size):
-            variance += (out[j, i] - mean) ** 2
-        running[0, j] += NORM_MOMENTUM * (mean - running[0, j])
-        running[1, j] += NORM_MOMENTUM * (variance / (size - 1) - running[1, j])
-        running[2, j] = inverse = ONE / np.sqrt(
-            variance / np.float32(size) + np.float32(NORM_EPSILON)
-        )
-        gain, offset = scale[j], shift[j]
-        for i in range(size):
-            normal[j, i] = (out[j, i] - mean) * inverse
-            out[j, i] = normal[j, i] * gain + offset
+            row = np.uint64(group * size + i)
+            sums = load(out, i) if group else load(weights, 3 * (n_in + BIAS))
+            bits = nonzero(load(inputs, row))
+            while bits:
+                j, bits = lowest_bit(bits), bits & (bits - 1)
+                weight = load(weights, 3 * (group * WIDTH + j))
+                sums = sums + spread(inputs[row, np.uint64(j)]) * weight
+            store(out, i, sums)
 
 
 @kernel
-def _unnormalise(
-    delta: Array, normal: Array, scale: Array, gradient: Array, inverse: Array
+def _active_rows(inputs: Array, size: int) -> Array:
+    """(words, units): for each unit, a bit for each row of the batch in which it is not zero."""
+    groups = len(inputs) // size
+    bits = np.zeros(((size + WORD - 1) // WORD, groups * WIDTH), np.uint32)
+    for group in range(groups):
+        for i in range(size):
+            row, bit = np.uint64(group * size + i), np.uint32(1 << i % WORD)
+            word, first = np.uint64(i // WORD), np.uint64(group * WIDTH)
+            for j in range(np.uint64(WIDTH)):
+                bits[word, first + j] |= bit if inputs[row, j] != 0 else np.uint32(0)
+    return bits
+
+
+@kernel
+def _unproduct(
+    weights: Array, n_in: int, inputs: Array, active: Array, delta: Array, passed: Array, adam: Adam
 ) -> None:
-    n_out, size = delta.shape
-    for j in range(n_out):
-        along, total = ZERO, ZERO
+    """Update the weights. Add the active inputs' gradient to `passed`, unless it is empty."""
+    for j in range(n_in):
+        sums, lane = spread(0), np.uint64(j % WIDTH)
+        for word in range(len(active)):
+            bits = np.int64(active[word, j])
+            while bits:
+                i, bits = word * WORD + lowest_bit(bits), bits & (bits - 1)
+                row, change = np.uint64(j // WIDTH * len(delta) + i), load(delta, i)
+                sums = sums + spread(inputs[row, lane]) * change
+                if len(passed):
+                    passed[row, lane] += total(load(weights, 3 * j) * change)
+        _descend(weights, j, sums, adam)
+
+
+@kernel
+def _sample(out: Array, kept: Array, noise: Array) -> None:
+    """Leaves the code in place of its means. Keeps its slope by each log variance in that place."""
+    (size, half), (low, high) = noise.shape, LOG_VARIANCE_RANGE
+    for j in range(half):
         for i in range(size):
-            along += delta[j, i] * normal[j, i]
-            total += delta[j, i]
-        gradient[j], gradient[n_out + j] = along, total
-        gain, along, total = (
-            scale[j] * inverse[j],
-            along / np.float32(size),
-            total / np.float32(size),
-        )
+            place = (half + j) // WIDTH * size + i, (half + j) % WIDTH
+            step = noise[i, j] * np.exp(HALF * np.float32(min(max(out[place], low), high)))
+            out[j // WIDTH * size + i, j % WIDTH] += step
+            kept[place], out[place] = HALF * step * (low <= out[place] <= high), 0
+
+
+@kernel
+def _unsample(delta: Array, kept: Array, noise: Array) -> None:
+    size, half = noise.shape
+    for j in range(half):
         for i in range(size):
-            delta[j, i] = gain * (delta[j, i] - total - along * normal[j, i])
+            place = (half + j) // WIDTH * size + i, (half + j) % WIDTH
+            delta[place] = delta[j // WIDTH * size + i, j % WIDTH] * kept[place]
+
+
+@kernel
+def relu_dropout(out: Array, key: int, dropout: float) -> None:
+    cut, boost = np.uint32(dropout * 2**32), spread(1 / (1 - dropout))
+    for i in range(len(out)):
+        store(out, i, boost * surviving(load(out, i), np.uint32(key + i * WIDTH), cut))
+
+
+@partial(kernel, forceinline=True)
+def _descend(state: Array, row: int, gradient: Any, adam: Adam) -> None:
+    """A step of `torch.optim.Adam` on one row of parameters."""
+    keep1, take1, keep2, take2, decay, epsilon, size = adam
+    value = load(state, 3 * row)
+    gradient = gradient + spread(decay) * value
+    mean = spread(keep1) * load(state, 3 * row + 1) + spread(take1) * gradient
+    square = spread(keep2) * load(state, 3 * row + 2) + spread(take2) * gradient * gradient
+    store(state, 3 * row, value - spread(size) * mean / (root(square) + spread(epsilon)))
+    store(state, 3 * row + 1, mean)
+    store(state, 3 * row + 2, square)
+
+
+@kernel
+def _normalise(out: Array, normal: Array, rest: Array, running: Array) -> None:
+    size, moments = len(out), np.empty((3, WIDTH), np.float32)
+    mean, variance = spread(0), spread(0)
+    for i in range(size):
+        mean = mean + load(out, i)
+    mean = mean * spread(1 / size)
+    for i in range(size):
+        variance = variance + (load(out, i) - mean) * (load(out, i) - mean)
+    store(moments, 0, mean)
+    store(moments, 1, variance * spread(1 / size))
+    for j in range(WIDTH):
+        running[0, j] += NORM_MOMENTUM * (moments[0, j] - running[0, j])
+        running[1, j] += NORM_MOMENTUM * (moments[1, j] * size / (size - 1) - running[1, j])
+        running[2, j] = moments[2, j] = ONE / np.sqrt(moments[1, j] + NORM_EPSILON)
+    for i in range(size):
+        store(normal, i, (load(out, i) - mean) * load(moments, 2))
+        store(out, i, load(normal, i) * load(rest, 3 * SCALE) + load(rest, 3 * SHIFT))
+
+
+@kernel
+def _unnormalise(delta: Array, normal: Array, rest: Array, inverse: Array, adam: Adam) -> None:
+    along, sums, share = spread(0), spread(0), spread(1 / len(delta))
+    for i in range(len(delta)):
+        along, sums = along + load(delta, i) * load(normal, i), sums + load(delta, i)
+    gain = load(rest, 3 * SCALE) * load(inverse, 0)
+    _descend(rest, SCALE, along, adam)
+    _descend(rest, SHIFT, sums, adam)
+    for i in range(len(delta)):
+        store(delta, i, gain * (load(delta, i) - share * (sums + along * load(normal, i))))

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from nusa.arrays import Array, in_blocks
-from nusa.compiled import aligned_zeros, padded
+from nusa.compiled import aligned_zeros
 from nusa.detectors.adapter import seeded
 from nusa.detectors.autoencoder import Reconstruction
 from nusa.detectors.base import Detector
 from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast import autoencoder_kernel as kernel
+from nusa_experiments.fast.lanes import WIDTH
 from nusa_experiments.fast.path import PerSplitPath
 
 
@@ -48,42 +49,63 @@ class Autoencoders(PerSplitPath):
 
 
 class FlatModel:
-    """Moves a PyOD model's parameters into the kernel's arrays, which the model then shares."""
+    """A PyOD model's parameters in the kernel's arrays."""
 
     def __init__(self, model: Any, batch_size: int) -> None:
-        # Each layer's kind, its nn.Linear modules (two where it samples), and its batch norm.
-        layers: list[tuple[int, list[nn.Linear], Any]] = []
-        for block in [*model.encoder, *([None] * hasattr(model, "encoder_mu")), *model.decoder]:
-            if block is None:
-                layers.append((kernel.SAMPLE, [model.encoder_mu, model.encoder_logvar], None))
-            elif block is model.decoder[-1]:
-                layers.append((kernel.LINEAR, [getattr(block, "linear", block)], None))
-            else:
-                norm = getattr(block, "bn", None)
-                layers.append((kernel.NORM_RELU if norm else kernel.RELU, [block.linear], norm))
-
-        layout, places = [], []
-        start, unit = 0, model.feature_size
-        for kind, linears, norm in layers:
-            outputs = sum(linear.out_features for linear in linears)
-            layout.append((kind, linears[0].in_features, outputs, start, unit))
-            tensors = [m.weight for m in linears] + [m.bias for m in linears]
-            for tensor in tensors + ([norm.weight, norm.bias] if norm else []):
-                places.append((tensor, start))
-                start += tensor.numel()
-            start, unit = padded(start), unit + outputs
-
-        self.layout, self.places = np.array(layout), places
-        self.state = aligned_zeros(4, start, np.float32)
-        self.running = np.zeros((3, unit), np.float32)
-        size = 3 * unit * batch_size
-        self.work = aligned_zeros(1, size, np.float32)[0, :size].reshape(3, unit, batch_size)
-        for tensor, start in places:
-            _share(tensor, self.state[0, start:])
-        for (*_, norm), (*_, unit) in zip(layers, layout, strict=True):
+        layout, start, group = [], 0, _groups(model.feature_size)
+        # Each tensor, and where its numbers are in flat `state`, or in a flat row of `running`.
+        self.places: list[tuple[Tensor, Array]] = []
+        self.statistics: list[tuple[Tensor, int, Array]] = []
+        for kind, linears, norm in _layers(model):
+            n_in, sizes = linears[0].in_features, [linear.out_features for linear in linears]
+            layout.append((kind, n_in, sum(sizes), start, group))
+            units, rows = np.arange(sum(sizes)), n_in + kernel.EXTRA_ROWS
+            firsts = 3 * (start + units // WIDTH * rows) * WIDTH + units % WIDTH
+            places = firsts[:, None] + 3 * WIDTH * np.arange(rows)
+            for linear, own in zip(linears, np.split(places, len(linears)), strict=True):
+                self.places += [(linear.weight, own[:, :n_in]), (linear.bias, own[:, n_in])]
             if norm:
-                _share(norm.running_mean, self.running[0, unit:])
-                _share(norm.running_var, self.running[1, unit:])
+                scale, shift = places[:, n_in + kernel.SCALE], places[:, n_in + kernel.SHIFT]
+                self.places += [(norm.weight, scale), (norm.bias, shift)]
+                for row, tensor in enumerate([norm.running_mean, norm.running_var]):
+                    self.statistics.append((tensor, row, group * WIDTH + units))
+            start, group = start + _groups(len(units)) * rows, group + _groups(len(units))
+
+        self.layout = np.array(layout)
+        self.state = aligned_zeros(3 * start, WIDTH, np.float32)
+        self.running = np.zeros((3, group, WIDTH), np.float32)
+        self.work = aligned_zeros(3 * group * batch_size, WIDTH, np.float32).reshape(3, -1, WIDTH)
+        for tensor, home, place in self._homes():
+            home[place] = tensor.detach().numpy()
+
+    def update_model(self) -> None:
+        for tensor, home, place in self._homes():
+            tensor.data = torch.from_numpy(home[place])
+
+    def _homes(self) -> list[tuple[Tensor, Array, Array]]:
+        homes = [(tensor, self.state.ravel(), place) for tensor, place in self.places]
+        return homes + [(t, self.running[row].ravel(), place) for t, row, place in self.statistics]
+
+
+def _layers(model: Any) -> Iterator[tuple[int, list[nn.Linear], Any]]:
+    """Each layer's kind, its nn.Linear modules (two where it samples), and its batch norm."""
+    for block in [*model.encoder, *([None] * hasattr(model, "encoder_mu")), *model.decoder]:
+        if block is None:
+            yield kernel.SAMPLE, [model.encoder_mu, model.encoder_logvar], None
+        elif block is model.decoder[-1]:
+            yield kernel.LINEAR, [getattr(block, "linear", block)], None
+        else:
+            norm = getattr(block, "bn", None)
+            yield kernel.NORM_RELU if norm else kernel.RELU, [block.linear], norm
+
+
+def _groups(units: int) -> int:
+    return -(-units // WIDTH)
+
+
+def in_groups(x: Array) -> Array:
+    """Rows as the kernel takes them."""
+    return np.pad(x, [(0, 0), (0, -x.shape[1] % WIDTH)]).reshape(-1, WIDTH)
 
 
 @contextmanager
@@ -96,25 +118,23 @@ def flushing_denormals() -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
-def _share(tensor: torch.Tensor, home: Array) -> None:
-    tensor.data = torch.from_numpy(home[: tensor.numel()]).view_as(tensor).copy_(tensor.data)
-
-
 def _train(estimator: Any, x: Array, rng: np.random.Generator) -> None:
     size, flat = estimator.batch_size, FlatModel(estimator.model, estimator.batch_size)
     steps = len(x) // size  # PyOD drops the last partial batch
+    rows, code = in_groups(x), getattr(estimator, "latent_dim", 0)
     for epoch in range(estimator.epoch_num):
         kernel.train_epoch(
             flat.state,
             flat.running,
             flat.work,
             flat.layout,
-            x,
+            rows,
             rng.permutation(len(x))[: steps * size].reshape(steps, size),
-            rng.standard_normal((steps, getattr(estimator, "latent_dim", 0), size), np.float32),
+            rng.standard_normal((steps, size, code), np.float32),
             rng.integers(2**32, size=steps),
             epoch * steps,
             estimator.lr,
             estimator.optimizer_params["weight_decay"],
             estimator.dropout_rate,
         )
+    flat.update_model()

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from nusa.arrays import Array, first_occurrences, identical_rows, in_blocks
+from nusa.arrays import Array, first_occurrences, identical_rows
 from nusa.compiled import kernel
 from nusa.data.classes import Split
-from nusa.detectors.abod import ABOD
+from nusa.detectors.abod import ABOD, angle_scores
 from nusa.detectors.base import Detector
 from nusa.detectors.knn import KNN
 from nusa.detectors.lof import LOF, outlier_factor, reach_density
@@ -21,6 +21,7 @@ from nusa_experiments.evaluation.jobs import Context, Job, Scored
 from nusa_experiments.fast.path import FastPath
 
 MAX_TABLE_BYTES = 1.5e9
+SHARED_FROM = 2  # splits that a row is in, on average; with fewer, each does better by itself
 ENTRY_BYTES = 12  # a float64 distance and an int32 row
 
 
@@ -73,6 +74,9 @@ class Neighbours(FastPath):
         x, y, queries = context.train.x, context.train.y, context.queries
         classes = tuple(sorted({value for job in jobs for value in job.split}))
         shared = Tables(classes, np.flatnonzero(np.isin(y, classes)), identical_rows(x))
+        members = sum(np.isin(y, split).sum() for split in {job.split for job in jobs})
+        if members < SHARED_FROM * len(shared.train_rows):
+            return None
         wanted = {
             "all": (queries, depth(KNN)),
             # The query itself may be among the rows.
@@ -145,16 +149,7 @@ def _score(context: Context, job: Job, shared: Tables) -> Array | None:
         k_distances[known] = own[0][:, -1]
         densities[known] = reach_density(*own, k_distances)
         return outlier_factor(distances, rows, k_distances, densities)
-
-    first, second = np.triu_indices(k, 1)
-
-    def variance(block: Array) -> Array:
-        arms = x[rows[block]].astype(np.float64) - context.queries[block, None]
-        products = arms @ arms.mT  # (queries, k, k)
-        lengths = np.einsum("qkk->qk", products)
-        return (products[:, first, second] / lengths[:, first] / lengths[:, second]).var(1)
-
-    return -in_blocks(variance, queries, 8 * k * x.shape[1])
+    return angle_scores(context.queries, x, rows)
 
 
 @kernel

@@ -1,8 +1,10 @@
-"""The one-class SVM by Frank-Wolfe steps on a Nyström approximation of its kernel."""
+"""The one-class SVM by Frank-Wolfe steps on a Nyström approximation of its kernel, or whole."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.svm import OneClassSVM
 
 from nusa.arrays import Array, in_blocks
 from nusa.detectors.base import Detector
@@ -11,10 +13,19 @@ from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast.path import PerSplitPath
 
 MIN_ROWS = 2000
+MAX_EXACT_ROWS = 6000  # whose kernel matrix takes 0.3 GB
 RANKS = (512, 1024)
 MAX_RESIDUAL = 0.02  # mean of k(x, x) − its approximation
 MAX_STEPS = 2000
 GAP = 1e-6  # duality gap, relative to the spread of the decision values
+
+
+class Expansion(NamedTuple):
+    """A decision function: the weighted kernel to some points, minus the offset."""
+
+    points: Array
+    weights: Array
+    offset: float
 
 
 class NystromSVM(PerSplitPath):
@@ -22,30 +33,39 @@ class NystromSVM(PerSplitPath):
         return isinstance(detector, OCSVM)
 
     def score(self, detector: OCSVM, x: Array, queries: Array) -> Array | None:
-        if len(x) < MIN_ROWS:
-            return None
         centre, root = x.mean(0), math.sqrt(detector.gamma(x.shape[1]))
-        x, queries = (x - centre) * root, (queries - centre) * root
-        order = np.random.default_rng(0).permutation(len(x))  # the reference has no seed either
-        for rank in RANKS:
-            landmarks, others = x[order[:rank]], x[order[rank : rank + 900]]
-            values, vectors = np.linalg.eigh(_kernel(landmarks, landmarks, np.float64))
-            kept = values > 1e-7 * values[-1]  # below this, float32 kernel values are noise
-            whiten = vectors[:, kept] / np.sqrt(values[kept])
-            captured = ((_kernel(others, landmarks, np.float64) @ whiten) ** 2).sum(1)
-            if 1 - captured.mean() <= MAX_RESIDUAL:
-                break
-        else:
+        x, queries, nu = (x - centre) * root, (queries - centre) * root, detector.parameters.nu
+        if (expansion := _approximate(x, nu) or _exact(x, nu)) is None:
             return None
-        solution = _solve(
-            _kernel(x, landmarks, np.float32), whiten, detector.parameters.nu * len(x)
-        )
-        if solution is None:
-            return None
-        weights, offset = solution
+        points, weights, offset = expansion
         return offset - in_blocks(
-            lambda q: _kernel(q, landmarks, np.float64) @ weights, queries, rank
+            lambda q: _kernel(q, points, np.float64) @ weights, queries, len(points)
         )
+
+
+def _approximate(x: Array, nu: float) -> Expansion | None:
+    if len(x) < MIN_ROWS:
+        return None
+    order = np.random.default_rng(0).permutation(len(x))  # the reference has no seed either
+    for rank in RANKS:
+        landmarks, others = x[order[:rank]], x[order[rank : rank + 900]]
+        values, vectors = np.linalg.eigh(_kernel(landmarks, landmarks, np.float64))
+        kept = values > 1e-7 * values[-1]  # below this, float32 kernel values are noise
+        whiten = vectors[:, kept] / np.sqrt(values[kept])
+        captured = ((_kernel(others, landmarks, np.float64) @ whiten) ** 2).sum(1)
+        if 1 - captured.mean() <= MAX_RESIDUAL:
+            solution = _solve(_kernel(x, landmarks, np.float32), whiten, nu * len(x))
+            return solution and Expansion(landmarks, *solution)
+    return None
+
+
+def _exact(x: Array, nu: float) -> Expansion | None:
+    """The reference's own solver, on a kernel matrix that is one product and not a loop."""
+    # Long rows make the product's rounding matter.
+    if len(x) > MAX_EXACT_ROWS or (x * x).sum(1).max() > 1e6:
+        return None
+    svm = OneClassSVM(kernel="precomputed", nu=nu).fit(_kernel(x, x, np.float64))
+    return Expansion(x[svm.support_], svm.dual_coef_[0], -svm.intercept_[0])
 
 
 def _kernel(a: Array, b: Array, dtype: type) -> Array:

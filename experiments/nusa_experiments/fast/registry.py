@@ -6,6 +6,7 @@ from nusa_experiments.fast.neighbours import Neighbours
 from nusa_experiments.fast.networks import Networks
 from nusa_experiments.fast.ocsvm import NystromSVM
 from nusa_experiments.fast.path import FastPath
+from nusa_experiments.fast.pyod_shortcuts import Histograms, IsolationForest, PrincipalComponents
 
 PATHS: dict[str, FastPath] = {
     "networks": Networks(),
@@ -13,4 +14,8 @@ PATHS: dict[str, FastPath] = {
     "ocsvm": NystromSVM(),
     "mcd": ConcentrationSteps(),
     "autoencoders": Autoencoders(),
+    "pca": PrincipalComponents(),
+    "iforest": IsolationForest(shifted=False),
+    "shifted iforest": IsolationForest(shifted=True),
+    "hbos": Histograms(),
 }

@@ -177,6 +177,7 @@ def _job(known: str, method: str, seed: int) -> Job:
 
 def _encoded(result: Result) -> tuple[Any, ...]:
     e = result.evaluation
+    confusion = e.confusion.astype("<u4").tobytes()
     return (
         *(e.metrics.get(name) for name in METRICS),
         result.engine,
@@ -184,7 +185,7 @@ def _encoded(result: Result) -> tuple[Any, ...]:
         *(np.rint(curve * CURVE_STEPS).astype("<u2").tobytes() for curve in (e.roc, e.pr)),
         e.class_auroc.astype("<f4").tobytes(),
         e.without_class.astype("<f4").tobytes(),
-        e.confusion.astype("<u4").tobytes(),
+        min(confusion, zlib.compress(confusion), key=len),  # with many classes it is mostly zeros
         None if result.scores is None else result.scores.astype("<f8").tobytes(),
     )
 
@@ -197,6 +198,8 @@ def _decoded(
         3 + len(METRICS) :
     ]
     metrics = {name: v for name, v in zip(METRICS, values, strict=True) if v is not None}
+    if 0 < len(confusion) < len(class_auroc) * len(job.split):  # each has 4 bytes for a number
+        confusion = zlib.decompress(confusion)
 
     def table(blob: bytes, dtype: str, width: int) -> Array:
         return np.frombuffer(blob, dtype).reshape(-1, width)

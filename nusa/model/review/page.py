@@ -103,7 +103,7 @@ def framed(review: Any) -> str:
 def _thumbnail(photo: Any) -> str:
     out = io.BytesIO()
     with suppress(InputError):  # it may have gone since it was scored
-        image = open_image(photo)
+        image = open_image(photo, side=200)
         image.thumbnail((200, 200))
         image.save(out, "JPEG", quality=80, comment=b"")
     return base64.b64encode(out.getvalue()).decode()
