@@ -11,8 +11,10 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from nusa import Model, make_detector
+from nusa.detectors import nusa_kernel
 from nusa.heads import kernel
 from nusa.heads.landmarks import choose_landmarks
+from nusa.heads.linear import LinearHead
 from support import blobs
 
 DATA = blobs()
@@ -122,3 +124,16 @@ def test_a_row_far_beyond_one_class_is_nearest_to_that_class():
 def test_embeddings_are_brought_to_unit_length():
     detector = make_detector("nusa-kernel", unit_length=True).fit(X, Y)
     np.testing.assert_allclose(detector.outlier_score(7 * QUERIES), detector.outlier_score(QUERIES))
+
+
+def test_the_backbones_own_largest_logit_is_one_more_sign_and_is_saved():
+    rng = np.random.default_rng(0)
+    layer = LinearHead(rng.normal(size=(Y.max() + 1, X.shape[1])), rng.normal(size=Y.max() + 1))
+    alone = make_detector("nusa-kernel").fit(X, Y).outlier_score(QUERIES)
+    helped = make_detector("nusa-kernel").fit_with_layer(X, Y, layer)
+    usual, new = (layer.logits(x).max(1) for x in (X, QUERIES))
+    expected = alone + nusa_kernel.WEIGHTS[-1] * (usual.mean() - new) / usual.std()
+    (restored := make_detector("nusa-kernel")).restore(helped.state())
+    for detector in (helped, restored):
+        np.testing.assert_allclose(detector.outlier_score(QUERIES), expected, atol=1e-9)
+    np.testing.assert_allclose(helped.fit(X, Y).outlier_score(QUERIES), alone)

@@ -1,24 +1,33 @@
 """The report's numbers, files and page."""
 
 import json
+import re
 import shlex
+import shutil
 import subprocess
+from collections import Counter
 from dataclasses import replace
+from html import unescape
 from itertools import combinations
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
+from nusa_experiments.evaluation.intervals import Estimate
 from nusa_experiments.evaluation.jobs import Job
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.paper import cifar
 from nusa_experiments.paper.claims import judge_claims
+from nusa_experiments.report.formats import Column, Table
 from nusa_experiments.report.paper_figures import legible_scale
+from nusa_experiments.report.section import section_of
+from nusa_experiments.report.style import Styles, drawing_style
 from nusa_experiments.store.loading import load_studies, pool_backbones
-from support import blobs, refused, save_features, study
+from support import QUICK, blobs, paint_images, refused, save_features, study
 
 AWKWARD = ["a_b & 5%", "<script>alert(1)</script>", "=1+1", r"$\x{ #~^|", '[é]*--`"']
 
@@ -97,17 +106,120 @@ def test_the_page_sorts_offline_without_errors(reported, program):
     assert [url for url in requests if not url.startswith("data:")] == [page_url]
 
 
-def test_one_split_and_one_method_name_the_commands_for_the_missing_figures(nusa, features):
-    run = ["run", "--features", features, "--methods", "pca", "--workers", 1]
-    nusa(*run, "--n-known", 3, "--first", 1)
-    status, out, err = nusa("report")
-    assert (status, "only method" in " ".join(out.split())) == (0, True)
-    commands = [shlex.split(line)[1:] for line in err.splitlines() if line.startswith("  nusa run")]
-    assert len(commands) == 3
-    for command in commands:
-        assert nusa(*command, "--workers", 1)[0] == 0
-    assert "Figure" not in nusa("report")[2]
-    refused(nusa("report", "--baseline", "pcb"), "Did you mean 'pca'")
+def test_a_page_that_is_moved_alone_keeps_its_downloads_and_lets_curves_be_chosen(
+    reported, program
+):
+    moved = Path(shutil.copy(reported / "report.html", ".")).resolve()
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program("chromium", "chromium-browser")
+        )
+        page = browser.new_page()
+        page.goto(moved.as_uri())
+        offered = page.locator("a[download]").evaluate_all(
+            "all => all.map(a => [a.download, a.href])"
+        )
+        with page.expect_download() as arriving:
+            page.locator("a.png").first.click()
+        assert arriving.value.path().read_bytes().startswith(b"\x89PNG")
+        lines, boxes = page.locator("polyline:not(.off)"), page.locator(".curves input")
+        drawn = lines.count()
+        assert drawn == 2 * page.locator(".curves input:checked").count() < 2 * boxes.count() == 14
+        page.locator(".curves input:not(:checked)").first.click()
+        assert lines.count() == drawn + 2
+        for link in page.locator("nav a").all():
+            assert page.locator(link.get_attribute("href")).count() == 1
+        browser.close()
+    written = [*reported.glob("figures/*"), *reported.glob("tables/*")]
+    assert {name: urlopen(address).read() for name, address in offered} == {
+        path.name: path.read_bytes() for path in written
+    }
+
+
+def test_no_tick_labels_overlap(reported):
+    [loaded] = load_studies([reported])
+    with drawing_style():
+        for drawing in section_of(loaded, None, Styles(loaded.methods), True).drawings:
+            drawing.figure.draw_without_rendering()
+            boxes = [
+                label.get_window_extent()
+                for axes in drawing.figure.axes
+                for axis, (low, high) in [
+                    (axes.xaxis, axes.get_xlim()),
+                    (axes.yaxis, axes.get_ylim()),
+                ]
+                for place, label in zip(axis.get_ticklocs(), axis.get_ticklabels(), strict=False)
+                if min(low, high) <= place <= max(low, high) and label.get_text()
+            ]
+            assert not any(a.overlaps(b) for a, b in combinations(boxes, 2)), drawing.name
+
+
+def printed_commands(page):
+    blocks = re.findall("<pre>(.*?)</pre>", Path(page).read_text(encoding="utf-8"), re.DOTALL)
+    return [shlex.split(line)[1:] for block in blocks for line in unescape(block).splitlines()]
+
+
+def test_a_page_leads_with_the_advice_and_the_command_that_run_prints(nusa, features):
+    run = "run", "--features", features, "--methods", "knn,pca", "--seed", 3, "--workers", 1
+    printed = nusa(*run, "--n-known", 3, "--out", "run")[1]
+    assert nusa("report", "run")[::2] == (0, "")
+    fit, again = printed_commands("run/report.html")
+    assert shlex.join(["nusa", *fit]) in printed
+    assert nusa(*fit)[0] == nusa(*again)[0] == 0
+    page = Path("run/report.html").read_text(encoding="utf-8")
+    assert page.index("Use knn") < page.index("catch about") < page.index("<nav")
+    assert not re.search(r"no data yet|claims\b(?!.*[{;])|Figure \d|not stated", page)
+    refused(nusa("report", "run", "--baseline", "pcb"), "Did you mean 'pca'")
+    refused(nusa("report", "run", "--link", "x=javascript:alert(1)"), "web address")
+
+
+def test_the_papers_page_names_a_command_for_all_that_it_lacks(nusa):
+    for seed, name in enumerate(cifar.CLASSES):
+        shutil.move(paint_images(name, 1, seed=seed) / "ant", Path("IMAGES", name))
+    meta = json.dumps({"backbone_classes": list(range(10))})
+    data = blobs(classes=10, rows=(30, 1, 5)) | {"classes": np.array(cifar.CLASSES), "meta": meta}
+    quick = QUICK | {"nusa": {"min_steps": 0, "epochs": 1}, "iforest": {"n_estimators": 1}}
+    Path("quick.yaml").write_text(json.dumps({"workers": 1, "parameters": quick}))
+    run = "run", "--features", save_features("f.npz", data), "--config", "quick.yaml"
+    nusa(*run, "--methods", "pca", "--n-known", 3, "--first", 1, "--out", "run")
+    assert "Accuracy with and without NuSA: no data yet" in nusa("report", "run")[2]
+    commands = printed_commands("run/report.html")
+    assert Counter(words[0] for words in commands) == {
+        "run": 9,
+        "extract-features": 1,
+        "null-noise": 1,
+    }
+    for words in commands:
+        fewer = ["--epochs", 1] if words[0] == "extract-features" else ["--workers", 1]
+        fewer += ["--first", 1] * ("--n-known" in words)  # of the 252
+        assert nusa(*words, *fewer * (words[0] != "null-noise"))[0] == 0, words
+    assert nusa("report", "run", "--link", "More=../more.html")[::2] == (0, "")
+    page = Path("run/report.html").read_text(encoding="utf-8")
+    for part in ("arxiv.org/abs/2007.01263", "Figure 1. ", "Figure 4. ", '"../more.html">More'):
+        assert part in page
+
+
+def test_an_ablation_says_which_choice_matters(nusa, features):
+    variants = {"turned": {"sign": "printed", "strength": 0.1}, "slow": {"learning_rate": 0.0099}}
+    variants |= {"fast": {"learning_rate": 0.0101}}
+    parameters = {name: {"method": "nusa", **own} for name, own in variants.items()}
+    results = study(features, methods=["nusa", *variants], parameters=parameters, n_known=3)
+    assert "sign matters most" in nusa("report", "run")[1]
+    means = [
+        np.mean([r.evaluation.metrics["auroc"] for job, r in results.items() if job.method == name])
+        for name in ("nusa", "turned")
+    ]
+    table = pd.read_csv("run/tables/choices.csv", index_col="parameter")
+    assert list(table.index) == ["nusa: sign", "nusa: learning_rate"]
+    assert table.gap.iloc[0] == pytest.approx(np.ptp(means), abs=1e-5)
+    assert table.sure.iloc[1] == "no"
+
+
+def test_a_number_that_rounds_to_zero_has_no_minus():
+    tiny = Estimate(-1e-4, -2e-4, 1e-4)
+    assert Table("", "", [Column("", "", "+.3f")], [[tiny]]).texts() == [
+        ["+0.000 [+0.000, +0.000]"]
+    ]
 
 
 def test_a_report_replaces_its_own_earlier_files_and_no_others(nusa, features):

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from nusa.errors import InputError
 from nusa_cli.options import option
 
 
@@ -15,6 +16,9 @@ def command(
     ] = None,
     baseline: Annotated[
         str | None, option("NAME", "The method that others are compared with (default nusa).")
+    ] = None,
+    link: Annotated[
+        list[str] | None, option("TITLE=ADDRESS", "A related page to link to; may be repeated.")
     ] = None,
     out: Annotated[
         Path | None, option("DIR", "Default: the run folder, or results/report for several.")
@@ -37,10 +41,13 @@ def command(
             folders = [latest_run()]
             terminal.say(f"Latest run: {folders[0]}")
         out = out or (folders[0] if len(folders) == 1 else COMBINED_REPORT)
-        sections = write_report(folders, out, baseline)
+        links = dict(text.partition("=")[::2] for text in link or ())
+        if not all([*links, *links.values()]):
+            raise InputError("--link takes TITLE=ADDRESS, such as Ablation=ablation/report.html.")
+        sections = write_report(folders, out, baseline, links)
     for section in sections:
         study = section.study
-        print_text(f"{study.title} ({study.protocol}): {section.answer}")
+        print_text(f"{study.title}: {section.answer}")
         for missing in section.missing:
             terminal.say(f"{missing.title}: no data yet. This supplies it:\n  {missing.command}")
         if study.failures:

@@ -1,6 +1,5 @@
 """nusa run"""
 
-import json
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +8,7 @@ import typer
 
 from nusa_cli import options
 from nusa_cli.options import option
-from nusa_experiments.config.shell import as_flags, nusa_command
+from nusa_experiments.config.shell import nusa_command
 
 if TYPE_CHECKING:
     from nusa_experiments.config.settings import Settings
@@ -98,7 +97,7 @@ def command(
     for _, ranking, advice in advised_studies(summary):
         if ranking and advice:
             _print_ranking(ranking, summary)
-            _print_advice(advice, ranking, summary, settings)
+            _print_advice(advice, ranking, settings)
     print(f"Report: {nusa_command('report', str(summary.folder))}")
     if failed := summary.failed():
         for what, reason in failed[:FAILURES_SHOWN]:
@@ -127,33 +126,11 @@ def _print_ranking(ranking: "Ranking", summary: "Summary") -> None:
     print()
 
 
-def _print_advice(
-    advice: "Advice", ranking: "Ranking", summary: "Summary", settings: "Settings"
-) -> None:
-    """The `fit` command stands alone: a config's splits or overridden keys cannot reach it."""
-    from nusa.data.options import join_items
+def _print_advice(advice: "Advice", ranking: "Ranking", settings: "Settings") -> None:
     from nusa_cli.terminal import print_text
-    from nusa_experiments.config.methods import departures
+    from nusa_experiments.evaluation.next_steps import next_steps
 
-    run = summary.description
     print_text(advice.text)
-    if advice.method:
-        method = summary.methods[advice.method]
-        changed = departures(method, len(run.classes.values), summary.embeddings)
-        given = {key: value for key, value in run.data_options.items() if key != "outside"}
-        given |= settings.model_dump(
-            include={"seed", "false_alarm", "per_class"}, exclude_defaults=True
-        )
-        given |= {"method": method.kind, "parameters": json.dumps(changed) if changed else None}
-        print("To fit it on all classes:")
-        print(f"  {nusa_command('fit', *as_flags(given), '--out', 'model.safetensors')}")
-    elif ranking.study.protocol == "seen":
-        split = ranking.splits[len(ranking.splits) // 2]
-        known = "--known", join_items(run.classes.words(split))
-        print("For a fair comparison, train a backbone on known classes alone:")
-        print(
-            f"  {nusa_command('extract-features', '--data', 'IMAGES', *known, '--out', 'fair.npz')}"
-        )
-        print(
-            f"  {nusa_command('run', '--features', 'fair.npz', *known, '--methods', 'shortlist')}"
-        )
+    given = settings.model_dump(include={"false_alarm", "per_class"}, exclude_defaults=True)
+    if steps := next_steps(advice, ranking, given):
+        print(steps.purpose, *steps.commands, sep="\n  ")

@@ -118,12 +118,9 @@ def run_settings(
 
 def advised_studies(summary: Summary) -> list[tuple[Study, Ranking | None, Advice | None]]:
     """The results of a run's own jobs, under each protocol that they fall under."""
-    savable = {name for name, method in summary.methods.items() if method.savable}
     studies = (study.only(summary.jobs) for study in load_studies([summary.folder]))
     ranked = ((study, Ranking.of(study)) for study in studies if study.results)
-    return [
-        (study, ranking, advise(ranking, savable) if ranking else None) for study, ranking in ranked
-    ]
+    return [(study, ranking, advise(ranking) if ranking else None) for study, ranking in ranked]
 
 
 def _ranking_frame(ranking: Ranking | None) -> pd.DataFrame:

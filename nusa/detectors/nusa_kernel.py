@@ -1,19 +1,22 @@
 """NuSA in a kernel's feature space, where a layer always has a null space."""
 
+from typing import Self
+
 import numpy as np
 
 from nusa.arrays import Array, in_blocks, unit_rows, varies
 from nusa.detectors.base import Size, require_rows
-from nusa.detectors.on_head import SavedWithHead
+from nusa.detectors.on_head import SavedWithHead, UsesOwnLayer
 from nusa.heads.kernel import KernelHead, KernelRecipe, Reading
+from nusa.heads.linear import LinearHead
 
-WEIGHTS = np.array([1, 1, 1, 0.7])
+WEIGHTS = np.array([1, 1, 1, 0.7, 5])
 FLOORS = (1e-9, 1e-3, 1e-6, 1e-4)  # under each sign's logarithm or root
 # Where training rows hardly differ in a sign, a small step in it must not drown the others.
 LEAST_SPREAD = 0.05
 
 
-class NuSAKernel(SavedWithHead):
+class NuSAKernel(SavedWithHead, UsesOwnLayer):
     """Σ weight · z, over signs of an outlier, each standardised by its leave-one-out values.
 
     1. The log of the row's share in the null space: NuSA's own sign, and also the predictive
@@ -21,6 +24,7 @@ class NuSAKernel(SavedWithHead):
     2. The log squared distance to the nearest landmark, which goes on where the share nears 1.
     3. The distance from the outputs to the nearest one-hot vector.
     4. For embeddings, the log of one minus the largest cosine to a class's mean direction.
+    5. Given the backbone's own last layer, minus its largest logit.
 
     The defaults were chosen on validation rows; see docs/results.md.
     """
@@ -28,7 +32,8 @@ class NuSAKernel(SavedWithHead):
     source = "This project, after NuSA"
     Parameters = KernelRecipe
     head: KernelHead
-    fitted = ("towards", "usual")
+    fitted = ("towards", "own_weight", "own_bias", "usual")
+    _layer: LinearHead | None = None
 
     def new_head(self) -> KernelHead:
         return KernelHead(self.parameters, self.seed)
@@ -36,7 +41,14 @@ class NuSAKernel(SavedWithHead):
     def check_size(self, size: Size) -> None:
         require_rows(size, 1)
 
+    def fit_with_layer(self, x: Array, y: Array, layer: LinearHead) -> Self:
+        self._layer = layer
+        return self.fit(x, y)
+
     def _fit(self, x: Array, y: Array) -> None:
+        # Without a layer the largest logit is always zero, and so says nothing.
+        layer, self._layer = self._layer or LinearHead(np.zeros((1, x.shape[1])), np.zeros(1)), None
+        self.own_weight, self.own_bias = layer.last_layer()
         sample, sums = self.head.sample, np.zeros((y.max() + 1, x.shape[1]))
         for label in range(len(sums)) if self.head.metric.unit_length[0] else ():
             rows = unit_rows(x[y == label])
@@ -47,19 +59,18 @@ class NuSAKernel(SavedWithHead):
         cosines = rows @ self.towards.T
         left_out = (rows * unit_rows(own - rows)).sum(1) * own.any(1)
         cosines[np.arange(len(rows)), y[sample]] = left_out
-        signs = self._signs(self.head.left_out, cosines.max(1))
+        signs = self._signs(x[sample], self.head.left_out, cosines.max(1))
         self.usual = np.stack([signs.mean(0), np.maximum(signs.std(0), LEAST_SPREAD)])
 
     def _score(self, x: Array) -> Array:
         def score(rows: Array) -> Array:
             cosines = (unit_rows(rows) @ self.towards.T).max(1)
-            signs = self._signs(self.head.read(rows), cosines)
+            signs = self._signs(rows, self.head.read(rows), cosines)
             return (signs - self.usual[0]) / self.usual[1] @ WEIGHTS
 
         return in_blocks(score, x, len(self.head.landmarks))
 
-    @staticmethod
-    def _signs(reading: Reading, cosines: Array) -> Array:
+    def _signs(self, x: Array, reading: Reading, cosines: Array) -> Array:
         share, gap, outputs = reading
         error = (outputs**2).sum(1) - 2 * outputs.max(1) + 1
         signs = (
@@ -67,5 +78,6 @@ class NuSAKernel(SavedWithHead):
             np.log(gap.clip(0) + FLOORS[1]),
             np.sqrt(error.clip(0) + FLOORS[2]),
             np.log(1 - cosines + FLOORS[3]),
+            -(x @ self.own_weight.T + self.own_bias).max(1),
         )
         return np.column_stack(signs)

@@ -74,8 +74,18 @@ class NetworkReader(HeadReader[LayeredHead]):
             raise UnsuitableError("Its network needs two or more known classes, not one class.")
 
 
-class LogitReader(NetworkReader):
-    """Needs only a last layer. It takes the backbone's own where that has the known classes."""
+class UsesOwnLayer(CheckedDetector):
+    """Is given the backbone's own last layer, where that has just the known classes."""
+
+    @abstractmethod
+    def fit_with_layer(self, x: Array, y: Array, layer: LinearHead) -> Self: ...
+
+
+class LogitReader(NetworkReader, UsesOwnLayer):
+    """Needs only a last layer, so the backbone's own takes the network's place."""
+
+    def fit_with_layer(self, x: Array, y: Array, layer: LinearHead) -> Self:
+        return self.fit(x, y, layer)
 
 
 class NullSpaceReader(NetworkReader, SavedWithHead):

@@ -132,7 +132,7 @@ class Backbone:
         return Embedded(np.concatenate(features), np.array(kinds, np.uint8))
 
     def prepared(self, items: Sequence[Source]) -> Iterator[tuple["Tensor", int]]:
-        """Each image as the network takes it, and whether it is featureless. Files use every core."""
+        """Each image as the network takes it, and whether it is featureless. On every core."""
         import torch
 
         transform, side = self._preprocessing(), self._reduced_side()

@@ -21,7 +21,7 @@ from nusa.detectors.base import (
     Savable,
     Size,
 )
-from nusa.detectors.on_head import LogitReader, NullSpaceReader
+from nusa.detectors.on_head import NullSpaceReader, UsesOwnLayer
 from nusa.detectors.registry import DEFAULT_METHOD, detector_class, make_detector, methods_that_are
 from nusa.encoders.columns import Encoding
 from nusa.errors import InputError, UnsuitableError, listed, option
@@ -156,7 +156,7 @@ def fit_decision(
         size = Size(len(x), len(scorer.stage.encoder.spread), len(values))
         feedback.status(detector.describe_null_spaces(choice.method, [size]))
 
-    if recipe.own_head and isinstance(detector, LogitReader):
+    if recipe.own_head and isinstance(detector, UsesOwnLayer):
         feedback.status(f"{choice.method} reads the backbone's own last layer.")
 
     groups = identical_rows(x) if train.group is None else train.group

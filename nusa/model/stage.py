@@ -9,7 +9,7 @@ from nusa.arrays import Array
 from nusa.data.classes import Split
 from nusa.data.dataset import Dataset
 from nusa.detectors.base import Classifies, Detector, GivesLogits
-from nusa.detectors.on_head import LogitReader
+from nusa.detectors.on_head import UsesOwnLayer
 from nusa.detectors.registry import detector_class
 from nusa.encoders.columns import ColumnEncoder, Encoding
 from nusa.heads.linear import LinearHead
@@ -57,8 +57,8 @@ class Stage(NamedTuple):
         encoder = encoding.fit(x, detector.centred)
         if outliers is not None:
             x, y = np.concatenate([x, outliers]), np.repeat([0, 1], [len(x), len(outliers)])
-        if own_head and isinstance(detector, LogitReader):
-            detector.fit(encoder(x), y, own_head)
+        if own_head and isinstance(detector, UsesOwnLayer):
+            detector.fit_with_layer(encoder(x), y, own_head)
         else:
             detector.fit(encoder(x), y)
         return cls(encoder, detector)

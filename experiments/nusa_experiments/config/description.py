@@ -53,10 +53,15 @@ class Description(BaseModel):
     n_columns: int
     labels: list[int]  # of the evaluation rows
     related_rows: bool = False  # they come in groups or blocks
+    embeddings: bool = False
     begun_in_format: int = 1
     config: str | None = None  # the settings file of the last run
     commands: list[str] = []
     environments: list[dict[str, str]] = []
+
+    @property
+    def source(self) -> str:
+        return self.meta.get("source", self.name)
 
     @property
     def unknown_names(self) -> tuple[str, ...]:
@@ -147,6 +152,7 @@ def describe(data: Dataset, fingerprint: str, experiment: Experiment, related: b
         n_columns=data.n_columns,
         labels=data.parts[experiment.evaluate_on].y.tolist(),
         related_rows=related,
+        embeddings=data.scale == "embedding",
         begun_in_format=2,
     )
 

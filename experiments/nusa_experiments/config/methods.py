@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from nusa.detectors.adapter import Adapter, ends_in_pyod
 from nusa.detectors.base import Detector, LearnsFromOutliers, Savable
-from nusa.detectors.on_head import LogitReader
+from nusa.detectors.on_head import UsesOwnLayer
 from nusa.detectors.registry import METHODS, PAPER_METHODS, detector_class, methods_that_are
 from nusa.errors import InputError, nearest_hint
 from nusa.heads.training import Recipe, Schedule
@@ -155,7 +155,7 @@ def resolve_method(name: str, parameters: Parameters) -> Method:
 
 def logit_readers(settings: Mapping[str, Mapping[str, Any]]) -> list[str]:
     """Of methods with these settings, those that take a backbone's own last layer."""
-    kinds = methods_that_are(LogitReader)
+    kinds = methods_that_are(UsesOwnLayer)
     return [name for name, setting in settings.items() if setting["method"] in kinds]
 
 

@@ -1,11 +1,11 @@
 """Which method to deploy, given a ranking."""
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
-from nusa.detectors.registry import DEFAULT_METHOD
+from nusa.detectors.base import Savable
+from nusa.detectors.registry import DEFAULT_METHOD, methods_that_are
 from nusa.errors import listed
 from nusa_experiments.evaluation.ranking import Ranking
 
@@ -17,7 +17,7 @@ class Advice(NamedTuple):
     text: str
 
 
-def advise(ranking: Ranking, savable: Collection[str]) -> Advice:
+def advise(ranking: Ranking) -> Advice:
     """The default, unless another method that can be saved is surely better."""
     if ranking.study.protocol == "seen":
         return Advice(
@@ -25,7 +25,8 @@ def advise(ranking: Ranking, savable: Collection[str]) -> Advice:
             "No method is recommended: the backbone was trained on the hidden classes, and what "
             "wins there can be among the worst on a class that is really new.",
         )
-    if not (able := [method for method in ranking.contenders if method in savable]):
+    savable, settings = methods_that_are(Savable), ranking.study.settings
+    if not (able := [m for m in ranking.contenders if settings[m]["method"] in savable]):
         return Advice(None, "No method is recommended: none of these can be both named and saved.")
     if DEFAULT_METHOD not in able:
         method, level = able[0], ranking.level_with(able[0], able)

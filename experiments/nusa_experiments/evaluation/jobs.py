@@ -76,7 +76,7 @@ class Context:
         return part.x, np.searchsorted(split, part.y)
 
     def rows(self, split: Split) -> tuple[Array, Array, Array]:
-        """Those rows encoded, their labels, and the queries encoded. Jobs share them: change none."""
+        """Those rows encoded, their labels, and the queries encoded. Jobs share them."""
         if (rows := self._latest.get(split)) is None:
             self._latest = {}  # before the next are made, to spare memory
             x, y = self.known_rows(split)

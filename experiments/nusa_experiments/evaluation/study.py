@@ -17,7 +17,7 @@ from nusa_experiments.evaluation.jobs import Failure, Job, Result
 PROTOCOLS: dict[Protocol, str] = {
     "seen": "The backbone was trained on the unknown classes, which flatters every method.",
     "unseen": "The backbone was not trained on the unknown classes.",
-    "not stated": "The features do not state whether a backbone saw the unknown classes.",
+    "not stated": "Nothing says whether the backbone was trained on the unknown classes.",
 }
 
 

@@ -58,7 +58,6 @@ class Summary:
     failures: list[Failure]
     skipped: dict[str, str]  # the reason for each method that cannot suit the data
     named: set[str]  # the methods that the user asked for by name
-    embeddings: bool
 
     def failed(self) -> list[tuple[str, str]]:
         """What went wrong, and why. A skipped method counts only if it was asked for."""
@@ -138,7 +137,7 @@ def run_study(
             raise
         write_csv_files(list(store.results()), run, folder)
     named = {method.name for word, method in by_word.items() if word.partition("[")[0] in words}
-    return Summary(folder, run, methods, jobs, failures, skipped, named, traits[1])
+    return Summary(folder, run, methods, jobs, failures, skipped, named)
 
 
 def _default_folder(data: Dataset, run: Description, experiment: Experiment) -> Path:

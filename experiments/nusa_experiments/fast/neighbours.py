@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -31,6 +32,7 @@ class Table:
 
     distances: Array
     rows: Array
+    seconds: float = 0  # of making it, for each split
 
     def merged(
         self, classes: Array, queries: Array, k: int, identity: Array, apart: bool
@@ -47,7 +49,11 @@ class Tables:
     train_rows: Array  # the queries of the "train" table
     identity: Array
     tables: dict[str, Table] = field(default_factory=dict)
-    seconds_per_job: float = 0
+
+    def read_by(self, detector: Detector) -> list[Table]:
+        """The table of its queries, and for lof that of the training rows."""
+        name = "all" if isinstance(detector, KNN) and "all" in self.tables else "distinct"
+        return [self.tables[n] for n in [name, *["train"] * isinstance(detector, LOF)]]
 
     @property
     def nbytes(self) -> int:
@@ -63,7 +69,6 @@ class Neighbours(FastPath):
         return not (np.isnan(context.train.x).any() or np.isnan(context.queries).any())
 
     def prepare(self, context: Context, jobs: Sequence[Job], feedback: Feedback) -> Tables | None:
-        start = work_seconds()
         detectors = [context.methods[name].build() for name in {job.method for job in jobs}]
 
         def depth(*kinds: type[Detector]) -> int:
@@ -96,24 +101,24 @@ class Neighbours(FastPath):
                 shape = len(classes), len(asking), k
                 shared.tables[name] = Table(np.empty(shape), np.empty(shape, np.int32))
 
-        def fill(position: int) -> None:
-            members = np.flatnonzero(y == classes[position])
-            for name, table in shared.tables.items():
-                rows = members if name == "all" else members[first_occurrences(x[members])]
-                asking, k = wanted[name]
-                table.distances[position], found = nearest(asking, x[rows], k)
-                table.rows[position] = rows[found]
+        def fill(name: str, position: int) -> None:
+            members, table = np.flatnonzero(y == classes[position]), shared.tables[name]
+            rows = members if name == "all" else members[first_occurrences(x[members])]
+            table.distances[position], found = nearest(wanted[name][0], x[rows], wanted[name][1])
+            table.rows[position] = rows[found]
 
-        progress = feedback.stage("Neighbour table")
-        progress(0, len(classes))
+        progress, done = feedback.stage("Neighbour table"), 0
+        progress(0, total := len(classes) * len(shared.tables))
         pool = ThreadPoolExecutor(context.threads)
         try:
-            with threadpool_limits(1):
-                for done, _ in enumerate(pool.map(fill, range(len(classes))), 1):
-                    progress(done, len(classes))
+            for name, table in shared.tables.items():
+                start = work_seconds()
+                with threadpool_limits(1):
+                    for _ in pool.map(partial(fill, name), range(len(classes))):
+                        progress(done := done + 1, total)
+                table.seconds = (work_seconds() - start) / len({job.split for job in jobs})
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-        shared.seconds_per_job = (work_seconds() - start) / len({job[:2] for job in jobs})
         return shared
 
     def run(
@@ -123,7 +128,8 @@ class Neighbours(FastPath):
         for job in jobs:
             start = work_seconds()
             if shared and (scores := _score(context, job, shared)) is not None:
-                done[job] = Scored(scores, None, work_seconds() - start + shared.seconds_per_job)
+                tables = sum(table.seconds for table in shared.read_by(context.detector(job)))
+                done[job] = Scored(scores, None, work_seconds() - start + tables)
         return done
 
 
@@ -133,7 +139,7 @@ def _score(context: Context, job: Job, shared: Tables) -> Array | None:
     queries, angles = np.arange(len(context.queries)), isinstance(detector, ABOD)
     with_copies = isinstance(detector, KNN) and "all" in shared.tables
     identity = shared.identity[: 0 if with_copies or shared.identity.max() + 1 == len(y) else None]
-    table = shared.tables["all" if with_copies else "distinct"]
+    table = shared.read_by(detector)[0]
     # One row beyond k must exist: with fewer, PyOD lowers k or fails, and the reference decides.
     known = np.isin(y, job.split)
     if len(np.unique(identity[known]) if len(identity) else y[known]) <= k:

@@ -32,6 +32,12 @@ def is_cifar(study: Study) -> bool:
     return study.classes.names == cifar.CLASSES and study.classes.values == tuple(range(10))
 
 
+def is_the_papers(study: Study) -> bool:
+    """Whether a study is the paper's experiment, or a part of it."""
+    own, papers = set(study.methods), set(PAPER_METHODS)
+    return is_cifar(study) and study.protocol != "unseen" and (own <= papers or own >= papers)
+
+
 def judge_claims(study: Study) -> list[Claim]:
     return [_accuracy(study), _beats_several(study), _is_beaten(study), _separation(study)]
 
@@ -74,7 +80,7 @@ def _accuracy(study: Study) -> Claim:
         for k, group in by_size.items()
     }
     k = max(gaps, key=lambda size: abs(gaps[size]))
-    number = f"The largest difference, nusa minus plain, is {gaps[k]:+.4f}, at {k} known classes."
+    number = f"The largest difference, nusa minus plain, is {gaps[k]:+z.4f}, at {k} known classes."
     return Claim(claim, HOLDS if abs(gaps[k]) <= LITTLE else FAILS, number, rule)
 
 
@@ -109,8 +115,8 @@ def _is_beaten(study: Study) -> Claim:
         return Claim(claim, NO_DATA, ranking, rule)
     gaps = {name: ranking.difference(name, "nusa") for name in RIVALS}
     parts = [
-        f"{name} {gap.value:+.3f}"
-        + ("" if gap.low is None else f" [{gap.low:+.3f}, {gap.high:+.3f}]")
+        f"{name} {gap.value:+z.3f}"
+        + ("" if gap.low is None else f" [{gap.low:+z.3f}, {gap.high:+z.3f}]")
         for name, gap in gaps.items()
     ]
     number = f"AUROC minus nusa's, with 95% intervals for other classes: {', '.join(parts)}."
@@ -136,7 +142,7 @@ def _separation(study: Study) -> Claim:
     gaps = {
         name: np.mean([gap(s) for s in study.raw_scores(name, PAPER_SPLIT)]) for name in methods
     }
-    number = ", ".join(f"{name} {value:.3f}" for name, value in gaps.items()) + "."
+    number = ", ".join(f"{name} {value:z.3f}" for name, value in gaps.items()) + "."
     return Claim(
         claim, HOLDS if gaps["nusa"] > max(gaps[n] for n in RIVALS) else FAILS, number, rule
     )

@@ -34,12 +34,13 @@ class Column(NamedTuple):
     def value(self, cell: Cell) -> str:
         if cell is None or isinstance(cell, str):
             return cell or ""
-        return format(cell.value if isinstance(cell, Estimate) else cell, self.spec)
+        spec = self.spec.replace(".", "z.")  # a number that rounds to zero has no minus
+        return format(cell.value if isinstance(cell, Estimate) else cell, spec)
 
     def interval(self, cell: Cell) -> str:
         if not isinstance(cell, Estimate) or cell.low is None:
             return ""
-        return f"[{cell.low:{self.spec}}, {cell.high:{self.spec}}]"
+        return f"[{self.value(cell.low)}, {self.value(cell.high)}]"
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Table:
                     columns[f"{column.key}_{end}"] = [getattr(cell, end, None) for cell in cells]
         out = io.StringIO()
         csv.writer(out, lineterminator="\n").writerows(
-            [as_text(c) if isinstance(c, str) else "" if c is None else f"{c:.6g}" for c in row]
+            [as_text(c) if isinstance(c, str) else "" if c is None else f"{c:z.6g}" for c in row]
             for row in [list(columns), *zip(*columns.values(), strict=True)]
         )
         return out.getvalue()

@@ -2,70 +2,56 @@
 
 import base64
 import json
+import mimetypes
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nusa.errors import InputError, nearest_hint
-from nusa_experiments.config.methods import logit_readers
-from nusa_experiments.evaluation.ranking import Ranking
-from nusa_experiments.evaluation.study import PROTOCOLS, Study
-from nusa_experiments.paper.claims import is_cifar
-from nusa_experiments.report import paper_figures, study_figures, tables
+from nusa_experiments.config.shell import nusa_command
+from nusa_experiments.evaluation.study import PROTOCOLS
+from nusa_experiments.report import tables
 from nusa_experiments.report.formats import Table
 from nusa_experiments.report.output import publish
-from nusa_experiments.report.style import Drawing, Missing, Styles, drawing_style, rendered
+from nusa_experiments.report.section import Section, leaders, section_of
+from nusa_experiments.report.style import Missing, Styles, drawing_style, rendered
 from nusa_experiments.store.loading import load_studies, pool_backbones
 
 PAIRED = ["method", "auroc", "difference", "won", "seconds"]
+FIGURE_1 = "figures/figure1-null-noise"
 
 
-@dataclass
-class Section:
-    """All that the report shows of one study."""
-
-    study: Study
-    ranking: Ranking | None
-    tables: dict[str, Table] = field(default_factory=dict)
-    drawings: list[Drawing] = field(default_factory=list)
-    missing: list[Missing] = field(default_factory=list)
-    images: dict[str, str] = field(default_factory=dict)  # each drawing's PNG, in base 64
-
-    @property
-    def own_head_readers(self) -> list[str]:
-        """The methods that read the backbone's own last layer on some split."""
-        served = {run.own_head_for for run in self.study.runs.values()}
-        used = any(job.split in served for job in self.study.results)
-        return logit_readers(self.study.settings) if used else []
-
-    @property
-    def answer(self) -> str:
-        if self.ranking:
-            return self.ranking.answer()
-        return "No split has a result from every method yet, so there is no ranking."
-
-
-def write_report(folders: Sequence[Path], out: Path, baseline: str | None = None) -> list[Section]:
-    """Report on these run folders, into the folder `out`."""
+def write_report(
+    folders: Sequence[Path],
+    out: Path,
+    baseline: str | None = None,
+    links: Mapping[str, str] | None = None,
+) -> list[Section]:
+    """Report on these run folders, into the folder `out`. `links` are addresses by their titles."""
+    for address in (links := links or {}).values():
+        if urlsplit(address).scheme not in ("", "http", "https"):
+            raise InputError(f"--link {address} must be a web address, or a path from the page.")
     studies = pool_backbones(load_studies(folders))
     if not studies:
         raise InputError(f"{', '.join(map(str, folders))}: no results yet. `nusa run` makes them.")
     methods = list(dict.fromkeys(method for study in studies for method in study.methods))
     if baseline is not None:
         baseline = _find_baseline(baseline, methods)
-    sections, styles, files = [], Styles(methods), dict[str, bytes]()
+    sections, subfolders, styles, files = [], [], Styles(methods), dict[str, bytes]()
     with drawing_style():
         for number, study in enumerate(studies, 1):
-            sections.append(section := _section(study, baseline, styles))
-            words = re.findall("[A-Za-z0-9]+", f"{number} {study.title[-40:]} {study.protocol}")
-            files |= _files(section, "-".join(words) + "/" if len(studies) > 1 else "")
+            sections.append(section := section_of(study, baseline, styles, len(studies) == 1))
+            words = re.findall("[a-z0-9]+", f"{number} {study.title[:60].lower()}")
+            subfolders.append("-".join(words) + "/" if len(studies) > 1 else "")
+            files |= _files(section, subfolders[-1])
     comparison = None
     if len(studies) > 1 or studies[0].members:
         comparison = tables.comparison_table([s for one in studies for s in (one, *one.members)])
         files |= _table_files(comparison, "")
+    embedded = files | (_figure_1(sections[0], out) if sections[0].about_paper else {})
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -73,8 +59,15 @@ def write_report(folders: Sequence[Path], out: Path, baseline: str | None = None
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.globals |= {
+        "files": {name: _data_address(name, content) for name, content in embedded.items()},
+        "styles": styles,
+        "leaders": leaders,
+        "protocols": PROTOCOLS,
+        "dumps": json.dumps,
+    }
     page = templates.get_template("report.html").render(
-        sections=sections, comparison=comparison, protocols=PROTOCOLS, dumps=json.dumps
+        sections=sections, subfolders=subfolders, comparison=comparison, links=links
     )
     publish(out, files | {"report.html": page.encode()})
     return sections
@@ -89,51 +82,14 @@ def _find_baseline(name: str, methods: list[str]) -> str:
     return found[0]
 
 
-def _section(study: Study, baseline: str | None, styles: Styles) -> Section:
-    section = Section(study, ranking := Ranking.of(study))
-    if not study.results:
-        return section
-    figures: list[Drawing | Missing | None] = [
-        paper_figures.figure_2(study, styles),
-        paper_figures.figure_3(study, ranking, styles),
-        paper_figures.figure_4(study),
-    ]
-    found = [tables.claims_table(study)] if is_cifar(study) else []
-    if ranking:
-        focus = next(
-            name for name in (baseline, "nusa", ranking.methods[0]) if name in study.methods
-        )
-        assert focus is not None
-        candidates = [focus, *ranking.methods]
-        classifier = next((name for name in candidates if ranking.has(name, "accuracy")), None)
-        unknown = tables.UnknownClasses.of(ranking, focus, classifier)
-        caption = f"The AUROC of {focus} for each unknown class alone, hardest first."
-        if classifier:
-            caption += (
-                f" A share is of the rows that {classifier} gives to a class when that is known."
-            )
-        found += [
-            tables.ranking_table(ranking, focus if len(study.methods) > 1 else None),
-            tables.unknown_table(study, unknown, caption),
-            tables.splits_table(ranking, focus),
-            *filter(None, [tables.outside_table(ranking)]),
-        ]
-        figures += [
-            None if study.members else study_figures.by_known_classes(ranking, styles),
-            study_figures.by_cost(ranking, styles),
-            study_figures.unknown_classes(ranking, unknown, caption),
-            study_figures.ablation(ranking),
-        ]
-    # A table or figure travels without the page, so it says what it was measured on.
-    source = study.description.meta.get("source", study.description.name)
-    origin = f" Data: {source}. Protocol: {study.protocol}."
-    section.tables = {t.name: replace(t, caption=t.caption + origin) for t in found}
-    section.drawings = [figure for figure in figures if isinstance(figure, Drawing)]
-    for drawing in section.drawings if "JPEG copy" in source else ():
-        drawing.figure.suptitle("CIFAR-10, JPEG copy", x=0.99, ha="right", size=6, color="#666666")
-    if len(study.classes.values) > 2 and "features" in study.description.data_options:
-        section.missing = [figure for figure in figures if isinstance(figure, Missing)]
-    return section
+def _figure_1(section: Section, out: Path) -> dict[str, bytes]:
+    """It needs the images, so another command draws it."""
+    names = [f"{FIGURE_1}.{form}" for form in ("png", "pdf")]
+    if all((out / name).is_file() for name in names):
+        return {name: (out / name).read_bytes() for name in names}
+    command = nusa_command("null-noise", "--data", "IMAGES", "--out", str(out / names[0]))
+    section.missing.insert(0, Missing("Noise that a network cannot see, from your IMAGES", command))
+    return {}
 
 
 def _files(section: Section, subfolder: str) -> dict[str, bytes]:
@@ -141,7 +97,6 @@ def _files(section: Section, subfolder: str) -> dict[str, bytes]:
     for drawing in section.drawings:
         name = f"figures/{subfolder}{drawing.name}"
         files |= {f"{name}.{form}": rendered(drawing.figure, form) for form in ("png", "pdf")}
-        section.images[drawing.name] = base64.b64encode(files[f"{name}.png"]).decode()
     for table in section.tables.values():
         parts = [table]
         if table.name == "ranking":  # too wide for paper as one table
@@ -155,3 +110,9 @@ def _files(section: Section, subfolder: str) -> dict[str, bytes]:
 def _table_files(table: Table, subfolder: str) -> dict[str, bytes]:
     forms = {"csv": table.csv(), "md": table.markdown(), "tex": table.latex()}
     return {f"tables/{subfolder}{table.name}.{form}": text.encode() for form, text in forms.items()}
+
+
+def _data_address(name: str, content: bytes) -> str:
+    """The page holds its downloads, so that it can be passed on alone."""
+    kind = mimetypes.types_map.get(Path(name).suffix, "text/plain")
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -46,7 +46,7 @@ def figure_1(example: "NullNoise") -> Figure:
 
 
 def figure_2(study: Study, styles: Styles) -> Drawing | Missing:
-    title, pair = "Figure 2. Accuracy with and without NuSA", ("nusa", "plain")
+    title, pair = "Accuracy with and without NuSA", ("nusa", "plain")
     by_size = {k: list(g)[:FIGURE_2_SPLITS] for k, g in groupby(study.common_splits(pair), len)}
     if not by_size:
         words = "--all", "--first", str(FIGURE_2_SPLITS), "--methods", "nusa,plain"
@@ -69,43 +69,46 @@ def figure_2(study: Study, styles: Styles) -> Drawing | Missing:
         f"Mean and standard deviation over the run's first {FIGURE_2_SPLITS} splits, at most, for "
         f"each number of known classes: {counted(sum(map(len, by_size.values())), 'split')} in all."
     )
-    return Drawing("figure2-accuracy", title, caption, figure)
+    return Drawing("figure2-accuracy", title, caption, figure, 2)
 
 
-def figure_3(study: Study, ranking: Ranking | None, styles: Styles) -> Drawing | Missing:
-    title, half = "Figure 3. Mean ROC and precision-recall curves", len(study.classes.values) / 2
+def figure_3(
+    study: Study, ranking: Ranking | None, shown: list[str], styles: Styles
+) -> Drawing | Missing:
+    title, half = "Mean ROC and precision-recall curves", len(study.classes.values) / 2
     if ranking is None:
         names = join_items(study.settings)
         return Missing(title, study.supply("--n-known", str(max(2, int(half))), "--methods", names))
     k = min(Counter(map(len, ranking.splits)), key=lambda size: abs(size - half))
     splits = [split for split in ranking.splits if len(split) == k]
-    methods = Ranking(study, splits, ranking.among).methods
-    figure = style.new_figure(4.8)
+    curves = {
+        method: np.mean(
+            [np.mean([(r.evaluation.roc, r.evaluation.pr) for r in results[s]], 0) for s in splits],
+            0,
+        )
+        for method in Ranking(study, splits, ranking.among).methods
+        for results in [study.by_method[method]]
+    }
+    figure, methods = style.new_figure(4.8), [method for method in curves if method in shown]
     roc_axes, pr_axes = figure.subplots(2)
     handles = []
     for method in methods:
-        per_split = [
-            np.mean([(r.evaluation.roc, r.evaluation.pr) for r in study.by_method[method][s]], 0)
-            for s in splits
-        ]
-        roc, pr = np.mean(per_split, 0)
-        handles += roc_axes.plot(GRID, roc, **styles.line(method))
-        pr_axes.plot(GRID, pr, **styles.line(method))
+        handles += roc_axes.plot(GRID, curves[method][0], **styles.line(method))
+        pr_axes.plot(GRID, curves[method][1], **styles.line(method))
     roc_axes.plot([0, 1], [0, 1], color="#CCCCCC", linewidth=0.6, zorder=0)
     roc_axes.set(
         xlabel="Known rows flagged", ylabel="Unknown rows flagged", xlim=(0, 1), ylim=(0, 1.01)
     )
     pr_axes.set(xlabel="Recall of unknown rows", ylabel="Precision", xlim=(0, 1), ylim=(None, 1.01))
     style.add_legend(figure, handles, methods)
-    caption = (
-        f"Means over {counted(len(splits), 'split')} with {k} known classes. "
-        "The legend is in order of AUROC."
-    )
-    return Drawing("figure3-curves", title, caption, figure)
+    caption = f"Means over {counted(len(splits), 'split')} with {k} known classes."
+    if len(methods) < len(curves):
+        caption += " The downloads show the leaders and the NuSA methods."
+    return Drawing("figure3-curves", title, caption, figure, 3, curves)
 
 
-def figure_4(study: Study) -> Drawing | Missing:
-    title = "Figure 4. Scores of known and unknown rows"
+def figure_4(study: Study, shown: list[str]) -> Drawing | Missing:
+    title = "Scores of known and unknown rows"
     kept = Counter(job.split for job, result in study.results.items() if result.scores is not None)
     if not kept:
         split = PAPER_SPLIT if is_cifar(study) else min(study.results).split
@@ -115,6 +118,7 @@ def figure_4(study: Study) -> Drawing | Missing:
         )
     split = PAPER_SPLIT if is_cifar(study) and PAPER_SPLIT in kept else kept.most_common(1)[0][0]
     methods = [method for method in study.methods if study.raw_scores(method, split)]
+    methods = [method for method in methods if method in shown] or methods
     columns = min(2, len(methods))
     rows, unknown = -(-len(methods) // columns), study.unknown_rows(split)
     figure = style.new_figure(0.7 + 0.78 * rows + 0.6 * (rows == 1))
@@ -126,7 +130,7 @@ def figure_4(study: Study) -> Drawing | Missing:
             heights = np.histogram(scaled[side], edges)[0] / side.sum()
             axes.stairs(heights, edges, fill=True, color=colour, alpha=0.6, linewidth=0)
         axes.set_title(style.short(method, 20) + " (log)" * logarithmic, pad=2)
-        axes.set(xlim=(0, 1), xticks=[0, 0.5, 1], yticks=[])
+        axes.set(xlim=(0, 1), xticks=[0, 0.5, 1], xticklabels=["0", "0.5", "1"], yticks=[])
         axes.tick_params(labelbottom=number >= len(methods) - columns)
         axes.spines["left"].set_visible(False)
     figure.supylabel("Share of the rows", fontsize=8)
@@ -138,7 +142,7 @@ def figure_4(study: Study) -> Drawing | Missing:
         f"hold the {TAIL:.1%} beyond each end, and (log) marks scores so skewed that their "
         "logarithm is shown."
     )
-    return Drawing("figure4-histograms", title, caption, figure)
+    return Drawing("figure4-histograms", title, caption, figure, 4)
 
 
 def legible_scale(scores: Array) -> tuple[Array, bool]:

@@ -43,6 +43,8 @@ class Drawing:
     title: str
     caption: str
     figure: Figure
+    number: int | None = None  # in the paper
+    curves: dict[str, Any] | None = None  # each method's ROC and precision, for the reader to pick
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,16 @@ class Styles:
             return {"color": "#777777", "linestyle": DASHES[1]}
         group, colour = divmod(self.order.index(method), len(COLOURS))
         return {"color": COLOURS[colour], "linestyle": DASHES[group % len(DASHES)]}
+
+    def stroke(self, method: str) -> dict[str, Any]:
+        """The line as SVG's attributes."""
+        look = self.line(method)
+        dashes = () if look["linestyle"] == "-" else look["linestyle"][1]
+        return {
+            "stroke": look["color"],
+            "stroke-width": 1.5 * look.get("linewidth", 1.1),
+            "stroke-dasharray": " ".join(str(2 * length) for length in dashes) or None,
+        }
 
     def marked(self, method: str) -> dict[str, Any]:
         if method in ("nusa", "plain"):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nusa.arrays import Array
+from nusa_experiments.evaluation.choices import choices
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study
 from nusa_experiments.paper.claims import Claim, departing_methods, judge_claims
@@ -53,10 +54,17 @@ class UnknownClasses:
 
     auroc: Array  # (classes,); NaN for a class that is never unknown
     taken_for: Array | None  # (unknown, known): the mean share of rows, in splits with that pair
+    caption: str
 
     @classmethod
-    def of(cls, ranking: Ranking, method: str, classifier: str | None) -> "UnknownClasses":
-        study = ranking.study
+    def of(cls, ranking: Ranking, method: str) -> "UnknownClasses":
+        study, candidates = ranking.study, [method, *ranking.methods]
+        classifier = next((name for name in candidates if ranking.has(name, "accuracy")), None)
+        caption = f"The AUROC of {method} for each unknown class alone, hardest first."
+        if classifier:
+            caption += (
+                f" A share is of the rows that {classifier} gives to a class when that is known."
+            )
         values, count = study.classes.values, len(study.description.unknown_names)
         auroc, shares = np.zeros((2, count)), np.zeros((2, count, len(values)))
         for split in ranking.splits:
@@ -72,13 +80,13 @@ class UnknownClasses:
                 shares[0][pairs] += counts / counts.sum(1, keepdims=True)
                 shares[1][pairs] += 1
         with np.errstate(invalid="ignore"):
-            return cls(auroc[0] / auroc[1], shares[0] / shares[1] if classifier else None)
+            return cls(auroc[0] / auroc[1], shares[0] / shares[1] if classifier else None, caption)
 
     def hardest_first(self) -> list[int]:
         return [int(i) for i in np.argsort(self.auroc) if not np.isnan(self.auroc[i])]
 
 
-def unknown_table(study: Study, unknown: UnknownClasses, caption: str) -> Table:
+def unknown_table(study: Study, unknown: UnknownClasses) -> Table:
     columns = [Column("class", "Unknown class"), Column("auroc", "AUROC", ".3f")]
     if unknown.taken_for is not None:
         columns += [Column("taken_for", "Most often taken for"), Column("share", "Share", ".0%")]
@@ -89,7 +97,7 @@ def unknown_table(study: Study, unknown: UnknownClasses, caption: str) -> Table:
             j = int(np.nanargmax(unknown.taken_for[i]))
             row += [study.classes.names[j], unknown.taken_for[i, j]]
         rows.append(row)
-    return Table("unknown-classes", caption, columns, rows)
+    return Table("unknown-classes", unknown.caption, columns, rows)
 
 
 def splits_table(ranking: Ranking, method: str) -> Table:
@@ -139,6 +147,26 @@ def outside_table(ranking: Ranking) -> Table | None:
     return Table("outside", caption, [METHOD, *columns], rows)
 
 
+def choices_table(ranking: Ranking) -> Table | None:
+    if not (found := choices(ranking)):
+        return None
+    columns = [
+        Column("parameter", "Parameter"),
+        Column("values", "Values tried", wraps=True),
+        *(Column(key, f"{key.capitalize()} AUROC", ".3f") for key in ("lowest", "highest")),
+        Column("gap", "Gap", ".3f"),
+        Column("sure", "Beyond chance"),
+    ]
+    rows: list[list[Cell]] = []
+    for method, key, variants, lowest, highest, sure in found:
+        values = (str(ranking.study.settings[name].get(key)) for name in (method, *variants))
+        row: list[Cell] = [f"{method}: {key}", "; ".join(values), lowest, highest, highest - lowest]
+        rows.append([*row, "yes" if sure else "no"])
+    return Table(
+        "choices", f"The first value is the method's own. {ranking.basis()}", columns, rows
+    )
+
+
 def claims_table(study: Study) -> Table:
     columns = [Column(key, key.capitalize(), wraps=key != "verdict") for key in Claim._fields]
     caption = (
@@ -152,16 +180,11 @@ def claims_table(study: Study) -> Table:
 def comparison_table(studies: Sequence[Study]) -> Table:
     """Each study's mean AUROC, side by side."""
     rankings = [ranking for study in studies if (ranking := Ranking.of(study))]
-    titles = [f"{r.study.title} ({r.study.protocol})" for r in rankings]
+    titles = [ranking.study.title for ranking in rankings]
     methods = dict.fromkeys(method for ranking in rankings for method in ranking.methods)
     rows: list[list[Cell]] = [
         [method, *(r.mean(method) if method in r.among else None for r in rankings)]
         for method in methods
     ]
-    caption = (
-        "Mean AUROC. Each column has its own features and splits, and says in brackets whether the "
-        "backbone saw the unknown classes."
-    )
-    if any("JPEG copy" in study.description.meta.get("source", "") for study in studies):
-        caption += " CIFAR-10 is a JPEG copy here."
+    caption = "Mean AUROC. Each column has its own features and splits."
     return Table("comparison", caption, [METHOD, *(Column(t, t, ".3f") for t in titles)], rows)

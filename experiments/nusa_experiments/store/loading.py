@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nusa.errors import InputError
-from nusa_experiments.config.description import Description
+from nusa_experiments.config.description import Description, Protocol
 from nusa_experiments.config.paths import RUNS
 from nusa_experiments.evaluation.jobs import Failure, Result
 from nusa_experiments.evaluation.study import Study
@@ -43,18 +43,17 @@ def load_studies(folders: Sequence[Path]) -> list[Study]:
                 len(run.labels),
                 protocol,
             )
-            title = run.name if run.name != "bundled" else "bundled features"
-            study = studies.setdefault(key, Study(title, protocol, {}))
+            study = studies.setdefault(key, Study(_title(run, protocol), protocol, {}))
             study.runs[folder] = run
             _merge(
                 study, folder, settings, [o for o in outcomes if protocols[o.job.split] == protocol]
             )
     found = list(studies.values())
-    titles = [(study.title, study.protocol) for study in found]
+    titles = [study.title for study in found]
     for study in found:
         study.failures = [failure for failure in study.failures if failure.job not in study.results]
-        if titles.count((study.title, study.protocol)) > 1:
-            study.title = str(next(iter(study.runs)))
+        if titles.count(study.title) > 1:
+            study.title += f" ({next(iter(study.runs))})"
     return found
 
 
@@ -86,9 +85,23 @@ def pool_backbones(studies: Sequence[Study]) -> list[Study]:
         runs = {folder: run for study in group for folder, run in study.runs.items()}
         results = {job: result for study in group for job, result in study.results.items()}
         failures = [failure for study in group for failure in study.failures]
-        title = f"{len(group)} backbones"
+        title = f"{group[0].description.source}, {len(group)} fair backbones"
+        for study in group:
+            first = min(study.results, default=None)
+            study.title = f"Known {study.classes.written(first.split)}" if first else study.title
         pooled.append(Study(title, "unseen", runs, group[0].settings, results, failures, group))
     return pooled
+
+
+def _title(run: Description, protocol: Protocol) -> str:
+    """The data, and what tells one use of it from another."""
+    if run.outside:
+        detail = "with outside sets" + ", unknown classes seen in training" * (protocol == "seen")
+    elif protocol == "not stated":
+        detail = run.meta.get("backbone", "").removeprefix("timm:").rpartition("/")[2]
+    else:
+        detail = "unknown classes seen in training" if protocol == "seen" else "a fair backbone"
+    return ", ".join(filter(None, [run.source.split(", at most")[0], detail]))
 
 
 def _merge(

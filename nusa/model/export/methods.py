@@ -116,6 +116,7 @@ def _kernel(detector: nusa_kernel.NuSAKernel, x: Value) -> Scored:
         (-(-squared).max() + floors[1]).log(),
         (error + floors[2]).op("Sqrt"),
         (-(x.unit() @ detector.towards.T).max() + 1.0 + floors[3]).log(),
+        -(x @ detector.own_weight.T + detector.own_bias).max(),
     )
     score = (signs - detector.usual[0]) / detector.usual[1] @ nusa_kernel.WEIGHTS[:, None]
     voted = (

@@ -19,3 +19,27 @@ for (const heading of document.querySelectorAll("th")) {
     table.tBodies[0].append(...rows);
   });
 }
+
+// A figure's PNG is in the page once, as the image.
+for (const link of document.querySelectorAll("a.png")) {
+  link.href = link.closest("figure").querySelector("img").src;
+}
+
+for (const box of document.querySelectorAll(".curves input")) {
+  const draw = () => {
+    for (const line of box.closest("figure").querySelectorAll(`.line-${box.value}`)) {
+      line.classList.toggle("off", !box.checked);
+    }
+  };
+  box.addEventListener("change", draw);
+  addEventListener("pageshow", draw); // a browser may restore the boxes on reload
+}
+
+let folded = [];
+addEventListener("beforeprint", () => {
+  folded = [...document.querySelectorAll("details.study:not([open])")];
+  for (const details of folded) details.open = true;
+});
+addEventListener("afterprint", () => {
+  for (const details of folded) details.open = false;
+});
