@@ -15,18 +15,19 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from nusa import make_detector
-from nusa.detectors.registry import PAPER_METHODS
 from nusa.devices import keep_freed_memory
+from nusa.encoders.columns import Encoding
 from nusa.feedback import SILENT
 from nusa.model.stage import split_seed
 from nusa_experiments.comparison import read_features, run_settings
 from nusa_experiments.config.description import environment
-from nusa_experiments.config.settings import load_settings
+from nusa_experiments.config.methods import expand_sets, resolve_method
+from nusa_experiments.config.settings import Experiment, load_settings
 from nusa_experiments.config.splits import select_splits
+from nusa_experiments.execution.preparation import prepare, unsuitable
 from nusa_experiments.store.database import open_store
 
-FAST_SPLITS, LOOP_SPLITS = 64, 3
-SETTINGS = load_settings(features="bundled", n_known=5, sample=FAST_SPLITS, workers=1, device="cpu")
+LOOP_SPLITS = 3
 PYOD = {
     "abod": lambda seed: abod.ABOD(),
     "hbos": lambda seed: hbos.HBOS(),
@@ -50,55 +51,63 @@ def one_thread():
     warnings.simplefilter("ignore")
 
 
-def fast_engine():
-    """The wall seconds for each split, set-up and store included, and the results."""
+def fast_engine(settings):
+    """The wall seconds of a whole run, set-up and store included, and its results."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        assert not run_settings(SETTINGS, Path(folder), (), SILENT).failures
-        seconds = (time.perf_counter() - start) / FAST_SPLITS
+        assert not run_settings(settings, Path(folder), (), SILENT).failures
+        seconds = time.perf_counter() - start
         with open_store(Path(folder)) as store:
             return seconds, {(r.job.method, r.job.split): r for r in store.results()}
 
 
-def plain_loop(split):
-    """Each method's seconds and AUROC on one split: PyOD itself, and one torch net at a time."""
-    dataset, measured = read_features(SETTINGS, SILENT), {}
-    train, test = dataset.parts["train"].of(split), dataset.parts["test"].of(dataset.classes.values)
-    x, y, queries, labels, seed = train.x, train.y, test.x, test.y, split_seed(0, split)
-    for name in PAPER_METHODS:
-        if name in PYOD:
-            PYOD[name](seed).fit(x[:200])  # so that compiling is not timed
-        start = time.perf_counter()
-        if name in PYOD:
-            scores = PYOD[name](seed).fit(x).decision_function(queries)
-        else:
-            net = make_detector(name, seed=seed).reference().fit(x, y)
-            scores = net.outlier_score(queries)
-        measured[name] = time.perf_counter() - start, roc_auc_score(~np.isin(labels, split), scores)
-    return measured
+def divided(settings):
+    return prepare(read_features(settings, SILENT), settings.only(Experiment), SILENT)[0]
 
 
-def main():
-    splits = select_splits(SETTINGS, read_features(SETTINGS, SILENT).classes)
-    looped = splits[:: FAST_SPLITS // LOOP_SPLITS][:LOOP_SPLITS]
-    # Side by side on two cores, so that both meet the same conditions.
+def plain_loop(settings, split, name):
+    """A method's seconds and AUROC on one split: PyOD itself, or one torch net at a time."""
+    data = divided(settings)
+    train, test = data.parts["train"].of(split), data.parts["test"].of(data.classes.values)
+    encoder, seed = Encoding(data.layout, data.scale).fit(train.x), split_seed(0, split)
+    x, queries = encoder(train.x), encoder(test.x)
+    # So that importing and compiling are not timed.
+    warm = PYOD[name](seed) if name in PYOD else make_detector(name, min_steps=0).reference()
+    warm.fit(x[:200, :8], *[np.arange(200) % 2] * (name not in PYOD))
+    start = time.perf_counter()
+    if name in PYOD:
+        scores = PYOD[name](seed).fit(x).decision_function(queries)
+    else:
+        scores = make_detector(name, seed=seed).reference().fit(x, train.y).outlier_score(queries)
+    return time.perf_counter() - start, roc_auc_score(~np.isin(test.y, split), scores)
+
+
+def side_by_side(**flags):
+    """On two cores, so that both meet the same conditions. The loop takes a few of the splits."""
+    settings = load_settings(**flags, workers=1, device="cpu")
+    data = divided(settings)
+    splits = select_splits(settings, data.classes)
+    looped = splits[:: len(splits) // LOOP_SPLITS or 1][:LOOP_SPLITS]
+    methods = [resolve_method(name, {}) for name in expand_sets(settings.methods, {})]
+    skipped = unsuitable(methods, data, splits, SILENT)
+    names = [method.name for method in methods if method.name not in skipped]
     with ProcessPoolExecutor(min(2, cpu_count()), get_context("spawn"), one_thread) as pool:
-        fast_run = pool.submit(fast_engine)
-        loops = list(pool.map(plain_loop, looped))
+        fast_run = pool.submit(fast_engine, settings)
+        loops = {n: [pool.submit(plain_loop, settings, s, n) for s in looped] for n in names}
+        loops = {name: np.transpose([run.result() for run in runs]) for name, runs in loops.items()}
         fast_total, results = fast_run.result()
 
-    print(environment())
     print("| Method | Loop, s | Fast, s | Ratio | Largest AUROC gap |\n|---|--:|--:|--:|--:|")
-    for name in PAPER_METHODS:
-        seconds, aurocs = np.transpose([measured[name] for measured in loops])
+    for name, (seconds, aurocs) in loops.items():
         loop, fast = seconds.mean(), np.mean([results[name, split].seconds for split in splits])
-        gap = np.abs(
-            [results[name, split].evaluation.metrics["auroc"] for split in looped] - aurocs
-        ).max()
+        gap = np.abs([results[name, s].evaluation.metrics["auroc"] for s in looped] - aurocs).max()
         print(f"| {name} | {loop:.2f} | {fast:.2f} | {loop / fast:.1f} | {gap:.0e} |")
-    loop_total = np.mean([sum(seconds for seconds, _ in measured.values()) for measured in loops])
-    print(f"| all twelve | {loop_total:.1f} | {fast_total:.2f} | {loop_total / fast_total:.1f} | |")
+    loop, fast = sum(seconds.mean() for seconds, _ in loops.values()), fast_total / len(splits)
+    print(f"| all | {loop:.1f} | {fast:.2f} | {loop / fast:.1f} | |", flush=True)
+    for name, reason in skipped.items():
+        print(f"Both leave out {name}. {reason}")
 
 
 if __name__ == "__main__":
-    main()
+    print(environment())
+    side_by_side(features="bundled", methods="paper", n_known=5, sample=64)

@@ -17,7 +17,13 @@ def replacing(path: Path) -> Iterator[Path]:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        scratch.replace(path)
+        try:
+            scratch.replace(path)
+        except PermissionError as error:  # Windows renames over no file that is open
+            raise InputError(
+                f"{path} cannot be replaced, and is as it was. If another program has it open, "
+                "close it there, and run the same command again."
+            ) from error
     finally:
         scratch.unlink(missing_ok=True)
 

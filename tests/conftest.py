@@ -1,5 +1,7 @@
 import os
+from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -20,6 +22,23 @@ settings.load_profile("seeded")
 def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NUSA_CACHE", str(tmp_path.with_name(f"{tmp_path.name}-cache")))
+
+
+@pytest.fixture(autouse=True)
+def files_as_on_windows(monkeypatch):
+    """There a file that is open can be neither renamed, nor renamed over, nor removed."""
+
+    def refusing(operation):
+        def checked(*paths, **options):
+            held = {file.path for file in psutil.Process().open_files()}
+            if held & {os.path.realpath(path) for path in paths}:
+                raise PermissionError(13, "The file is in use", str(paths[-1]))
+            return operation(*paths, **options)
+
+        return checked
+
+    for name in ("replace", "unlink"):
+        monkeypatch.setattr(Path, name, refusing(getattr(Path, name)))
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 from nusa import make_detector
 from nusa.detectors.vim import principal_dimension
-from nusa.neighbours import nearest
+from nusa.neighbours import nearest, nearest_others
 from support import QUICK, blobs
 
 DATA = blobs()
@@ -42,6 +42,11 @@ def test_nearest_is_exact_at_any_scale_with_ties_by_index(seed, scale, offset, d
     np.testing.assert_allclose(distances, np.sort(expected)[:, :7], rtol=1e-12)
     if (scale, decimals) == (1, 0):
         np.testing.assert_array_equal(index[:5], np.argsort(expected, kind="stable")[:5, :7])
+    distances, index = nearest_others(rows, 7)
+    expected = cdist(rows, rows) + np.diag(np.full(len(rows), np.inf))
+    np.testing.assert_allclose(distances, np.sort(expected)[:, :7], rtol=1e-12)
+    if (scale, decimals) == (1, 0):
+        np.testing.assert_array_equal(index, np.argsort(expected, kind="stable")[:, :7])
 
 
 @pytest.mark.parametrize("name", ["abod", "hbos", "iforest", "knn", "lof", "mcd", "ocsvm", "pca"])

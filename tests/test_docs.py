@@ -8,12 +8,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from nbclient import NotebookClient
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+import write_api
 from nusa import Model, read
 from nusa.detectors.registry import METHODS, detector_class
 from nusa_experiments.config.settings import Settings, load_settings
@@ -173,6 +176,22 @@ nusa fit --method vim --out photos.safetensors
 nusa predict photos.safetensors new-photos --out photos.csv""",
     )
     assert pd.read_csv("photos.csv").nearest_class[:3].tolist() == ["ant", "bee", "cat"]
+
+
+def test_the_api_reference_is_the_docstrings():
+    assert write_api.reference() == PAGES["api.md"], "Run make docs."
+
+
+def test_the_notebook_runs():
+    notebook = nbformat.read(ROOT / "docs/tour.ipynb", 4)
+    check = """
+assert result.outlier[new].mean() > 0.5 and result.outlier[~new].mean() < 0.1
+assert review.drift and abs(review.new_share - new.mean()) < 0.1
+assert (labels[found.index] == 0).mean() > 0.8"""
+    notebook.cells.append(nbformat.v4.new_code_cell(check))
+    NotebookClient(notebook, kernel_name="python3").execute()
+    shown = [out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", [])]
+    assert any("nusa-kernel" in data.get("text/html", "") for data in shown)
 
 
 def test_the_yaml_example(features):

@@ -23,6 +23,7 @@ from torchvision.datasets import CIFAR10
 from nusa import InputError
 from nusa.data.features import read_features
 from nusa.data.photos import open_image
+from nusa.encoders.backbone import Backbone
 from nusa.encoders.wideresnet import WideResNet
 from nusa.feedback import SILENT, Feedback
 from nusa_experiments.config.settings import Extraction
@@ -226,6 +227,43 @@ def test_cifars_archive_and_folder(binary):
         assert [len(part.y) for part in images.parts.values()] == [90, 10, 20]
         assert images.parts["test"].sources[3][1, 2, 2] == PIXELS[5, 3, 2 * 1024 + 32 + 2]
         assert images.classes.name[images.parts["test"].y[3]] == "cat"
+
+
+def test_weights_from_png_files_hold_out_the_same_images_of_the_archive():
+    archive = cifar_archive()
+    for part, (images, labels) in cifar.read(archive)[1].items():
+        for number, (pixels, label) in enumerate(zip(images[::-1], labels[::-1], strict=True)):
+            (folder := Path("png", part, cifar.CLASSES[label])).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(folder / f"{number}.png")
+    trained = extract("png", "a.npz", epochs=1)
+    again = extract(archive, "b.npz", weights="a.safetensors")
+    for name, part in trained.parts.items():
+        assert sorted(map(bytes, part.x)) == sorted(map(bytes, again.parts[name].x))
+    shutil.rmtree("png/train/cat")  # and with it one of the images that were held out
+    paint_images("other", 1)
+    shutil.move("other/ant", "png/train/cat")
+    extract(archive, "c.npz", epochs=1)
+    with pytest.raises(InputError, match="would now be held out"):
+        extract("png", "d.npz", weights="c.safetensors")
+
+
+def test_a_new_wideresnet_gives_an_image_and_its_mirror_image_the_same_features():
+    extract(paint_images("photos"), "f.npz", epochs=1)
+    backbone, image = Backbone.load(Path("f.safetensors")), open_image(Path("photos/ant/0.png"))
+    pair = [image, image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)]
+    np.testing.assert_array_equal(*backbone.embed(pair, SILENT.stage("")).x)
+    del backbone.header["mirror"]
+    assert not np.array_equal(*backbone.embed(pair, SILENT.stage("")).x)
+
+
+def test_a_large_jpeg_is_decoded_small_upright_and_alike():
+    tags = Image.Exif()
+    tags[0x0112] = 6  # turned by a quarter
+    Image.effect_mandelbrot((1600, 1200), (-2, -1, 1, 1), 30).save(path := Path("a.jpg"), exif=tags)
+    whole, reduced = open_image(path), open_image(path, side=64)
+    assert (whole.size, reduced.size) == ((1200, 1600), (300, 400))
+    first, second = (np.asarray(image.resize((64, 64)), int) for image in (whole, reduced))
+    assert np.abs(first - second).mean() < 1
 
 
 class MakesAFolder:

@@ -9,11 +9,14 @@ import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
 
-from nusa_experiments.store.database import Store
+from nusa_experiments.evaluation.jobs import Job, Result
+from nusa_experiments.evaluation.metrics import evaluate
+from nusa_experiments.store.database import Store, open_store
 from support import COMMAND, blobs, refused, save_features, stored, wait_until
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -176,3 +179,25 @@ def test_a_full_disk_keeps_what_was_committed(nusa, undisturbed, monkeypatch):
     assert 0 < len(stored("run")) < 40
     assert nusa(*RUN, "--workers", 1)[0] == 0
     pd.testing.assert_frame_equal(metrics(), undisturbed)
+
+
+def test_a_file_that_another_program_holds_open_is_named_and_nothing_is_lost(nusa, features):
+    run = "run", "--features", features, "--methods", "pca", "--workers", 1, "--out", "run"
+    nusa(*run, "--known", "0,1")
+    before = (table := Path("run/metrics.csv")).read_bytes()
+    with table.open():
+        refused(nusa(*run, "--known", "0,2"), str(table), "close it there")
+    assert table.read_bytes() == before
+    assert "0 of 1 results to compute" in nusa(*run, "--known", "0,2")[2]
+    assert len(table.read_text().splitlines()) == 3
+
+
+def test_a_split_of_a_thousand_classes_takes_little_room_and_comes_back_whole():
+    rng, labels, known = np.random.default_rng(0), np.arange(5000) % 1000, tuple(range(700))
+    evaluation = evaluate(rng.random(5000), rng.integers(700, size=5000), labels, known)
+    with open_store(Path(), create=True) as store:
+        store.begin({}, {}, [])
+        store.add([Result(Job(known, "nusa", 0), evaluation, "fast", 0, None)])
+        [result] = store.results()
+    np.testing.assert_array_equal(result.evaluation.confusion, evaluation.confusion)
+    assert Path("store.sqlite").stat().st_size < evaluation.confusion.size / 2

@@ -29,14 +29,20 @@ from nusa_experiments.store.loading import load_studies
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """What `compare` gives."""
+    """What `compare` gives.
 
-    ranking: pd.DataFrame  # a row for each method, best first: its mean metrics
-    metrics: pd.DataFrame  # as metrics.csv
-    outside: pd.DataFrame  # as outside.csv
-    recommended: str | None  # None where these results cannot support a recommendation
+    `ranking` has each method's mean metrics, best first; `metrics` and `outside` are the run
+    folder's CSV files as data frames. `recommended` is a method's name, or None where the results
+    support none, and `advice` says why. `skipped` has the reason for each method that cannot suit
+    the data, and `failures` all that went wrong.
+    """
+
+    ranking: pd.DataFrame
+    metrics: pd.DataFrame
+    outside: pd.DataFrame
+    recommended: str | None
     advice: str
-    skipped: dict[str, str]  # the methods that cannot suit the data, with the reasons
+    skipped: dict[str, str]
     failures: list[str]
 
     def __repr__(self) -> str:

@@ -182,7 +182,7 @@ class Model:
 
     @property
     def columns(self) -> list[str] | None:
-        """Those that a table must have."""
+        """The columns that a table must have, or None for a model of arrays or photos."""
         return self.layout.names or None
 
     @property

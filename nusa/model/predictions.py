@@ -18,14 +18,19 @@ COLUMNS = ("class", "nearest_class", "outlier", "score", "p_value", "confidence"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
-    """Algorithm 1 for each row. One that cannot be scored is an outlier with no class or score."""
+    """Algorithm 1 for each row. One that cannot be scored is an outlier with no class or score.
 
-    nearest_class: Array  # the likeliest known class, outlier or not
+    Its arrays are `nearest_class` (the likeliest known class, outlier or not), `outlier`, `score`,
+    `p_value`, `confidence` (that class's probability among the known ones) and `problem` (why the
+    row could not be scored, or "").
+    """
+
+    nearest_class: Array
     outlier: Array
     score: Array
     p_value: Array
-    confidence: Array  # the probability of `nearest_class` among the known classes
-    problem: Array  # why the row could not be scored, or ""
+    confidence: Array
+    problem: Array
     extra: dict[str, Array] = field(default_factory=dict)  # `why`, and the carried columns
     files: list[str] | None = None  # of photos
     index: pd.Index | None = None  # of a data frame

@@ -21,7 +21,13 @@ from nusa.reading import featureless_shares
 from nusa.tensor_file import claim_tensors, digest, write_tensors
 from nusa_experiments.config.paths import BUNDLED_FEATURES, DEFAULT_FEATURES
 from nusa_experiments.config.settings import Extraction
-from nusa_experiments.extraction.images import ImageSet, load_images, outside_images
+from nusa_experiments.extraction.images import (
+    ImageSet,
+    load_images,
+    outside_images,
+    pixel_hashes,
+    with_validation,
+)
 from nusa_experiments.extraction.own_network import (
     check_accuracy,
     is_own_network,
@@ -111,9 +117,7 @@ def _images_for(
         feedback,
         set(header.get("trained_on", ())),
     )
-    if "trained_on" in header:
-        _check_held_out(header, images)
-    return images
+    return _held_out_as_in_training(header, images) if "trained_on" in header else images
 
 
 def _destination(out: Path | None, fair: bool) -> Path:
@@ -158,18 +162,21 @@ def _given_backbone(plan: Extraction, weights: str | None) -> Backbone | None:
     return None
 
 
-def _check_held_out(header: dict[str, Any], images: ImageSet) -> None:
+def _held_out_as_in_training(header: dict[str, Any], images: ImageSet) -> ImageSet:
     """Refuse stored weights that were trained on images which would now be held out."""
     trained = set(header["trained_on"])
     # Two copies of CIFAR-10 hold the same images in other bytes.
     both = all(source.startswith("CIFAR-10") for source in (images.source, header["source"]))
     recoded = both and trained.isdisjoint(images.hashes["train"].tolist())
+    if recoded and "val" in header and (same := with_validation(images, set(header["val"]))):
+        return same
     held_out = (hashes.tolist() for name, hashes in images.hashes.items() if name != "train")
     if recoded or any(trained.intersection(hashes) for hashes in held_out):
         raise InputError(
             "These weights were trained on images that would now be held out, which would flatter "
             "the results. Use the images as they were, or train anew without --weights."
         )
+    return images
 
 
 def _train(
@@ -217,6 +224,8 @@ def _train(
         "source": images.source,
         "trained_on": images.hashes["train"][np.isin(images.parts["train"].y, known)].tolist(),
     }
+    if images.source == "CIFAR-10":  # which comes as an archive too, with other hashes and order
+        header["val"] = pixel_hashes(images.parts["val"])
     return Backbone.of(net, header, plan.device)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +81,27 @@ def load_images(
     hashes |= {name: contents[index] for name, index in rows.items()}
     ordered = {name: parts[name] for name in shares if name in parts}
     return ImageSet(ordered, classes, source, hashes)
+
+
+def pixel_hashes(part: Photos) -> list[str]:
+    """The same for an image in an archive and in a PNG file."""
+    return [_hash(np.asarray(open_image(source))) for source in part.sources]
+
+
+def with_validation(images: ImageSet, wanted: Set[str]) -> ImageSet | None:
+    """Divided anew, with just the images of these pixel hashes in "val", if all are to be had."""
+    train, val = images.parts["train"], images.parts["val"]
+    whole = Photos([*train.sources, *val.sources], np.r_[train.y, val.y])
+    pixels, hashes = pixel_hashes(whole), np.r_[images.hashes["train"], images.hashes["val"]]
+    if not wanted <= set(pixels):
+        return None
+    held = np.array([content in wanted for content in pixels])
+    rows = {"train": np.flatnonzero(~held), "val": np.flatnonzero(held)}
+    return replace(
+        images,
+        parts=images.parts | {name: whole.take(index) for name, index in rows.items()},
+        hashes=images.hashes | {name: hashes[index] for name, index in rows.items()},
+    )
 
 
 def outside_images(path: Path, feedback: Feedback) -> list[Path]:

@@ -38,22 +38,29 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Review:
-    """What `Model.review` gives."""
+    """What `Model.review` gives.
 
-    rows: int  # that could be scored
+    Of the `rows` that could be scored, `flagged` are outliers, and the false-alarm rate explains
+    `expected`. `drift` says whether there are more than that, at the 1% level, and `new_share`
+    estimates the new rows' share. `groups` are the candidate new classes, and `members` is a data
+    frame of each flagged row with its group.
+    """
+
+    rows: int
     flagged: int
-    expected: float  # the flagged rows that the false-alarm rate explains
-    drift: bool  # whether there are more than that, at the 1% level
+    expected: float
+    drift: bool
     p_value: float
     new_share: float
     groups: list[Group]
-    members: pd.DataFrame  # as groups.csv: each flagged row, and its group if it has one
+    members: pd.DataFrame
     problems: int  # rows that could not be scored
     first_problem: str
     plot: page.Plot | None
 
     @property
     def answer(self) -> str:
+        """A sentence on whether something new is turning up."""
         if not self.drift:
             return "There is no sign of anything new."
         return f"Something new is turning up, in about {self.new_share:.0%} of the batch."
