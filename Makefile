@@ -6,13 +6,19 @@ INSTALLED := .venv/installed
 # Where the published runs go. The published study is only redrawn: name a new folder to compute it.
 STUDY ?= results/paper
 OPEN_SET ?= results/open-set
-# CIFAR-10's archive, batch folder or class folders. Without it, the images are downloaded.
+SUITE := results/suite
+# For make suite and make bench, a folder with tables/, text/ and photos/.
+# For the other targets, CIFAR-10's archive, batch folder or class folders (default: download them).
 DATA ?=
-IMAGES := $(if $(DATA),--data "$(DATA)")
-# A folder with dry-beans.csv and pendigits.csv. Without it, make open-set leaves the tables out.
+# CIFAR-10's images, for make suite.
+CIFAR ?=
+IMAGES := $(if $(CIFAR)$(DATA),--data "$(or $(CIFAR),$(DATA))")
+# For make open-set, which leaves out what it is not given: a folder with dry-beans.csv and
+# pendigits.csv, and folders of images, as in OUTSIDE="CIFAR-100=DIR MNIST=DIR".
 TABLES ?=
+OUTSIDE ?=
 
-.PHONY: install run test lint bench study figure1 ablation open-set suite
+.PHONY: install run test lint docs bench study figure1 ablation open-set suite
 
 install: $(INSTALLED)
 
@@ -34,40 +40,54 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+docs: install
+	$(BIN)/python docs/write_api.py
+
 bench: install
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/shapes.py $(if $(DATA),--data "$(DATA)")
 
 study: install
 ifneq ($(STUDY),results/paper)
 	$(NUSA) run --features bundled --all --out $(STUDY)
 	$(NUSA) run --features bundled --known 0,2,5,7,9 --out $(STUDY)
 endif
-	$(NUSA) report $(STUDY)
+	$(NUSA) report $(STUDY) $(if $(filter results/paper,$(STUDY)),\
+	  --link "which choice matters=ablation/report.html" --link "fair tests=../open-set/report.html")
 
 figure1: install
 	$(NUSA) null-noise $(IMAGES) --out $(STUDY)/figures/figure1-null-noise.png
 
 ablation: install
 	$(NUSA) run --features bundled --config configs/ablation.yaml --out $(STUDY)/ablation
-	$(NUSA) report $(STUDY)/ablation
+	$(NUSA) report $(STUDY)/ablation --link "the paper's study=../report.html"
 
 # The open-set literature's four distinct splits, by their known classes.
 FAIR := 0-1-4-6-7-9 1-3-4-5-7-9 0-1-6-7-8-9 1-2-4-6-7-9
+FAIR_FEATURES := $(FAIR:%=$(SUITE)/features/known-%.npz)
 comma := ,
 FEATURES := $(OPEN_SET)/features
 COMPARE := $(NUSA) run --config configs/open-set.yaml
 
-$(FEATURES)/known-%.npz: | install
-	$(NUSA) extract-features $(IMAGES) --known $(subst -,$(comma),$*) --epochs 15 --out $@
+# A backbone in results/suite/backbones is used as it is. Any other is trained first.
+$(SUITE)/features/known-%.npz: | install
+	$(NUSA) extract-features $(IMAGES) --out $@ $(or \
+	  $(addprefix --weights ,$(wildcard $(SUITE)/backbones/known-$*.safetensors)), \
+	  --known $(subst -,$(comma),$*))
 
 $(FEATURES)/resnet18.npz: | install
 	$(NUSA) extract-features $(IMAGES) --backbone timm:resnet18.a1_in1k --images-per-class 200 --out $@
 
-open-set: install $(FAIR:%=$(FEATURES)/known-%.npz) $(FEATURES)/resnet18.npz
+$(FEATURES)/outside.npz: | install
+	$(NUSA) extract-features $(IMAGES) --weights bundled $(OUTSIDE:%=--outside %) --out $@
+
+open-set: install $(FAIR_FEATURES) $(FEATURES)/resnet18.npz $(if $(OUTSIDE),$(FEATURES)/outside.npz)
 	for split in $(FAIR); do \
-	  $(COMPARE) --features $(FEATURES)/known-$$split.npz --known $$(echo $$split | tr - ,) \
-	    --out $(OPEN_SET)/runs/fair-$$split || exit; \
+	  $(NUSA) run --config configs/fair.yaml --features $(SUITE)/features/known-$$split.npz \
+	    --known $$(echo $$split | tr - ,) --out $(OPEN_SET)/runs/fair-$$split || exit; \
 	done
+	$(if $(OUTSIDE),$(NUSA) run --config configs/outside.yaml --features $(FEATURES)/outside.npz \
+	  --out $(OPEN_SET)/runs/outside)
 	$(NUSA) run --config configs/modern.yaml --features bundled --n-known 5 --out $(OPEN_SET)/runs/seen
 	$(NUSA) run --config configs/pretrained.yaml --features $(FEATURES)/resnet18.npz \
 	  $(foreach split,$(FAIR),--known $(subst -,$(comma),$(split))) --out $(OPEN_SET)/runs/pretrained
@@ -75,18 +95,8 @@ open-set: install $(FAIR:%=$(FEATURES)/known-%.npz) $(FEATURES)/resnet18.npz
 	  $(COMPARE) --features "$(TABLES)/$$table.csv" --n-unknown 2 --sample 10 \
 	    --out $(OPEN_SET)/runs/$$table || exit; \
 	done
-	$(NUSA) report $(OPEN_SET)/runs/* $(STUDY) --baseline nusa-plus --out $(OPEN_SET)
+	$(NUSA) report $(OPEN_SET)/runs/* $(STUDY) --baseline nusa-kernel --out $(OPEN_SET) \
+	  --link "the paper's study=../paper/report.html"
 
-# For make suite, DATA has tables/, text/ and photos/, and CIFAR names CIFAR-10's original images.
-# A backbone in results/suite/backbones is used as it is. Any other is trained first.
-CIFAR ?=
-SUITE := results/suite
-SUITE_FEATURES := $(if $(CIFAR),$(patsubst %,$(SUITE)/features/%.npz,all $(FAIR:%=known-%)))
-
-$(SUITE)/features/%.npz: | install
-	$(NUSA) extract-features --data "$(CIFAR)" --out $@ $(or \
-	  $(addprefix --weights ,$(wildcard $(SUITE)/backbones/$*.safetensors)), \
-	  $(addprefix --known ,$(subst -,$(comma),$(patsubst known-%,%,$(filter known-%,$*)))))
-
-suite: install $(SUITE_FEATURES)
+suite: install $(if $(CIFAR),$(FAIR_FEATURES))
 	$(BIN)/python benchmarks/suite.py "$(DATA)"

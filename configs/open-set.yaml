@@ -1,7 +1,7 @@
 # The methods of modern.yaml and the paper's ten baselines, over five seeds.
 repeats: 5
-methods: [nusa-plus, nusa, plain, msp, max-logit, energy, vim, mahalanobis, mahalanobis-unit,
-          cosine-knn, cosine-mean, cosine-centred,
+methods: [nusa-kernel, nusa-plus, nusa, plain, msp, max-logit, energy, vim, mahalanobis,
+          mahalanobis-unit, cosine-knn, cosine-mean, cosine-centred,
           abod, hbos, iforest, knn, lof, mcd, ocsvm, pca, autoencoder, vae]
 parameters:
   mahalanobis-unit: {method: mahalanobis, unit_length: true}

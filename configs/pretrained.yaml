@@ -1,7 +1,7 @@
 # open-set.yaml without mcd, which needs far more rows than wide features come with.
 repeats: 5
-methods: [nusa-plus, nusa, plain, msp, max-logit, energy, vim, mahalanobis, mahalanobis-unit,
-          cosine-knn, cosine-mean, cosine-centred,
+methods: [nusa-kernel, nusa-plus, nusa, plain, msp, max-logit, energy, vim, mahalanobis,
+          mahalanobis-unit, cosine-knn, cosine-mean, cosine-centred,
           abod, hbos, iforest, knn, lof, ocsvm, pca, autoencoder, vae]
 parameters:
   mahalanobis-unit: {method: mahalanobis, unit_length: true}

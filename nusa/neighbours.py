@@ -20,7 +20,7 @@ class _Lists(NamedTuple):
     """For each query its nearest rows so far, in order."""
 
     squared: Array  # (queries, k)
-    index: Array
+    rows: Array
     limits: Array  # (queries,), float32: the bound that a nearer row cannot pass
     to_bound: float  # from a squared distance
 
@@ -61,7 +61,7 @@ def _search(queries: Array, rows: Array, k: int, mutual: bool) -> tuple[Array, A
         for first in range(0, len(wanted), ROW_BLOCK):
             bounds = left @ wanted[first : first + ROW_BLOCK].T
             _admit(bounds, start, first, queries, rows, lists, mutual)
-    return np.sqrt(lists.squared, out=lists.squared), lists.index
+    return np.sqrt(lists.squared, out=lists.squared), lists.rows
 
 
 @kernel

@@ -91,6 +91,14 @@ def test_a_rare_class_does_not_take_all_the_false_alarms(per_class, worst):
     assert np.mean(flagged, 0)[y == 2].mean() < worst
 
 
+def test_fit_points_out_a_class_that_takes_the_false_alarms(nusa):
+    x, y = unequal(np.random.default_rng(0))
+    pd.DataFrame(x).add_prefix("c").assign(label=y).to_csv("t.csv", index=False)
+    fit = "fit", "--features", "t.csv", "--method", "knn", "--out", "m.safetensors"
+    assert "--per-class" in nusa(*fit)[1]
+    assert "--per-class" not in nusa(*fit, "--known", "0,1")[1]
+
+
 def test_among_embeddings_a_wide_class_is_centred_but_a_tight_one_is_not():
     nearest = np.arange(3000) % 3
     scores = np.random.default_rng(0).normal(4.0 * nearest)
@@ -107,7 +115,8 @@ def test_a_class_with_too_few_rows_shares_the_common_threshold():
     model = Model.fit(x[:690], y[:690], per_class=True, feedback=(heard := Heard()))
     assert "share the common threshold: 2." in heard.text
     model.save("m.safetensors")
-    assert list(Model.load("m.safetensors").decision.rule.own) == [0, 1]
+    rule = Model.load("m.safetensors").decision.rule
+    assert (list(rule.own), rule.centres.argmax()) == ([0, 1], 2)  # and is still centred
 
 
 def test_a_small_table_is_calibrated_out_of_fold_at_the_rate_asked_for():

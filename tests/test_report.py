@@ -160,13 +160,14 @@ def printed_commands(page):
 
 
 def test_a_page_leads_with_the_advice_and_the_command_that_run_prints(nusa, features):
-    run = "run", "--features", features, "--methods", "knn,pca", "--seed", 3, "--workers", 1
+    run = "run", "--features", features, "--methods", "knn,pca,nusa", "--seed", 3, "--workers", 1
     printed = nusa(*run, "--n-known", 3, "--out", "run")[1]
     assert nusa("report", "run")[::2] == (0, "")
     fit, again = printed_commands("run/report.html")
     assert shlex.join(["nusa", *fit]) in printed
     assert nusa(*fit)[0] == nusa(*again)[0] == 0
     page = Path("run/report.html").read_text(encoding="utf-8")
+    assert "The best and worst splits for knn" in page
     assert page.index("Use knn") < page.index("catch about") < page.index("<nav")
     assert not re.search(r"no data yet|claims\b(?!.*[{;])|Figure \d|not stated", page)
     refused(nusa("report", "run", "--baseline", "pcb"), "Did you mean 'pca'")

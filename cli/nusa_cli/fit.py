@@ -131,3 +131,16 @@ def _print_summary(model: "Model") -> None:
         f"all classes together, of {low:.3f} to {high:.3f} (95% interval)."
         f" Accuracy is {sum(counts['correct']) / total:.3f}."
     )
+    if model.calibration.clump > 1:
+        print_text(
+            "That is in the long run: related rows alarm together, so one batch can be far off."
+        )
+    rate, sizes = choice["false_alarm_rate"], zip(counts["flagged"], counts["rows"], strict=True)
+    if choice["per_class"]:
+        print_text(
+            "These rows set their own thresholds, so a small class's real rate may differ much."
+        )
+    elif choice["threshold"] == "conformal" and any(f >= max(5, 3 * rate * n) for f, n in sizes):
+        print_text(
+            "Some class has three times that rate. --per-class evens them, and may catch less."
+        )

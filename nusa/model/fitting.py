@@ -183,7 +183,12 @@ def fit_decision(
 
     classes = replace(data.classes.subset(values), values=values)
     if choice.per_class and (few := [n for c, n in enumerate(classes.names) if c not in rule.own]):
-        feedback.say(f"Too few rows: these classes share the common threshold: {listed(few)}.")
+        needed = rows_needed(rate, rule.calibration.clump)
+        feedback.say(
+            f"A threshold of its own takes {needed:,} calibration rows predicted as the class"
+            f"{', since related rows count as fewer' * (rule.calibration.clump > 1)}. "
+            f"These classes share the common threshold: {listed(few)}."
+        )
     summary = _summary(rule, judged, None if calibration_x is not None else truth, len(values))
     summary["out_of_fold"] = held is None
     has_columns = layout.columns or not (embeddings or data.embedder)

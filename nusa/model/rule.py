@@ -54,7 +54,7 @@ class Rule:
         """Calibrate on known rows that training never saw. A classical rule is never centred."""
         raw, nearest, distance = held_out
         scores, centres, spreads = raw.astype(np.float64), np.zeros(n_classes), np.ones(n_classes)
-        if n_classes > 1 and classical_threshold is None and not per_class:
+        if n_classes > 1 and classical_threshold is None:
             centres, spreads = _typical(raw, nearest, n_classes, embeddings)
             # No row is centred by itself, which would make it look more usual than a new one.
             fold = np.argsort(np.argsort(nearest, kind="stable")) % FOLDS

@@ -41,7 +41,7 @@ def advise(ranking: Ranking) -> Advice:
             "more than other test rows and other classes could explain."
         )
     elif able[0] == (method := DEFAULT_METHOD):
-        text = f"Use the default, {method}: no method that can be saved did better."
+        text = f"Use the default, {method}: no method that can be saved has a higher AUROC."
     else:
         gap = ranking.difference(able[0], method).value
         text = (
@@ -57,7 +57,7 @@ def advise(ranking: Ranking) -> Advice:
         text += " At 5% false alarms, expect the saved model to"
     text += f" catch about {caught.mean():.0%} of unknown rows"
     span = f" ({caught.min():.0%} to {caught.max():.0%}, by which classes are new)"
-    text += f"{span if len(caught) > 1 else ''}."
+    text += f"{span if np.ptp(caught) >= 0.01 else ''}."
     known, unknown = ranking.study.rows_in(ranking.splits)
     if min(known, unknown) < FEW_ROWS:
         text += f" That is a rough guess, from only {known} known and {unknown} unknown rows."

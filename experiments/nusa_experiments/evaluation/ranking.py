@@ -115,8 +115,8 @@ class Ranking:
             margin += f", which it beats on {self.share_won(first, second):.0%} of the splits"
         if level := self.level_with(first, methods):
             return (
-                f"These results name no winner. {first} has {lead}, {margin}; but on other rows "
-                f"and other classes it cannot be told apart from {listed(level, 5)}."
+                f"These results name no winner. {first} has {lead}, {margin}; but allowing for "
+                f"other rows and other classes, it cannot be told apart from {listed(level, 5)}."
             )
         return (
             f"{first} is best, with {lead}: {margin}. That is more than other rows and other "

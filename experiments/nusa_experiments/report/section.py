@@ -52,11 +52,13 @@ def section_of(study: Study, baseline: str | None, styles: Styles, alone: bool) 
         _conclude(section, ranking)
         preferred = baseline, "nusa", ranking.methods[0]
         focus = next(name for name in preferred if name and name in study.methods)
-        unknown = tables.UnknownClasses.of(ranking, focus)
+        recommended = section.advice and section.advice.method
+        detailed = focus if baseline or section.about_paper else recommended or focus
+        unknown = tables.UnknownClasses.of(ranking, detailed)
         found += [
             tables.ranking_table(ranking, focus if len(study.methods) > 1 else None),
             tables.unknown_table(study, unknown),
-            tables.splits_table(ranking, focus),
+            tables.splits_table(ranking, detailed),
             *filter(None, [tables.outside_table(ranking), tables.choices_table(ranking)]),
         ]
         figures += [

@@ -29,7 +29,7 @@ def ranking_table(ranking: Ranking, baseline: str | None) -> Table:
     first, *rest = (Column(key, title, ".3f") for key, title in METRIC_TITLES.items())
     paired = [
         Column("difference", f"AUROC − {baseline}", "+.3f"),
-        Column("won", "Splits won", ".0%"),
+        Column("won", f"Splits won over {baseline}", ".0%"),
     ]
     rows: list[list[Cell]] = []
     for method in ranking.methods:
@@ -62,9 +62,7 @@ class UnknownClasses:
         classifier = next((name for name in candidates if ranking.has(name, "accuracy")), None)
         caption = f"The AUROC of {method} for each unknown class alone, hardest first."
         if classifier:
-            caption += (
-                f" A share is of the rows that {classifier} gives to a class when that is known."
-            )
+            caption += f" A share is how many of its rows {classifier} takes for that known class."
         values, count = study.classes.values, len(study.description.unknown_names)
         auroc, shares = np.zeros((2, count)), np.zeros((2, count, len(values)))
         for split in ranking.splits:

@@ -1,0 +1,9 @@
+# open-set.yaml with pytorch-ood's scores, for features that come with their last layer.
+repeats: 5
+methods: [nusa-kernel, nusa-plus, nusa, plain, msp, max-logit, energy, vim, mahalanobis,
+          mahalanobis-unit, cosine-knn, cosine-mean, cosine-centred,
+          abod, hbos, iforest, knn, lof, mcd, ocsvm, pca, autoencoder, vae,
+          gen, fdbd, nci, nnguide, she, dice, react, ash, scale, kl-matching, openmax]
+parameters:
+  mahalanobis-unit: {method: mahalanobis, unit_length: true}
+  cosine-centred: {method: cosine-mean, centre: true}
