@@ -10,6 +10,7 @@ from nusa.data.dataset import Part
 from nusa.data.options import DataOptions
 from nusa.feedback import SILENT
 from nusa.reading import read_with
+from nusa_experiments.config.paths import BUNDLED_FEATURES
 from nusa_experiments.config.settings import Experiment
 from nusa_experiments.execution.preparation import prepare
 
@@ -39,7 +40,7 @@ EMBEDDED = {
 FAIR = ("0-1-4-6-7-9", "1-3-4-5-7-9", "0-1-6-7-8-9", "1-2-4-6-7-9")
 CIFAR = {
     **{f"cifar10-{known}": (f"known-{known}.npz", {}) for known in FAIR},
-    "cifar10-seen": ("all.npz", {}),
+    "cifar10-seen": (BUNDLED_FEATURES, {}),
 }
 SETS = TABLES | EMBEDDED | CIFAR
 KEPT_OUT = ("ctg", "obesity", "segment", "clinc150", "textures")  # of every choice of defaults

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nusa.reading import read
     from nusa.wrapper import WithNuSA
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Dataset",
     "Detector",

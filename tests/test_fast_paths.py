@@ -239,14 +239,13 @@ def test_the_kernels_dropout_has_the_right_rate_and_no_pattern():
 
 
 def test_mcd_reaches_the_references_determinant_where_there_are_several_optima():
-    # The least of scikit-learn's MinCovDet over seeds 0 and 1, which takes a minute to find.
-    least = {(0, 2, 3, 7, 9): -213.993, (1, 2, 4, 6, 8): -214.894}
+    # What scikit-learn's fast_mcd finds with seeds 0 and 1, which takes it over a minute.
+    references = {(0, 2, 3, 7, 9): (-229.365, -229.362), (1, 2, 4, 6, 8): (-231.282, -231.246)}
     train = nusa.read(BUNDLED_FEATURES).parts["train"]
-    for split, expected in least.items():
-        x = train.of(split).x
-        for seed in range(3):
-            found = least_determinant(x, (len(x) + 66) // 2, np.random.default_rng(seed))
-            assert found.log_determinant == pytest.approx(expected, abs=0.03)
+    for split, expected in references.items():
+        x, generators = train.of(split).x, map(np.random.default_rng, range(3))
+        found = [least_determinant(x, (len(x) + 66) // 2, g).log_determinant for g in generators]
+        assert (min(found), max(found)) == pytest.approx(expected, abs=0.03)
 
 
 @pytest.mark.parametrize(("method", "rows"), [("autoencoder", 100), ("vae", 100), ("mcd", 500)])

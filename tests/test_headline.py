@@ -6,14 +6,14 @@ from support import study
 
 # Method: AUROC and its tolerance. Training can amplify another processor's rounding a little.
 EXPECTED = {
-    "nusa": (0.87435608, 1e-3),
-    "plain": (0.84752840, 1e-3),
-    "abod": (0.84948716, 1e-6),
-    "hbos": (0.75641544, 1e-6),
-    "knn": (0.89023500, 1e-6),
-    "lof": (0.88101744, 1e-6),
-    "ocsvm": (0.66915736, 1e-4),
-    "pca": (0.70767152, 1e-6),
+    "nusa": (0.91086436, 1e-3),
+    "plain": (0.91112936, 1e-3),
+    "abod": (0.91407800, 1e-6),
+    "hbos": (0.79119584, 1e-6),
+    "knn": (0.94897264, 1e-6),
+    "lof": (0.93596432, 1e-6),
+    "ocsvm": (0.71234632, 1e-4),
+    "pca": (0.75796224, 1e-6),
 }
 
 

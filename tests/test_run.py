@@ -256,7 +256,7 @@ def test_the_bundled_features_are_the_default_and_say_where_they_come_from(nusa)
     ]
     status, _, err = nusa("run", "--known", "cat,dog", "--methods", "cosine-mean")
     assert status == 0
-    assert "bundled (CIFAR-10, JPEG copy)" in err
+    assert "bundled (CIFAR-10)" in err
 
 
 OWN_METHODS = """

@@ -10,7 +10,7 @@ from nusa.detectors.on_head import SavedWithHead, UsesOwnLayer
 from nusa.heads.kernel import KernelHead, KernelRecipe, Reading
 from nusa.heads.linear import LinearHead
 
-WEIGHTS = np.array([1, 1, 1, 0.7, 5])
+WEIGHTS = np.array([1, 1, 1, 0.7, 8])
 FLOORS = (1e-9, 1e-3, 1e-6, 1e-4)  # under each sign's logarithm or root
 # Where training rows hardly differ in a sign, a small step in it must not drown the others.
 LEAST_SPREAD = 0.05
