@@ -80,7 +80,8 @@ def unknown_classes(ranking: Ranking, unknown: UnknownClasses) -> Drawing:
     dots.set_yticks(range(len(rows)), [names[i] for i in rows])
     dots.set(xlabel="AUROC", ylabel="Unknown class", ylim=(len(rows) - 0.5, -0.5))
     dots.margins(x=0.15)
-    dots.locator_params("x", nbins=2, min_n_ticks=2)
+    dots.locator_params("x", nbins=4)
+    dots.tick_params("x", labelrotation=90)  # the panel is narrow
     dots.grid(axis="y", color="#E5E5E5", linewidth=0.6)
     return Drawing("unknown-classes", "Which unknown classes are hard", unknown.caption, figure)
 
