@@ -25,20 +25,25 @@ class _Lists(NamedTuple):
     to_bound: float  # from a squared distance
 
 
-def nearest(queries: Array, rows: Array, k: int) -> tuple[Array, Array]:
+def nearest(
+    queries: Array, rows: Array, k: int, within: Array | float = np.inf
+) -> tuple[Array, Array]:
     """Distances and indices (queries, k) of the nearest rows, nearest first, ties by index.
 
-    Where there are fewer than k rows, the distance is infinite and the index -1.
+    Rows beyond a query's distance in `within` may be left out. Where there are fewer than k rows,
+    the distance is infinite and the index -1.
     """
-    return _search(queries, rows, k, mutual=False)
+    return _search(queries, rows, k, within, mutual=False)
 
 
 def nearest_others(rows: Array, k: int) -> tuple[Array, Array]:
     """The same for each of the rows among the others. Each pair is looked at once."""
-    return _search(rows, rows, k, mutual=True)
+    return _search(rows, rows, k, np.inf, mutual=True)
 
 
-def _search(queries: Array, rows: Array, k: int, mutual: bool) -> tuple[Array, Array]:
+def _search(
+    queries: Array, rows: Array, k: int, within: Array | float, mutual: bool
+) -> tuple[Array, Array]:
     queries, rows = (np.ascontiguousarray(a, dtype=np.float64) for a in (queries, rows))
     centre = rows.mean(0)
     unit = float(np.abs(rows - centre).max()) or 1.0
@@ -53,7 +58,7 @@ def _search(queries: Array, rows: Array, k: int, mutual: bool) -> tuple[Array, A
         return out
 
     right, shape = lifted(rows, -2, -1), (len(queries), k)
-    limits = np.full(len(queries), np.inf, np.float32)
+    limits = np.full(len(queries), np.clip((1.001 * within / unit) ** 2, 1e-30, 1e38), np.float32)
     lists = _Lists(np.full(shape, np.inf), np.full(shape, -1, np.int32), limits, unit**-2)
     for start in range(0, len(queries), QUERY_BLOCK):
         left = lifted(queries[start : start + QUERY_BLOCK], 1, -2)
@@ -93,7 +98,8 @@ def _admit(
                 distance = 0.0
                 for c in range(rows.shape[1]):
                     distance += (queries[q, c] - rows[r, c]) ** 2
-                limits[q] = _insert(squared, index, q, r, distance) * to_bound + 1e-30
+                last = _insert(squared, index, q, r, distance)
+                limits[q] = min(limits[q], last * to_bound + 1e-30)
                 if mutual:
                     limits[r] = _insert(squared, index, r, q, distance) * to_bound + 1e-30
 

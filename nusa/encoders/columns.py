@@ -34,7 +34,7 @@ class Encoding(NamedTuple):
         shift, spread = np.zeros(firsts[-1]), np.ones(firsts[-1])
         encoder = ColumnEncoder(
             numbers,
-            _typical_values(x[:, numbers], np.isin(numbers, marked)),
+            _typical_values(x, numbers, np.isin(numbers, marked)),
             marked,
             categories,
             np.cumsum([0, *map(len, slots)]),
@@ -98,14 +98,13 @@ class ColumnEncoder:
         return cls(np.arange(len(shift)), shift, none, none, none, none, shift, spread)
 
 
-def _typical_values(x: Array, has_gaps: Array) -> Array:
-    fill = np.zeros(x.shape[1])
-    fill[~has_gaps] = x.mean(0)[~has_gaps]
+def _typical_values(x: Array, numbers: Array, has_gaps: Array) -> Array:
+    fill = x.mean(0)[numbers].astype(np.float64)
     if has_gaps.any():
         from sklearn.impute import SimpleImputer
 
         imputer = SimpleImputer(strategy="median", keep_empty_features=True)
-        fill[has_gaps] = np.nan_to_num(imputer.fit(x[:, has_gaps]).statistics_)
+        fill[has_gaps] = np.nan_to_num(imputer.fit(x[:, numbers[has_gaps]]).statistics_)
     return fill
 
 

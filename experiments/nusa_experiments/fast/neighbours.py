@@ -101,11 +101,18 @@ class Neighbours(FastPath):
                 shape = len(classes), len(asking), k
                 shared.tables[name] = Table(np.empty(shape), np.empty(shape, np.int32))
 
-        def fill(name: str, position: int) -> None:
+        labels, enough = y[shared.train_rows], np.full(len(shared.train_rows), np.inf)
+
+        def fill(name: str, own: bool, position: int) -> None:
+            """A training row's own class is in all its splits, so no farther row is ever read."""
             members, table = np.flatnonzero(y == classes[position]), shared.tables[name]
             rows = members if name == "all" else members[first_occurrences(x[members])]
-            table.distances[position], found = nearest(wanted[name][0], x[rows], wanted[name][1])
-            table.rows[position] = rows[found]
+            (asking, k), train = wanted[name], name == "train"
+            chosen = (labels == classes[position]) == own if train else slice(None)
+            near, found = nearest(asking[chosen], x[rows], k, enough[chosen] if train else np.inf)
+            table.distances[position, chosen], table.rows[position, chosen] = near, rows[found]
+            if own:
+                enough[chosen] = near[:, -1]
 
         progress, done = feedback.stage("Neighbour table"), 0
         progress(0, total := len(classes) * len(shared.tables))
@@ -114,7 +121,9 @@ class Neighbours(FastPath):
             for name, table in shared.tables.items():
                 start = work_seconds()
                 with threadpool_limits(1):
-                    for _ in pool.map(partial(fill, name), range(len(classes))):
+                    if name == "train":
+                        list(pool.map(partial(fill, name, True), range(len(classes))))
+                    for _ in pool.map(partial(fill, name, False), range(len(classes))):
                         progress(done := done + 1, total)
                 table.seconds = (work_seconds() - start) / len({job.split for job in jobs})
         finally:

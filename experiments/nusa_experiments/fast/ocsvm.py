@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from sklearn.svm import OneClassSVM
 
 from nusa.arrays import Array, in_blocks
@@ -73,7 +74,7 @@ def _kernel(a: Array, b: Array, dtype: type) -> Array:
     left: Array = np.column_stack([a, (a * a).sum(1), np.ones(len(a))]).astype(dtype)
     right: Array = np.column_stack([2 * b, -np.ones(len(b)), -(b * b).sum(1)]).astype(dtype)
     exponent = left @ right.T
-    return np.exp(exponent, out=exponent)
+    return torch.from_numpy(exponent).exp_().numpy()  # vectorised in float64 too
 
 
 def _solve(kernel: Array, whiten: Array, total: float) -> tuple[Array, float] | None:

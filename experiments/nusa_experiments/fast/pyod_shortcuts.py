@@ -1,12 +1,11 @@
-"""pca, iforest and hbos without the scores of the training rows, which PyOD's `fit` computes."""
+"""pca and hbos without the scores of the training rows, which PyOD's `fit` computes."""
 
 import numpy as np
-from sklearn import decomposition, ensemble, preprocessing
+from sklearn import decomposition, preprocessing
 
 from nusa.arrays import Array, in_blocks
 from nusa.detectors.base import Detector
 from nusa.detectors.hbos import HBOS
-from nusa.detectors.iforest import IForest
 from nusa.detectors.pca import PCA
 from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast.path import PerSplitPath
@@ -36,22 +35,6 @@ class PrincipalComponents(PerSplitPath):
             return np.sqrt(squared.clip(0)) @ weights
 
         return in_blocks(score, scaler.transform(queries), 4 * d)
-
-
-class IsolationForest(PerSplitPath):
-    """PyOD's own trees. PyOD shifts all scores by a constant, which only kept scores show."""
-
-    def __init__(self, shifted: bool) -> None:
-        self.shifted = shifted
-
-    def serves(self, detector: Detector, context: Context) -> bool:
-        return isinstance(detector, IForest) and context.keep_scores == self.shifted
-
-    def score(self, detector: IForest, x: Array, queries: Array) -> Array:
-        parameters = detector.parameters.model_dump()
-        forest = ensemble.IsolationForest(**parameters, random_state=detector.seed)
-        forest.set_params(contamination=0.1 if self.shifted else "auto")
-        return -forest.fit(x).decision_function(queries)
 
 
 class Histograms(PerSplitPath):

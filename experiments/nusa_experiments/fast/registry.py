@@ -1,12 +1,13 @@
 """The fast paths by name."""
 
 from nusa_experiments.fast.autoencoders import Autoencoders
+from nusa_experiments.fast.iforest import IsolationForest
 from nusa_experiments.fast.mcd import ConcentrationSteps
 from nusa_experiments.fast.neighbours import Neighbours
 from nusa_experiments.fast.networks import Networks
 from nusa_experiments.fast.ocsvm import NystromSVM
 from nusa_experiments.fast.path import FastPath
-from nusa_experiments.fast.pyod_shortcuts import Histograms, IsolationForest, PrincipalComponents
+from nusa_experiments.fast.pyod_shortcuts import Histograms, PrincipalComponents
 
 PATHS: dict[str, FastPath] = {
     "networks": Networks(),
