@@ -13,7 +13,7 @@ from nusa_experiments.config.settings import load_settings
 from nusa_experiments.config.splits import select_splits
 from nusa_experiments.store.database import open_store
 
-EXACT, RANDOM = "nusa,plain,knn,lof,abod,ocsvm", "mcd,autoencoder,vae"
+EXACT, RANDOM = "nusa,plain,knn,lof,abod,ocsvm,hbos,iforest,pca", "mcd,autoencoder,vae"
 EXACT_SPLITS, PAIRED_RUNS = 3, 10
 
 

@@ -68,11 +68,8 @@ def photos(folder, data):
 
 def classes(folder, data):
     """The store of the shortlist on 1,000 classes of 10 rows each."""
-    data, out, sizes = (
-        nusa.read(simulated(folder, 7000, 16, 3000, classes=1000)),
-        folder / "run",
-        [],
-    )
+    data = nusa.read(simulated(folder, 7000, 16, 3000, classes=1000))
+    out, sizes = folder / "run", []
     for splits in (1, 2):
         compare(data, n_unknown=300, sample=splits, out=out)
         sizes.append((out / "store.sqlite").stat().st_size / 1e6)

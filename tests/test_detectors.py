@@ -42,6 +42,8 @@ def test_nearest_is_exact_at_any_scale_with_ties_by_index(seed, scale, offset, d
     np.testing.assert_allclose(distances, np.sort(expected)[:, :7], rtol=1e-12)
     if (scale, decimals) == (1, 0):
         np.testing.assert_array_equal(index[:5], np.argsort(expected, kind="stable")[:5, :7])
+    bounded = nearest(queries, rows, 7, within=distances[:, 3])[0]
+    np.testing.assert_array_equal(bounded[:, :4], distances[:, :4])
     distances, index = nearest_others(rows, 7)
     expected = cdist(rows, rows) + np.diag(np.full(len(rows), np.inf))
     np.testing.assert_allclose(distances, np.sort(expected)[:, :7], rtol=1e-12)

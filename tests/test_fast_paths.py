@@ -41,10 +41,11 @@ def auroc(result):
 
 @pytest.mark.parametrize("shape", [(12, 8, 3), (4, 8, 3), (12, 3, 3)])
 @pytest.mark.parametrize("weight", [0.0, -0.1, 1.0])
-def test_the_network_kernels_gradient_is_autograds(shape, weight):
+@pytest.mark.parametrize("rows", [9, 70])
+def test_the_network_kernels_gradient_is_autograds(shape, weight, rows):
     rng, (d, h, k) = np.random.default_rng(0), shape
     flat = rng.normal(size=h * d + h + k * h + k)
-    x, y = rng.normal(size=(9, d)), rng.integers(k, size=9)
+    x, y = rng.normal(size=(rows, d)), rng.integers(k, size=rows)
     x[0] = 0
     ours = np.empty_like(flat)
     quick_trainer.gradient(flat, ours, shape, x, y, weight)
@@ -107,7 +108,7 @@ def test_neighbour_methods_agree_on_duplicate_rows(scale):
 @pytest.mark.parametrize("selection", [{"known": ["0,1,2"]}, {"n_known": 4}])
 def test_pca_iforest_and_hbos_agree(selection, wide, monkeypatch):
     monkeypatch.setattr("nusa_experiments.fast.pyod_shortcuts.WIDE", wide)
-    data = blobs()
+    data = blobs(rows=(150, 25, 25))  # more than a tree takes
     for x in (data["train_x"], data["test_x"]):
         x[:, 0], x[:, 1], x[:, 2] = 3, x[:, 1].round(), x[:, 3] + x[:, 4]
     for fast, reference in both_engines(data, methods="pca,iforest,hbos", **selection):
@@ -165,14 +166,16 @@ def test_the_svm_takes_the_whole_kernel_where_landmarks_cannot_capture_it(monkey
     assert NystromSVM().score(make_detector("ocsvm"), x, x[:5]) is None
 
 
-def test_mcd_finds_the_references_estimate_and_declines_a_singular_one():
+@pytest.mark.parametrize("cached", [128, 4])
+def test_mcd_finds_the_references_estimate_and_declines_a_singular_one(cached, monkeypatch):
+    monkeypatch.setattr("nusa_experiments.fast.mcd.CACHED_COLUMNS", cached)
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(1600, 5)) * [1, 10, 100, 0.1, 1]
+    x = rng.normal(size=(1590, 5)) * [1, 10, 100, 0.1, 1]
     x[:400] += 6 * x.std(0)
     fast = ConcentrationSteps().score(make_detector("mcd"), x, x)
     reference = make_detector("mcd").fit(x, None).outlier_score(x)
     assert np.median(np.abs(fast / reference - 1)) < 0.03
-    assert roc_auc_score(np.arange(1600) < 400, fast) > 0.999
+    assert roc_auc_score(np.arange(1590) < 400, fast) > 0.999
     assert ConcentrationSteps().score(make_detector("mcd"), np.c_[x, x[:, 0]], x) is None
 
 

@@ -17,16 +17,18 @@ import numpy as np
 
 from nusa.arrays import Array
 from nusa.compiled import Adam, adam_factors, kernel
-from nusa_experiments.fast.lanes import (
+from nusa.lanes import (
     WIDTH,
+    as_wide,
+    first_half,
     load,
     lowest_bit,
     nonzero,
     root,
-    spread,
     store,
     surviving,
     total,
+    zeros,
 )
 
 # What follows a layer's matrix product. SAMPLE's outputs are the code's means, then log variances.
@@ -87,7 +89,10 @@ def forward(
             weights = state[3 * (start + (group - first) * (n_in + EXTRA_ROWS)) :]
             own = group * size
             out = active[own : own + size]
-            _product(weights, n_in, active[below * size :], out)
+            if n_out <= WIDTH // 2:
+                _product(weights, n_in, active[below * size :], out, first_half(zeros()))
+            else:
+                _product(weights, n_in, active[below * size :], out, zeros())
             if kind == NORM_RELU:
                 _normalise(out, kept[own:], weights[3 * n_in :], running[:, group])
             if kind in (RELU, NORM_RELU):
@@ -109,7 +114,7 @@ def backward(
 ) -> None:
     """After `forward`, descend the mean squared error: each row as soon as it has been read."""
     size, active, deltas, kept = len(noise), work[0], work[1], work[2]
-    last, mean = layout[-1, GROUP] * size, spread(2 / (layout[0, INPUTS] * size))
+    last, mean = layout[-1, GROUP] * size, 2 / (layout[0, INPUTS] * size)
     for i in range(len(active) - last):
         store(deltas, last + i, mean * (load(active, last + i) - load(active, i)))
     for number in range(len(layout) - 1, -1, -1):
@@ -119,21 +124,24 @@ def backward(
         inputs = active[below : first * size]
         passed, bits = deltas[below : first * size if number else 0], _active_rows(inputs, size)
         for i in range(len(passed)):
-            store(passed, i, spread(0))
+            store(passed, i, zeros())
         if kind == SAMPLE:
             _unsample(deltas[first * size :], kept[first * size :], noise)
         for group in range(first, first + _groups(n_out)):
             weights = state[3 * (start + (group - first) * (n_in + EXTRA_ROWS)) :]
             own = group * size
-            delta, bias = deltas[own : own + size], spread(0)
+            delta, bias = deltas[own : own + size], zeros()
             if kind == NORM_RELU:
                 _unnormalise(delta, kept[own:], weights[3 * n_in :], running[2, group:], adam)
             for i in range(size):
                 bias = bias + load(delta, i)
             _descend(weights, n_in + BIAS, bias, adam)
-            _unproduct(weights, n_in, inputs, bits, delta, passed, adam)
+            if n_out <= WIDTH // 2:
+                _unproduct(weights, n_in, inputs, bits, delta, passed, adam, first_half(zeros()))
+            else:
+                _unproduct(weights, n_in, inputs, bits, delta, passed, adam, zeros())
         for i in range(len(passed)):
-            store(passed, i, spread(boost) * load(passed, i))
+            store(passed, i, boost * load(passed, i))
 
 
 @kernel
@@ -142,17 +150,18 @@ def _groups(units: int) -> int:
 
 
 @kernel
-def _product(weights: Array, n_in: int, inputs: Array, out: Array) -> None:
+def _product(weights: Array, n_in: int, inputs: Array, out: Array, zero: Any) -> None:
+    """In as many lanes as `zero` has."""
     size = len(out)
     for group in range(_groups(n_in)):  # outermost, so that its weights stay in the first cache
         for i in range(size):
             row = np.uint64(group * size + i)
-            sums = load(out, i) if group else load(weights, 3 * (n_in + BIAS))
+            sums = as_wide(load(out, i) if group else load(weights, 3 * (n_in + BIAS)), zero)
             bits = nonzero(load(inputs, row))
             while bits:
                 j, bits = lowest_bit(bits), bits & (bits - 1)
                 weight = load(weights, 3 * (group * WIDTH + j))
-                sums = sums + spread(inputs[row, np.uint64(j)]) * weight
+                sums = sums + inputs[row, np.uint64(j)] * weight
             store(out, i, sums)
 
 
@@ -172,17 +181,24 @@ def _active_rows(inputs: Array, size: int) -> Array:
 
 @kernel
 def _unproduct(
-    weights: Array, n_in: int, inputs: Array, active: Array, delta: Array, passed: Array, adam: Adam
+    weights: Array,
+    n_in: int,
+    inputs: Array,
+    active: Array,
+    delta: Array,
+    passed: Array,
+    adam: Adam,
+    zero: Any,
 ) -> None:
     """Update the weights. Add the active inputs' gradient to `passed`, unless it is empty."""
     for j in range(n_in):
-        sums, lane = spread(0), np.uint64(j % WIDTH)
+        sums, lane = zero, np.uint64(j % WIDTH)
         for word in range(len(active)):
             bits = np.int64(active[word, j])
             while bits:
                 i, bits = word * WORD + lowest_bit(bits), bits & (bits - 1)
-                row, change = np.uint64(j // WIDTH * len(delta) + i), load(delta, i)
-                sums = sums + spread(inputs[row, lane]) * change
+                row, change = np.uint64(j // WIDTH * len(delta) + i), as_wide(load(delta, i), zero)
+                sums = sums + inputs[row, lane] * change
                 if len(passed):
                     passed[row, lane] += total(load(weights, 3 * j) * change)
         _descend(weights, j, sums, adam)
@@ -211,7 +227,7 @@ def _unsample(delta: Array, kept: Array, noise: Array) -> None:
 
 @kernel
 def relu_dropout(out: Array, key: int, dropout: float) -> None:
-    cut, boost = np.uint32(dropout * 2**32), spread(1 / (1 - dropout))
+    cut, boost = np.uint32(dropout * 2**32), 1 / (1 - dropout)
     for i in range(len(out)):
         store(out, i, boost * surviving(load(out, i), np.uint32(key + i * WIDTH), cut))
 
@@ -221,10 +237,10 @@ def _descend(state: Array, row: int, gradient: Any, adam: Adam) -> None:
     """A step of `torch.optim.Adam` on one row of parameters."""
     keep1, take1, keep2, take2, decay, epsilon, size = adam
     value = load(state, 3 * row)
-    gradient = gradient + spread(decay) * value
-    mean = spread(keep1) * load(state, 3 * row + 1) + spread(take1) * gradient
-    square = spread(keep2) * load(state, 3 * row + 2) + spread(take2) * gradient * gradient
-    store(state, 3 * row, value - spread(size) * mean / (root(square) + spread(epsilon)))
+    gradient = gradient + decay * value
+    mean = keep1 * load(state, 3 * row + 1) + take1 * gradient
+    square = keep2 * load(state, 3 * row + 2) + take2 * gradient * gradient
+    store(state, 3 * row, value - size * mean / (root(square) + epsilon))
     store(state, 3 * row + 1, mean)
     store(state, 3 * row + 2, square)
 
@@ -232,14 +248,14 @@ def _descend(state: Array, row: int, gradient: Any, adam: Adam) -> None:
 @kernel
 def _normalise(out: Array, normal: Array, rest: Array, running: Array) -> None:
     size, moments = len(out), np.empty((3, WIDTH), np.float32)
-    mean, variance = spread(0), spread(0)
+    mean, variance = zeros(), zeros()
     for i in range(size):
         mean = mean + load(out, i)
-    mean = mean * spread(1 / size)
+    mean = mean * (1 / size)
     for i in range(size):
         variance = variance + (load(out, i) - mean) * (load(out, i) - mean)
     store(moments, 0, mean)
-    store(moments, 1, variance * spread(1 / size))
+    store(moments, 1, variance * (1 / size))
     for j in range(WIDTH):
         running[0, j] += NORM_MOMENTUM * (moments[0, j] - running[0, j])
         running[1, j] += NORM_MOMENTUM * (moments[1, j] * size / (size - 1) - running[1, j])
@@ -251,7 +267,7 @@ def _normalise(out: Array, normal: Array, rest: Array, running: Array) -> None:
 
 @kernel
 def _unnormalise(delta: Array, normal: Array, rest: Array, inverse: Array, adam: Adam) -> None:
-    along, sums, share = spread(0), spread(0), spread(1 / len(delta))
+    along, sums, share = zeros(), zeros(), 1 / len(delta)
     for i in range(len(delta)):
         along, sums = along + load(delta, i) * load(normal, i), sums + load(delta, i)
     gain = load(rest, 3 * SCALE) * load(inverse, 0)

@@ -47,7 +47,8 @@ class IsolationForest(PerSplitPath):
 
 
 def _trees(x: Array, count: int, size: int, seed: int) -> Iterator[Any]:
-    rng = np.random.RandomState(seed)
+    # Random targets, so that no node is pure and no cut leaves equal means: either ends a branch.
+    rng, targets = np.random.RandomState(seed), np.random.default_rng(0).random(size)
     for own in rng.randint(SEEDS, size=count):
         rng.seed(own)
         sample_without_replacement(x.shape[1], x.shape[1], random_state=rng)  # unused there too
@@ -56,4 +57,4 @@ def _trees(x: Array, count: int, size: int, seed: int) -> Iterator[Any]:
         rng.seed(rng.randint(SEEDS))
         depth = math.ceil(math.log2(size))
         grower = ExtraTreeRegressor(max_features=1, max_depth=depth, random_state=rng)
-        yield grower.fit(rows, np.arange(size, dtype=float), check_input=False).tree_
+        yield grower.fit(rows, targets, check_input=False).tree_

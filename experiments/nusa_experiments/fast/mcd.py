@@ -1,15 +1,18 @@
 """The minimum covariance determinant by concentration steps, from fewer starts than FastMCD."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, lapack
 from scipy.stats import chi2
 
-from nusa.arrays import Array, varies
+from nusa.arrays import Array, in_blocks, varies
+from nusa.compiled import aligned_zeros, kernel
 from nusa.detectors.base import Detector
 from nusa.detectors.mcd import MCD
+from nusa.lanes import DOUBLE_WIDTH, load, store
 from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast.path import PerSplitPath
 
@@ -19,6 +22,7 @@ STARTS, START_ROWS, POOL_ROWS = 32, 300, 1500
 ROUNDS = ((1500, 4, 8), (3000, 8, 3), (None, 2, 1), (None, 30, 1))
 SAME = 0.3  # candidates whose means are within this squared distance head for one optimum
 INLIERS = 0.975  # the χ² quantile of the final reweighting
+CACHED_COLUMNS = 128  # beyond which a block of rows outgrows the first cache, and BLAS is quicker
 
 
 class Estimate(NamedTuple):
@@ -117,12 +121,33 @@ def _from_moments(mean: Array, second: Array) -> Estimate:
 
 
 def _distances(x: Array, estimate: Estimate) -> Array:
-    distances = np.empty(len(x))
-    for start in range(0, len(x), 512):
-        centred = (x[start : start + 512] - estimate.mean).T
-        white = blas.dtrmm(1.0, estimate.whiten, centred, lower=True, overwrite_b=True)
-        distances[start : start + 512] = np.einsum("ij,ij->j", white, white)
-    return distances
+    if x.shape[1] > CACHED_COLUMNS:
+        return in_blocks(partial(_by_product, estimate=estimate), x, 16 * x.shape[1])
+    x, whiten = map(np.ascontiguousarray, (x, estimate.whiten))
+    block = aligned_zeros(x.shape[1], DOUBLE_WIDTH, np.float64)
+    return _by_lanes(x, estimate.mean, whiten, block)
+
+
+def _by_product(x: Array, estimate: Estimate) -> Array:
+    white = blas.dtrmm(1.0, estimate.whiten, (x - estimate.mean).T, lower=True, overwrite_b=True)
+    return np.einsum("ij,ij->j", white, white)
+
+
+@kernel
+def _by_lanes(x: Array, mean: Array, whiten: Array, block: Array) -> Array:
+    """With a row in each lane."""
+    n, d = x.shape
+    distances = np.zeros(((n + DOUBLE_WIDTH - 1) // DOUBLE_WIDTH, DOUBLE_WIDTH))
+    for number in range(len(distances)):
+        for lane, row in enumerate(x[number * DOUBLE_WIDTH : (number + 1) * DOUBLE_WIDTH]):
+            for j in range(d):
+                block[j, lane] = row[j] - mean[j]
+        for i in range(d):
+            white = whiten[i, 0] * load(block, 0)
+            for j in range(np.uint64(1), np.uint64(i + 1)):
+                white = white + whiten[i, j] * load(block, j)
+            store(distances, number, load(distances, number) + white * white)
+    return distances.ravel()[:n]
 
 
 def _consistency(d: int, share: float) -> float:
