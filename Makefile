@@ -67,6 +67,8 @@ FAIR := 0-1-4-6-7-9 1-3-4-5-7-9 0-1-6-7-8-9 1-2-4-6-7-9
 FAIR_FEATURES := $(FAIR:%=$(SUITE)/features/known-%.npz)
 comma := ,
 FEATURES := $(OPEN_SET)/features
+TABLE_RUNS := $(if $(TABLES),dry-beans pendigits)
+RUNS := $(FAIR:%=fair-%) $(if $(OUTSIDE),outside) seen pretrained $(TABLE_RUNS)
 COMPARE := $(NUSA) run --config configs/open-set.yaml
 
 # A backbone in results/suite/backbones is used as it is. Any other is trained first.
@@ -91,11 +93,11 @@ open-set: install $(FAIR_FEATURES) $(FEATURES)/resnet18.npz $(if $(OUTSIDE),$(FE
 	$(NUSA) run --config configs/modern.yaml --features bundled --n-known 5 --out $(OPEN_SET)/runs/seen
 	$(NUSA) run --config configs/pretrained.yaml --features $(FEATURES)/resnet18.npz \
 	  $(foreach split,$(FAIR),--known $(subst -,$(comma),$(split))) --out $(OPEN_SET)/runs/pretrained
-	for table in $(if $(TABLES),dry-beans pendigits); do \
+	for table in $(TABLE_RUNS); do \
 	  $(COMPARE) --features "$(TABLES)/$$table.csv" --n-unknown 2 --sample 10 \
 	    --out $(OPEN_SET)/runs/$$table || exit; \
 	done
-	$(NUSA) report $(OPEN_SET)/runs/* $(STUDY) --baseline nusa-kernel --out $(OPEN_SET) \
+	$(NUSA) report $(RUNS:%=$(OPEN_SET)/runs/%) $(STUDY) --baseline nusa-kernel --out $(OPEN_SET) \
 	  --link "the paper's study=../paper/report.html"
 
 suite: install $(if $(CIFAR),$(FAIR_FEATURES))

@@ -51,8 +51,8 @@ def what_matters(found: list[Choice]) -> str:
     """It names no best value, since to pick one on test rows is to tune on them."""
     first, *others = found
     text = (
-        f"{first.parameter} matters most: its values take {first.method}'s mean AUROC from "
-        f"{first.lowest:.3f} to {first.highest:.3f}."
+        f"The parameter {first.parameter} matters most: its values take {first.method}'s mean "
+        f"AUROC from {first.lowest:.3f} to {first.highest:.3f}."
     )
     if others:
         spans = [f"{c.parameter} ({c.highest - c.lowest:.3f})" for c in others]
@@ -60,4 +60,4 @@ def what_matters(found: list[Choice]) -> str:
     sure = [choice.parameter for choice in found if choice.sure]
     if not sure:
         return f"{text} Other rows and other classes could explain all of that."
-    return f"{text} More than other rows and other classes could explain: {listed(sure, 10)}."
+    return f"{text} Other rows and classes could not explain the gap for {listed(sure, 10)}."

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
+from nusa.detectors.base import Savable
+from nusa.detectors.registry import methods_that_are
 from nusa_experiments.config.methods import logit_readers
 from nusa_experiments.evaluation.advice import Advice, advise
 from nusa_experiments.evaluation.choices import choices, is_ablation, what_matters
@@ -28,6 +30,11 @@ class Section:
     missing: list[Missing] = field(default_factory=list)
 
     @property
+    def savable(self) -> list[str]:
+        kinds = methods_that_are(Savable)
+        return [m for m in self.study.methods if self.study.settings[m]["method"] in kinds]
+
+    @property
     def own_head_readers(self) -> list[str]:
         """The methods that read the backbone's own last layer on some split."""
         served = {run.own_head_for for run in self.study.runs.values()}
@@ -47,7 +54,7 @@ def section_of(study: Study, baseline: str | None, styles: Styles, alone: bool) 
         paper_figures.figure_3(study, ranking, shown, styles),
         paper_figures.figure_4(study, shown or study.methods),
     ]
-    found = [tables.claims_table(study)] if is_cifar(study) else []
+    found = [tables.claims_table(study)] if is_cifar(study) and study.protocol != "unseen" else []
     if ranking:
         _conclude(section, ranking)
         preferred = baseline, "nusa", ranking.methods[0]

@@ -43,7 +43,7 @@ def ranking_table(ranking: Ranking, baseline: str | None) -> Table:
         first,
         *(paired if baseline else []),
         *rest,
-        Column("seconds", "CPU s", ".2f"),
+        Column("seconds", "CPU s", ".3f"),
     ]
     return Table("ranking", f"{ranking.basis()} {ranking.intervals.covers}", columns, rows)
 
