@@ -73,7 +73,8 @@ def plain_loop(settings, split, name):
     x, queries = encoder(train.x), encoder(test.x)
     # So that importing and compiling are not timed.
     warm = PYOD[name](seed) if name in PYOD else make_detector(name, min_steps=0).reference()
-    warm.fit(x[:200, :8], *[np.arange(200) % 2] * (name not in PYOD))
+    warm.fit(few := x[:200, :8].copy(), *[np.arange(200) % 2] * (name not in PYOD))
+    (warm.decision_function if name in PYOD else warm.outlier_score)(few)
     start = time.perf_counter()
     if name in PYOD:
         scores = PYOD[name](seed).fit(x).decision_function(queries)

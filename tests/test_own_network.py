@@ -1,8 +1,12 @@
 """A researcher's own checkpoint, pytorch-ood's scores on it, and sweeps."""
 
+import json
 import pickle
+import re
 import shutil
+from argparse import Namespace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -17,8 +21,11 @@ from torch.utils.data import DataLoader, TensorDataset
 from torchvision import datasets, models, transforms
 
 from nusa import InputError, Model
+from nusa.data.classes import Classes
+from nusa.data.dataset import Part
 from nusa_experiments import compare
-from support import paint_scenes, refused
+from nusa_experiments.extraction.own_network import check_order
+from support import NAMES, blobs, paint_scenes, refused, save_features
 
 INPUT = "--image-size", 32, "--mean", "0.5,0.4,0.3", "--std", "0.2,0.3,0.4"
 OWN = "extract-features", "--data", "d", "--out", "f.npz", *INPUT
@@ -105,16 +112,21 @@ def test_on_a_timm_checkpoint_every_logit_score_is_pytorch_oods(nusa, monkeypatc
     assert found.nunique() > 10  # so that one score could not pass for another
     assert nusa("report", "run")[0] == 0
     assert "its own last layer serves msp, " in Path("run/report.html").read_text(encoding="utf-8")
-    assert list(pd.read_csv("run/tables/outside.csv")) == ["method", "fpr95 near", "auroc near"]
+    assert list(pd.read_csv("run/tables/outside.csv")) == [
+        "method",
+        "fpr95 near",
+        "auroc near",
+        "accuracy",
+    ]
+    assert r"\multicolumn{2}{c}{near}" in Path("run/tables/outside.tex").read_text()
 
 
 def test_a_torchvision_checkpoint_its_class_order_and_a_model_of_it(nusa):
     torch.manual_seed(0)
     net = models.shufflenet_v2_x0_5(num_classes=3)
     weights = trained(net, net.fc, order=(1, 2, 0)).state_dict()
-    torch.save(
-        {"epoch": 3, "state_dict": {f"module.{k}": v for k, v in weights.items()}}, "mine.pt"
-    )
+    beside = {"epoch": 3, "args": Namespace(lr=0.1), "best": np.float64(0.9)}
+    torch.save(beside | {"state_dict": {f"module.{k}": v for k, v in weights.items()}}, "mine.pt")
     own = *OWN, "--backbone", "torchvision:shufflenet_v2_x0_5", "--weights", "mine.pt"
     refused(nusa(*own), "chance is 33.3%", "--mean 0.5,0.4,0.3", "order ant, bee, cat", "--known")
     refused(nusa(*own, "--known", "ant,bee"), "fc.weight has shape (3, 1024)")
@@ -135,6 +147,30 @@ def test_a_torchvision_checkpoint_its_class_order_and_a_model_of_it(nusa):
     # With other known classes the layer cannot serve, and a small net is trained.
     other = Model.fit("f.npz", method="max-logit", known="ant,bee", false_alarm_rate=0.1)
     assert other.decision.scorer.stage.detector.head.last_layer()[0].shape == (2, 32)
+
+
+def test_a_class_order_that_is_partly_wrong_is_refused_with_the_right_one():
+    classes, y = Classes(tuple(range(5)), tuple(NAMES[:5])), np.arange(100) % 5
+
+    def check(order):
+        header, layer = {"own": {}, "classes": order}, (np.eye(5), np.zeros(5))
+        check_order(SimpleNamespace(header=header, last_layer=lambda: layer), classes, test)
+
+    test, (a, b, c, d, e) = Part(np.eye(5)[[0, 1, 3, 4, 2]][y], y), NAMES[:5]
+    check([a, b, e, c, d])
+    with pytest.raises(InputError, match=f"40.0% .* 100.0% with --known {a},{b},{e},{c},{d}"):
+        check([a, b, c, d, e])
+
+
+def test_a_fair_backbone_is_fitted_on_its_own_classes_and_run_names_them(nusa):
+    layer = {"head_weight": np.ones((3, 12)), "head_bias": np.zeros(3)}
+    meta = json.dumps({"backbone_classes": [0, 1, 2], "scale": "none"})
+    path = save_features("f.npz", blobs() | layer | {"meta": meta})
+    run = "run", "--features", path, "--methods", "energy", "--workers", 1
+    assert "It does under --known 0,1,2" in " ".join(nusa(*run, "--known", "0,1,2,3")[2].split())
+    fit = re.search("nusa (fit .*)", nusa(*run, "--known", "0,1,2", "--out", "own")[1])[1]
+    assert nusa(*fit.split())[0] == 0
+    assert len(Model.load("model.safetensors").classes) == 3
 
 
 def test_a_checkpoint_runs_no_code(nusa):
@@ -159,6 +195,8 @@ def test_a_sweep_makes_a_variant_of_each_value_and_is_judged_on_validation_rows_
         alone = compare(features, **options | {"parameters": {"knn": {"n_neighbors": k}}})
         assert on_test.ranking.auroc[f"knn[n_neighbors={k}]"] == alone.ranking.auroc["knn"]
     assert (on_test.ranking.index[0][:4], on_test.recommended) == ("knn[", "directional")
-    assert compare(features, evaluate_on="val", **options).recommended.startswith("knn[")
+    chosen = compare(features, evaluate_on="val", **options).recommended
+    assert chosen.startswith("knn[")
+    assert compare(features, **options | {"methods": [chosen]}).recommended == chosen
     with pytest.raises(InputError, match="write n_neighbors as"):
         compare(features, parameters={"knn": {"n_neighbors": {"sweep": 5}}})

@@ -72,12 +72,20 @@ def test_names_stay_text_in_csv_and_markdown(reported):
 
 def test_the_latex_tables_compile(reported, program):
     inputs = "\n\n".join(path.read_text(encoding="utf-8") for path in reported.glob("tables/*.tex"))
+    columns = [
+        Column("", "[a] long & stacked [heading]"),
+        Column("", "a_b AUROC", ".1f", group="a_b"),
+    ]
+    table = Table("", "", columns, [["x", Estimate(0.5, 0.4, 0.6)]], intervals_over="seeds alone")
+    inputs += (grouped := table.latex())
     preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
     Path("all.tex").write_text(f"{preamble}\n{inputs}\n\\end{{document}}", encoding="utf-8")
     command = [program("pdflatex"), "-halt-on-error", "-interaction=nonstopmode", "all.tex"]
     done = subprocess.run(command, capture_output=True, errors="replace")
     assert done.returncode == 0, done.stdout[-1500:]
     assert r"a\_b \& 5\%" in inputs
+    assert "In brackets" not in inputs.removesuffix(grouped)
+    assert r"In brackets: 95\% intervals over seeds alone" in grouped
 
 
 def test_the_page_sorts_offline_without_errors(reported, program):

@@ -47,7 +47,10 @@ def command(
         sections = write_report(folders, out, baseline, links)
     for section in sections:
         study = section.study
-        print_text(f"{study.title}: {section.answer}")
+        advice = section.advice.text if section.advice and section.advice.method else ""
+        print_text(
+            " ".join(filter(None, [f"{study.title}:", section.verdict, advice, section.answer]))
+        )
         for missing in section.missing:
             terminal.say(f"{missing.title}: no data yet. This supplies it:\n  {missing.command}")
         if study.failures:

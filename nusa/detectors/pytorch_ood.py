@@ -1,5 +1,6 @@
 """Scores of the last years, as pytorch-ood computes them from a head's last layer."""
 
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
@@ -17,6 +18,11 @@ class _Adapted(LogitReader):
     """Hands pytorch-ood the last layer and its input, in float32 as the library expects."""
 
     theirs: ClassVar[str]  # the class in pytorch_ood.detector
+
+    def __init__(self, *, seed: int = 0, **parameters: Any) -> None:
+        super().__init__(seed=seed, **parameters)
+        if find_spec("pytorch_ood"):  # it takes seconds, which are no part of a fit's time
+            import_module("pytorch_ood.detector")
 
     def check_size(self, size: Size) -> None:
         super().check_size(size)

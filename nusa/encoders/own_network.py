@@ -1,10 +1,12 @@
 """A researcher's own classifier: a torchvision or timm architecture with their checkpoint."""
 
 import pickle
+from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -17,6 +19,9 @@ FAMILIES = ("torchvision:", "timm:")
 IMAGENET = {"side": 224, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 NESTING = ("state_dict", "model_state_dict", "model", "net")  # where training scripts put weights
 WRAPPERS = ("module.", "_orig_mod.", "model.")  # of DataParallel, torch.compile and Lightning
+# Plain values that training scripts save too: their flags, and an accuracy as a NumPy number.
+BESIDE_WEIGHTS: list[Any] = [Namespace, np.float64().__reduce__()[0], np.dtype]
+BESIDE_WEIGHTS += [type(np.dtype(name)) for name in ("float32", "float64", "int64")]
 
 
 class Penultimate(nn.Module):
@@ -58,7 +63,8 @@ def load_own(
             raise InputError(
                 f"{checkpoint}: {key} has shape {tuple(value.shape)}, and {name} for "
                 f"{len(classes)} classes needs {tuple(shapes[key])}. {option('known')} lists the "
-                f"checkpoint's classes, and {option('image_size')} sets a transformer's input."
+                f"checkpoint's classes, and {option('image_size')} sets a transformer's input. "
+                "For an architecture that you changed, write the feature file yourself."
             )
     model.net.load_state_dict(weights, strict=False)
     usual: dict[str, Any] = IMAGENET | {"interpolation": "bilinear"}
@@ -105,7 +111,8 @@ def _read_checkpoint(path: Path) -> dict[str, Tensor]:
         if path.suffix == ".safetensors":
             held: Any = load_file(path)
         else:
-            held = torch.load(path, map_location="cpu", weights_only=True)
+            with torch.serialization.safe_globals(BESIDE_WEIGHTS):
+                held = torch.load(path, map_location="cpu", weights_only=True)
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError) as error:
         raise InputError(
             f"{path} is damaged, or holds more than weights. Save the network's state_dict() "

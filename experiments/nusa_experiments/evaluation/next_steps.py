@@ -30,8 +30,13 @@ def next_steps(
         given = {key: value for key, value in run.data_options.items() if key != "outside"}
         given |= {"seed": min(job.seed for job in study.results) or None, **(settings or {})}
         given |= {"method": kind, "parameters": json.dumps(changed) if changed else None}
+        # A fair backbone has features for the classes that it was trained on, and no others.
+        own = tuple(v for v in run.classes.values if v in run.meta.get("backbone_classes", ()))
+        fair = 0 < len(own) < len(run.classes.values) - ("outlier_label" in given)
+        given |= {"known": run.classes.words(own)} if fair else {}
         command = nusa_command("fit", *as_flags(given), "--out", "model.safetensors")
-        return NextSteps("To fit it on all classes:", [command])
+        which = "the backbone's" if fair else "all"
+        return NextSteps(f"To fit it on {which} classes:", [command])
     if study.protocol != "seen":
         return None
     known = "--known", join_items(run.classes.words(ranking.splits[len(ranking.splits) // 2]))

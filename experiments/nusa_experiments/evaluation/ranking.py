@@ -1,5 +1,6 @@
 """Rank a study's methods on the splits that all of them have."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,7 +42,12 @@ class Ranking:
     def contenders(self) -> list[str]:
         """Those that may be named best. To pick from a sweep on test rows is to tune on them."""
         tuning = self.study.description.evaluate_on == "val"
-        return [method for method in self.methods if tuning or not is_swept(method)]
+        sweeps = Counter(name.partition("[")[0] for name in self.study.methods if is_swept(name))
+        return [
+            method
+            for method in self.methods
+            if tuning or not is_swept(method) or sweeps[method.partition("[")[0]] == 1
+        ]
 
     @cached_property
     def intervals(self) -> Intervals:
@@ -97,6 +103,7 @@ class Ranking:
         if len(self.contenders) == len(self.methods):
             return self._first_of(self.methods)
         note = "No variant of a sweep is named on test rows: choose one with --evaluate-on val."
+        note += " Then run it alone, by its name."
         return f"{self._first_of(self.contenders)} {note}" if self.contenders else note
 
     def _first_of(self, methods: Sequence[str]) -> str:

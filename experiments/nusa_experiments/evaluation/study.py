@@ -15,7 +15,7 @@ from nusa_experiments.config.description import Description, Protocol
 from nusa_experiments.evaluation.jobs import Failure, Job, Result
 
 PROTOCOLS: dict[Protocol, str] = {
-    "seen": "The backbone was trained on the unknown classes, which flatters every method.",
+    "seen": "The backbone was trained on the unknown classes, which flatters most methods.",
     "unseen": "The backbone was not trained on the unknown classes.",
     "not stated": "Nothing says whether the backbone was trained on the unknown classes.",
 }

@@ -1,5 +1,6 @@
 """From a data set to the divided rows of a study, and the methods that suit them."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -9,13 +10,14 @@ import numpy as np
 from nusa.data.classes import Split
 from nusa.data.dataset import Dataset
 from nusa.data.holding_out import divided, related, without_copies
+from nusa.data.options import join_items
 from nusa.detectors.base import Size
 from nusa.detectors.on_head import NullSpaceReader
 from nusa.encoders.columns import Encoding
-from nusa.errors import InputError, UnsuitableError, option
+from nusa.errors import InputError, UnsuitableError, listed, option
 from nusa.feedback import Feedback
 from nusa_experiments.config.description import Description, describe
-from nusa_experiments.config.methods import Method
+from nusa_experiments.config.methods import Method, logit_readers
 from nusa_experiments.config.settings import Experiment
 
 SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}
@@ -107,3 +109,22 @@ def unsuitable(
             if isinstance(detector, NullSpaceReader):
                 feedback.status(detector.describe_null_spaces(method.name, sizes))
     return reasons
+
+
+def say_what_is_read(
+    run: Description, splits: Sequence[Split], methods: Iterable[Method], feedback: Feedback
+) -> None:
+    """Where the logits come from, and that outside sets are not held out."""
+    readers = listed(logit_readers({method.name: method.setting for method in methods}), 20)
+    if readers and run.own_head_for in splits:
+        feedback.status(f"The backbone's own last layer serves {readers}.")
+    elif readers and run.own_head_for and len(run.own_head_for) < len(run.classes.values):
+        known = shlex.quote(join_items(run.classes.words(run.own_head_for)))
+        feedback.say(
+            f"No split has the backbone's classes as its known ones, so its own last layer does "
+            f"not serve {readers}. It does under --known {known}."
+        )
+    if run.outside and run.evaluate_on == "val":
+        feedback.say(
+            "The outside sets are the same rows in a test run. Report other sets than you tune on."
+        )

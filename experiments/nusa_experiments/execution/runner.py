@@ -15,7 +15,7 @@ from joblib import cpu_count
 from nusa.data.dataset import Dataset
 from nusa.devices import choose_device
 from nusa.encoders.columns import Encoding
-from nusa.errors import InputError, listed, nearest_hint, option
+from nusa.errors import InputError, nearest_hint, option
 from nusa.extras import optional
 from nusa.feedback import SILENT, Feedback
 from nusa.model.stage import own_heads
@@ -24,7 +24,6 @@ from nusa_experiments.config.methods import (
     Method,
     changed_parameters,
     expand_sets,
-    logit_readers,
     resolve_method,
 )
 from nusa_experiments.config.paths import RUNS
@@ -32,7 +31,13 @@ from nusa_experiments.config.settings import Experiment, Resources, Selection
 from nusa_experiments.config.splits import names_splits, select_splits
 from nusa_experiments.evaluation.jobs import Context, Failure, Job, Outcome
 from nusa_experiments.execution.engine import Task, plan_tasks
-from nusa_experiments.execution.preparation import check_rows, prepare, summary_line, unsuitable
+from nusa_experiments.execution.preparation import (
+    check_rows,
+    prepare,
+    say_what_is_read,
+    summary_line,
+    unsuitable,
+)
 from nusa_experiments.execution.workers import (
     SpawnedProcesses,
     ThisProcess,
@@ -95,10 +100,7 @@ def run_study(
     if not (methods := {m.name: m for m in by_word.values() if m.name not in skipped}):
         name, reason = next(iter(skipped.items()))
         raise InputError(f"No method is left to run. {name} does not suit this data. {reason}")
-    if run.own_head_for in splits and (
-        readers := logit_readers({name: m.setting for name, m in methods.items()})
-    ):
-        feedback.status(f"The backbone's own last layer serves {listed(readers, 20)}.")
+    say_what_is_read(run, splits, methods.values(), feedback)
     folder = out or _default_folder(data, run, experiment)
     claim_csv_files(folder, run)
 

@@ -30,6 +30,7 @@ from nusa_experiments.extraction.images import (
 )
 from nusa_experiments.extraction.own_network import (
     check_accuracy,
+    check_order,
     is_own_network,
     own_images,
     own_network,
@@ -72,8 +73,10 @@ def extract_features(
         part = images.parts[name]
         embedded[name] = backbone.embed(part.sources, feedback.stage(f"Embedding {name}"))
         if name == "test":
-            learnt = _what_it_learnt(backbone, images.classes, Part(embedded[name].x, part.y))
+            test = Part(embedded[name].x, part.y)
+            learnt = _what_it_learnt(backbone, images.classes, test)
             check_accuracy(backbone, learnt.get("backbone_accuracy"))
+            check_order(backbone, images.classes, test)
     parts = {name: Part(embedded[name].x, part.y) for name, part in images.parts.items()}
     meta = {
         "source": images.source,

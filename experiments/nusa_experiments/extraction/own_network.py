@@ -1,7 +1,14 @@
 """`extract-features` with a researcher's own checkpoint."""
 
+import shlex
 from pathlib import Path
 
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from nusa.data.classes import Classes
+from nusa.data.dataset import Part
+from nusa.data.options import join_items
 from nusa.encoders.backbone import Backbone
 from nusa.encoders.own_network import FAMILIES, load_own
 from nusa.errors import InputError, listed
@@ -11,6 +18,7 @@ from nusa_experiments.config.settings import Extraction
 from nusa_experiments.extraction.images import ImageSet, load_images
 
 ABOVE_CHANCE = 0.15  # of the way from chance to perfect, that a rightly fed network passes
+ORDER_GAIN = 0.03  # of accuracy, from ten rows or more, by which another order shows a mistake
 
 
 def is_own_network(plan: Extraction, weights: str | None) -> bool:
@@ -63,4 +71,24 @@ def check_accuracy(backbone: Backbone, accuracy: float | None) -> None:
             f"fed with --image-size {own['side']} --mean {mean} --std {std}, and its classes were "
             f"taken in the order {listed(classes, 12)}. Set those as in its training; --known "
             "gives the order."
+        )
+
+
+def check_order(backbone: Backbone, classes: Classes, test: Part) -> None:
+    """Refuse an order of the classes that is partly wrong, which leaves a plausible accuracy."""
+    if "own" not in backbone.header or not (layer := backbone.last_layer()):
+        return
+    names, value = backbone.header["classes"], {name: v for v, name in classes.name.items()}
+    outputs = (test.x @ layer[0].T + layer[1]).argmax(1)
+    counts = np.array(  # (true class, output)
+        [np.bincount(outputs[test.y == value.get(name)], minlength=len(names)) for name in names]
+    )
+    best = linear_sum_assignment(counts.T, maximize=True)[1]
+    right, total = counts[best, np.arange(len(names))].sum(), counts.sum()
+    if right - counts.trace() >= max(10, ORDER_GAIN * total):
+        raise InputError(
+            f"The network's test accuracy is {counts.trace() / total:.1%} with its classes in the "
+            f"order {listed(names, 12)}, and {right / total:.1%} with "
+            f"--known {shlex.quote(join_items([names[i] for i in best]))}. Give the order of its "
+            "training, or check --image-size, --mean and --std."
         )

@@ -3,13 +3,16 @@
 import csv
 import io
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
+from textwrap import wrap
 from typing import NamedTuple
 
 from nusa.spreadsheet import as_text
 from nusa_experiments.evaluation.intervals import Estimate
 
 Cell = str | float | Estimate | None
+HEADING_WIDTH = 12  # characters, beyond which LaTeX stacks a heading
 LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     **{char: f"{{{char}}}" for char in "[]*"},  # at the start of a row they would be options
@@ -30,6 +33,7 @@ class Column(NamedTuple):
     title: str
     spec: str = ""  # the format of a number; empty for text
     wraps: bool = False  # sentences, which LaTeX must break into lines
+    group: str = ""  # the start of its title, which LaTeX sets once above such neighbours
 
     def value(self, cell: Cell) -> str:
         if cell is None or isinstance(cell, str):
@@ -50,12 +54,14 @@ class Table:
     columns: list[Column]
     rows: list[list[Cell]]
     narrow: bool = False  # leave the intervals out of Markdown and LaTeX
+    intervals_over: str = ""  # which LaTeX prints under them, since a caption gets lost
 
     def pick(self, name: str, keys: list[str], narrow: bool = False) -> "Table":
         """The table with those of these columns that it has."""
         kept = [i for i, column in enumerate(self.columns) if column.key in keys]
         rows = [[row[i] for i in kept] for row in self.rows]
-        return Table(name, self.caption, [self.columns[i] for i in kept], rows, narrow)
+        columns = [self.columns[i] for i in kept]
+        return replace(self, name=name, columns=columns, rows=rows, narrow=narrow)
 
     def texts(self) -> list[list[str]]:
         """Each cell as it is printed."""
@@ -118,15 +124,29 @@ class Table:
         def line(cells: list[str]) -> str:
             return " & ".join(cells) + r" \\"
 
+        def heading(column: Column) -> str:
+            title = column.title.removeprefix(column.group)
+            parts = wrap(title, HEADING_WIDTH, break_long_words=False, break_on_hyphens=False)
+            if len(parts) < 2 or column.wraps:
+                return escaped(title)
+            stacked = r"\\".join(map(escaped, parts))
+            return rf"\shortstack[{'r' if column.spec else 'l'}]{{{stacked}}}"
+
+        groups = [(name, len(list(own))) for name, own in groupby(c.group for c in self.columns)]
+        above = [rf"\multicolumn{{{count}}}{{c}}{{{escaped(name)}}}" for name, count in groups]
+        note = escaped(f"In brackets: 95% intervals over {self.intervals_over}.")
+        below = rf"\multicolumn{{{len(self.columns)}}}{{l}}{{\footnotesize {note}}}"
         kinds = ("r" if c.spec else r"p{0.26\linewidth}" if c.wraps else "l" for c in self.columns)
         lines = [
             f"% {' '.join(self.caption.split())}",
             rf"\begin{{tabular}}{{{''.join(kinds)}}}",
             r"\toprule",
-            line([escaped(column.title) for column in self.columns]),
+            *[line(above)] * (len(groups) > 1),
+            line(list(map(heading, self.columns))),
             r"\midrule",
             *(line(list(map(cell, self.columns, row))) for row in self.texts()),
             r"\bottomrule",
+            *[line([below])] * bool(self.intervals_over and not self.narrow),
             r"\end{tabular}",
         ]
         return "\n".join(lines) + "\n"

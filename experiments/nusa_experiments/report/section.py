@@ -10,7 +10,7 @@ from nusa_experiments.evaluation.choices import choices, is_ablation, what_matte
 from nusa_experiments.evaluation.next_steps import NextSteps, next_steps
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study
-from nusa_experiments.paper.claims import is_cifar, is_the_papers
+from nusa_experiments.paper.claims import HOLDS, NO_DATA, is_cifar, is_the_papers, judge_claims
 from nusa_experiments.report import paper_figures, study_figures, tables
 from nusa_experiments.report.formats import Table
 from nusa_experiments.report.style import Drawing, Missing, Styles
@@ -31,8 +31,18 @@ class Section:
 
     @property
     def savable(self) -> list[str]:
-        kinds = methods_that_are(Savable)
-        return [m for m in self.study.methods if self.study.settings[m]["method"] in kinds]
+        kinds = dict.fromkeys(self.study.settings[m]["method"] for m in self.study.methods)
+        return [kind for kind in kinds if kind in methods_that_are(Savable)]
+
+    @property
+    def verdict(self) -> str:
+        """A sentence on the paper's claims, if the study settles any."""
+        verdicts = [row[1] for row in self.tables["claims"].rows] if "claims" in self.tables else []
+        held, unsettled = verdicts.count(HOLDS), verdicts.count(NO_DATA)
+        if not self.about_paper or unsettled == len(verdicts):
+            return ""
+        text = f"{held} of the paper's {len(verdicts)} claims hold{'s' * (held == 1)}"
+        return text + (f"; {unsettled} cannot be judged on these splits." if unsettled else ".")
 
     @property
     def own_head_readers(self) -> list[str]:
@@ -54,7 +64,8 @@ def section_of(study: Study, baseline: str | None, styles: Styles, alone: bool) 
         paper_figures.figure_3(study, ranking, shown, styles),
         paper_figures.figure_4(study, shown or study.methods),
     ]
-    found = [tables.claims_table(study)] if is_cifar(study) and study.protocol != "unseen" else []
+    settles = is_cifar(study) and any(claim.verdict != NO_DATA for claim in judge_claims(study))
+    found = [tables.claims_table(study)] if settles or is_the_papers(study) else []
     if ranking:
         _conclude(section, ranking)
         preferred = baseline, "nusa", ranking.methods[0]

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from nusa.detectors.registry import METHODS
+from nusa.detectors.registry import DEFAULT_METHOD, METHODS
 
 WIDTH = 3.4  # inches
 # Okabe and Ito's palette, without its yellow, which is faint on white.
@@ -65,6 +65,8 @@ class Styles:
     def line(self, method: str) -> dict[str, Any]:
         if method == "nusa":
             return {"color": "black", "linestyle": "-", "linewidth": 1.7, "zorder": 3}
+        if method == DEFAULT_METHOD:
+            return {"color": "#332288", "linestyle": "-", "linewidth": 1.7, "zorder": 3}
         if method == "plain":
             return {"color": "#777777", "linestyle": DASHES[1]}
         group, colour = divmod(self.order.index(method), len(COLOURS))

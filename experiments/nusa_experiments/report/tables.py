@@ -45,7 +45,11 @@ def ranking_table(ranking: Ranking, baseline: str | None) -> Table:
         *rest,
         Column("seconds", "CPU s", ".3f"),
     ]
-    return Table("ranking", f"{ranking.basis()} {ranking.intervals.covers}", columns, rows)
+    caption = f"{ranking.basis()} {ranking.intervals.covers}"
+    bracketed = any(getattr(cell, "low", None) is not None for row in rows for cell in row)
+    return Table(
+        "ranking", caption, columns, rows, intervals_over=ranking.intervals.over * bracketed
+    )
 
 
 @dataclass(frozen=True)
@@ -137,12 +141,21 @@ def outside_table(ranking: Ranking) -> Table | None:
         return np.vstack([by_set, by_set.mean(0)]) if len(sets) > 1 else by_set
 
     names = [*sets, "Mean"] if len(sets) > 1 else sets
-    columns = [Column(f"{m} {s}", f"{s} {METRIC_TITLES[m]}", ".3f") for s in names for m in metrics]
-    rows: list[list[Cell]] = [
-        [method, *means(method).ravel().tolist()] for method in ranking.methods
+    columns = [
+        Column(f"{m} {s}", f"{s} {METRIC_TITLES[m]}", ".3f", group=s)
+        for s in names
+        for m in metrics
     ]
+    rows: list[list[Cell]] = []
+    for method in sorted(ranking.methods, key=lambda method: -means(method)[-1, 1]):
+        accuracy = ranking.mean(method, "accuracy") if ranking.has(method, "accuracy") else None
+        rows.append([method, *means(method).ravel().tolist(), accuracy])
     caption = "Each outside set against the known rows. Its rows are the positives, as in OpenOOD."
-    return Table("outside", caption, [METHOD, *columns], rows)
+    if len(sets) > 1:
+        caption += " In the means each set counts once; a ranking on these sets pools their rows."
+    return Table(
+        "outside", caption, [METHOD, *columns, Column("accuracy", "Accuracy", ".3f")], rows
+    )
 
 
 def choices_table(ranking: Ranking) -> Table | None:
@@ -160,9 +173,12 @@ def choices_table(ranking: Ranking) -> Table | None:
         values = (str(ranking.study.settings[name].get(key)) for name in (method, *variants))
         row: list[Cell] = [f"{method}: {key}", "; ".join(values), lowest, highest, highest - lowest]
         rows.append([*row, "yes" if sure else "no"])
-    return Table(
-        "choices", f"The first value is the method's own. {ranking.basis()}", columns, rows
+    caption = (
+        "The first value is the method's own. Beyond chance tests the gap between the lowest and "
+        "the highest, allowing for rows, classes and the number of values; the ranking's intervals "
+        f"set each value against one method. {ranking.basis()}"
     )
+    return Table("choices", caption, columns, rows)
 
 
 def claims_table(study: Study) -> Table:
