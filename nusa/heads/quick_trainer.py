@@ -7,7 +7,6 @@ import numpy as np
 from nusa.arrays import Array
 from nusa.compiled import adam_step, aligned_zeros, kernel
 from nusa.heads.training import Training, Weights
-from nusa.lanes import DOUBLE_WIDTH, load, store
 
 # Below this relative pivot of WWᵀ the rows are too near to dependent to do without QR.
 MIN_PIVOT = 1e-10
@@ -130,7 +129,7 @@ def _add_ratio_gradient(w: Array, x: Array, u: Array, weight: float, dw: Array, 
     With u = Wx, a = (WWᵀ)⁻¹u and p = Wᵀa:
     dr/dW = a (x − p)ᵀ / (‖p‖‖x‖) and dr/dx = p / (‖p‖‖x‖) − r x / ‖x‖².
     """
-    a = _solve(w @ w.T, u)  # (out, batch)
+    a = _solve(w @ w.T, np.ascontiguousarray(u.T))  # (out, batch)
     p = a.T @ w
     for i in range(len(x)):
         inside, whole = 0.0, 0.0
@@ -150,8 +149,8 @@ def _add_ratio_gradient(w: Array, x: Array, u: Array, weight: float, dw: Array, 
 
 
 @kernel
-def _solve(gram: Array, u: Array) -> Array:
-    """gram⁻¹ uᵀ by a Cholesky factor, which overwrites gram. LAPACK is slower at this size."""
+def _solve(gram: Array, right: Array) -> Array:
+    """gram⁻¹ right by a Cholesky factor, both overwritten. LAPACK is slower at this size."""
     n = len(gram)
     floor = MIN_PIVOT * np.diag(gram)
     for j in range(n):  # gram's lower triangle becomes L, with 1 / L[j, j] on the diagonal
@@ -163,22 +162,12 @@ def _solve(gram: Array, u: Array) -> Array:
                 gram[j, j] = 1 / np.sqrt(total) if total > floor[j] else np.nan
             else:
                 gram[i, j] = total * gram[j, j]
-    out, lanes = np.empty((n, len(u))), np.zeros((n, DOUBLE_WIDTH))
-    for first in range(0, len(u), DOUBLE_WIDTH):  # a row of u in each lane
-        count = min(DOUBLE_WIDTH, len(u) - first)
-        for lane in range(count):
-            for i in range(n):
-                lanes[i, lane] = u[first + lane, i]
-        for i in range(n):
-            rest = load(lanes, i)
+    inverse = np.zeros((n, n))  # of L, transposed
+    for i in range(n):
+        inverse[i, i] = gram[i, i]
+        for j in range(i):
+            total = 0.0
             for m in range(i):
-                rest = rest - gram[i, m] * load(lanes, m)
-            store(lanes, i, rest * gram[i, i])
-        for i in range(n - 1, -1, -1):
-            rest = load(lanes, i)
-            for m in range(n - 1, i, -1):
-                rest = rest - gram[np.uint64(m), i] * load(lanes, m)
-            store(lanes, i, rest * gram[i, i])
-            for lane in range(np.uint64(count)):
-                out[i, np.uint64(first) + lane] = lanes[i, lane]
-    return out
+                total += gram[i, m] * inverse[j, m]
+            inverse[j, i] = -total * gram[i, i]
+    return inverse @ (inverse.T @ right)

@@ -17,7 +17,7 @@ import numpy as np
 
 from nusa.arrays import Array
 from nusa.compiled import Adam, adam_factors, kernel
-from nusa.lanes import (
+from nusa_experiments.fast.lanes import (
     WIDTH,
     as_wide,
     first_half,

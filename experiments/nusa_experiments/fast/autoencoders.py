@@ -13,9 +13,9 @@ from nusa.compiled import aligned_zeros
 from nusa.detectors.adapter import seeded
 from nusa.detectors.autoencoder import Reconstruction
 from nusa.detectors.base import Detector
-from nusa.lanes import WIDTH
 from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast import autoencoder_kernel as kernel
+from nusa_experiments.fast.lanes import WIDTH
 from nusa_experiments.fast.path import PerSplitPath
 
 

@@ -12,8 +12,8 @@ from nusa.arrays import Array, in_blocks, varies
 from nusa.compiled import aligned_zeros, kernel
 from nusa.detectors.base import Detector
 from nusa.detectors.mcd import MCD
-from nusa.lanes import DOUBLE_WIDTH, load, store
 from nusa_experiments.evaluation.jobs import Context
+from nusa_experiments.fast.lanes import DOUBLE_WIDTH, load, store
 from nusa_experiments.fast.path import PerSplitPath
 
 MIN_ROWS = 1500  # below this scikit-learn takes other routes, and is quick

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from nusa.arrays import Array
@@ -39,11 +40,11 @@ class Networks(FastPath):
             stack = stacks[detector.new_head().recipe, len(job.split)]
             stack.setdefault((job.split, job.seed), []).append((job, detector))
 
-        done = {}
+        done, rows_of = {}, cache(context.rows)
         for stack in stacks.values():
             start = work_seconds()
             firsts = [users[0] for users in stack.values()]
-            rows = [context.rows(job.split) for job, _ in firsts]
+            rows = [rows_of(job.split) for job, _ in firsts]
             heads = [detector.new_head() for _, detector in firsts]
             trainings = [h.training(x, y) for h, (x, y, _) in zip(heads, rows, strict=True)]
             nets = _trained(trainings, context.device)

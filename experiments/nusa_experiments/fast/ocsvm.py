@@ -18,6 +18,7 @@ MAX_EXACT_ROWS = 6000  # whose kernel matrix takes 0.3 GB
 RANKS = (512, 1024)
 MAX_RESIDUAL = 0.02  # mean of k(x, x) − its approximation
 MAX_STEPS = 2000
+CACHED_ROWS = 384  # whose exponents are still in the cache for exp
 GAP = 1e-6  # duality gap, relative to the spread of the decision values
 
 
@@ -73,8 +74,12 @@ def _kernel(a: Array, b: Array, dtype: type) -> Array:
     """exp(−‖a − b‖²) for all pairs of rows."""
     left: Array = np.column_stack([a, (a * a).sum(1), np.ones(len(a))]).astype(dtype)
     right: Array = np.column_stack([2 * b, -np.ones(len(b)), -(b * b).sum(1)]).astype(dtype)
-    exponent = left @ right.T
-    return torch.from_numpy(exponent).exp_().numpy()  # vectorised in float64 too
+    out: Array = np.empty((len(a), len(b)), dtype)
+    for start in range(0, len(a), CACHED_ROWS):
+        rows = slice(start, start + CACHED_ROWS)
+        # torch's exp is vectorised in float64 too.
+        torch.from_numpy(np.matmul(left[rows], right.T, out=out[rows])).exp_()
+    return out
 
 
 def _solve(kernel: Array, whiten: Array, total: float) -> tuple[Array, float] | None:

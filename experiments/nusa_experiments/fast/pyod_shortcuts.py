@@ -41,13 +41,24 @@ class Histograms(PerSplitPath):
     def serves(self, detector: Detector, context: Context) -> bool:
         return isinstance(detector, HBOS)
 
-    def score(self, detector: HBOS, x: Array, queries: Array) -> Array:
-        given, scores = detector.parameters, np.empty(queries.shape)
-        for column, (known, new) in enumerate(zip(x.T.copy(), queries.T.copy(), strict=True)):
-            density, edges = np.histogram(known, given.n_bins, density=True)
-            heights = np.log2(density + given.alpha)
-            own = heights[np.searchsorted(edges[1:-1], new)]
-            below = edges[0] - new > (edges[1] - edges[0]) * given.tol
-            above = new - edges[-1] > (edges[-1] - edges[-2]) * given.tol
-            scores[:, column] = np.where(below | above, heights.min(), own)
-        return -scores.sum(1)
+    def score(self, detector: HBOS, x: Array, queries: Array) -> Array | None:
+        given, columns = detector.parameters, np.arange(x.shape[1])
+        low, high = x.min(0), x.max(0)
+        spans = zip(low - (low == high) / 2, high + (low == high) / 2, strict=True)
+        edges = np.array([np.linspace(*span, given.n_bins + 1) for span in spans])
+        widths = np.diff(edges)
+        if not (widths > 0).all():
+            return None
+        heights = np.log2(_counts(x, edges) / widths / len(x) + given.alpha)
+        own = np.zeros(queries.shape, np.int32)
+        for edge in edges.T[1:-1].copy():
+            own += queries > edge
+        below = edges[:, 0] - queries > widths[:, 0] * given.tol
+        above = queries - edges[:, -1] > widths[:, -1] * given.tol
+        return -np.where(below | above, heights.min(1), heights[columns, own]).sum(1)
+
+
+def _counts(x: Array, edges: Array) -> Array:
+    """(columns, bins): `np.histogram` of all columns at once."""
+    reaching = [(x >= edge).sum(0, dtype=np.int32) for edge in edges.T[1:-1].copy()]
+    return -np.diff(np.reshape(reaching, (-1, x.shape[1])), axis=0, prepend=len(x), append=0).T
