@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nusa.data.options import join_items
-from nusa.feedback import SILENT
+from nusa.io.options import format_list
+from nusa.settings.settings import load_settings
+from nusa.support.logger import SILENT
 from nusa_experiments.comparison import read_features, run_settings
-from nusa_experiments.config.settings import load_settings
 from nusa_experiments.config.splits import select_splits
 from nusa_experiments.store.database import open_store
 
@@ -43,7 +43,7 @@ def main():
     k, methods = flags.pop("n_known"), flags.pop("methods").split(",")
     sampling = load_settings(**flags, n_known=k, sample=PAIRED_RUNS)
     classes = read_features(sampling, SILENT).classes
-    known = [join_items(classes.words(split)) for split in select_splits(sampling, classes)]
+    known = [format_list(classes.words(split)) for split in select_splits(sampling, classes)]
 
     within = True
     for method in methods:

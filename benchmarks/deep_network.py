@@ -9,11 +9,11 @@ from sklearn.metrics import roc_auc_score
 from torch.nn import functional
 
 from nusa import WithNuSA
-from nusa.data.photos import thumbnail
-from nusa.devices import keep_freed_memory
-from nusa.encoders.backbone import Backbone
-from nusa.encoders.wideresnet import SIDE
-from nusa.feedback import SILENT
+from nusa.io.images import thumbnail
+from nusa.persistence.weights_file import load_backbone
+from nusa.preprocessing.wideresnet import SIDE
+from nusa.support.devices import keep_freed_memory
+from nusa.support.logger import SILENT
 from nusa_experiments.extraction.extract import TRAINED_VAL_SHARE
 from nusa_experiments.extraction.images import load_images
 from nusa_experiments.extraction.training import BATCH, SHIFT, augment, random_corners
@@ -58,7 +58,7 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, default=2)
     flags = parser.parse_args()
     keep_freed_memory()
-    backbone = Backbone.load(flags.weights)
+    backbone = load_backbone(flags.weights)
     images = load_images(flags.images, TRAINED_VAL_SHARE, 0, None, SILENT)
     (x, y), test = (tensors(images, part, backbone.header["classes"]) for part in ("train", "test"))
     net = WithNuSA(backbone.net)

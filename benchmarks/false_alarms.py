@@ -13,13 +13,12 @@ import pandas as pd
 from scipy.signal import lfilter
 
 import nusa
-from nusa import Model
-from nusa.data.holding_out import divided, related
+from nusa import Model, fitting
+from nusa.calibration.calibrator import Judged, Rule
 from nusa.detectors.base import HasClassicalThreshold, Savable
 from nusa.detectors.registry import detector_class, methods_that_are
-from nusa.feedback import SILENT
-from nusa.model import fitting
-from nusa.model.rule import Judged, Rule
+from nusa.splitting.policy import divided, related
+from nusa.support.logger import SILENT
 from suite_data import EMBEDDED, TABLES, read
 
 DIVISIONS = 20
@@ -33,7 +32,7 @@ def division(data, seed):
 
 
 def verdict(model, data, x):
-    return model.decision.decide(model.layout.recoded(x, data.layout)).verdict
+    return model.decision.decide(model.schema.recode(x, data.schema)).verdict
 
 
 def methods(folder, names, divide):

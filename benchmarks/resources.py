@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from nusa_experiments.config.paths import BUNDLED_FEATURES
+from nusa.settings.paths import BUNDLED_FEATURES
 
 UNIT = (1 if sys.platform == "darwin" else 1024) / 1e9  # of ru_maxrss, in gigabytes
 NUSA = [sys.executable, "-c", "from nusa_cli.main import main; main()"]

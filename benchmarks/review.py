@@ -10,7 +10,7 @@ from false_alarms import division
 from nusa import Model
 from nusa.detectors.base import Savable
 from nusa.detectors.registry import methods_that_are
-from nusa.feedback import SILENT
+from nusa.support.logger import SILENT
 from suite_data import read
 
 BATCH, NEW = 1000, 200
@@ -18,7 +18,7 @@ CALIBRATIONS, BATCHES = 40, 5  # of known rows alone: so many for each
 
 
 def frame(data, x):
-    return pd.DataFrame(x, columns=data.layout.names)
+    return pd.DataFrame(x, columns=data.schema.names)
 
 
 def hidden_classes(whole):
@@ -63,7 +63,7 @@ def blamed(whole, method):
     model = Model.fit(data, method=method, outliers=frame(data, 2 * x[:50]), feedback=SILENT)
     why = model.predict(frame(data, x), why=True).why
     return np.mean(
-        [w.startswith(f"{data.layout.names[c]} ") for w, c in zip(why, columns, strict=True)]
+        [w.startswith(f"{data.schema.names[c]} ") for w, c in zip(why, columns, strict=True)]
     )
 
 

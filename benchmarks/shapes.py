@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 import nusa
-from nusa.data.photos import featureless, open_image
-from nusa.encoders.backbone import frozen_backbone
+from nusa.io.images import blank_or_noise, open_image
+from nusa.preprocessing.backbone import frozen_backbone
 from nusa_experiments import compare
 from speed import side_by_side
 from suite_data import locate
@@ -56,7 +56,7 @@ def photos(folder, data):
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, quality=90)
     backbone = frozen_backbone(None, "cpu")
     transform, start = backbone._preprocessing(), time.perf_counter()
-    plain = [(transform(image), featureless(image)) for image in map(open_image, files)]
+    plain = [(transform(image), blank_or_noise(image)) for image in map(open_image, files)]
     middle, fast = time.perf_counter(), list(backbone.prepared(files))
     loop, ours = np.diff([start, middle, time.perf_counter()]) * 1000 / len(files)
     gap = max((a[0] - b[0]).abs().mean() for a, b in zip(plain, fast, strict=True))

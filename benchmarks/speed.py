@@ -15,14 +15,14 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from nusa import make_detector
-from nusa.devices import keep_freed_memory
-from nusa.encoders.columns import Encoding
-from nusa.feedback import SILENT
-from nusa.model.stage import split_seed
+from nusa.pipeline import split_seed
+from nusa.preprocessing.column_encoder import Encoding
+from nusa.settings.methods import expand_sets, resolve_method
+from nusa.settings.settings import Experiment, load_settings
+from nusa.support.devices import keep_freed_memory
+from nusa.support.logger import SILENT
 from nusa_experiments.comparison import read_features, run_settings
 from nusa_experiments.config.description import environment
-from nusa_experiments.config.methods import expand_sets, resolve_method
-from nusa_experiments.config.settings import Experiment, load_settings
 from nusa_experiments.config.splits import select_splits
 from nusa_experiments.execution.preparation import prepare, unsuitable
 from nusa_experiments.store.database import open_store
@@ -69,7 +69,7 @@ def plain_loop(settings, split, name):
     """A method's seconds and AUROC on one split: PyOD itself, or one torch net at a time."""
     data = divided(settings)
     train, test = data.parts["train"].of(split), data.parts["test"].of(data.classes.values)
-    encoder, seed = Encoding(data.layout, data.scale).fit(train.x), split_seed(0, split)
+    encoder, seed = Encoding(data.schema, data.scale).fit(train.x), split_seed(0, split)
     x, queries = encoder(train.x), encoder(test.x)
     # So that importing and compiling are not timed.
     warm = PYOD[name](seed) if name in PYOD else make_detector(name, min_steps=0).reference()

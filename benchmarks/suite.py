@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from nusa.settings.methods import SHORTLIST
 from nusa_experiments import compare
-from nusa_experiments.config.methods import SHORTLIST
 from nusa_experiments.report import style
 from suite_data import CIFAR, KEPT_OUT, SETS, TABLES, divided, locate, selection
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from nusa.data.dataset import Part
-from nusa.data.options import DataOptions
-from nusa.feedback import SILENT
-from nusa.reading import read_with
-from nusa_experiments.config.paths import BUNDLED_FEATURES
-from nusa_experiments.config.settings import Experiment
+from nusa.api.reading import read_dataset
+from nusa.data.dataset import DataSplit
+from nusa.io.options import DataOptions
+from nusa.settings.paths import BUNDLED_FEATURES
+from nusa.settings.settings import Experiment
+from nusa.support.logger import SILENT
 from nusa_experiments.execution.preparation import prepare
 
 WORK = Path("results/suite/features")  # unpacked photos, and CIFAR-10's features
@@ -56,7 +56,7 @@ def locate(folder, name):
 
 
 def read(folder, name):
-    return read_with(locate(folder, name), DataOptions(**SETS[name][1]), None, "auto", SILENT)
+    return read_dataset(locate(folder, name), DataOptions(**SETS[name][1]), None, "auto", SILENT)
 
 
 def spread_over_classes(y, total):
@@ -74,12 +74,12 @@ def spread_over_classes(y, total):
 
 def divided(folder, name, few=False):
     """With `few`, about 100 rows train. All others are test rows, but for the validation rows."""
-    data = replace(prepare(read(folder, name), Experiment(), SILENT)[0], outside={})
+    data = replace(prepare(read(folder, name), Experiment(), SILENT)[0], ood_sets={})
     train, test = data.parts["train"], data.parts["test"]
     kept = spread_over_classes(train.y, FEW_ROWS if few else MOST_ROWS)
     if few:
         rest = train.take(np.setdiff1d(np.arange(len(train.y)), kept))
-        test = Part(np.concatenate([test.x, rest.x]), np.concatenate([test.y, rest.y]))
+        test = DataSplit(np.concatenate([test.x, rest.x]), np.concatenate([test.y, rest.y]))
     # Without the options, a report prints no command that would read other rows than these.
     parts = data.parts | {"train": train.take(kept), "test": test}
     return replace(data, parts=parts, options={}, meta=data.meta | {"source": name})

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import nusa
 import nusa_experiments
-from nusa.model.review.review import Review
+from nusa.monitoring.review import Review
 
 OPENING = """# API reference
 

@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nusa.classifier import NuSAClassifier, OpenSetClassifier
+    from nusa.api.estimators import NuSAClassifier, OpenSetClassifier
+    from nusa.api.model import Model
+    from nusa.api.reading import read
+    from nusa.api.with_nusa import WithNuSA
+    from nusa.classifiers.projection import row_space_ratio
     from nusa.data.dataset import Dataset
     from nusa.detectors.base import Detector
     from nusa.detectors.registry import make_detector
-    from nusa.errors import InputError
-    from nusa.model.model import Model
-    from nusa.model.predictions import Prediction
-    from nusa.projection import row_space_ratio
-    from nusa.reading import read
-    from nusa.wrapper import WithNuSA
+    from nusa.prediction import Prediction
+    from nusa.support.errors import InputError
 
 __version__ = "0.2.0"
 __all__ = [
@@ -34,15 +34,15 @@ __all__ = [
 _MODULES = {
     "Dataset": "data.dataset",
     "Detector": "detectors.base",
-    "InputError": "errors",
-    "Model": "model.model",
-    "NuSAClassifier": "classifier",
-    "OpenSetClassifier": "classifier",
-    "Prediction": "model.predictions",
-    "WithNuSA": "wrapper",
+    "InputError": "support.errors",
+    "Model": "api.model",
+    "NuSAClassifier": "api.estimators",
+    "OpenSetClassifier": "api.estimators",
+    "Prediction": "prediction",
+    "WithNuSA": "api.with_nusa",
     "make_detector": "detectors.registry",
-    "read": "reading",
-    "row_space_ratio": "projection",
+    "read": "api.reading",
+    "row_space_ratio": "classifiers.projection",
 }
 
 

@@ -12,9 +12,9 @@ from PIL import Image
 
 from nusa.detectors.base import Savable
 from nusa.detectors.registry import METHODS, methods_that_are
-from nusa.feedback import SILENT, Feedback
+from nusa.settings.settings import load_settings
+from nusa.support.logger import SILENT, ProgressLogger
 from nusa_experiments.comparison import run_settings
-from nusa_experiments.config.settings import load_settings
 from nusa_experiments.store.database import open_store
 
 ROOT = Path(__file__).parents[1]
@@ -80,13 +80,13 @@ def predictions(outcome):
     return pd.read_csv(io.StringIO(out))
 
 
-class Heard(Feedback):
+class Heard(ProgressLogger):
     """Keeps the choices that were said."""
 
     def __init__(self):
         self.text = ""
 
-    def say(self, message):
+    def warning(self, message):
         self.text += message + "\n"
 
 

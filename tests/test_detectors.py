@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 from nusa import make_detector
 from nusa.detectors.vim import principal_dimension
-from nusa.neighbours import nearest, nearest_others
+from nusa.support.neighbours import nearest, nearest_others
 from support import QUICK, blobs
 
 DATA = blobs()

@@ -8,8 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from nusa import devices
-from nusa.heads.training import Recipe, Training
+from nusa.classifiers.training import NuSAHyperparameters, Training
+from nusa.support import devices
 from nusa_experiments.extraction.training import train_backbone
 from nusa_experiments.fast.network_stack import train_stacked
 from support import study
@@ -58,9 +58,11 @@ def test_a_backbone_trains_on_its_device_with_no_copy_at_each_step():
 
 def test_a_stack_of_nets_trains_on_its_device_with_no_copy_at_each_step():
     def copies(epochs):
-        recipe = Recipe(hidden=3, epochs=epochs, min_steps=0)
+        hyperparameters = NuSAHyperparameters(hidden=3, epochs=epochs, min_steps=0)
         with OneDevice() as mode:
-            train_stacked([Training(np.ones((30, 5)), np.arange(30) % 2, recipe, 0)] * 2, "meta")
+            train_stacked(
+                [Training(np.ones((30, 5)), np.arange(30) % 2, hyperparameters, 0)] * 2, "meta"
+            )
         return mode.copies
 
     assert copies(1) == copies(3) > 0

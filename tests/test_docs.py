@@ -19,7 +19,7 @@ from sklearn.metrics import roc_auc_score
 import write_api
 from nusa import Model, read
 from nusa.detectors.registry import METHODS, detector_class
-from nusa_experiments.config.settings import Settings, load_settings
+from nusa.settings.settings import Settings, load_settings
 from support import (
     ROOT,
     V1,

@@ -8,11 +8,11 @@ from sklearn.metrics import roc_auc_score
 
 import nusa
 from nusa import make_detector
-from nusa.compiled import kernel
-from nusa.heads import quick_trainer
-from nusa.heads.autograd_trainer import nusa_loss, train
-from nusa.heads.training import Recipe, Training, Weights
-from nusa_experiments.config.paths import BUNDLED_FEATURES
+from nusa.classifiers import compiled_trainer as compiled_trainer
+from nusa.classifiers.autograd_trainer import nusa_loss, train
+from nusa.classifiers.training import NuSAHyperparameters, Training, Weights
+from nusa.settings.paths import BUNDLED_FEATURES
+from nusa.support.compiled import compiled
 from nusa_experiments.execution import engine
 from nusa_experiments.fast import autoencoder_kernel
 from nusa_experiments.fast.autoencoders import FlatModel, in_groups
@@ -48,8 +48,10 @@ def test_the_network_kernels_gradient_is_autograds(shape, weight, rows):
     x, y = rng.normal(size=(rows, d)), rng.integers(k, size=rows)
     x[0] = 0
     ours = np.empty_like(flat)
-    quick_trainer.gradient(flat, ours, shape, x, y, weight)
-    net = Weights(*(torch.tensor(w, requires_grad=True) for w in quick_trainer.unpack(flat, shape)))
+    compiled_trainer.gradient(flat, ours, shape, x, y, weight)
+    net = Weights(
+        *(torch.tensor(w, requires_grad=True) for w in compiled_trainer.unpack(flat, shape))
+    )
     nusa_loss(net, torch.tensor(x), torch.tensor(y), weight).backward()
     np.testing.assert_allclose(ours, np.concatenate([w.grad.ravel() for w in net]), atol=1e-11)
 
@@ -57,11 +59,14 @@ def test_the_network_kernels_gradient_is_autograds(shape, weight, rows):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("decay", ["none", "cosine"])
 def test_a_net_is_the_same_alone_compiled_or_in_a_stack_of_unequal_nets(device, decay):
-    data, recipe = blobs(), Recipe(hidden=8, epochs=4, min_steps=0, decay=decay)
+    data, hyperparameters = (
+        blobs(),
+        NuSAHyperparameters(hidden=8, epochs=4, min_steps=0, decay=decay),
+    )
     x, y = data["train_x"], data["train_y"]
-    trainings = [Training(x[:n], y[:n], recipe, n) for n in (330, 76, 200)]
+    trainings = [Training(x[:n], y[:n], hyperparameters, n) for n in (330, 76, 200)]
     for training, stacked in zip(trainings, train_stacked(trainings, device), strict=True):
-        compiled = quick_trainer.train_compiled(training)
+        compiled = compiled_trainer.train_compiled(training)
         for alone, *others in zip(train(training), stacked, compiled, strict=True):
             np.testing.assert_allclose(others, [alone, alone], atol=1e-7)
 
@@ -76,7 +81,7 @@ def test_network_methods_agree(scale):
 
 
 def test_the_plain_net_is_trained_once_for_all_that_score_it(features, monkeypatch):
-    calls, real = [], quick_trainer.train_compiled
+    calls, real = [], compiled_trainer.train_compiled
     counting = lambda training: calls.append(1) or real(training)  # noqa: E731
     monkeypatch.setattr("nusa_experiments.fast.networks.train_compiled", counting)
     study(features, methods="plain,msp,max-logit,energy,vim", known=["0,1"])
@@ -142,7 +147,7 @@ def test_the_kernels_run_where_no_cache_can_be_written(monkeypatch):
     monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
     with pytest.raises(RuntimeError, match="no locator"):
         njit(cache=True)(lambda a: a + 1)
-    assert kernel(lambda a: a + 1)(2) == 3
+    assert compiled(lambda a: a + 1)(2) == 3
 
 
 @pytest.mark.parametrize(

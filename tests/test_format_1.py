@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from nusa import Model
-from nusa.data.features import read_features
+from nusa.data.feature_files import read_features
 from nusa_experiments.store.loading import load_studies
 from support import V1, paint_images, predictions, refused, stored
 

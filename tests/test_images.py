@@ -21,12 +21,12 @@ from PIL import Image
 from torchvision.datasets import CIFAR10
 
 from nusa import InputError
-from nusa.data.features import read_features
-from nusa.data.photos import open_image
-from nusa.encoders.backbone import Backbone
-from nusa.encoders.wideresnet import WideResNet
-from nusa.feedback import SILENT, Feedback
-from nusa_experiments.config.settings import Extraction
+from nusa.data.feature_files import read_features
+from nusa.io.images import open_image
+from nusa.persistence.weights_file import load_backbone
+from nusa.preprocessing.wideresnet import WideResNet
+from nusa.settings.settings import Extraction
+from nusa.support.logger import SILENT, ProgressLogger
 from nusa_experiments.extraction.extract import extract_features
 from nusa_experiments.extraction.images import load_images
 from nusa_experiments.extraction.training import SHIFT, augment, random_corners
@@ -37,9 +37,9 @@ from support import ROOT, Heard, damaged, paint_images, refused
 TINY = ["--backbone", "wrn-10-1", "--epochs", "2"]
 
 
-def extract(data, out, feedback=SILENT, weights=None, **flags):
+def extract(data, out, logger=SILENT, weights=None, **flags):
     plan = Extraction(**{"backbone": "wrn-10-1", "epochs": 3, "device": "cpu"} | flags)
-    return extract_features(plan, Path(data), weights, Path(out), feedback)[1]
+    return extract_features(plan, Path(data), weights, Path(out), logger)[1]
 
 
 def test_the_three_commands_chain_with_no_paths(nusa):
@@ -73,8 +73,8 @@ def test_augmentation_crops_and_mirrors():
     assert (crops[..., 1].diff(dim=2) == torch.where(flip, -1, 1)[:, None, None]).all()
 
 
-class KilledInLastEpoch(Feedback):
-    def stage(self, title):
+class KilledInLastEpoch(ProgressLogger):
+    def progress(self, title):
         def progress(done, total):
             if title.startswith("Training") and done == total:
                 raise KeyboardInterrupt
@@ -249,11 +249,11 @@ def test_weights_from_png_files_hold_out_the_same_images_of_the_archive():
 
 def test_a_new_wideresnet_gives_an_image_and_its_mirror_image_the_same_features():
     extract(paint_images("photos"), "f.npz", epochs=1)
-    backbone, image = Backbone.load(Path("f.safetensors")), open_image(Path("photos/ant/0.png"))
+    backbone, image = load_backbone(Path("f.safetensors")), open_image(Path("photos/ant/0.png"))
     pair = [image, image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)]
-    np.testing.assert_array_equal(*backbone.embed(pair, SILENT.stage("")).x)
+    np.testing.assert_array_equal(*backbone.embed(pair, SILENT.progress("")).x)
     del backbone.header["mirror"]
-    assert not np.array_equal(*backbone.embed(pair, SILENT.stage("")).x)
+    assert not np.array_equal(*backbone.embed(pair, SILENT.progress("")).x)
 
 
 def test_a_large_jpeg_is_decoded_small_upright_and_alike():

@@ -11,10 +11,10 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from nusa import Model, make_detector
+from nusa.classifiers import kernel
+from nusa.classifiers.landmarks import choose_landmarks
+from nusa.classifiers.linear import LinearHead
 from nusa.detectors import nusa_kernel
-from nusa.heads import kernel
-from nusa.heads.landmarks import choose_landmarks
-from nusa.heads.linear import LinearHead
 from support import blobs
 
 DATA = blobs()

@@ -9,10 +9,11 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import nusa as library
 from nusa import InputError, Model, make_detector
-from nusa.encoders.columns import MAX_LEVELS, Encoding
-from nusa.feedback import SILENT
+from nusa.data.inputs import Inputs
+from nusa.preprocessing.column_encoder import MAX_LEVELS, Encoding
+from nusa.settings.settings import Experiment
+from nusa.support.logger import SILENT
 from nusa_experiments import compare
-from nusa_experiments.config.settings import Experiment
 from nusa_experiments.execution.preparation import prepare
 from support import (
     STUDY_METHODS,
@@ -36,7 +37,7 @@ def saved(frame, name="t.csv", **options):
 def test_the_encoder_fills_and_marks_gaps_and_gives_each_level_a_column():
     frame = pd.DataFrame({"n": [1, 2, None, 9], "c": ["x", "y", "x", None], "m": [5.0, 6, 7, 8]})
     data = library.read(frame)
-    encoder = Encoding(data.layout, "none").fit(x := data.parts["train"].x)
+    encoder = Encoding(data.schema, "none").fit(x := data.parts["train"].x)
     # n, m; n's mark; c's gap, x and y
     expected = [[1, 5, 0, 0, 1, 0], [2, 6, 0, 0, 0, 1], [2, 7, 1, 0, 1, 0], [9, 8, 0, 1, 0, 0]]
     assert encoder(x).tolist() == expected
@@ -46,9 +47,9 @@ def test_the_encoder_fills_and_marks_gaps_and_gives_each_level_a_column():
 def test_thousands_of_values_do_not_make_thousands_of_columns():
     frame = trees(9000).assign(town=[f"town {i % 3000}" for i in range(9000)])
     data = library.read(frame, label="label")
-    assert len(data.layout.categories[4]) == 3000
+    assert len(data.schema.categorical[4]) == 3000
     assert (
-        len(Encoding(data.layout, "standard").fit(data.parts["train"].x).spread) == 4 + MAX_LEVELS
+        len(Encoding(data.schema, "standard").fit(data.parts["train"].x).spread) == 4 + MAX_LEVELS
     )
 
 
@@ -66,7 +67,7 @@ def test_any_way_of_saving_categories_and_gaps_gives_the_same_rows():
         *("t.parquet", "u.parquet", "t.xlsx", FRAME, FRAME.convert_dtypes()),
     ]
     expected = library.read(saved(FRAME))
-    assert expected.layout.categories == {4: ("café", "north", "south"), 5: ("rough", "smooth")}
+    assert expected.schema.categorical == {4: ("café", "north", "south"), 5: ("rough", "smooth")}
     for source in sources:
         assert library.read(source, label="label").fingerprint() == expected.fingerprint()
 
@@ -87,7 +88,7 @@ def test_ids_free_text_dates_and_empty_columns_are_left_out_in_so_many_words(cap
 
 
 def test_a_stray_word_is_an_error_in_any_chunk_but_few_values_are_categories(monkeypatch):
-    monkeypatch.setattr("nusa.data.cells.CHUNK_CELLS", 100)
+    monkeypatch.setattr("nusa.io.cells.CHUNK_CELLS", 100)
     for row in (0, 200):
         frame = FRAME.astype({"c": object})
         frame.loc[row, "c"] = "broken"
@@ -98,16 +99,16 @@ def test_a_stray_word_is_an_error_in_any_chunk_but_few_values_are_categories(mon
     late = FRAME.assign(
         doors=["2", "4", "few", "many"] * 60, site=FRAME.site.mask(FRAME.index < 50)
     )
-    levels = library.read(saved(late)).layout.categories
+    levels = library.read(saved(late)).schema.categorical
     assert (levels[4], levels[7]) == (("café", "north", "south"), ("2", "4", "few", "many"))
 
 
 def test_a_new_cell_matches_its_level_exactly_or_where_that_is_unambiguous():
     frame = trees().assign(code=["1", "2", "ab", "AB", "cd"] * 24)
-    layout = library.read(frame, label="label", categories="code").layout
+    schema = library.read(frame, label="label", categories="code").schema
     new = trees(6).assign(code=["1.0", 2, "AB", "Ab", "CD", "ef"])
-    codes = library.inputs.Inputs(layout).whole(new).x[:, 4].astype(int)
-    levels = [*layout.categories[4], None]
+    codes = Inputs(schema).whole(new).x[:, 4].astype(int)
+    levels = [*schema.categorical[4], None]
     assert [levels[code] for code in codes] == ["1", "2", "AB", None, "cd", None]
 
 

@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nusa as library
-from nusa import InputError, Model, make_detector, tensor_file
+from nusa import InputError, Model, make_detector
+from nusa.persistence import tensor_file
 from support import (
     COMMAND,
     V1,
@@ -63,7 +64,7 @@ def test_a_damaged_model_is_refused_or_unchanged(position, flip):
     except InputError as error:
         assert "m.safetensors" in str(error)
     else:
-        x = np.ones((1, model.layout.width))
+        x = np.ones((1, model.schema.n_features))
         assert model.predict(x).to_frame().equals(Model.load(whole).predict(x).to_frame())
 
 
@@ -260,7 +261,7 @@ def test_fit_refuses(nusa, table, words, message):
 
 
 def test_predict_refuses_and_leaves_old_files_whole(nusa, table, monkeypatch):
-    monkeypatch.setattr("nusa.data.cells.CHUNK_CELLS", 100)
+    monkeypatch.setattr("nusa.io.cells.CHUNK_CELLS", 100)
     nusa(*FIT, "--method", "cosine-mean")
     nusa("predict", "m.safetensors", "t.csv", "--out", "p.csv")
     old = Path("p.csv").read_text()

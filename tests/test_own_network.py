@@ -22,9 +22,9 @@ from torchvision import datasets, models, transforms
 
 from nusa import InputError, Model
 from nusa.data.classes import Classes
-from nusa.data.dataset import Part
+from nusa.data.dataset import DataSplit
 from nusa_experiments import compare
-from nusa_experiments.extraction.own_network import check_order
+from nusa_experiments.extraction.user_network import check_order
 from support import NAMES, blobs, paint_scenes, refused, save_features
 
 INPUT = "--image-size", 32, "--mean", "0.5,0.4,0.3", "--std", "0.2,0.3,0.4"
@@ -156,7 +156,7 @@ def test_a_class_order_that_is_partly_wrong_is_refused_with_the_right_one():
         header, layer = {"own": {}, "classes": order}, (np.eye(5), np.zeros(5))
         check_order(SimpleNamespace(header=header, last_layer=lambda: layer), classes, test)
 
-    test, (a, b, c, d, e) = Part(np.eye(5)[[0, 1, 3, 4, 2]][y], y), NAMES[:5]
+    test, (a, b, c, d, e) = DataSplit(np.eye(5)[[0, 1, 3, 4, 2]][y], y), NAMES[:5]
     check([a, b, e, c, d])
     with pytest.raises(InputError, match=f"40.0% .* 100.0% with --known {a},{b},{e},{c},{d}"):
         check([a, b, c, d, e])

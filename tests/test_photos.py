@@ -9,11 +9,11 @@ from PIL import Image
 
 import nusa as library
 from nusa import InputError, Model
-from nusa.data.photo_folders import read_folders
-from nusa.data.photos import open_image
-from nusa.encoders import cache
-from nusa.encoders.backbone import Backbone
-from nusa.feedback import SILENT
+from nusa.data.image_folders import read_folders
+from nusa.io.images import open_image
+from nusa.preprocessing import cache
+from nusa.preprocessing.backbone import Backbone
+from nusa.support.logger import SILENT
 from support import paint_scenes, predictions, refused
 
 
@@ -89,7 +89,7 @@ def test_a_blank_photo_and_pure_noise_are_far_whatever_the_backbone_makes_of_the
 
 @pytest.mark.parametrize("side", [None, 32])
 def test_the_whole_picture_is_seen(tiny_timm, side):
-    from nusa.encoders.wideresnet import WideResNet
+    from nusa.preprocessing.wideresnet import WideResNet
 
     header = {"backbone": "wrn-10-1", "classes": [0, 1]}
     backbone = (
@@ -97,7 +97,7 @@ def test_the_whole_picture_is_seen(tiny_timm, side):
     )
     clean = Image.new("RGB", (114, 64), "grey")
     (marked := clean.copy()).paste("red", (0, 0, 12, 64))
-    first, second = backbone.embed([clean, marked], SILENT.stage("")).x
+    first, second = backbone.embed([clean, marked], SILENT.progress("")).x
     assert (first != second).any()
 
 

@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nusa import InputError
-from nusa.data.features import read_features
+from nusa.data.feature_files import read_features
 from nusa.detectors.registry import PAPER_METHODS
-from nusa_experiments.config.methods import SHORTLIST
-from nusa_experiments.config.paths import BUNDLED_FEATURES
+from nusa.settings.methods import SHORTLIST
+from nusa.settings.paths import BUNDLED_FEATURES
 from nusa_experiments.evaluation.jobs import Job
 from nusa_experiments.paper.cifar import CLASSES
 from nusa_experiments.store.loading import load_studies

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from nusa import InputError
 from nusa.data.classes import Classes
-from nusa.data.options import join_items
 from nusa.detectors.registry import PAPER_METHODS
-from nusa_experiments.config.methods import changed_parameters, expand_sets, resolve_method
-from nusa_experiments.config.settings import Selection, Settings, load_settings
+from nusa.io.options import format_list
+from nusa.settings.methods import changed_parameters, expand_sets, resolve_method
+from nusa.settings.settings import Selection, Settings, load_settings
 from nusa_experiments.config.splits import select_splits
 from nusa_experiments.extraction.extract import DEFAULT_BACKBONE
 from support import NAMES, ROOT
@@ -101,7 +101,7 @@ def test_bad_selections(flags, message):
 def test_any_class_names_survive_the_command_line(names):
     classes, values = Classes.encode([f"n{name}" for name in names], "")
     split = tuple(sorted(values[:2].tolist()))
-    assert splits(classes, known=[join_items(classes.words(split))]) == [split]
+    assert splits(classes, known=[format_list(classes.words(split))]) == [split]
 
 
 @given(st.text(st.sampled_from('0123,ant "-\n\r\0'), max_size=12))

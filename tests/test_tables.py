@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 import nusa
 from nusa import InputError
-from nusa.data import limits
-from nusa.data.division import divide
-from nusa.data.numbers import parse_number
-from nusa.feedback import SILENT
-from nusa_experiments.config.settings import Experiment
+from nusa.io import limits
+from nusa.io.numbers import parse_number
+from nusa.settings.settings import Experiment
+from nusa.splitting.stratified import divide
+from nusa.support.logger import SILENT
 from nusa_experiments.execution.preparation import prepare
 from support import blob_table
 
@@ -39,7 +39,7 @@ def all_rows(dataset):
 
 def test_rows_keep_their_values_and_labels_and_divide_60_20_20():
     dataset = read(CLEAN)
-    assert dataset.layout.names == ["size 0", "size 1", "size 2"]
+    assert dataset.schema.names == ["size 0", "size 1", "size 2"]
     assert [(part.y == 0).sum() for part in dataset.parts.values()] == [12, 4, 4]
     found = {
         (*x, dataset.classes.name[y])

@@ -6,9 +6,9 @@ import pytest
 
 import nusa as library
 from nusa import InputError, Model
-from nusa.encoders import cache
-from nusa.encoders.columns import Encoding
-from nusa.encoders.sentences import DEFAULT_MODEL, SentenceModel
+from nusa.preprocessing import cache
+from nusa.preprocessing.column_encoder import Encoding
+from nusa.preprocessing.text_encoder import DEFAULT_MODEL, TextEncoder
 from support import predictions, refused, requests
 
 FRAME = requests()
@@ -21,7 +21,7 @@ def test_a_model_of_sentences_from_the_shell_and_from_python(nusa, monkeypatch):
     refused(nusa("run", *data[:2]), "--text")
     assert nusa("run", *data, "--methods", "cosine-knn", "--workers", 1)[0] == 0
     with monkeypatch.context() as patch:
-        patch.delattr(SentenceModel, "embed")  # all is in the cache
+        patch.delattr(TextEncoder, "embed")  # all is in the cache
         assert nusa("fit", *data, "--out", "m.safetensors")[0] == 0
     pd.DataFrame({"id": range(4), "Text": NEW}).to_csv("new.csv", index=False)
     before = cache.cache_file().read_bytes()
@@ -60,7 +60,7 @@ def test_text_beside_other_columns_weighs_as_much_as_they_do():
     rng = np.random.default_rng(0)
     frame = FRAME.assign(age=rng.normal(40, 9, len(FRAME)), cost=rng.normal(size=len(FRAME)))
     data = library.read(frame, label="label", text="text")
-    x = Encoding(data.layout, data.scale).fit(rows := data.parts["train"].x)(rows)
+    x = Encoding(data.schema, data.scale).fit(rows := data.parts["train"].x)(rows)
     assert x[:, :2].var(0).sum() == pytest.approx(2) == x[:, 2:].var(0).sum()
     shape = rows[:, 2:].std(0)  # is kept
     np.testing.assert_allclose(x[:, 2:].std(0), shape * (2 / (shape**2).sum()) ** 0.5, atol=1e-9)

@@ -21,7 +21,7 @@ def command(
     from nusa_cli.terminal import working
 
     with working("Stopped. No file was changed.") as terminal:
-        from nusa.model.model import Model
+        from nusa.api.model import Model
 
         Model.load(model).export(out, false_alarm_rate=false_alarm, feedback=terminal)
     print(f"ONNX: {out}, checked against predict with onnxruntime.")

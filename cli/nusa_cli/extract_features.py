@@ -44,14 +44,14 @@ def command(
     from nusa_cli.terminal import working
 
     with working("Stopped. The same command resumes after the last finished epoch.") as terminal:
-        from nusa.encoders.backbone import weights_beside
-        from nusa_experiments.config.settings import Extraction, load_settings
+        from nusa.preprocessing.backbone import weights_beside
+        from nusa.settings.settings import Extraction, load_settings
         from nusa_experiments.extraction.extract import extract_features
 
         plan = load_settings(**flags).only(Extraction)
         path, dataset = extract_features(plan, data, weights, out, terminal)
     sizes = [(len(part.y), name) for name, part in dataset.parts.items()]
-    sizes += [(len(x), name) for name, x in dataset.outside.items()]
+    sizes += [(len(x), name) for name, x in dataset.ood_sets.items()]
     rows = ", ".join(f"{size:,} {name}" for size, name in sizes)
     print(f"Features: {path} ({dataset.n_columns} columns; {rows})")
     print(f"Weights: {weights_beside(path)}")

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from nusa.errors import InputError
+from nusa.support.errors import InputError
 from nusa_cli import options
 from nusa_cli.options import option
 
 if TYPE_CHECKING:
-    from nusa.model.model import Model
+    from nusa.api.model import Model
 
 
 def command(
@@ -63,15 +63,15 @@ def command(
     from nusa_cli.terminal import working
 
     with working("Stopped. No file was changed.") as terminal:
-        from nusa.devices import choose_device
-        from nusa.model.fitting import Choice
-        from nusa.model.model import Model
-        from nusa.tensor_file import claim_tensors
+        from nusa.api.model import Model
+        from nusa.fitting import ModelConfig
+        from nusa.persistence.tensor_file import check_overwrite_tensors
+        from nusa.settings.methods import check_methods, resolve_method
+        from nusa.settings.paths import DEFAULT_FEATURES
+        from nusa.settings.settings import load_settings, parse_yaml
+        from nusa.settings.sweeps import expand_sweeps
+        from nusa.support.devices import choose_device
         from nusa_experiments.comparison import read_features
-        from nusa_experiments.config.methods import check_methods, resolve_method
-        from nusa_experiments.config.paths import DEFAULT_FEATURES
-        from nusa_experiments.config.settings import load_settings, parse_yaml
-        from nusa_experiments.config.sweeps import expand_sweeps
 
         settings = load_settings(**flags)
         if not settings.features and not DEFAULT_FEATURES.exists():
@@ -80,7 +80,7 @@ def command(
             )
         if len(settings.known) > 1:
             raise InputError("A model has one list of known classes. Give it with --known.")
-        claim_tensors(out, "model")
+        check_overwrite_tensors(out, "model")
         if out.suffix != ".safetensors":
             raise InputError(f"--out {out} must name a .safetensors file.")
         if settings.device != "auto":
@@ -93,7 +93,7 @@ def command(
         chosen = resolve_method(settings.method, settings.parameters)
         if chosen.code is not None:
             raise InputError(f"{chosen.kind} cannot be saved: a model file holds no code.")
-        choice = Choice(
+        choice = ModelConfig(
             method=chosen.kind,
             parameters=chosen.parameters | parse_yaml(parameters or "", "--parameters"),
             false_alarm_rate=settings.false_alarm,

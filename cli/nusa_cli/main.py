@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from nusa import __version__
-from nusa.errors import InputError, options_as_flags
+from nusa.support.errors import InputError, options_as_flags
 from nusa_cli import (
     export,
     extract_features,

@@ -10,8 +10,8 @@ def command() -> None:
     """
     from nusa.detectors.base import LearnsFromOutliers, Savable
     from nusa.detectors.registry import METHODS, PAPER_METHODS, detector_class
+    from nusa.settings.methods import SHORTLIST
     from nusa_cli.terminal import print_table
-    from nusa_experiments.config.methods import SHORTLIST
 
     rows = []
     for name in METHODS:

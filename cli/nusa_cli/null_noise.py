@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from nusa.errors import InputError
-from nusa.files import claim, replacing
+from nusa.support.errors import InputError
+from nusa.support.files import atomic_write, check_overwrite
 from nusa_cli import options
 
 TITLE = "nusa null-noise"  # in the files' metadata, where a later run knows them by it
@@ -30,7 +30,7 @@ def command(
     if out.suffix != ".png":
         raise InputError(f"--out {out} must name a .png file.")
     for form in ("png", "pdf"):
-        claim(out.with_suffix(f".{form}"), "Figure 1", _is_figure_1)
+        check_overwrite(out.with_suffix(f".{form}"), "Figure 1", _is_figure_1)
     with working() as terminal:
         from nusa_experiments.extraction.images import load_images
         from nusa_experiments.paper.null_noise import IMAGES_PER_CLASS, null_noise
@@ -43,7 +43,7 @@ def command(
         with drawing_style():
             figure = figure_1(example)
             for form in ("png", "pdf"):
-                with replacing(out.with_suffix(f".{form}")) as scratch:
+                with atomic_write(out.with_suffix(f".{form}")) as scratch:
                     scratch.write_bytes(rendered(figure, form, TITLE))
     print(f"Test accuracy of the network: {example.accuracy:.3f}")
     print(f"Largest change in a logit: {example.logit_change:.1e}")

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from nusa.errors import InputError
-from nusa.files import protect_inputs, replacing
+from nusa.support.errors import InputError
+from nusa.support.files import atomic_write, protect_inputs
 from nusa_cli import options
 from nusa_cli.options import option
 
@@ -41,8 +41,8 @@ def command(
         if out.suffix.lower() != ".csv":
             raise InputError(f"--out {out} must name a .csv file.")
     with working("Stopped. No file was changed.") as terminal, ExitStack() as stack:
-        from nusa.model.model import Model
-        from nusa.model.predictions import claim_predictions, write_predictions
+        from nusa.api.model import Model
+        from nusa.prediction import check_overwrite_predictions, write_predictions
 
         blocks = Model.load(model, device or "auto", backbone).stream(
             source,
@@ -56,14 +56,14 @@ def command(
         )
         file = sys.stdout
         if out:
-            claim_predictions(out)
-            scratch = stack.enter_context(replacing(out))
+            check_overwrite_predictions(out)
+            scratch = stack.enter_context(atomic_write(out))
             file = stack.enter_context(
                 scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="")
             )
         rows, outliers, problems = write_predictions(blocks, file)
     if scored := rows - problems:
-        terminal.say(f"{outliers:,} of {scored:,} are outliers ({outliers / scored:.1%}).")
+        terminal.warning(f"{outliers:,} of {scored:,} are outliers ({outliers / scored:.1%}).")
     if problems:
-        terminal.say(f"Error: {problems:,} could not be scored; the column `problem` says why.")
+        terminal.warning(f"Error: {problems:,} could not be scored; the column `problem` says why.")
         raise typer.Exit(1)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from nusa.errors import InputError
+from nusa.support.errors import InputError
 from nusa_cli.options import option
 
 
@@ -33,13 +33,13 @@ def command(
     from nusa_cli.terminal import print_text, working
 
     with working() as terminal:
-        from nusa_experiments.config.paths import COMBINED_REPORT
+        from nusa.settings.paths import COMBINED_REPORT
         from nusa_experiments.report.page import write_report
         from nusa_experiments.store.loading import latest_run
 
         if not folders:
             folders = [latest_run()]
-            terminal.say(f"Latest run: {folders[0]}")
+            terminal.warning(f"Latest run: {folders[0]}")
         out = out or (folders[0] if len(folders) == 1 else COMBINED_REPORT)
         links = dict(text.partition("=")[::2] for text in link or ())
         if not all([*links, *links.values()]):
@@ -52,7 +52,9 @@ def command(
             " ".join(filter(None, [f"{study.title}:", section.verdict, advice, section.answer]))
         )
         for missing in section.missing:
-            terminal.say(f"{missing.title}: no data yet. This supplies it:\n  {missing.command}")
+            terminal.warning(
+                f"{missing.title}: no data yet. This supplies it:\n  {missing.command}"
+            )
         if study.failures:
-            terminal.say(f"{len(study.failures):,} result(s) failed; the report lists them.")
+            terminal.warning(f"{len(study.failures):,} result(s) failed; the report lists them.")
     print(f"Report: {out / 'report.html'}, with figures/ and tables/ beside it")

@@ -30,12 +30,12 @@ def command(
     from nusa_cli.terminal import print_text, working
 
     with working("Stopped. No file was changed.") as terminal:
-        from nusa.files import protect_inputs
-        from nusa.model.model import Model
-        from nusa.model.review.review import claim_folder
+        from nusa.api.model import Model
+        from nusa.monitoring.review import check_overwrite_review
+        from nusa.support.files import protect_inputs
 
         protect_inputs(out / "groups.csv", source)
-        claim_folder(out)
+        check_overwrite_review(out)
         loaded = Model.load(model, device or "auto", backbone)
         notation = {"no_header": bool(no_header), "encoding": encoding, "decimal": decimal}
         review = loaded.review(
@@ -49,7 +49,7 @@ def command(
     print_text(repr(review))
     print(f"Review: {out / 'review.html'}")
     if review.problems:
-        terminal.say(
+        terminal.warning(
             f"Error: {review.problems:,} could not be scored, and have no part in the review. "
             f"The first is {review.first_problem}"
         )

@@ -11,7 +11,7 @@ from nusa_cli.options import option
 from nusa_experiments.config.shell import nusa_command
 
 if TYPE_CHECKING:
-    from nusa_experiments.config.settings import Settings
+    from nusa.settings.settings import Settings
     from nusa_experiments.evaluation.advice import Advice
     from nusa_experiments.evaluation.ranking import Ranking
     from nusa_experiments.execution.runner import Summary
@@ -87,9 +87,9 @@ def command(
 
     again = "the same command without --redo" if redo else "the same command"
     with working(f"Stopped. Finished results are saved; {again} resumes.") as terminal:
+        from nusa.settings.settings import load_settings
         from nusa_experiments.comparison import advised_studies, run_settings
         from nusa_experiments.config.description import Invocation
-        from nusa_experiments.config.settings import load_settings
 
         settings, typed = load_settings(**flags), Invocation(nusa_command(*sys.argv[1:]), config)
         redone = [name.strip() for names in redo or () for name in names.split(",")]
@@ -101,9 +101,9 @@ def command(
     print(f"Report: {nusa_command('report', str(summary.folder))}")
     if failed := summary.failed():
         for what, reason in failed[:FAILURES_SHOWN]:
-            terminal.say(f"Failed: {what}: {reason}")
+            terminal.warning(f"Failed: {what}: {reason}")
         retried = " The next run retries them." if summary.failures else f" {failed[0][1]}"
-        terminal.say(f"Error: {len(failed):,} result(s) or method(s) failed.{retried}")
+        terminal.warning(f"Error: {len(failed):,} result(s) or method(s) failed.{retried}")
         raise typer.Exit(1)
 
 

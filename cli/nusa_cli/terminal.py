@@ -11,25 +11,25 @@ import typer
 from rich import progress as bars
 from rich.console import Console
 
-from nusa.feedback import Feedback, Progress
+from nusa.support.logger import ProgressCallback, ProgressLogger
 
 LOG_EVERY = 30  # seconds between lines of progress, where there is no terminal for a bar
 WIDTH = 80
 
 
-class Terminal(Feedback):
+class Terminal(ProgressLogger):
     """A progress bar on a terminal, and a plain line now and then in a log."""
 
     def __init__(self) -> None:
         self.console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self.bar: bars.Progress | None = None
 
-    def say(self, message: str) -> None:
+    def warning(self, message: str) -> None:
         self.console.print(message, soft_wrap=True)
 
-    status = say
+    info = warning
 
-    def stage(self, title: str) -> Progress:
+    def progress(self, title: str) -> ProgressCallback:
         self.close()
         if not self.console.is_terminal:
             return self._logger(title)
@@ -57,7 +57,7 @@ class Terminal(Feedback):
         if self.bar:
             self.bar.stop()
 
-    def _logger(self, title: str) -> Progress:
+    def _logger(self, title: str) -> ProgressCallback:
         first: tuple[float, int] | None = None
         shown = time.monotonic()
 
@@ -67,7 +67,9 @@ class Terminal(Feedback):
             first = first or (now, done)
             if now - shown >= LOG_EVERY and done > first[1]:
                 left = (now - first[0]) * (total - done) / (done - first[1])
-                self.say(f"{title}: {done:,} of {total:,}, ETA {timedelta(seconds=round(left))}")
+                self.warning(
+                    f"{title}: {done:,} of {total:,}, ETA {timedelta(seconds=round(left))}"
+                )
                 shown = now
 
         return update

@@ -9,15 +9,15 @@ from typing import Any
 
 import pandas as pd
 
+from nusa.api.reading import read_dataset
 from nusa.data.dataset import Dataset
-from nusa.data.options import DataOptions, items
-from nusa.errors import InputError
-from nusa.feedback import LOGGED, Feedback
-from nusa.reading import read_with
+from nusa.io.options import DataOptions, parse_list
+from nusa.settings.methods import check_methods
+from nusa.settings.paths import BUNDLED_FEATURES, DEFAULT_FEATURES
+from nusa.settings.settings import Experiment, Resources, Selection, Settings
+from nusa.support.errors import InputError
+from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
 from nusa_experiments.config.description import Invocation
-from nusa_experiments.config.methods import check_methods
-from nusa_experiments.config.paths import BUNDLED_FEATURES, DEFAULT_FEATURES
-from nusa_experiments.config.settings import Experiment, Resources, Selection, Settings
 from nusa_experiments.evaluation.advice import Advice, advise
 from nusa_experiments.evaluation.metrics import METRICS
 from nusa_experiments.evaluation.ranking import Ranking
@@ -73,10 +73,12 @@ def compare(
     if idle := set(settings).difference(*usable):
         raise InputError(f"compare has no use for '{min(idle)}'.")
     with nullcontext(out) if out else TemporaryDirectory() as folder:
-        summary = run_settings(checked, Path(folder), items(redo), LOGGED, data=data, labels=labels)
+        summary = run_settings(
+            checked, Path(folder), parse_list(redo), DEFAULT_LOGGER, data=data, labels=labels
+        )
         advised = advised_studies(summary)
     for name, reason in summary.failed():
-        LOGGED.say(f"Failed: {name}: {reason}")
+        DEFAULT_LOGGER.warning(f"Failed: {name}: {reason}")
     results = [result for study, _, _ in advised for result in study.results.values()]
     # Results under different protocols are never averaged together; the fairest is shown.
     _, ranking, advice = advised[-1] if advised else (None, None, None)
@@ -92,7 +94,7 @@ def compare(
 
 
 def read_features(
-    settings: Settings, feedback: Feedback, data: Any = None, labels: Any = None
+    settings: Settings, logger: ProgressLogger, data: Any = None, labels: Any = None
 ) -> Dataset:
     """The data in force: what is given, else the last extraction, else the bundled features."""
     if data is None:
@@ -101,7 +103,7 @@ def read_features(
         )
     bundled = isinstance(data, str) and data == "bundled"
     source = BUNDLED_FEATURES if bundled else data
-    found = read_with(source, settings.only(DataOptions), labels, settings.device, feedback)
+    found = read_dataset(source, settings.only(DataOptions), labels, settings.device, logger)
     return replace(found, options=found.options | {"features": "bundled"}) if bundled else found
 
 
@@ -109,7 +111,7 @@ def run_settings(
     settings: Settings,
     out: Path | None,
     redo: Sequence[str],
-    feedback: Feedback,
+    logger: ProgressLogger,
     invocation: Invocation | None = None,
     data: Any = None,
     labels: Any = None,
@@ -117,9 +119,9 @@ def run_settings(
     """Read the data, and compute the results that the settings select and the folder lacks."""
     selection, experiment = settings.only(Selection), settings.only(Experiment)
     check_methods(experiment.methods, experiment.parameters)  # before anything costly
-    data = read_features(settings, feedback, data, labels)
+    data = read_features(settings, logger, data, labels)
     resources = settings.only(Resources)
-    return run_study(data, selection, experiment, resources, out, redo, feedback, invocation)
+    return run_study(data, selection, experiment, resources, out, redo, logger, invocation)
 
 
 def advised_studies(summary: Summary) -> list[tuple[Study, Ranking | None, Advice | None]]:

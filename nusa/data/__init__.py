@@ -1,1 +1,1 @@
-"""Tables, feature files and photos in; a `Dataset` out, and how its rows are divided."""
+"""A labelled data set, and how each kind of source becomes one."""

@@ -9,12 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from nusa.arrays import Array
-from nusa.data.limits import MAX_CLASSES
-from nusa.data.names import folded, tidy
-from nusa.errors import InputError, nearest_hint, option
+from nusa.io.limits import MAX_CLASSES
+from nusa.io.names import folded, tidy
+from nusa.support.arrays import Array
+from nusa.support.errors import InputError, did_you_mean, spell_option
 
-Split = tuple[int, ...]  # the label values of the known classes, ascending
+ClassSplit = tuple[int, ...]  # the label values of the known classes, ascending
 INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})([.,]0{1,2})?")  # a code such as 007 is text
 
 
@@ -48,7 +48,7 @@ class Classes:
             seen: dict[str, str] = {}
             for text in spellings:  # single letters are often classes in both cases
                 if len(text) > 1 and not apart and seen.setdefault(text.casefold(), text) != text:
-                    way = f"pass {option('categories', column)}" if column else "rename one"
+                    way = f"pass {spell_option('categories', column)}" if column else "rename one"
                     raise InputError(
                         f"{where} has the labels '{seen[text.casefold()]}' and '{text}'. "
                         f"Spell them alike if they are one class, or {way}."
@@ -62,7 +62,7 @@ class Classes:
         """The name of each value."""
         return dict(zip(self.values, self.names, strict=True))
 
-    def parse(self, words: Iterable[str], purpose: str) -> Split:
+    def parse(self, words: Iterable[str], purpose: str) -> ClassSplit:
         """The values of the classes that `words` give by value or name."""
         chosen: list[int] = []
         for word in words:
@@ -85,16 +85,16 @@ class Classes:
         numbers = not self.textual and self.names == tuple(map(str, self.values))
         return list(self.given or (self.values if numbers else self.names))
 
-    def others(self, split: Split) -> Split:
+    def others(self, split: ClassSplit) -> ClassSplit:
         """The classes that are not in `split`."""
         inside = set(split)
         return tuple(value for value in self.values if value not in inside)
 
-    def words(self, split: Split) -> list[str]:
+    def words(self, split: ClassSplit) -> list[str]:
         """The labels of these classes, as the user's data has them."""
         return [self.name[value] if self.textual else str(value) for value in split]
 
-    def written(self, split: Split) -> str:
+    def written(self, split: ClassSplit) -> str:
         """The labels with spaces between them; one that holds a space is quoted."""
         return " ".join(shlex.quote(w) if " " in w else w for w in self.words(split))
 
@@ -108,7 +108,7 @@ class Classes:
             raise InputError(f"{purpose}: '{word}' could be the class {both}.")
         if not found:
             numeric = not self.textual and INTEGER.fullmatch(word)
-            hint = nearest_hint(word, map(str, self.values) if numeric else self.names)
+            hint = did_you_mean(word, map(str, self.values) if numeric else self.names)
             raise InputError(f"{purpose}: there is no class '{word}'. {hint}")
         return found.pop()
 

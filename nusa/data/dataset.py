@@ -1,27 +1,18 @@
 """Coded rows with their classes, and all that is known of where they came from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nusa.arrays import Array, State
-from nusa.data.classes import Classes, Split
-from nusa.data.layout import Layout
-from nusa.errors import InputError, listed
-from nusa.feedback import Progress
-from nusa.tensor_file import digest
-
-# An embedding is left as it is, like "none", but the kernel head brings it to unit length.
-Scale = Literal["none", "standard", "embedding"]
-Divide = Literal["auto", "random", "blocks"]
-BLANK, NOISE = 1, 2  # the kinds of photo or text that show nothing; 0 is any other
-
-
-class Embedded(NamedTuple):
-    x: Array  # (items, width)
-    featureless: Array  # (items,): 0, BLANK or NOISE
+from nusa.data.classes import Classes, ClassSplit
+from nusa.io.options import Divide, Scale
+from nusa.preprocessing.embedder import Embedder
+from nusa.preprocessing.schema import Schema
+from nusa.support.arrays import Array
+from nusa.support.errors import InputError, format_names
+from nusa.support.hashing import hash_arrays
 
 
 class LastLayer(NamedTuple):
@@ -32,23 +23,8 @@ class LastLayer(NamedTuple):
     names: tuple[str | None, ...]  # of its classes; None for one that the data lacks
 
 
-class Embedder(Protocol):
-    """A frozen encoder of photos or sentences."""
-
-    header: dict[str, Any]  # with `weights`, all that a model file needs to build it again
-
-    def weights(self) -> State: ...
-
-    def identity(self) -> str:
-        """A hash of its weights and preprocessing."""
-
-    def content(self, item: Any) -> bytes: ...
-
-    def embed(self, items: Sequence[Any], progress: Progress) -> Embedded: ...
-
-
 @dataclass(frozen=True)
-class Part:
+class DataSplit:
     """Rows (n, columns), in the type that they were stored in, and their label values."""
 
     x: Array
@@ -56,11 +32,11 @@ class Part:
     group: Array | None = None  # rows with one number stay on one side of a division
     time: Array | None = None
 
-    def take(self, rows: Array) -> "Part":
+    def take(self, rows: Array) -> "DataSplit":
         extras = (None if a is None else a[rows] for a in (self.group, self.time))
-        return Part(self.x[rows], self.y[rows], *extras)
+        return DataSplit(self.x[rows], self.y[rows], *extras)
 
-    def of(self, classes: Iterable[int]) -> "Part":
+    def of(self, classes: Iterable[int]) -> "DataSplit":
         """The rows of these classes, in float64."""
         part = self.take(np.isin(self.y, list(classes)))
         return replace(part, x=part.x.astype(np.float64, copy=False))
@@ -70,15 +46,15 @@ class Part:
 class Dataset:
     """What `nusa.read` gives. `parts` has "train", and any "val" and "test" that the data has."""
 
-    parts: dict[str, Part]
+    parts: dict[str, DataSplit]
     classes: Classes
-    layout: Layout
+    schema: Schema
     meta: dict[str, Any] = field(default_factory=dict)
     scale: Scale = "standard"
     divide: Divide = "auto"
     division_seed: int = 0
-    outside: dict[str, Array] = field(default_factory=dict)  # rows of no class, by set
-    outside_content: dict[str, str] = field(default_factory=dict)  # as `content`, by set
+    ood_sets: dict[str, Array] = field(default_factory=dict)  # rows of no class, by set
+    ood_content_hashes: dict[str, str] = field(default_factory=dict)  # as `content`, by set
     outlier_label: str | None = None  # the class whose rows are outliers
     embedder: Embedder | None = None
     last_layer: LastLayer | None = None
@@ -87,17 +63,17 @@ class Dataset:
 
     @property
     def n_columns(self) -> int:
-        return self.layout.width
+        return self.schema.n_features
 
     def fingerprint(self) -> str:
         """A hash of the rows, their labels and division, and the names of classes and levels."""
         arrays = {f"{name}_y": part.y for name, part in self.parts.items()}
         if self.content is None:
             arrays |= {f"{name}_x": part.x for name, part in self.parts.items()}
-        kinds = repr(list(self.layout.categories)) if self.layout.categories else ""
-        return digest(arrays, repr(self.classes.names) + kinds + (self.content or ""))
+        kinds = repr(list(self.schema.categorical)) if self.schema.categorical else ""
+        return hash_arrays(arrays, repr(self.classes.names) + kinds + (self.content or ""))
 
-    def own_layer(self) -> tuple[Split, Array, Array] | None:
+    def backbone_layer(self) -> tuple[ClassSplit, Array, Array] | None:
         """The classes that the backbone's last layer serves, with its rows in their order."""
         layer, value = self.last_layer, {name: v for v, name in self.classes.name.items()}
         if layer is None or self.scale == "standard" or not set(layer.names) <= set(value):
@@ -136,8 +112,8 @@ class Dataset:
     def __repr__(self) -> str:
         sizes = {name: len(part.y) for name, part in self.parts.items()}
         rows = ", ".join(f"{size:,} {name}" for name, size in sizes.items())
-        outside = f"; outside: {listed(self.outside)}" if self.outside else ""
+        outside = f"; outside: {format_names(self.ood_sets)}" if self.ood_sets else ""
         return (
             f"Dataset({rows if len(sizes) > 1 else f'{sum(sizes.values()):,}'} rows of "
-            f"{self.n_columns:,} columns; classes: {listed(self.classes.names)}{outside})"
+            f"{self.n_columns:,} columns; classes: {format_names(self.classes.names)}{outside})"
         )

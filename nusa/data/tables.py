@@ -10,20 +10,20 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nusa.arrays import Array
-from nusa.data.categories import Matcher, levels_of
-from nusa.data.cells import GAPS, Cells
 from nusa.data.classes import ONE_CLASS, Classes
-from nusa.data.dataset import Dataset, Part
-from nusa.data.gathering import Gathered, Texts, gather, way_out
-from nusa.data.kinds import Kind, counts_rows, kind_of
-from nusa.data.layout import Column, Layout
-from nusa.data.names import folded
-from nusa.data.numbers import BAD, NumberReader
-from nusa.data.options import TableOptions
-from nusa.data.table_files import open_table
-from nusa.errors import InputError, listed, option
-from nusa.feedback import Feedback
+from nusa.data.dataset import Dataset, DataSplit
+from nusa.io.cells import GAPS, Cells
+from nusa.io.names import folded
+from nusa.io.numbers import BAD, NumberReader
+from nusa.io.options import TableOptions
+from nusa.io.table_files import open_table
+from nusa.preprocessing.categories import Matcher, levels_of
+from nusa.preprocessing.column_types import Kind, counts_rows, kind_of
+from nusa.preprocessing.gathering import Gathered, Texts, gather, way_out
+from nusa.preprocessing.schema import Column, Schema
+from nusa.support.arrays import Array
+from nusa.support.errors import InputError, format_names, spell_option
+from nusa.support.logger import ProgressLogger
 
 LABEL_NAMES = ("label", "class", "target")
 NO_LABEL = ("", "?", "NA", "NaN", "nan", "#N/A")  # fewer than a feature's gaps: None may be a class
@@ -37,25 +37,27 @@ class Table(NamedTuple):
     sentences: list[str]  # that column's cells
 
 
-def read_table(path: Path, options: TableOptions, feedback: Feedback) -> Table:
+def read_table(path: Path, options: TableOptions, logger: ProgressLogger) -> Table:
     """Read the table at `path`."""
     labels = [options.label] if options.label else [] if options.no_label else LABEL_NAMES
     named = [*labels, *filter(None, (options.text, options.group, options.time))]
     with open_table(path, named, options, whole=True) as cells:
-        table = table_of(cells, options, feedback)
+        table = table_of(cells, options, logger)
     return table._replace(dataset=replace(table.dataset, meta={"source": path.name}))
 
 
 def table_of(
-    cells: Cells, options: TableOptions, feedback: Feedback, labels: Labels | None = None
+    cells: Cells, options: TableOptions, logger: ProgressLogger, labels: Labels | None = None
 ) -> Table:
     """The data set in these cells. `labels` stand in for a label column."""
     roles = _roles(cells, options, has_labels=labels is not None)
     named = {
-        name: {p for column in getattr(options, name) for p in _all(cells, column, option(name))}
+        name: {
+            p for column in getattr(options, name) for p in _all(cells, column, spell_option(name))
+        }
         for name in ("drop", "keep", "categories")
     }
-    features = _feature_positions(cells, named["drop"] | set(roles.values()), feedback)
+    features = _feature_positions(cells, named["drop"] | set(roles.values()), logger)
     forced = named["categories"] | cells.declared
     reader = NumberReader(cells, options.decimal)
     as_text = {p for role, p in roles.items() if role != "time"} | forced & set(features)
@@ -79,11 +81,11 @@ def table_of(
             column = found.texts[position]
             columns.append(Column(name, levels))
             values.append(Matcher(levels).codes(column.texts)[column.codes])
-    choices.tell(feedback)
+    choices.tell(logger)
     if not columns and "text" not in roles:
         raise InputError(
             f"{cells.where} has no feature column left. For sentences, name their column with "
-            f"{option('text')}. Photos come as a folder, or in Python as a list."
+            f"{spell_option('text')}. Photos come as a folder, or in Python as a list."
         )
 
     group = time = text = None
@@ -95,9 +97,9 @@ def table_of(
     if "text" in roles:
         text = cells.header[roles["text"]]
     x = np.stack(values, 1) if values else np.empty((len(y), 0))
-    layout = Layout(len(columns), tuple(columns), text, tuple(cells.header), cells.no_header)
+    schema = Schema(len(columns), tuple(columns), text, tuple(cells.header), cells.no_header)
     sentences = found.texts[roles["text"]].cells() if text else []
-    return Table(Dataset({"train": Part(x, y, group, time)}, classes, layout), sentences)
+    return Table(Dataset({"train": DataSplit(x, y, group, time)}, classes, schema), sentences)
 
 
 class _Choices:
@@ -113,11 +115,13 @@ class _Choices:
         if (counts := counts_rows(name, values, y)) is None:
             raise InputError(
                 f"{cells.where}: column '{name}' looks like row numbers, which can leak the "
-                f"labels. Use {option('drop', name)}, or {option('keep', name)} if it is a "
+                f"labels. Use {spell_option('drop', name)}, or {spell_option('keep', name)} if it is a "
                 "measurement."
             )
         if counts:
-            self.made[f"Left out as row numbers: {{}}. {option('keep')} keeps one."].append(name)
+            self.made[f"Left out as row numbers: {{}}. {spell_option('keep')} keeps one."].append(
+                name
+            )
         return not counts
 
     def levels(
@@ -132,22 +136,26 @@ class _Choices:
             cell = column.texts[column.codes[row]]
             raise reader.complaint(cell, found.rows[row], position, way_out(name))
         if kind is not Kind.CATEGORIES:
-            flags = f"{option('text')}, {option('categories')} or {option('time')}"
+            flags = (
+                f"{spell_option('text')}, {spell_option('categories')} or {spell_option('time')}"
+            )
             self.made[f"Left out: {{}}. {flags} takes one in."].append(f"{name} ({kind.value})")
             return ()
         levels = levels_of(texts, apart=forced)
         if not levels:
             self.made["Left out as empty: {}."].append(name)
         elif not forced:
-            self.made[f"Read as categories: {{}}. {option('drop')} leaves one out."].append(name)
+            self.made[f"Read as categories: {{}}. {spell_option('drop')} leaves one out."].append(
+                name
+            )
         if len(levels) < len(texts):
-            line = f"Letter case is ignored in {{}}. {option('categories')} keeps spellings apart."
+            line = f"Letter case is ignored in {{}}. {spell_option('categories')} keeps spellings apart."
             self.made[line].append(name)
         return levels
 
-    def tell(self, feedback: Feedback) -> None:
+    def tell(self, logger: ProgressLogger) -> None:
         for line, names in self.made.items():
-            feedback.say(line.format(listed(names, 12)))
+            logger.warning(line.format(format_names(names, 12)))
 
 
 def _all(cells: Cells, name: str, purpose: str) -> list[int]:
@@ -157,40 +165,42 @@ def _all(cells: Cells, name: str, purpose: str) -> list[int]:
 def _roles(cells: Cells, options: TableOptions, has_labels: bool) -> dict[str, int]:
     """The positions of the label, text, group and time columns that there are."""
     names = {role: getattr(options, role) for role in ("label", "text", "group", "time")}
-    roles = {role: cells.find(name, option(role)) for role, name in names.items() if name}
+    roles = {role: cells.find(name, spell_option(role)) for role, name in names.items() if name}
     if options.label and (options.no_label or has_labels):
-        other = option("no_label", True) if options.no_label else "the labels themselves"
-        raise InputError(f"Give either {option('label')} or {other}.")
+        other = spell_option("no_label", True) if options.no_label else "the labels themselves"
+        raise InputError(f"Give either {spell_option('label')} or {other}.")
     if not (options.label or options.no_label or has_labels):
         found = [position for name in LABEL_NAMES for position in cells.matches(name)]
         if len(found) != 1:
             raise InputError(
-                f"Name the label column of {cells.where} with {option('label')}, or pass "
-                f"{option('no_label', True)} if all rows are of one class. "
-                f"It has: {listed(filter(None, cells.header), 30)}."
+                f"Name the label column of {cells.where} with {spell_option('label')}, or pass "
+                f"{spell_option('no_label', True)} if all rows are of one class. "
+                f"It has: {format_names(filter(None, cells.header), 30)}."
             )
         roles["label"] = found[0]
     if len(set(roles.values())) < len(roles):
-        raise InputError(f"{cells.where}: the columns for {listed(roles)} must be different ones.")
+        raise InputError(
+            f"{cells.where}: the columns for {format_names(roles)} must be different ones."
+        )
     if options.no_label and any(cells.matches(name) for name in LABEL_NAMES):
         name = next(name for name in LABEL_NAMES if cells.matches(name))
         decided = map(folded, (*options.drop, *options.keep, *options.categories))
         if name not in decided and cells.matches(name)[0] not in roles.values():
             raise InputError(
                 f"{cells.where} has a column '{name}', which would become a feature. Use "
-                f"{option('label', name)} if it holds the classes; else {option('drop', name)}, or "
-                f"{option('keep', name)} if it is a feature."
+                f"{spell_option('label', name)} if it holds the classes; else {spell_option('drop', name)}, or "
+                f"{spell_option('keep', name)} if it is a feature."
             )
     return roles
 
 
-def _feature_positions(cells: Cells, taken: set[int], feedback: Feedback) -> list[int]:
+def _feature_positions(cells: Cells, taken: set[int], logger: ProgressLogger) -> list[int]:
     positions = []
     for position, name in enumerate(cells.header):
         if position in taken:
             continue
         if UNNAMED.fullmatch(folded(name)):
-            feedback.say(f"Column {position + 1} has no name (row numbers?) and is left out.")
+            logger.warning(f"Column {position + 1} has no name (row numbers?) and is left out.")
         else:
             positions.append(cells.find(name, "a feature"))
     return positions

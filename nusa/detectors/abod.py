@@ -3,11 +3,11 @@
 import numpy as np
 from pydantic import Field
 
-from nusa.arrays import Array, first_occurrences, identical_rows, in_blocks
 from nusa.detectors.adapter import Adapter
 from nusa.detectors.base import CheckedDetector, Detector, Size, require_rows
-from nusa.neighbours import nearest
-from nusa.parameters import MethodParameters
+from nusa.support.arrays import Array, apply_in_batches, duplicate_ids, first_occurrences
+from nusa.support.config import Hyperparameters
+from nusa.support.neighbours import nearest
 
 
 def angle_scores(queries: Array, rows: Array, neighbours: Array) -> Array:
@@ -20,7 +20,7 @@ def angle_scores(queries: Array, rows: Array, neighbours: Array) -> Array:
         lengths = np.einsum("qkk->qk", products)
         return (products[:, first, second] / lengths[:, first] / lengths[:, second]).var(1)
 
-    return -in_blocks(variance, np.arange(len(queries)), 8 * k * rows.shape[1])
+    return -apply_in_batches(variance, np.arange(len(queries)), 8 * k * rows.shape[1])
 
 
 class ABOD(CheckedDetector):
@@ -33,7 +33,7 @@ class ABOD(CheckedDetector):
     source = "Kriegel, Schubert and Zimek, 2008 (as PyOD)"
     stochastic = False
 
-    class Parameters(MethodParameters):
+    class Parameters(Hyperparameters):
         n_neighbors: int = Field(default=5, ge=3)
 
     def check_size(self, size: Size) -> None:
@@ -61,7 +61,7 @@ class _PyOD(Adapter):
         super()._fit(self.rows, y[distinct])
 
     def _score(self, x: Array) -> Array:
-        number = identical_rows(np.concatenate([self.rows, x]))
+        number = duplicate_ids(np.concatenate([self.rows, x]))
         coincides = np.isin(number[len(self.rows) :], number[: len(self.rows)])
         scores = np.empty(len(x))
         # PyOD passes over a neighbour that equals the query, so such a query gets one more.

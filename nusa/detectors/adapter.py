@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nusa.arrays import Array
 from nusa.detectors.base import CheckedDetector
+from nusa.support.arrays import Array
 
 
 @contextmanager

@@ -5,15 +5,15 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from nusa.arrays import Array
 from nusa.detectors.adapter import Adapter
 from nusa.detectors.base import Size, require_rows
-from nusa.parameters import MethodParameters
+from nusa.support.arrays import Array
+from nusa.support.config import Hyperparameters
 
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 
-class Optimisation(MethodParameters):
+class Optimisation(Hyperparameters):
     lr: PositiveFloat = 0.001
     batch_size: int = Field(default=32, ge=2)
     dropout_rate: float = Field(default=0.2, ge=0, lt=1)

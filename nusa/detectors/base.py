@@ -5,10 +5,10 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from nusa.arrays import Array, State
-from nusa.data.frames import by_name, column_names, label_array, number_rows
-from nusa.errors import InputError, UnsuitableError
-from nusa.parameters import MethodParameters
+from nusa.io.frames import by_name, column_names, label_array, number_rows
+from nusa.support.arrays import Array, State
+from nusa.support.config import Hyperparameters
+from nusa.support.errors import InputError, UnsuitableError
 
 
 class Size(NamedTuple):
@@ -27,7 +27,7 @@ class Detector(ABC):
     """
 
     source: ClassVar[str] = ""
-    Parameters: ClassVar[type[MethodParameters]] = MethodParameters
+    Parameters: ClassVar[type[Hyperparameters]] = Hyperparameters
     stochastic: ClassVar[bool] = True  # otherwise one result serves every seed
     centred: ClassVar[bool] = True  # whether scaling may subtract the mean
     # Whether fits on slightly different rows give scores on one scale, as folds must.

@@ -3,10 +3,10 @@
 import numpy as np
 from pydantic import PositiveInt
 
-from nusa.arrays import Array, unit_rows
 from nusa.detectors.base import Savable
-from nusa.neighbours import nearest
-from nusa.parameters import MethodParameters
+from nusa.support.arrays import Array, normalize_rows
+from nusa.support.config import Hyperparameters
+from nusa.support.neighbours import nearest
 
 
 class CosineKNN(Savable):
@@ -20,12 +20,12 @@ class CosineKNN(Savable):
     stochastic = False
     fitted = ("rows", "k")
 
-    class Parameters(MethodParameters):
+    class Parameters(Hyperparameters):
         n_neighbors: PositiveInt | None = None
 
     def _fit(self, x: Array, y: Array) -> None:
         k = self.parameters.n_neighbors or np.clip(round(len(x) / (y.max() + 1) / 100), 1, 50)
-        self.rows, self.k = unit_rows(x), np.array([min(k, len(x))])
+        self.rows, self.k = normalize_rows(x), np.array([min(k, len(x))])
 
     def _score(self, x: Array) -> Array:
-        return nearest(unit_rows(x), self.rows, self.k.item())[0][:, -1]
+        return nearest(normalize_rows(x), self.rows, self.k.item())[0][:, -1]

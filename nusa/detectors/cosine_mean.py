@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from nusa.arrays import Array, class_means, unit_rows
+from nusa.classifiers.base import fit_sharpness
 from nusa.detectors.base import Savable
-from nusa.heads.base import fit_sharpness
-from nusa.parameters import MethodParameters
+from nusa.support.arrays import Array, class_means, normalize_rows
+from nusa.support.config import Hyperparameters
 
 
 class CosineMean(Savable):
@@ -17,12 +17,12 @@ class CosineMean(Savable):
     stochastic = False
     fitted = ("origin", "directions", "sharpness")
 
-    class Parameters(MethodParameters):
+    class Parameters(Hyperparameters):
         centre: bool = False  # measure the angles from the mean of the training rows
 
     def _fit(self, x: Array, y: Array) -> None:
         self.origin = x.mean(0) if self.parameters.centre else np.zeros(x.shape[1])
-        self.directions = unit_rows(class_means(x, y) - self.origin)
+        self.directions = normalize_rows(class_means(x, y) - self.origin)
         sample = slice(None, None, -(-len(x) // 2000))
         one_hot = y[sample, None] == np.arange(len(self.directions))
         self.sharpness = fit_sharpness(self._cosines(x[sample]), one_hot)
@@ -37,4 +37,4 @@ class CosineMean(Savable):
         return self.sharpness * self._cosines(self._rows(x))
 
     def _cosines(self, x: Array) -> Array:
-        return unit_rows(x - self.origin) @ self.directions.T
+        return normalize_rows(x - self.origin) @ self.directions.T

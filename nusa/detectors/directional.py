@@ -2,8 +2,8 @@
 
 from scipy.stats import chi2
 
-from nusa.arrays import Array, unit_rows
 from nusa.detectors.base import Savable
+from nusa.support.arrays import Array, normalize_rows
 
 
 class Directional(Savable):
@@ -18,11 +18,11 @@ class Directional(Savable):
     fitted = ("direction",)
 
     def _fit(self, x: Array, y: Array) -> None:
-        self.direction = unit_rows(unit_rows(x).mean(0, keepdims=True))[0]
+        self.direction = normalize_rows(normalize_rows(x).mean(0, keepdims=True))[0]
         self.training_scores = self._score(x)
 
     def _score(self, x: Array) -> Array:
-        return 1 - unit_rows(x) @ self.direction
+        return 1 - normalize_rows(x) @ self.direction
 
     def classical_threshold(self, false_alarm_rate: float) -> float:
         mean, variance = self.training_scores.mean(), self.training_scores.var()

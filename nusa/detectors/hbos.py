@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from nusa.detectors.adapter import Adapter
-from nusa.parameters import MethodParameters
+from nusa.support.config import Hyperparameters
 
 
 class HBOS(Adapter):
@@ -13,7 +13,7 @@ class HBOS(Adapter):
     path = "hbos.HBOS"
     stochastic = False
 
-    class Parameters(MethodParameters):
+    class Parameters(Hyperparameters):
         n_bins: int = Field(default=10, ge=3)
         alpha: float = Field(default=0.1, gt=0, lt=1)
         tol: float = Field(default=0.5, gt=0, lt=1)

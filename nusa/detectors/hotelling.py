@@ -2,9 +2,9 @@
 
 from scipy.stats import f
 
-from nusa.arrays import Array
 from nusa.detectors.base import Savable, Size, require_rows
 from nusa.detectors.whitening import whitening
+from nusa.support.arrays import Array
 
 
 class Hotelling(Savable):

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from nusa.detectors.adapter import Adapter
-from nusa.parameters import MethodParameters
+from nusa.support.config import Hyperparameters
 
 
 class IForest(Adapter):
@@ -14,6 +14,6 @@ class IForest(Adapter):
     source = "Liu, Ting and Zhou, 2008 (PyOD)"
     path = "iforest.IForest"
 
-    class Parameters(MethodParameters):
+    class Parameters(Hyperparameters):
         n_estimators: PositiveInt = 100
         max_samples: PositiveInt | Literal["auto"] = "auto"

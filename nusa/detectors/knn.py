@@ -2,11 +2,11 @@
 
 from pydantic import PositiveInt
 
-from nusa.arrays import Array
 from nusa.detectors.adapter import Adapter
 from nusa.detectors.base import Detector, Savable, Size, require_rows
-from nusa.neighbours import nearest
-from nusa.parameters import MethodParameters
+from nusa.support.arrays import Array
+from nusa.support.config import Hyperparameters
+from nusa.support.neighbours import nearest
 
 
 class KNN(Savable):
@@ -16,7 +16,7 @@ class KNN(Savable):
     stochastic = False
     fitted = ("rows",)
 
-    class Parameters(MethodParameters):
+    class Parameters(Hyperparameters):
         n_neighbors: PositiveInt = 5
 
     def check_size(self, size: Size) -> None:

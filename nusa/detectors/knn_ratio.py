@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from nusa.arrays import Array
 from nusa.detectors.base import LearnsFromOutliers, Size, require_rows
-from nusa.neighbours import nearest, nearest_others
+from nusa.support.arrays import Array
+from nusa.support.neighbours import nearest, nearest_others
 
 MAX_NEIGHBOURS = 5
 THRESHOLDS = np.arange(-10, 11) / 10

@@ -3,11 +3,11 @@
 import numpy as np
 from pydantic import PositiveInt
 
-from nusa.arrays import Array, first_occurrences
 from nusa.detectors.adapter import Adapter
 from nusa.detectors.base import Detector, Savable, Size, require_rows
-from nusa.neighbours import nearest, nearest_others
-from nusa.parameters import MethodParameters
+from nusa.support.arrays import Array, first_occurrences
+from nusa.support.config import Hyperparameters
+from nusa.support.neighbours import nearest, nearest_others
 
 
 def reach_density(distances: Array, neighbours: Array, k_distances: Array) -> Array:
@@ -33,7 +33,7 @@ class LOF(Savable):
     revision = 2
     fitted = ("rows", "k_distances", "densities")
 
-    class Parameters(MethodParameters):
+    class Parameters(Hyperparameters):
         n_neighbors: PositiveInt = 20
 
     @property

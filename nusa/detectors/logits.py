@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import logsumexp
 
-from nusa.arrays import Array
-from nusa.detectors.on_head import LogitReader, SavedWithHead
+from nusa.detectors.on_head import LogitDetector, SavedWithHead
+from nusa.support.arrays import Array
 
 
-class MSP(LogitReader, SavedWithHead):
+class MSP(LogitDetector, SavedWithHead):
     """One minus the largest softmax probability."""
 
     source = "Hendrycks and Gimpel, 2017"
@@ -19,7 +19,7 @@ class MSP(LogitReader, SavedWithHead):
         return others / (1 + others)
 
 
-class MaxLogit(LogitReader, SavedWithHead):
+class MaxLogit(LogitDetector, SavedWithHead):
     """Minus the largest logit."""
 
     source = "Hendrycks et al., 2022"
@@ -28,7 +28,7 @@ class MaxLogit(LogitReader, SavedWithHead):
         return -self.head.logits(x).max(1)
 
 
-class Energy(LogitReader, SavedWithHead):
+class Energy(LogitDetector, SavedWithHead):
     """−log Σ exp(logit)."""
 
     source = "Liu, Wang, Owens and Li, 2020"

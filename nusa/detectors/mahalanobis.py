@@ -4,10 +4,10 @@ from typing import Any
 
 from scipy.spatial.distance import cdist
 
-from nusa.arrays import Array, class_means, unit_rows
 from nusa.detectors.base import Savable
 from nusa.detectors.whitening import whitening
-from nusa.parameters import MethodParameters
+from nusa.support.arrays import Array, class_means, normalize_rows
+from nusa.support.config import Hyperparameters
 
 
 class Mahalanobis(Savable):
@@ -22,7 +22,7 @@ class Mahalanobis(Savable):
     revision = 2
     fitted = ("means", "whiten")
 
-    class Parameters(MethodParameters):
+    class Parameters(Hyperparameters):
         unit_length: bool = False
 
     def _fit(self, x: Array, y: Array) -> None:
@@ -41,7 +41,7 @@ class Mahalanobis(Savable):
         return -self._distances(self._rows(x)) / 2
 
     def _prepare(self, x: Array) -> Array:
-        return unit_rows(x) if self.parameters.unit_length else x
+        return normalize_rows(x) if self.parameters.unit_length else x
 
     def _distances(self, x: Array) -> Array:
         return cdist(self._prepare(x) @ self.whiten, self.means @ self.whiten, "sqeuclidean")

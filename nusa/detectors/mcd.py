@@ -4,8 +4,8 @@ from pydantic import Field
 
 from nusa.detectors.adapter import Adapter
 from nusa.detectors.base import Size, require_rows
-from nusa.errors import UnsuitableError
-from nusa.parameters import MethodParameters
+from nusa.support.config import Hyperparameters
+from nusa.support.errors import UnsuitableError
 
 WIDE = 1000
 
@@ -17,7 +17,7 @@ class MCD(Adapter):
     path = "mcd.MCD"
     revision = 2
 
-    class Parameters(MethodParameters):
+    class Parameters(Hyperparameters):
         support_fraction: float | None = Field(default=None, gt=0, le=1)
 
     def check_size(self, size: Size) -> None:

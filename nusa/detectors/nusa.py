@@ -4,29 +4,29 @@ from typing import ClassVar
 
 from pydantic import NonNegativeFloat
 
-from nusa.arrays import Array
+from nusa.classifiers.training import NetworkHyperparameters, NuSAHyperparameters
 from nusa.detectors.base import Size
-from nusa.detectors.on_head import NullSpaceReader
-from nusa.errors import UnsuitableError
-from nusa.heads.training import Recipe, Schedule
+from nusa.detectors.on_head import NullSpaceDetector
+from nusa.support.arrays import Array
+from nusa.support.errors import UnsuitableError
 
 
-class PlainParameters(Schedule):
+class PlainParameters(NetworkHyperparameters):
     layer_weights: tuple[NonNegativeFloat, NonNegativeFloat] = (1.0, 1.0)  # in the score only
 
 
-class NuSAParameters(PlainParameters, Recipe):
+class NuSAParameters(PlainParameters, NuSAHyperparameters):
     pass
 
 
-class Plain(NullSpaceReader):
+class Plain(NullSpaceDetector):
     """Layers − Σ ratio for a net trained on cross-entropy alone.
 
     With the same seed it has NuSA's start and batch order.
     """
 
     source = "NuSA's network and score at λ = 0"
-    Parameters: ClassVar[type[Schedule]] = PlainParameters
+    Parameters: ClassVar[type[NetworkHyperparameters]] = PlainParameters
 
     def check_size(self, size: Size) -> None:
         super().check_size(size)
@@ -41,7 +41,7 @@ class Plain(NullSpaceReader):
     def _score(self, x: Array) -> Array:
         import torch
 
-        from nusa.projection import row_space_ratio
+        from nusa.classifiers.projection import row_space_ratio
 
         net, weights = self.head.weights, self.parameters.layer_weights
         first = row_space_ratio(torch.tensor(net.w1), torch.tensor(x))

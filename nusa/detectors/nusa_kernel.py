@@ -4,11 +4,11 @@ from typing import Self
 
 import numpy as np
 
-from nusa.arrays import Array, in_blocks, unit_rows, varies
+from nusa.classifiers.kernel import KernelHead, KernelHyperparameters, Reading
+from nusa.classifiers.linear import LinearHead
 from nusa.detectors.base import Size, require_rows
-from nusa.detectors.on_head import SavedWithHead, UsesOwnLayer
-from nusa.heads.kernel import KernelHead, KernelRecipe, Reading
-from nusa.heads.linear import LinearHead
+from nusa.detectors.on_head import SavedWithHead, UsesBackboneLayer
+from nusa.support.arrays import Array, apply_in_batches, is_varying, normalize_rows
 
 WEIGHTS = np.array([1, 1, 1, 0.7, 8])
 FLOORS = (1e-9, 1e-3, 1e-6, 1e-4)  # under each sign's logarithm or root
@@ -16,7 +16,7 @@ FLOORS = (1e-9, 1e-3, 1e-6, 1e-4)  # under each sign's logarithm or root
 LEAST_SPREAD = 0.05
 
 
-class NuSAKernel(SavedWithHead, UsesOwnLayer):
+class NuSAKernel(SavedWithHead, UsesBackboneLayer):
     """Σ weight · z, over signs of an outlier, each standardised by its leave-one-out values.
 
     1. The log of the row's share in the null space: NuSA's own sign, and also the predictive
@@ -30,7 +30,7 @@ class NuSAKernel(SavedWithHead, UsesOwnLayer):
     """
 
     source = "This project, after NuSA"
-    Parameters = KernelRecipe
+    Parameters = KernelHyperparameters
     head: KernelHead
     fitted = ("towards", "own_weight", "own_bias", "usual")
     _layer: LinearHead | None = None
@@ -51,24 +51,24 @@ class NuSAKernel(SavedWithHead, UsesOwnLayer):
         self.own_weight, self.own_bias = layer.last_layer()
         sample, sums = self.head.sample, np.zeros((y.max() + 1, x.shape[1]))
         for label in range(len(sums)) if self.head.metric.unit_length[0] else ():
-            rows = unit_rows(x[y == label])
+            rows = normalize_rows(x[y == label])
             # The mean of one row would be that row, which a model file must not hold.
-            sums[label] = rows.sum(0) * varies(rows).any()
-        self.towards = unit_rows(sums)
-        rows, own = unit_rows(x[sample]), sums[y[sample]]
+            sums[label] = rows.sum(0) * is_varying(rows).any()
+        self.towards = normalize_rows(sums)
+        rows, own = normalize_rows(x[sample]), sums[y[sample]]
         cosines = rows @ self.towards.T
-        left_out = (rows * unit_rows(own - rows)).sum(1) * own.any(1)
+        left_out = (rows * normalize_rows(own - rows)).sum(1) * own.any(1)
         cosines[np.arange(len(rows)), y[sample]] = left_out
         signs = self._signs(x[sample], self.head.left_out, cosines.max(1))
         self.usual = np.stack([signs.mean(0), np.maximum(signs.std(0), LEAST_SPREAD)])
 
     def _score(self, x: Array) -> Array:
         def score(rows: Array) -> Array:
-            cosines = (unit_rows(rows) @ self.towards.T).max(1)
+            cosines = (normalize_rows(rows) @ self.towards.T).max(1)
             signs = self._signs(rows, self.head.read(rows), cosines)
             return (signs - self.usual[0]) / self.usual[1] @ WEIGHTS
 
-        return in_blocks(score, x, len(self.head.landmarks))
+        return apply_in_batches(score, x, len(self.head.landmarks))
 
     def _signs(self, x: Array, reading: Reading, cosines: Array) -> Array:
         share, gap, outputs = reading

@@ -5,14 +5,14 @@ from typing import Literal
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
-from nusa.arrays import Array, class_means, unit_rows
+from nusa.classifiers.training import NuSAHyperparameters
 from nusa.detectors.base import Size
-from nusa.detectors.on_head import NullSpaceReader
-from nusa.errors import UnsuitableError
-from nusa.heads.training import Recipe
+from nusa.detectors.on_head import NullSpaceDetector
+from nusa.support.arrays import Array, class_means, normalize_rows
+from nusa.support.errors import UnsuitableError
 
 
-class NuSAPlus(NullSpaceReader):
+class NuSAPlus(NullSpaceDetector):
     """Σ weight · softplus(2 z), over three signs of an outlier, each standardised to z.
 
     The first layer has one unit for each class and is trained at λ = 1, so its row space closes in
@@ -30,7 +30,7 @@ class NuSAPlus(NullSpaceReader):
     source = "This project, after NuSA"
     fitted = ("null", "centre", "towards", "null_means", "whiten", "usual")
 
-    class Parameters(Recipe):
+    class Parameters(NuSAHyperparameters):
         hidden: PositiveInt | Literal["auto", "classes"] = "classes"
         strength: NonNegativeFloat = 1.0
         decay: Literal["none", "cosine"] = "cosine"
@@ -48,8 +48,8 @@ class NuSAPlus(NullSpaceReader):
         first = self.head.weights.w1
         row, self.null = np.hsplit(np.linalg.svd(first)[2].T, [len(first)])
         self.centre = x.mean(0)
-        self.towards = unit_rows((class_means(x, y) - self.centre) @ row @ row.T)
-        unseen = unit_rows(x) @ self.null
+        self.towards = normalize_rows((class_means(x, y) - self.centre) @ row @ row.T)
+        unseen = normalize_rows(x) @ self.null
         self.null_means = class_means(unseen, y)
         residuals = unseen - self.null_means[y]
         variances, directions = np.linalg.eigh(residuals.T @ residuals / len(x))
@@ -69,7 +69,7 @@ class NuSAPlus(NullSpaceReader):
         return np.logaddexp(0, 2 * z) @ np.array(self.parameters.weights)
 
     def _signs(self, x: Array) -> tuple[Array, Array, Array]:
-        unseen = unit_rows(x) @ self.null
+        unseen = normalize_rows(x) @ self.null
         white = (unseen - self.null_means[self.head.logits(x).argmax(1)]) @ self.whiten
         return (
             np.where(x.any(1), np.linalg.norm(unseen, axis=1), 1),  # as NuSA has a zero row

@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from nusa.arrays import Array, in_blocks
 from nusa.detectors.adapter import Adapter
 from nusa.detectors.base import Savable
-from nusa.parameters import MethodParameters
+from nusa.support.arrays import Array, apply_in_batches
+from nusa.support.config import Hyperparameters
 
 
 class OCSVM(Adapter, Savable):
@@ -23,7 +23,7 @@ class OCSVM(Adapter, Savable):
     steady, growth = False, 1
     fitted = ("support", "coefficients", "offset")
 
-    class Parameters(MethodParameters):
+    class Parameters(Hyperparameters):
         nu: float = Field(default=0.5, gt=0, lt=1)
         gamma: PositiveFloat | Literal["auto"] = "auto"  # auto: 1 / columns
 
@@ -47,7 +47,7 @@ class OCSVM(Adapter, Savable):
         def expansion(rows: Array) -> Array:
             return rbf_kernel(rows - centre, support, gamma) @ self.coefficients
 
-        return self.offset - in_blocks(expansion, x, len(support))
+        return self.offset - apply_in_batches(expansion, x, len(support))
 
     def classical_threshold(self, false_alarm_rate: float) -> float:
         return float(np.quantile(self.estimator.decision_scores_, 1 - false_alarm_rate))

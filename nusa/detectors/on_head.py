@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from copy import copy
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from nusa.arrays import Array, State
+from nusa.classifiers.base import Head, LayeredHead
+from nusa.classifiers.linear import LinearHead
+from nusa.classifiers.network import NetworkHead
+from nusa.classifiers.training import NetworkHyperparameters
 from nusa.detectors.base import CheckedDetector, Savable, Size
-from nusa.errors import UnsuitableError
-from nusa.heads.base import Head, LayeredHead
-from nusa.heads.linear import LinearHead
-from nusa.heads.network import NetworkHead
-from nusa.heads.training import Schedule
+from nusa.support.arrays import Array, State
+from nusa.support.errors import UnsuitableError
 
 H = TypeVar("H", bound=Head)
 
 
-class HeadReader(CheckedDetector, Generic[H]):
+class ClassifierDetector(CheckedDetector, Generic[H]):
     """Is given a fitted head, or else fits the one that its parameters describe."""
 
     head: H
@@ -41,7 +41,7 @@ class HeadReader(CheckedDetector, Generic[H]):
         return self._labels(self.logits(x).argmax(1))
 
 
-class SavedWithHead(HeadReader[Any], Savable):
+class SavedWithHead(ClassifierDetector[Any], Savable):
     """A reader that can be saved: its head's arrays, and those in `fitted`."""
 
     def state(self) -> State:
@@ -54,15 +54,15 @@ class SavedWithHead(HeadReader[Any], Savable):
         super().restore(state)
 
 
-class NetworkReader(HeadReader[LayeredHead]):
+class NetworkDetector(ClassifierDetector[LayeredHead]):
     """Reads the paper's network. Methods whose recipes are equal can share one."""
 
-    Parameters: ClassVar[type[Schedule]] = Schedule
+    Parameters: ClassVar[type[NetworkHyperparameters]] = NetworkHyperparameters
     steady = False
     quick = True
 
     def new_head(self) -> NetworkHead:
-        return NetworkHead(self.parameters.recipe(), self.seed, self.quick)
+        return NetworkHead(self.parameters.for_training(), self.seed, self.quick)
 
     def reference(self) -> Self:
         twin = copy(self)
@@ -74,21 +74,21 @@ class NetworkReader(HeadReader[LayeredHead]):
             raise UnsuitableError("Its network needs two or more known classes, not one class.")
 
 
-class UsesOwnLayer(CheckedDetector):
+class UsesBackboneLayer(CheckedDetector):
     """Is given the backbone's own last layer, where that has just the known classes."""
 
     @abstractmethod
     def fit_with_layer(self, x: Array, y: Array, layer: LinearHead) -> Self: ...
 
 
-class LogitReader(NetworkReader, UsesOwnLayer):
+class LogitDetector(NetworkDetector, UsesBackboneLayer):
     """Needs only a last layer, so the backbone's own takes the network's place."""
 
     def fit_with_layer(self, x: Array, y: Array, layer: LinearHead) -> Self:
         return self.fit(x, y, layer)
 
 
-class NullSpaceReader(NetworkReader, SavedWithHead):
+class NullSpaceDetector(NetworkDetector, SavedWithHead):
     """Scores by the null spaces of the network's layers."""
 
     head: NetworkHead

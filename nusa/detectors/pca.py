@@ -3,7 +3,7 @@
 from pydantic import PositiveInt
 
 from nusa.detectors.adapter import Adapter
-from nusa.parameters import MethodParameters
+from nusa.support.config import Hyperparameters
 
 
 class PCA(Adapter):
@@ -12,5 +12,5 @@ class PCA(Adapter):
     source = "Shyu, Chen, Sarinnapakorn and Chang, 2003 (PyOD)"
     path = "pca.PCA"
 
-    class Parameters(MethodParameters):
+    class Parameters(Hyperparameters):
         n_components: PositiveInt | None = None

@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from nusa.arrays import Array, in_blocks
+from nusa.classifiers.training import NetworkHyperparameters
 from nusa.detectors.base import Size
-from nusa.detectors.on_head import LogitReader
-from nusa.errors import UnsuitableError
-from nusa.extras import missing_extra
-from nusa.heads.training import Schedule
+from nusa.detectors.on_head import LogitDetector
+from nusa.support.arrays import Array, apply_in_batches
+from nusa.support.errors import UnsuitableError
+from nusa.support.optional import missing_extra
 
 
-class _Adapted(LogitReader):
+class _Adapted(LogitDetector):
     """Hands pytorch-ood the last layer and its input, in float32 as the library expects."""
 
     theirs: ClassVar[str]  # the class in pytorch_ood.detector
@@ -40,7 +40,7 @@ class _Adapted(LogitReader):
         self.layer = torch.nn.utils.skip_init(torch.nn.Linear, *weight.shape[::-1])
         self.layer.load_state_dict({"weight": weight, "bias": bias})
         self.layer.requires_grad_(False)
-        options = self.parameters.model_dump(exclude=set(Schedule.model_fields))
+        options = self.parameters.model_dump(exclude=set(NetworkHyperparameters.model_fields))
         self.detector = self.build(getattr(detector, self.theirs), self.layer, options)
         if self.detector.requires_fit:
             form, values = self._input(x)
@@ -51,7 +51,7 @@ class _Adapted(LogitReader):
             form, values = self._input(rows)
             return getattr(self.detector, f"predict_{form}")(values).double().numpy()
 
-        return in_blocks(score, x, max(self.layer.weight.numel(), 2048))
+        return apply_in_batches(score, x, max(self.layer.weight.numel(), 2048))
 
     def _input(self, x: Array) -> tuple[str, Any]:
         """What the detector reads, and the name that pytorch-ood's methods have for it."""
@@ -77,14 +77,14 @@ class _OfMaps(_Adapted):
         return cls(None, lambda maps: layer(maps.flatten(1)), **options)
 
 
-class _Percentile(Schedule):
+class _Percentile(NetworkHyperparameters):
     percentile: float = Field(default=0.65, gt=0, lt=1)
 
 
 class GEN(_OfLogits):
     source, theirs = "Liu, Lochman and Zach, 2023 (pytorch-ood)", "GEN"
 
-    class Parameters(Schedule):
+    class Parameters(NetworkHyperparameters):
         gamma: PositiveFloat = 0.1
 
 
@@ -95,7 +95,7 @@ class KLMatching(_OfLogits):
 class OpenMax(_OfLogits):
     source, theirs = "Bendale and Boult, 2016 (pytorch-ood)", "OpenMax"
 
-    class Parameters(Schedule):
+    class Parameters(NetworkHyperparameters):
         tailsize: PositiveInt = 25
         alpha: PositiveInt = 10
 
@@ -107,14 +107,14 @@ class FDBD(_Adapted):
 class NCI(_Adapted):
     source, theirs = "Liu and Qin, 2025 (pytorch-ood)", "NCI"
 
-    class Parameters(Schedule):
+    class Parameters(NetworkHyperparameters):
         alpha: NonNegativeFloat = 0.0
 
 
 class NNGuide(_Adapted):
     source, theirs = "Park, Jung and Teoh, 2023 (pytorch-ood)", "NNGuide"
 
-    class Parameters(Schedule):
+    class Parameters(NetworkHyperparameters):
         k: PositiveInt = 10
 
 
@@ -125,7 +125,7 @@ class SHE(_Adapted):
 class DICE(_Adapted):
     source, theirs = "Sun and Li, 2022 (pytorch-ood)", "DICE"
 
-    class Parameters(Schedule):
+    class Parameters(NetworkHyperparameters):
         p: float = Field(default=0.9, gt=0, lt=1)
 
     def build(self, cls: Any, layer: Any, options: dict[str, Any]) -> Any:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from nusa.detectors.base import Detector
-from nusa.errors import InputError, nearest_hint
+from nusa.support.errors import InputError, did_you_mean
 
 # Name: "module.Class" in this package. A module is loaded when its method is asked for.
 METHODS = {
@@ -51,7 +51,7 @@ DEFAULT_METHOD = "nusa-kernel"
 def detector_class(name: str) -> type[Detector]:
     """The class of the method `name`."""
     if name not in METHODS:
-        raise InputError(f"Unknown method '{name}'. {nearest_hint(name, METHODS)}")
+        raise InputError(f"Unknown method '{name}'. {did_you_mean(name, METHODS)}")
     module, cls = METHODS[name].split(".")
     return getattr(import_module(f"nusa.detectors.{module}"), cls)
 

@@ -4,10 +4,10 @@ import numpy as np
 from pydantic import PositiveInt
 from scipy.special import logsumexp
 
-from nusa.arrays import Array
-from nusa.detectors.on_head import LogitReader, SavedWithHead
-from nusa.heads.linear import LinearHead
-from nusa.heads.training import Schedule
+from nusa.classifiers.linear import LinearHead
+from nusa.classifiers.training import NetworkHyperparameters
+from nusa.detectors.on_head import LogitDetector, SavedWithHead
+from nusa.support.arrays import Array
 
 
 def principal_dimension(n_columns: int) -> int:
@@ -15,7 +15,7 @@ def principal_dimension(n_columns: int) -> int:
     return 1000 if n_columns >= 2048 else 512 if n_columns >= 768 else n_columns // 2
 
 
-class ViM(LogitReader, SavedWithHead):
+class ViM(LogitDetector, SavedWithHead):
     """α ‖residual‖ − log Σ exp(logit), with the residual outside the principal subspace.
 
     α brings the mean residual of the training rows to their mean largest logit. The subspace is
@@ -27,7 +27,7 @@ class ViM(LogitReader, SavedWithHead):
     source = "Wang, Li, Feng and Zhang, 2022"
     fitted = ("origin", "residual_space", "alpha")
 
-    class Parameters(Schedule):
+    class Parameters(NetworkHyperparameters):
         dimension: PositiveInt | None = None  # of the principal subspace
 
     def _fit(self, x: Array, y: Array) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nusa.arrays import Array, varies
+from nusa.support.arrays import Array, is_varying
 
 # The variance granted to a direction that had none, with each column at unit spread. It is far
 # above rounding, and so small that a row which breaks an exact rule stands out.
@@ -15,8 +15,8 @@ def whitening(x: Array, centres: Array, n_centres: int) -> tuple[Array, int]:
     Columns are brought to one scale first, so that their units do not decide which directions
     lack variance.
     """
-    centred, overall = x - centres, np.where(varies(x), x.std(0), 1)
-    live = varies(x) & (centred.std(0) > 1e-9 * overall)
+    centred, overall = x - centres, np.where(is_varying(x), x.std(0), 1)
+    live = is_varying(x) & (centred.std(0) > 1e-9 * overall)
     spread = np.where(live, centred.std(0), overall)
     scaled = centred / spread * live
     variances, directions = np.linalg.eigh(scaled.T @ scaled / max(len(scaled) - 1, 1))

@@ -13,12 +13,12 @@ from joblib import cpu_count
 from pydantic import BaseModel
 
 from nusa import __version__
-from nusa.data.classes import Classes, Split
+from nusa.data.classes import Classes, ClassSplit
 from nusa.data.dataset import Dataset
-from nusa.errors import InputError, option
-from nusa.tensor_file import digest
-from nusa_experiments.config.paths import RUNS
-from nusa_experiments.config.settings import Experiment
+from nusa.settings.paths import RUNS
+from nusa.settings.settings import Experiment
+from nusa.support.errors import InputError, spell_option
+from nusa.support.hashing import hash_arrays
 from nusa_experiments.config.shell import as_flags, nusa_command
 
 Protocol = Literal["seen", "unseen", "not stated"]
@@ -42,7 +42,9 @@ class Description(BaseModel):
     evaluate_on: str
     outside: dict[str, int] = {}  # the rows of each outside set
     outside_hash: str | None = None
-    own_head_for: Split | None = None  # the known classes that the backbone's last layer serves
+    own_head_for: ClassSplit | None = (
+        None  # the known classes that the backbone's last layer serves
+    )
     own_head_hash: str | None = None
 
     name: str
@@ -68,13 +70,13 @@ class Description(BaseModel):
         """All that can be unknown: the classes, then the outside sets."""
         return (*self.classes.names, *self.outside)
 
-    def unknowns(self, split: Split) -> list[int]:
+    def unknowns(self, split: ClassSplit) -> list[int]:
         """Among those, the hidden classes; or the outside sets if every class is known."""
         known, values = set(split), self.classes.values
         hidden = [position for position, value in enumerate(values) if value not in known]
         return hidden or list(range(len(values), len(values) + len(self.outside)))
 
-    def protocol(self, split: Split) -> Protocol:
+    def protocol(self, split: ClassSplit) -> Protocol:
         """Whether the backbone saw any of the split's unknown classes."""
         if (seen := self.meta.get("backbone_classes")) is None:
             return "not stated"
@@ -95,7 +97,7 @@ class Description(BaseModel):
     def check_matches(self, stored: "Description", folder: Path) -> None:
         """Refuse to mix this experiment with the one that `folder` holds."""
         different = [
-            f"{option(key, getattr(stored, key))}, not {getattr(self, key)}"
+            f"{spell_option(key, getattr(stored, key))}, not {getattr(self, key)}"
             for key in ("scale", "engine", "evaluate_on")
             if getattr(stored, key) != getattr(self, key)
         ]
@@ -116,7 +118,7 @@ class Description(BaseModel):
         if different:
             raise InputError(
                 f"{folder} holds a run with {' and '.join(different)}. "
-                f"Use its settings, or another {option('out')}."
+                f"Use its settings, or another {spell_option('out')}."
             )
 
     def default_folder(self, changed_parameters: dict[str, dict[str, Any]]) -> Path:
@@ -132,18 +134,19 @@ def describe(data: Dataset, fingerprint: str, experiment: Experiment, related: b
     """The description of a run on these divided rows."""
     source = Path(data.options.get("features", "data"))
     outside = {
-        name: data.outside_content.get(name) or digest({"": x}) for name, x in data.outside.items()
+        name: data.ood_content_hashes.get(name) or hash_arrays({"": x})
+        for name, x in data.ood_sets.items()
     }
-    layer = data.own_layer()
+    layer = data.backbone_layer()
     return Description(
         features=fingerprint,
         scale="standard" if data.scale == "standard" else "none",
         engine=experiment.engine,
         evaluate_on=experiment.evaluate_on,
-        outside={name: len(x) for name, x in data.outside.items()},
-        outside_hash=digest({}, json.dumps(outside)) if outside else None,
+        outside={name: len(x) for name, x in data.ood_sets.items()},
+        outside_hash=hash_arrays({}, json.dumps(outside)) if outside else None,
         own_head_for=layer[0] if layer else None,
-        own_head_hash=digest({"weight": layer[1], "bias": layer[2]}) if layer else None,
+        own_head_hash=hash_arrays({"weight": layer[1], "bias": layer[2]}) if layer else None,
         name=source.stem or source.resolve().name,
         data_options=data.options,
         classes=Classes(data.classes.values, data.classes.names, data.classes.textual),

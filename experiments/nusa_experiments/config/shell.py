@@ -14,7 +14,7 @@ def nusa_command(*words: str) -> str:
 
 def as_flags(options: Mapping[str, Any]) -> list[str]:
     """The words that give a command these settings."""
-    from nusa.data.options import join_items
+    from nusa.io.options import format_list
 
     words = []
     for key, value in options.items():
@@ -22,7 +22,7 @@ def as_flags(options: Mapping[str, Any]) -> list[str]:
         if isinstance(value, dict):
             words += [word for name, path in value.items() for word in (flag, f"{name}={path}")]
         elif isinstance(value, list | tuple):
-            words += [flag, join_items(value)]
+            words += [flag, format_list(value)]
         elif value is True:
             words.append(flag)
         elif value is not None and value is not False:

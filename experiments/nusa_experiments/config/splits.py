@@ -5,9 +5,9 @@ import random
 from collections import Counter
 from itertools import combinations, islice
 
-from nusa.data.classes import Classes, Split
-from nusa.errors import InputError, listed, option
-from nusa_experiments.config.settings import SELECTORS, Selection
+from nusa.data.classes import Classes, ClassSplit
+from nusa.settings.settings import SELECTORS, Selection
+from nusa.support.errors import InputError, format_names, spell_option
 
 MAX_SPLITS = 100_000
 HIDDEN_SHARE, USUAL_SPLITS = 0.3, 20
@@ -20,21 +20,21 @@ def names_splits(selection: Selection) -> bool:
 
 def select_splits(
     selection: Selection, classes: Classes, seed: int = 0, has_outside: bool = False
-) -> list[Split]:
+) -> list[ClassSplit]:
     """The splits that are selected, in the order of `itertools.combinations`."""
     n = len(classes.values)
-    given = [option(name) for name in SELECTORS if _is_set(getattr(selection, name))]
+    given = [spell_option(name) for name in SELECTORS if _is_set(getattr(selection, name))]
     if len(given) > 1:
-        choices = listed(map(option, SELECTORS))
+        choices = format_names(map(spell_option, SELECTORS))
         raise InputError(
             f"Choose the splits with one of {choices}, not with {' and '.join(given)}."
         )
     if selection.first and selection.sample:
-        raise InputError(f"Use either {option('first')} or {option('sample')}.")
+        raise InputError(f"Use either {spell_option('first')} or {spell_option('sample')}.")
     if n == 1 and not has_outside:
         raise InputError(
             "The data has one class, so none can be hidden, and a study needs an outside set: "
-            f"{option('outside', 'NAME=PATH')}. Fitting needs none."
+            f"{spell_option('outside', 'NAME=PATH')}. Fitting needs none."
         )
     most = selection.first or selection.sample
     if not given:
@@ -48,7 +48,9 @@ def select_splits(
 
     if names_splits(selection):
         if most:
-            raise InputError(f"{option('first')} and {option('sample')} do not go with {given[0]}.")
+            raise InputError(
+                f"{spell_option('first')} and {spell_option('sample')} do not go with {given[0]}."
+            )
         splits = [classes.parse(words, given[0]) for words in selection.known]
         splits += [classes.others(classes.parse(words, given[0])) for words in selection.unknown]
         for split in splits:
@@ -63,7 +65,7 @@ def select_splits(
     if sum(min(math.comb(n, k), most or MAX_SPLITS + 1) for k in sizes) > MAX_SPLITS:
         raise InputError(
             f"{given[0]} gives more than {MAX_SPLITS:,} splits of {n} classes. "
-            f"Draw fewer with {option('sample', 20)}."
+            f"Draw fewer with {spell_option('sample', 20)}."
         )
     splits = []
     for k in sizes:
@@ -74,7 +76,7 @@ def select_splits(
     return splits
 
 
-def _balanced(values: Split, count: int | None, seed: int) -> list[Split]:
+def _balanced(values: ClassSplit, count: int | None, seed: int) -> list[ClassSplit]:
     """Splits that hide about 30% of the classes, each about equally often."""
     hidden, count = (
         max(1, round(HIDDEN_SHARE * len(values))),
@@ -82,7 +84,7 @@ def _balanced(values: Split, count: int | None, seed: int) -> list[Split]:
     )
     if math.comb(len(values), hidden) <= count:
         return list(combinations(values, len(values) - hidden))
-    rng, times, drawn, repeats = random.Random(seed), Counter[int](), set[Split](), 0
+    rng, times, drawn, repeats = random.Random(seed), Counter[int](), set[ClassSplit](), 0
     while len(drawn) < count:
         # Those hidden least often come first. More chance gets past the splits already drawn.
         order = sorted(values, key=lambda value: times[value] + rng.random() * (1 + repeats / 20))
@@ -99,10 +101,10 @@ def _is_set(selector: object) -> bool:
     return selector is not None and selector is not False and selector != ()
 
 
-def _sample(values: Split, k: int, count: int, seed: int) -> list[Split]:
+def _sample(values: ClassSplit, k: int, count: int, seed: int) -> list[ClassSplit]:
     """Distinct random splits. A larger sample holds the smaller one, so it extends a run."""
     rng = random.Random(f"{seed} {k}")
-    drawn: set[Split] = set()
+    drawn: set[ClassSplit] = set()
     while len(drawn) < count:
         drawn.add(tuple(sorted(rng.sample(values, k))))
     return sorted(drawn)

@@ -6,7 +6,7 @@ import numpy as np
 
 from nusa.detectors.base import Savable
 from nusa.detectors.registry import DEFAULT_METHOD, methods_that_are
-from nusa.errors import listed
+from nusa.support.errors import format_names
 from nusa_experiments.evaluation.ranking import Ranking
 
 FEW_ROWS = 200  # of which 5% are ten
@@ -31,7 +31,7 @@ def advise(ranking: Ranking) -> Advice:
     if DEFAULT_METHOD not in able:
         method, level = able[0], ranking.level_with(able[0], able)
         text = f"Use {method}, the first of those that can be saved"
-        text += f"; it cannot be told from {listed(level)}." if level else "."
+        text += f"; it cannot be told from {format_names(level)}." if level else "."
         text += f" The default, {DEFAULT_METHOD}, did not run."
     elif ahead := [m for m in able if ranking.leads(m, DEFAULT_METHOD, len(able) - 1)]:
         method = ahead[0]

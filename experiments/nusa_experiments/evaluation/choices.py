@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from nusa.errors import listed
+from nusa.support.errors import format_names
 from nusa_experiments.evaluation.ranking import Ranking
 
 MIN_VARIANTS = 3
@@ -56,8 +56,8 @@ def what_matters(found: list[Choice]) -> str:
     )
     if others:
         spans = [f"{c.parameter} ({c.highest - c.lowest:.3f})" for c in others]
-        text += f" Then come {listed(spans, 10)}."
+        text += f" Then come {format_names(spans, 10)}."
     sure = [choice.parameter for choice in found if choice.sure]
     if not sure:
         return f"{text} Other rows and other classes could explain all of that."
-    return f"{text} Other rows and classes could not explain the gap for {listed(sure, 10)}."
+    return f"{text} Other rows and classes could not explain the gap for {format_names(sure, 10)}."

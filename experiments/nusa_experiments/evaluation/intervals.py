@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import expit, logit
 from scipy.stats import norm, rankdata, t
 
-from nusa.arrays import Array
-from nusa.data.classes import Split
+from nusa.data.classes import ClassSplit
+from nusa.support.arrays import Array
 from nusa_experiments.evaluation.study import Study
 
 MIN_CLASSES, MIN_SEEDS, MIN_ROWS = 5, 3, 20
@@ -31,7 +31,9 @@ class Intervals(Protocol):
     def around(self, value: float, contrast: Contrast, metric: str) -> Estimate: ...
 
 
-def choose_intervals(study: Study, methods: Sequence[str], splits: Sequence[Split]) -> Intervals:
+def choose_intervals(
+    study: Study, methods: Sequence[str], splits: Sequence[ClassSplit]
+) -> Intervals:
     """The widest source of uncertainty that these results can measure."""
     if ClassJackknife.applies(study, splits):
         return ClassJackknife(study, methods, splits)
@@ -75,11 +77,11 @@ class ClassJackknife:
     )
 
     @staticmethod
-    def usable(study: Study, splits: Sequence[Split]) -> list[Split]:
+    def usable(study: Study, splits: Sequence[ClassSplit]) -> list[ClassSplit]:
         return [split for split in splits if len(split) < len(study.classes.values) - 1]
 
     @classmethod
-    def applies(cls, study: Study, splits: Sequence[Split]) -> bool:
+    def applies(cls, study: Study, splits: Sequence[ClassSplit]) -> bool:
         usable, values = cls.usable(study, splits), study.classes.values
         sizes = Counter(map(len, usable))
         known = Counter((len(split), value) for split in usable for value in split)
@@ -89,7 +91,7 @@ class ClassJackknife:
             and all(0 < known[k, value] < sizes[k] for k in sizes for value in values)
         )
 
-    def __init__(self, study: Study, methods: Sequence[str], splits: Sequence[Split]) -> None:
+    def __init__(self, study: Study, methods: Sequence[str], splits: Sequence[ClassSplit]) -> None:
         usable, values = self.usable(study, splits), study.classes.values
         sizes = Counter(map(len, usable))
         unknown = {split: np.searchsorted(values, study.classes.others(split)) for split in usable}
@@ -122,7 +124,7 @@ class Seeds:
     over = "seeds alone"
     covers = "The 95% intervals cover the seeds only: these splits and test rows are held fixed."
 
-    def __init__(self, study: Study, splits: Sequence[Split]) -> None:
+    def __init__(self, study: Study, splits: Sequence[ClassSplit]) -> None:
         self.study, self.splits = study, splits
 
     def half_width(self, contrast: Contrast, metric: str) -> float:
@@ -141,7 +143,7 @@ class TestRows:
     """DeLong's variance of one split's AUROC, joined with the seeds' where there are enough."""
 
     @staticmethod
-    def applies(study: Study, methods: Sequence[str], splits: Sequence[Split]) -> bool:
+    def applies(study: Study, methods: Sequence[str], splits: Sequence[ClassSplit]) -> bool:
         run = study.description
         if len(splits) != 1 or run.related_rows or run.data_options.get("group"):
             return False
@@ -149,7 +151,9 @@ class TestRows:
         kept = (len(study.raw_scores(m, split)) == len(study.by_method[m][split]) for m in methods)
         return min(unknown.sum(), (~unknown).sum()) >= MIN_ROWS and all(kept)
 
-    def __init__(self, study: Study, methods: Sequence[str], split: Split, seeds: Seeds | None):
+    def __init__(
+        self, study: Study, methods: Sequence[str], split: ClassSplit, seeds: Seeds | None
+    ):
         self.unknown, self.seeds = study.unknown_rows(split), seeds
         self.placements = {
             method: np.mean([self._placements(s) for s in study.raw_scores(method, split)], 0)

@@ -5,21 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nusa.arrays import Array
-from nusa.data.classes import Split
-from nusa.data.dataset import Part
+from nusa.classifiers.linear import LinearHead
+from nusa.data.classes import ClassSplit
+from nusa.data.dataset import DataSplit
 from nusa.detectors.base import Detector
-from nusa.encoders.columns import Encoding
-from nusa.heads.linear import LinearHead
-from nusa.model.stage import split_seed
-from nusa_experiments.config.methods import Method
+from nusa.pipeline import split_seed
+from nusa.preprocessing.column_encoder import Encoding
+from nusa.settings.methods import Method
+from nusa.support.arrays import Array
 from nusa_experiments.evaluation.metrics import Evaluation
 
 
 class Job(NamedTuple):
     """One row of metrics.csv."""
 
-    split: Split
+    split: ClassSplit
     method: str
     seed: int
 
@@ -53,29 +53,29 @@ Outcome = Result | Failure
 class Context:
     """All that the jobs of a run share. It is sent to each worker once."""
 
-    train: Part
+    train: DataSplit
     queries: Array  # the evaluation rows, then the outside sets
     labels: Array  # of the evaluation rows
     outside: dict[str, int]  # the rows of each set
     encoding: Encoding
     methods: dict[str, Method]
-    own_heads: dict[Split, LinearHead]
+    backbone_heads: dict[ClassSplit, LinearHead]
     engine: str = "fast"
     device: str = "cpu"
     keep_scores: bool = False
     threads: int = 1  # for what the driver prepares
     shared: dict[str, Any] = field(default_factory=dict)  # by fast path: what it prepared
-    _latest: dict[Split, tuple[Array, Array, Array]] = field(default_factory=dict)
+    _latest: dict[ClassSplit, tuple[Array, Array, Array]] = field(default_factory=dict)
 
     def detector(self, job: Job) -> Detector:
         return self.methods[job.method].build(split_seed(job.seed, job.split))
 
-    def known_rows(self, split: Split) -> tuple[Array, Array]:
+    def known_rows(self, split: ClassSplit) -> tuple[Array, Array]:
         """The split's coded training rows, and their labels 0..k-1."""
         part = self.train.of(split)
         return part.x, np.searchsorted(split, part.y)
 
-    def rows(self, split: Split) -> tuple[Array, Array, Array]:
+    def rows(self, split: ClassSplit) -> tuple[Array, Array, Array]:
         """Those rows encoded, their labels, and the queries encoded. Jobs share them."""
         if (rows := self._latest.get(split)) is None:
             self._latest = {}  # before the next are made, to spare memory

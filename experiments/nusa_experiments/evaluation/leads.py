@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.stats import norm, t
 
-from nusa.data.classes import Split
+from nusa.data.classes import ClassSplit
 from nusa_experiments.evaluation.intervals import ClassJackknife, Intervals
 from nusa_experiments.evaluation.study import Study
 
@@ -14,7 +14,11 @@ LEVEL = 0.025  # the chance of claiming a lead that is none, shared among the ri
 
 
 def chance_lead(
-    study: Study, splits: Sequence[Split], intervals: Intervals, pair: tuple[str, str], rivals: int
+    study: Study,
+    splits: Sequence[ClassSplit],
+    intervals: Intervals,
+    pair: tuple[str, str],
+    rivals: int,
 ) -> float:
     """The largest gap in mean AUROC that the choice of classes, rows and seeds could explain."""
     tail = LEVEL / max(rivals, 1)
@@ -38,7 +42,9 @@ def _half_width(gaps: Sequence[float], tail: float) -> float:
     return t.isf(tail, len(gaps) - 1) * np.std(gaps, ddof=1) / np.sqrt(len(gaps))
 
 
-def _gaps_by_unknown(study: Study, splits: Sequence[Split], pair: tuple[str, str]) -> list[float]:
+def _gaps_by_unknown(
+    study: Study, splits: Sequence[ClassSplit], pair: tuple[str, str]
+) -> list[float]:
     gaps = defaultdict(list)
     for split in splits:
         ours, theirs = (
@@ -50,7 +56,7 @@ def _gaps_by_unknown(study: Study, splits: Sequence[Split], pair: tuple[str, str
     return [float(np.mean(own)) for own in gaps.values()]
 
 
-def _gaps_by_seed(study: Study, splits: Sequence[Split], pair: tuple[str, str]) -> list[float]:
+def _gaps_by_seed(study: Study, splits: Sequence[ClassSplit], pair: tuple[str, str]) -> list[float]:
     """For the seeds that both methods have on every split."""
     gaps = defaultdict(list)
     for split in splits:
@@ -63,7 +69,7 @@ def _gaps_by_seed(study: Study, splits: Sequence[Split], pair: tuple[str, str]) 
     return [float(np.mean(own)) for own in gaps.values() if len(own) == len(splits)]
 
 
-def _row_variance(study: Study, splits: Sequence[Split], method: str) -> float:
+def _row_variance(study: Study, splits: Sequence[ClassSplit], method: str) -> float:
     """Hanley and McNeil's, over the rows that are ever known and ever unknown."""
     area, (known, unknown) = study.values(method, splits, "auroc").mean(), study.rows_in(splits)
     area = np.clip(area, 1 / (known + unknown), 1 - 1 / (known + unknown))

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from nusa.arrays import Array
-from nusa.model.calibration import rows_needed
-from nusa.model.rule import Judged, Rule
+from nusa.calibration.calibrator import Judged, Rule
+from nusa.calibration.conformal import rows_needed
+from nusa.support.arrays import Array
 
 METRICS = ("auroc", "aupr", "fpr95", "tpr_at_5", "oscr", "accuracy")
 OUTSIDE_METRICS = METRICS[:4]

@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from nusa.data.options import join_items
-from nusa_experiments.config.methods import Method, departures
+from nusa.io.options import format_list
+from nusa.settings.methods import Method, departures
 from nusa_experiments.config.shell import as_flags, nusa_command
 from nusa_experiments.evaluation.advice import Advice
 from nusa_experiments.evaluation.ranking import Ranking
@@ -39,7 +39,7 @@ def next_steps(
         return NextSteps(f"To fit it on {which} classes:", [command])
     if study.protocol != "seen":
         return None
-    known = "--known", join_items(run.classes.words(ranking.splits[len(ranking.splits) // 2]))
+    known = "--known", format_list(run.classes.words(ranking.splits[len(ranking.splits) // 2]))
     return NextSteps(
         "For a fair comparison, train a backbone on the known classes of your IMAGES alone:",
         [

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from nusa.data.classes import Split
-from nusa.errors import listed
-from nusa_experiments.config.sweeps import is_swept
+from nusa.data.classes import ClassSplit
+from nusa.settings.sweeps import is_swept
+from nusa.support.errors import format_names
 from nusa_experiments.evaluation.intervals import Estimate, Intervals, choose_intervals
 from nusa_experiments.evaluation.leads import chance_lead
 from nusa_experiments.evaluation.study import Study
@@ -24,7 +24,7 @@ class Ranking:
     """Means over `splits`, each of which is first a mean over its seeds."""
 
     study: Study
-    splits: Sequence[Split]
+    splits: Sequence[ClassSplit]
     among: Sequence[str]
 
     @classmethod
@@ -123,7 +123,7 @@ class Ranking:
         if level := self.level_with(first, methods):
             return (
                 f"These results name no winner. {first} has {lead}, {margin}; but allowing for "
-                f"other rows and other classes, it cannot be told apart from {listed(level, 5)}."
+                f"other rows and other classes, it cannot be told apart from {format_names(level, 5)}."
             )
         return (
             f"{first} is best, with {lead}: {margin}. That is more than other rows and other "

@@ -6,9 +6,9 @@ from contextlib import suppress
 from distributed import Client, WorkerPlugin, get_worker
 
 from nusa import __version__
-from nusa.devices import keep_freed_memory
-from nusa.errors import InputError, option
-from nusa.feedback import Feedback
+from nusa.support.devices import keep_freed_memory
+from nusa.support.errors import InputError, spell_option
+from nusa.support.logger import ProgressLogger
 from nusa_experiments.evaluation.jobs import Context, Outcome
 from nusa_experiments.execution.engine import Task, run_task
 
@@ -34,18 +34,18 @@ def _run_there(plugin: str, task: Task) -> list[Outcome]:
 class Cluster:
     """Dask itself gives a dead worker's task to another."""
 
-    def __init__(self, context: Context, address: str, run: str, feedback: Feedback) -> None:
+    def __init__(self, context: Context, address: str, run: str, logger: ProgressLogger) -> None:
         try:
             self.client = Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(
-                f"{option('scheduler', address)}: no Dask scheduler answers."
+                f"{spell_option('scheduler', address)}: no Dask scheduler answers."
             ) from error
         self.plugin = f"nusa-{run}"  # a resumed run replaces what a killed one left behind
         self.client.register_plugin(_Delivery(context), name=self.plugin)
         self.executor = self.client.get_executor(pure=False)
         threads = self.client.nthreads()
-        feedback.say(f"Dask workers so far: {len(threads)}. More may join at any time.")
+        logger.warning(f"Dask workers so far: {len(threads)}. More may join at any time.")
         if any(count > 1 for count in threads.values()):
             self.close()
             raise InputError(

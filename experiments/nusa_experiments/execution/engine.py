@@ -15,11 +15,11 @@ import sklearn  # noqa: F401  (brings thread pools, which must be loaded to be l
 import torch
 from threadpoolctl import ThreadpoolController
 
-from nusa.arrays import Array
 from nusa.detectors.adapter import seeded
 from nusa.detectors.base import HasReference
-from nusa.feedback import Feedback
-from nusa.model.stage import Stage
+from nusa.pipeline import Stage
+from nusa.support.arrays import Array
+from nusa.support.logger import ProgressLogger
 from nusa_experiments.evaluation.clock import work_seconds
 from nusa_experiments.evaluation.jobs import Context, Failure, Job, Outcome, Result, Scored
 from nusa_experiments.evaluation.metrics import evaluate_all
@@ -47,7 +47,7 @@ def fast_paths() -> "dict[str, FastPath]":
     return PATHS
 
 
-def plan_tasks(context: Context, jobs: Sequence[Job], feedback: Feedback) -> list[Task]:
+def plan_tasks(context: Context, jobs: Sequence[Job], logger: ProgressLogger) -> list[Task]:
     """Prepare what the fast paths share, and group `jobs`, which are in order of their splits."""
     paths = fast_paths() if context.engine == "fast" else {}
     detectors = {name: method.build() for name, method in context.methods.items()}
@@ -56,7 +56,7 @@ def plan_tasks(context: Context, jobs: Sequence[Job], feedback: Feedback) -> lis
         methods = {m for m, detector in detectors.items() if path.serves(detector, context)}
         methods = {m for m in methods if context.methods[m].code is None}
         if served := [job for job in jobs if job.method in methods]:
-            context.shared[name] = path.prepare(context, served, feedback)
+            context.shared[name] = path.prepare(context, served, logger)
             route |= dict.fromkeys(methods, name)
 
     together = SPLITS_TOGETHER["cuda" if context.device.startswith("cuda") else "cpu"]
@@ -135,7 +135,9 @@ def _alone(context: Context, job: Job) -> tuple[Scored, str]:
             detector = detector.reference()
     with seeded(detector.seed):
         x, y = context.known_rows(job.split)
-        stage = Stage.fit(detector, context.encoding, x, y, None, context.own_heads.get(job.split))
+        stage = Stage.fit(
+            detector, context.encoding, x, y, None, context.backbone_heads.get(job.split)
+        )
         verdict = stage.scores(context.queries), stage.classes(context.queries)
     return Scored(*verdict, work_seconds() - start), engine
 

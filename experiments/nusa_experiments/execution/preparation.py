@@ -7,29 +7,29 @@ from dataclasses import replace
 
 import numpy as np
 
-from nusa.data.classes import Split
+from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset
-from nusa.data.holding_out import divided, related, without_copies
-from nusa.data.options import join_items
 from nusa.detectors.base import Size
-from nusa.detectors.on_head import NullSpaceReader
-from nusa.encoders.columns import Encoding
-from nusa.errors import InputError, UnsuitableError, listed, option
-from nusa.feedback import Feedback
+from nusa.detectors.on_head import NullSpaceDetector
+from nusa.io.options import format_list
+from nusa.preprocessing.column_encoder import Encoding
+from nusa.settings.methods import Method, logit_readers
+from nusa.settings.settings import Experiment
+from nusa.splitting.policy import divided, related, without_copies
+from nusa.support.errors import InputError, UnsuitableError, format_names, spell_option
+from nusa.support.logger import ProgressLogger
 from nusa_experiments.config.description import Description, describe
-from nusa_experiments.config.methods import Method, logit_readers
-from nusa_experiments.config.settings import Experiment
 
 SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}
 
 
 def prepare(
-    data: Dataset, experiment: Experiment, feedback: Feedback
+    data: Dataset, experiment: Experiment, logger: ProgressLogger
 ) -> tuple[Dataset, Description]:
     """Set labelled outliers apart, and hold out what the data does not."""
     part, name = experiment.evaluate_on, data.options.get("features", "The data")
     if (label := data.outlier_label) is not None:
-        [value] = data.classes.parse([label], option("outlier_label"))
+        [value] = data.classes.parse([label], spell_option("outlier_label"))
         saw = (
             {"backbone_saw_outliers": True}
             if value in data.meta.get("backbone_classes", ())
@@ -38,13 +38,13 @@ def prepare(
         label = data.classes.name[value]
         data, rows = data.without_outliers(part if part in data.parts else "train")
         assert rows is not None
-        if not len(rows) or label in data.outside:
+        if not len(rows) or label in data.ood_sets:
             raise InputError(f"{name} has no {part} rows of '{label}', or an outside set so named.")
         content = {label: f"{data.content} {part}"} if data.content else {}
         data = replace(
             data,
-            outside={label: rows, **data.outside},
-            outside_content=data.outside_content | content,
+            ood_sets={label: rows, **data.ood_sets},
+            ood_content_hashes=data.ood_content_hashes | content,
             meta=data.meta | saw,
         )
     together = data.parts["train"].group is not None
@@ -53,10 +53,10 @@ def prepare(
         if name.lower().endswith(".npz"):
             raise InputError(f"{name} has no arrays {part}_x and {part}_y to evaluate on.")
         shares = SHARES if len(data.parts) == 1 else {"train": 0.8, part: 0.2}
-        data, way = related(data, len(shares), feedback)
+        data, way = related(data, len(shares), logger)
         data, together = divided(data, shares), together or way == "blocks"
     fingerprint = data.fingerprint()
-    data = without_copies(data, feedback)
+    data = without_copies(data, logger)
     return data, describe(data, fingerprint, experiment, together)
 
 
@@ -64,7 +64,7 @@ def summary_line(data: Dataset) -> str:
     meta = data.meta
     source = f" ({meta['source']})" if "backbone" in meta and "source" in meta else ""
     sizes = {name: len(part.y) for name, part in data.parts.items()}
-    sizes |= {f"outside ({name})": len(x) for name, x in data.outside.items()}
+    sizes |= {f"outside ({name})": len(x) for name, x in data.ood_sets.items()}
     return (
         f"Features: {data.options.get('features', 'in memory')}{source}. "
         f"{len(data.classes.values)} class(es), {data.n_columns} columns; "
@@ -72,7 +72,7 @@ def summary_line(data: Dataset) -> str:
     )
 
 
-def check_rows(data: Dataset, splits: Sequence[Split], part: str) -> None:
+def check_rows(data: Dataset, splits: Sequence[ClassSplit], part: str) -> None:
     needed = {"train": {value for split in splits for value in split}, part: data.classes.values}
     for name, values in needed.items():
         if absent := set(values) - set(np.unique(data.parts[name].y).tolist()):
@@ -83,15 +83,15 @@ def check_rows(data: Dataset, splits: Sequence[Split], part: str) -> None:
 
 
 def unsuitable(
-    methods: Iterable[Method], data: Dataset, splits: Sequence[Split], feedback: Feedback
+    methods: Iterable[Method], data: Dataset, splits: Sequence[ClassSplit], logger: ProgressLogger
 ) -> dict[str, str]:
     """The methods that cannot suit some split, with the reason."""
     train = data.parts["train"]
-    rows, fewest = Counter(train.y.tolist()), dict[int, tuple[int, Split]]()
+    rows, fewest = Counter(train.y.tolist()), dict[int, tuple[int, ClassSplit]]()
     for split in splits:
         entry = sum(rows[value] for value in split), split
         fewest[len(split)] = min(entry, fewest.get(len(split), entry))
-    encoding = Encoding(data.layout, "none")
+    encoding = Encoding(data.schema, "none")
     sizes = [
         Size(count, len(encoding.fit(train.of(split).x).spread), k)
         for k, (count, split) in sorted(fewest.items())
@@ -104,27 +104,30 @@ def unsuitable(
                 detector.check_size(size)
         except UnsuitableError as error:
             reasons[method.name] = str(error)
-            feedback.say(f"Skipped {method.name}. {error}")
+            logger.warning(f"Skipped {method.name}. {error}")
         else:
-            if isinstance(detector, NullSpaceReader):
-                feedback.status(detector.describe_null_spaces(method.name, sizes))
+            if isinstance(detector, NullSpaceDetector):
+                logger.info(detector.describe_null_spaces(method.name, sizes))
     return reasons
 
 
 def say_what_is_read(
-    run: Description, splits: Sequence[Split], methods: Iterable[Method], feedback: Feedback
+    run: Description,
+    splits: Sequence[ClassSplit],
+    methods: Iterable[Method],
+    logger: ProgressLogger,
 ) -> None:
     """Where the logits come from, and that outside sets are not held out."""
-    readers = listed(logit_readers({method.name: method.setting for method in methods}), 20)
+    readers = format_names(logit_readers({method.name: method.setting for method in methods}), 20)
     if readers and run.own_head_for in splits:
-        feedback.status(f"The backbone's own last layer serves {readers}.")
+        logger.info(f"The backbone's own last layer serves {readers}.")
     elif readers and run.own_head_for and len(run.own_head_for) < len(run.classes.values):
-        known = shlex.quote(join_items(run.classes.words(run.own_head_for)))
-        feedback.say(
+        known = shlex.quote(format_list(run.classes.words(run.own_head_for)))
+        logger.warning(
             f"No split has the backbone's classes as its known ones, so its own last layer does "
             f"not serve {readers}. It does under --known {known}."
         )
     if run.outside and run.evaluate_on == "val":
-        feedback.say(
+        logger.warning(
             "The outside sets are the same rows in a test run. Report other sets than you tune on."
         )

@@ -13,21 +13,21 @@ import numpy as np
 from joblib import cpu_count
 
 from nusa.data.dataset import Dataset
-from nusa.devices import choose_device
-from nusa.encoders.columns import Encoding
-from nusa.errors import InputError, nearest_hint, option
-from nusa.extras import optional
-from nusa.feedback import SILENT, Feedback
-from nusa.model.stage import own_heads
-from nusa_experiments.config.description import Description, Invocation
-from nusa_experiments.config.methods import (
+from nusa.pipeline import backbone_heads
+from nusa.preprocessing.column_encoder import Encoding
+from nusa.settings.methods import (
     Method,
     changed_parameters,
     expand_sets,
     resolve_method,
 )
-from nusa_experiments.config.paths import RUNS
-from nusa_experiments.config.settings import Experiment, Resources, Selection
+from nusa.settings.paths import RUNS
+from nusa.settings.settings import Experiment, Resources, Selection
+from nusa.support.devices import choose_device
+from nusa.support.errors import InputError, did_you_mean, spell_option
+from nusa.support.logger import SILENT, ProgressLogger
+from nusa.support.optional import import_optional
+from nusa_experiments.config.description import Description, Invocation
 from nusa_experiments.config.splits import names_splits, select_splits
 from nusa_experiments.evaluation.jobs import Context, Failure, Job, Outcome
 from nusa_experiments.execution.engine import Task, plan_tasks
@@ -80,27 +80,27 @@ def run_study(
     resources: Resources,
     out: Path | None = None,
     redo: Sequence[str] = (),
-    feedback: Feedback = SILENT,
+    logger: ProgressLogger = SILENT,
     invocation: Invocation | None = None,
 ) -> Summary:
     """Compute the results that are selected and that the run folder lacks."""
     device = _device(resources)
-    data, run = prepare(_as_begun(data, experiment, out, feedback), experiment, feedback)
-    feedback.status(summary_line(data))
-    splits = select_splits(selection, data.classes, data.division_seed, bool(data.outside))
+    data, run = prepare(_as_begun(data, experiment, out, logger), experiment, logger)
+    logger.info(summary_line(data))
+    splits = select_splits(selection, data.classes, data.division_seed, bool(data.ood_sets))
     check_rows(data, splits, experiment.evaluate_on)
     words = experiment.methods or ["paper" if data.classes.names == cifar.CLASSES else "shortlist"]
     traits = len(data.classes.values), data.scale == "embedding"
     by_word = {
-        word: resolve_method(word, experiment.parameters).settled(*traits)
+        word: resolve_method(word, experiment.parameters).resolved(*traits)
         for word in expand_sets(words, experiment.parameters)
     }
     redone = {_redone(word, by_word) for word in redo}
-    skipped = unsuitable(by_word.values(), data, splits, feedback)
+    skipped = unsuitable(by_word.values(), data, splits, logger)
     if not (methods := {m.name: m for m in by_word.values() if m.name not in skipped}):
         name, reason = next(iter(skipped.items()))
         raise InputError(f"No method is left to run. {name} does not suit this data. {reason}")
-    say_what_is_read(run, splits, methods.values(), feedback)
+    say_what_is_read(run, splits, methods.values(), logger)
     folder = out or _default_folder(data, run, experiment)
     claim_csv_files(folder, run)
 
@@ -109,12 +109,12 @@ def run_study(
     evaluation = data.parts[experiment.evaluate_on]
     context = Context(
         data.parts["train"],
-        np.concatenate([evaluation.x, *data.outside.values()]),
+        np.concatenate([evaluation.x, *data.ood_sets.values()]),
         evaluation.y,
         run.outside,
-        Encoding(data.layout, data.scale),
+        Encoding(data.schema, data.scale),
         methods,
-        own_heads(data),
+        backbone_heads(data),
         experiment.engine,
         device,
         keep_scores=names_splits(selection) or splits == [data.classes.values],
@@ -125,12 +125,12 @@ def run_study(
         begin_run(store, folder, run, methods, jobs, redone, invocation)
         finished = store.finished(with_scores=context.keep_scores)
         missing = [job for job in jobs if job not in finished]
-        feedback.status(
+        logger.info(
             f"Run folder: {folder}. {len(splits):,} split(s); "
             f"{len(missing):,} of {len(jobs):,} results to compute."
         )
         try:
-            with closing(_compute(context, missing, resources, folder, feedback)) as arriving:
+            with closing(_compute(context, missing, resources, folder, logger)) as arriving:
                 for outcomes in arriving:
                     store.add(outcomes)
                     failures += [o for o in outcomes if isinstance(o, Failure)]
@@ -148,7 +148,7 @@ def _default_folder(data: Dataset, run: Description, experiment: Experiment) -> 
 
 
 def _as_begun(
-    data: Dataset, experiment: Experiment, out: Path | None, feedback: Feedback
+    data: Dataset, experiment: Experiment, out: Path | None, logger: ProgressLogger
 ) -> Dataset:
     """In a folder of format 1, `auto` keeps its meaning: rows divided singly, and standardised."""
     if not (out.exists() if out else RUNS.exists()):
@@ -163,7 +163,7 @@ def _as_begun(
         divided, run = prepare(old, experiment, SILENT)
         stored = stored_description(folder := out or _default_folder(divided, run, experiment))
         if stored and stored.begun_in_format == 1 and stored.features == run.features:
-            feedback.status(f"{folder} keeps the division and scaling that it was begun with.")
+            logger.info(f"{folder} keeps the division and scaling that it was begun with.")
             return old
     return data
 
@@ -179,19 +179,23 @@ def _redone(word: str, by_word: dict[str, Method]) -> str:
     names = [method.name for method in by_word.values()]
     if word not in by_word and word not in names:
         raise InputError(
-            f"{option('redo', word)} is not among {option('methods')}. {nearest_hint(word, names)}"
+            f"{spell_option('redo', word)} is not among {spell_option('methods')}. {did_you_mean(word, names)}"
         )
     return by_word[word].name if word in by_word else word
 
 
 def _compute(
-    context: Context, jobs: Sequence[Job], resources: Resources, folder: Path, feedback: Feedback
+    context: Context,
+    jobs: Sequence[Job],
+    resources: Resources,
+    folder: Path,
+    logger: ProgressLogger,
 ) -> Generator[list[Outcome], None, None]:
     if not jobs:
         return
-    tasks = plan_tasks(context, jobs, feedback)
-    with closing(_workers(resources, context, len(tasks), folder, feedback)) as workers:
-        progress, done = feedback.stage("Results"), 0
+    tasks = plan_tasks(context, jobs, logger)
+    with closing(_workers(resources, context, len(tasks), folder, logger)) as workers:
+        progress, done = logger.progress("Results"), 0
         progress(done, len(jobs))
         for outcomes in _collect(workers, tasks):
             yield outcomes
@@ -199,14 +203,14 @@ def _compute(
 
 
 def _workers(
-    resources: Resources, context: Context, n_tasks: int, folder: Path, feedback: Feedback
+    resources: Resources, context: Context, n_tasks: int, folder: Path, logger: ProgressLogger
 ) -> Workers:
     if resources.scheduler:
-        optional("distributed", "cluster", option("scheduler"))
+        import_optional("distributed", "cluster", spell_option("scheduler"))
         from nusa_experiments.execution.cluster import Cluster
 
         run = hashlib.sha256(f"{platform.node()} {folder.resolve()}".encode()).hexdigest()[:12]
-        return Cluster(context, resources.scheduler, run, feedback)
+        return Cluster(context, resources.scheduler, run, logger)
     count = min(resources.workers or affordable_workers(context), n_tasks)
     return SpawnedProcesses(context, count) if count > 1 else ThisProcess(context)
 

@@ -15,7 +15,7 @@ from typing import Protocol
 import psutil
 from joblib import cpu_count
 
-from nusa.devices import keep_freed_memory
+from nusa.support.devices import keep_freed_memory
 from nusa_experiments.evaluation.jobs import Context, Outcome
 from nusa_experiments.execution.engine import Task, run_task
 

@@ -6,21 +6,24 @@ from typing import Any
 import numpy as np
 import torch
 
+from nusa.api.reading import blank_and_noise_shares
 from nusa.data.classes import Classes
-from nusa.data.dataset import Dataset, Embedded, LastLayer, Part
-from nusa.data.features import read_meta, write_features
-from nusa.data.layout import Layout
-from nusa.data.photos import open_image, thumbnail
-from nusa.devices import choose_device, keep_freed_memory
-from nusa.encoders.backbone import TIMM, Backbone, weights_beside
-from nusa.encoders.wideresnet import SIDE, parse_name
-from nusa.errors import InputError
-from nusa.feedback import SILENT, Feedback
-from nusa.files import claim
-from nusa.reading import featureless_shares
-from nusa.tensor_file import claim_tensors, digest, write_tensors
-from nusa_experiments.config.paths import BUNDLED_FEATURES, DEFAULT_FEATURES
-from nusa_experiments.config.settings import Extraction
+from nusa.data.dataset import Dataset, DataSplit, LastLayer
+from nusa.data.feature_files import read_meta, write_features
+from nusa.io.images import open_image, thumbnail
+from nusa.persistence.tensor_file import check_overwrite_tensors
+from nusa.persistence.weights_file import load_backbone, save_backbone
+from nusa.preprocessing.backbone import TIMM, Backbone, weights_beside
+from nusa.preprocessing.embedder import Embedded
+from nusa.preprocessing.schema import Schema
+from nusa.preprocessing.wideresnet import SIDE, parse_name
+from nusa.settings.paths import BUNDLED_FEATURES, DEFAULT_FEATURES
+from nusa.settings.settings import Extraction
+from nusa.support.devices import choose_device, keep_freed_memory
+from nusa.support.errors import InputError
+from nusa.support.files import check_overwrite
+from nusa.support.hashing import hash_arrays
+from nusa.support.logger import SILENT, ProgressLogger
 from nusa_experiments.extraction.images import (
     ImageSet,
     load_images,
@@ -28,14 +31,14 @@ from nusa_experiments.extraction.images import (
     pixel_hashes,
     with_validation,
 )
-from nusa_experiments.extraction.own_network import (
+from nusa_experiments.extraction.training import train_backbone
+from nusa_experiments.extraction.user_network import (
     check_accuracy,
     check_order,
     is_own_network,
     own_images,
     own_network,
 )
-from nusa_experiments.extraction.training import train_backbone
 
 DEFAULT_BACKBONE = "wrn-16-1"
 # A frozen backbone learns nothing from its rows, so more of them can go to calibration.
@@ -47,58 +50,54 @@ def extract_features(
     data: Path | None = None,
     weights: str | None = None,
     out: Path | None = None,
-    feedback: Feedback = SILENT,
+    logger: ProgressLogger = SILENT,
 ) -> tuple[Path, Dataset]:
     """Train or load the backbone, embed all images, and write the features."""
     out = _destination(out, fair=bool(plan.known))
     device = choose_device(plan.device)
-    outside = {
-        name: outside_images(Path(str(path)), feedback) for name, path in plan.outside.items()
-    }
+    outside = {name: outside_images(Path(str(path)), logger) for name, path in plan.outside.items()}
     keep_freed_memory()
     checkpoint = out.with_suffix(".checkpoint")
     if is_own_network(plan, weights):
         assert weights is not None
-        backbone, images = own_network(plan, data, Path(weights), feedback)
+        backbone, images = own_network(plan, data, Path(weights), logger)
     else:
         given = _given_backbone(plan, weights)
-        images = _images_for(given, plan, data, feedback)
-        feedback.status(
-            f"{images.source}: {len(images.classes.values)} class(es). Device: {device}."
-        )
-        backbone = given or _train(plan, images, device, checkpoint, feedback)
+        images = _images_for(given, plan, data, logger)
+        logger.info(f"{images.source}: {len(images.classes.values)} class(es). Device: {device}.")
+        backbone = given or _train(plan, images, device, checkpoint, logger)
     embedded: dict[str, Embedded] = {}
     learnt: dict[str, Any] = {}
     for name in sorted(images.parts, key=lambda name: name != "test"):  # a misfit shows at once
         part = images.parts[name]
-        embedded[name] = backbone.embed(part.sources, feedback.stage(f"Embedding {name}"))
+        embedded[name] = backbone.embed(part.sources, logger.progress(f"Embedding {name}"))
         if name == "test":
-            test = Part(embedded[name].x, part.y)
+            test = DataSplit(embedded[name].x, part.y)
             learnt = _what_it_learnt(backbone, images.classes, test)
             check_accuracy(backbone, learnt.get("backbone_accuracy"))
             check_order(backbone, images.classes, test)
-    parts = {name: Part(embedded[name].x, part.y) for name, part in images.parts.items()}
+    parts = {name: DataSplit(embedded[name].x, part.y) for name, part in images.parts.items()}
     meta = {
         "source": images.source,
         "backbone": backbone.header["backbone"],
         "scale": "none",
-        "weights": digest(backbone.weights()),
+        "weights": hash_arrays(backbone.weights()),
         "whole_picture": not backbone.header.get("crop"),
-        "featureless": featureless_shares(embedded["train"].featureless),
+        "featureless": blank_and_noise_shares(embedded["train"].blank_or_noise),
         **learnt,
     }
     layer = backbone.last_layer() if learnt.get("backbone_classes") else None
     dataset = Dataset(
         parts,
         images.classes,
-        Layout(parts["train"].x.shape[1]),
+        Schema(parts["train"].x.shape[1]),
         meta,
-        outside={
-            n: backbone.embed(s, feedback.stage(f"Embedding {n}")).x for n, s in outside.items()
+        ood_sets={
+            n: backbone.embed(s, logger.progress(f"Embedding {n}")).x for n, s in outside.items()
         },
         last_layer=LastLayer(*layer, tuple(backbone.header["classes"])) if layer else None,
     )
-    write_tensors(weights_beside(out), "backbone", backbone.header, backbone.weights())
+    save_backbone(weights_beside(out), backbone)
     write_features(out, dataset)
     if weights is None and backbone.is_wideresnet:
         checkpoint.unlink(missing_ok=True)
@@ -106,18 +105,18 @@ def extract_features(
 
 
 def _images_for(
-    backbone: Backbone | None, plan: Extraction, data: Path | None, feedback: Feedback
+    backbone: Backbone | None, plan: Extraction, data: Path | None, logger: ProgressLogger
 ) -> ImageSet:
     header = backbone.header if backbone else {}
     if "own" in header:
-        return own_images(plan, data, feedback)
+        return own_images(plan, data, logger)
     images = load_images(
         data,
         TRAINED_VAL_SHARE if not backbone or backbone.is_wideresnet else FROZEN_VAL_SHARE,
         # Stored weights bring their division along: their training rows must not become `val`.
         header.get("division_seed", plan.division_seed),
         plan.images_per_class,
-        feedback,
+        logger,
         set(header.get("trained_on", ())),
     )
     return _held_out_as_in_training(header, images) if "trained_on" in header else images
@@ -131,8 +130,8 @@ def _destination(out: Path | None, fair: bool) -> Path:
     out = out or DEFAULT_FEATURES
     if out.suffix != ".npz" or out.is_dir():
         raise InputError(f"--out {out} must name an .npz file.")
-    claim(out, "extracted features", lambda path: "weights" in read_meta(path))
-    claim_tensors(weights_beside(out), "backbone")
+    check_overwrite(out, "extracted features", lambda path: "weights" in read_meta(path))
+    check_overwrite_tensors(weights_beside(out), "backbone")
     out.parent.mkdir(parents=True, exist_ok=True)
     return out
 
@@ -154,7 +153,7 @@ def _given_backbone(plan: Extraction, weights: str | None) -> Backbone | None:
         raise InputError("--known trains a WideResNet; it cannot go with --weights or timm.")
     if weights:
         path = weights_beside(BUNDLED_FEATURES) if weights == "bundled" else Path(weights)
-        backbone = Backbone.load(path, plan.device)
+        backbone = load_backbone(path, plan.device)
         if plan.backbone not in (None, backbone.header["backbone"]):
             raise InputError(f"{path} holds {backbone.header['backbone']}, not {plan.backbone}.")
         backbone.header.pop("bits", None)  # these images are read anew, each at its own depth
@@ -183,7 +182,11 @@ def _held_out_as_in_training(header: dict[str, Any], images: ImageSet) -> ImageS
 
 
 def _train(
-    plan: Extraction, images: ImageSet, device: torch.device, checkpoint: Path, feedback: Feedback
+    plan: Extraction,
+    images: ImageSet,
+    device: torch.device,
+    checkpoint: Path,
+    logger: ProgressLogger,
 ) -> Backbone:
     classes, name = images.classes, plan.backbone or DEFAULT_BACKBONE
     known = classes.parse(plan.known[0], "--known") if plan.known else classes.values
@@ -193,7 +196,7 @@ def _train(
             "--known. For one class, use --backbone timm:NAME."
         )
     # Every image is opened now, so that a bad one does not surface after an hour of training.
-    progress, done = feedback.stage("Reading images"), 0
+    progress, done = logger.progress("Reading images"), 0
     total = sum(len(part.y) for part in images.parts.values())
     pixels, labels = [], []
     for role, part in images.parts.items():
@@ -205,7 +208,7 @@ def _train(
                 open_image(source, side=1)
             progress(done := done + 1, total)
     if checkpoint.exists():
-        feedback.status(f"Resuming from {checkpoint}.")
+        logger.info(f"Resuming from {checkpoint}.")
     net = train_backbone(
         name,
         torch.from_numpy(np.stack(pixels)),
@@ -214,7 +217,7 @@ def _train(
         seed=plan.seed,
         device=device,
         checkpoint=checkpoint,
-        progress=feedback.stage(f"Training {name}"),
+        progress=logger.progress(f"Training {name}"),
     )
     header = {
         "backbone": name,
@@ -232,7 +235,7 @@ def _train(
     return Backbone.of(net, header, plan.device)
 
 
-def _what_it_learnt(backbone: Backbone, classes: Classes, test: Part) -> dict[str, Any]:
+def _what_it_learnt(backbone: Backbone, classes: Classes, test: DataSplit) -> dict[str, Any]:
     """The classes that the backbone saw and its accuracy on them, where these can be known."""
     value, header = {name: value for value, name in classes.name.items()}, backbone.header
     # On other data, a class of another name may still be one that the backbone saw.

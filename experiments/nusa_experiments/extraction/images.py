@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from nusa.arrays import Array
 from nusa.data.classes import Classes
-from nusa.data.division import divide
-from nusa.data.photo_folders import Photos, read_folders
-from nusa.data.photos import Source, check_image, image_files, open_image
-from nusa.errors import InputError
-from nusa.feedback import Feedback
+from nusa.data.image_folders import LabelledImages, read_folders
+from nusa.io.images import ImageSource, check_image, image_files, open_image
+from nusa.splitting.stratified import divide
+from nusa.support.arrays import Array
+from nusa.support.errors import InputError
+from nusa.support.logger import ProgressLogger
 from nusa_experiments.paper import cifar
 
 TEST_SHARE = 0.2
@@ -23,7 +23,7 @@ TEST_SHARE = 0.2
 class ImageSet:
     """Images divided into "train", "val" and "test"."""
 
-    parts: dict[str, Photos]
+    parts: dict[str, LabelledImages]
     classes: Classes
     source: str
     hashes: dict[str, Array]  # of each image
@@ -34,7 +34,7 @@ def load_images(
     val_share: float,
     seed: int,
     per_class: int | None,
-    feedback: Feedback,
+    logger: ProgressLogger,
     trained_on: Set[str] = frozenset(),
     as_given: bool = False,
 ) -> ImageSet:
@@ -46,11 +46,11 @@ def load_images(
     if data is not None and not data.exists():
         raise InputError(f"--data {data}: no such file or folder.")
     if data is None or cifar.is_cifar(data):
-        names, arrays = cifar.read(data or cifar.download(feedback))
+        names, arrays = cifar.read(data or cifar.download(logger))
         classes, source = Classes(tuple(range(len(names))), names), "CIFAR-10"
-        parts = {name: Photos(list(x), y) for name, (x, y) in arrays.items()}
+        parts = {name: LabelledImages(list(x), y) for name, (x, y) in arrays.items()}
     else:
-        classes, parts = read_folders(data, feedback)
+        classes, parts = read_folders(data, logger)
         source = _describe(data, classes, parts["train"])
     if per_class:
         parts = {name: part.at_most(per_class, seed) for name, part in parts.items()}
@@ -63,7 +63,7 @@ def load_images(
         if not len(new):
             raise InputError(f"Every image in {name}/ is a copy of a training image.")
         if copies := len(hashes[name]) - len(new):
-            feedback.say(
+            logger.warning(
                 f"{copies:,} of the {len(hashes[name]):,} images in {name}/ are copies of "
                 "training images, and are left out."
             )
@@ -83,7 +83,7 @@ def load_images(
     return ImageSet(ordered, classes, source, hashes)
 
 
-def pixel_hashes(part: Photos) -> list[str]:
+def pixel_hashes(part: LabelledImages) -> list[str]:
     """The same for an image in an archive and in a PNG file."""
     return [_hash(np.asarray(open_image(source))) for source in part.sources]
 
@@ -91,7 +91,7 @@ def pixel_hashes(part: Photos) -> list[str]:
 def with_validation(images: ImageSet, wanted: Set[str]) -> ImageSet | None:
     """Divided anew, with just the images of these pixel hashes in "val", if all are to be had."""
     train, val = images.parts["train"], images.parts["val"]
-    whole = Photos([*train.sources, *val.sources], np.r_[train.y, val.y])
+    whole = LabelledImages([*train.sources, *val.sources], np.r_[train.y, val.y])
     pixels, hashes = pixel_hashes(whole), np.r_[images.hashes["train"], images.hashes["val"]]
     if not wanted <= set(pixels):
         return None
@@ -104,16 +104,16 @@ def with_validation(images: ImageSet, wanted: Set[str]) -> ImageSet | None:
     )
 
 
-def outside_images(path: Path, feedback: Feedback) -> list[Path]:
+def outside_images(path: Path, logger: ProgressLogger) -> list[Path]:
     """All images under a folder, each checked as far as its header."""
-    if not path.is_dir() or not (files := image_files(path, feedback)):
+    if not path.is_dir() or not (files := image_files(path, logger)):
         raise InputError(f"--outside {path} must be a folder that holds images.")
     for file in files:
         check_image(file)
     return files
 
 
-def _describe(root: Path, classes: Classes, train: Photos) -> str:
+def _describe(root: Path, classes: Classes, train: LabelledImages) -> str:
     first = train.sources[0]
     if (
         classes.names == cifar.CLASSES
@@ -124,6 +124,6 @@ def _describe(root: Path, classes: Classes, train: Photos) -> str:
     return f"images in {root.resolve().name}"
 
 
-def _hash(source: Source) -> str:
+def _hash(source: ImageSource) -> str:
     content = source.read_bytes() if isinstance(source, Path) else source.tobytes()
     return hashlib.sha256(content).hexdigest()[:12]

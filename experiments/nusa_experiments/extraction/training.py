@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nusa.encoders.wideresnet import SIDE, Convolution, WideResNet
-from nusa.errors import InputError
-from nusa.files import replacing
+from nusa.preprocessing.wideresnet import SIDE, Convolution, WideResNet
+from nusa.support.errors import InputError
+from nusa.support.files import atomic_write
 
 BATCH = 128
 SHIFT = 3  # pixels that an image may move each way
@@ -106,7 +106,7 @@ def train_backbone(
             scaler.update()
             net.zero_grad()
             progress(step + 1, total)
-        with replacing(checkpoint) as scratch:
+        with atomic_write(checkpoint) as scratch:
             states = [part.state_dict() for part in stateful]
             torch.save({"job": job, "epoch": epoch + 1, "states": states}, scratch)
     return net.eval()

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from nusa.arrays import Array
-from nusa.compiled import Adam, adam_factors, kernel
+from nusa.support.arrays import Array
+from nusa.support.compiled import Adam, adam_factors, compiled
 from nusa_experiments.fast.lanes import (
     WIDTH,
     as_wide,
@@ -43,7 +43,7 @@ HALF, ONE = np.float32(0.5), np.float32(1)
 WORD = 32  # rows of a batch whose activity in one unit is one number's bits
 
 
-@kernel
+@compiled
 def train_epoch(
     state: Array,
     running: Array,
@@ -72,7 +72,7 @@ def train_epoch(
         backward(state, running, work, layout, noise[step], dropout, adam)
 
 
-@kernel
+@compiled
 def forward(
     state: Array,
     running: Array,
@@ -102,7 +102,7 @@ def forward(
         below = first
 
 
-@kernel
+@compiled
 def backward(
     state: Array,
     running: Array,
@@ -144,12 +144,12 @@ def backward(
             store(passed, i, boost * load(passed, i))
 
 
-@kernel
+@compiled
 def _groups(units: int) -> int:
     return (units + WIDTH - 1) // WIDTH
 
 
-@kernel
+@compiled
 def _product(weights: Array, n_in: int, inputs: Array, out: Array, zero: Any) -> None:
     """In as many lanes as `zero` has."""
     size = len(out)
@@ -165,7 +165,7 @@ def _product(weights: Array, n_in: int, inputs: Array, out: Array, zero: Any) ->
             store(out, i, sums)
 
 
-@kernel
+@compiled
 def _active_rows(inputs: Array, size: int) -> Array:
     """(words, units): for each unit, a bit for each row of the batch in which it is not zero."""
     groups = len(inputs) // size
@@ -179,7 +179,7 @@ def _active_rows(inputs: Array, size: int) -> Array:
     return bits
 
 
-@kernel
+@compiled
 def _unproduct(
     weights: Array,
     n_in: int,
@@ -204,7 +204,7 @@ def _unproduct(
         _descend(weights, j, sums, adam)
 
 
-@kernel
+@compiled
 def _sample(out: Array, kept: Array, noise: Array) -> None:
     """Leaves the code in place of its means. Keeps its slope by each log variance in that place."""
     (size, half), (low, high) = noise.shape, LOG_VARIANCE_RANGE
@@ -216,7 +216,7 @@ def _sample(out: Array, kept: Array, noise: Array) -> None:
             kept[place], out[place] = HALF * step * (low <= out[place] <= high), 0
 
 
-@kernel
+@compiled
 def _unsample(delta: Array, kept: Array, noise: Array) -> None:
     size, half = noise.shape
     for j in range(half):
@@ -225,14 +225,14 @@ def _unsample(delta: Array, kept: Array, noise: Array) -> None:
             delta[place] = delta[j // WIDTH * size + i, j % WIDTH] * kept[place]
 
 
-@kernel
+@compiled
 def relu_dropout(out: Array, key: int, dropout: float) -> None:
     cut, boost = np.uint32(dropout * 2**32), 1 / (1 - dropout)
     for i in range(len(out)):
         store(out, i, boost * surviving(load(out, i), np.uint32(key + i * WIDTH), cut))
 
 
-@partial(kernel, forceinline=True)
+@partial(compiled, forceinline=True)
 def _descend(state: Array, row: int, gradient: Any, adam: Adam) -> None:
     """A step of `torch.optim.Adam` on one row of parameters."""
     keep1, take1, keep2, take2, decay, epsilon, size = adam
@@ -245,7 +245,7 @@ def _descend(state: Array, row: int, gradient: Any, adam: Adam) -> None:
     store(state, 3 * row + 2, square)
 
 
-@kernel
+@compiled
 def _normalise(out: Array, normal: Array, rest: Array, running: Array) -> None:
     size, moments = len(out), np.empty((3, WIDTH), np.float32)
     mean, variance = zeros(), zeros()
@@ -265,7 +265,7 @@ def _normalise(out: Array, normal: Array, rest: Array, running: Array) -> None:
         store(out, i, load(normal, i) * load(rest, 3 * SCALE) + load(rest, 3 * SHIFT))
 
 
-@kernel
+@compiled
 def _unnormalise(delta: Array, normal: Array, rest: Array, inverse: Array, adam: Adam) -> None:
     along, sums, share = zeros(), zeros(), 1 / len(delta)
     for i in range(len(delta)):

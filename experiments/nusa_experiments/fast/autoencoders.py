@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nusa.arrays import Array, in_blocks
-from nusa.compiled import aligned_zeros
 from nusa.detectors.adapter import seeded
 from nusa.detectors.autoencoder import Reconstruction
 from nusa.detectors.base import Detector
+from nusa.support.arrays import Array, apply_in_batches
+from nusa.support.compiled import aligned_zeros
 from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast import autoencoder_kernel as kernel
 from nusa_experiments.fast.lanes import WIDTH
@@ -45,7 +45,7 @@ class Autoencoders(PerSplitPath):
                 rebuilt = output[0] if isinstance(output, tuple) else output
                 return np.linalg.norm(rows - rebuilt.numpy(), axis=1)
 
-            return in_blocks(error, queries, 2048)
+            return apply_in_batches(error, queries, 2048)
 
 
 class FlatModel:

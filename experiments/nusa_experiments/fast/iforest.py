@@ -9,9 +9,9 @@ from sklearn import config_context
 from sklearn.tree import ExtraTreeRegressor
 from sklearn.utils.random import sample_without_replacement
 
-from nusa.arrays import Array
 from nusa.detectors.base import Detector
 from nusa.detectors.iforest import IForest
+from nusa.support.arrays import Array
 from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast.path import PerSplitPath
 

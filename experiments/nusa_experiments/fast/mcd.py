@@ -8,10 +8,10 @@ import numpy as np
 from scipy.linalg import blas, lapack
 from scipy.stats import chi2
 
-from nusa.arrays import Array, in_blocks, varies
-from nusa.compiled import aligned_zeros, kernel
 from nusa.detectors.base import Detector
 from nusa.detectors.mcd import MCD
+from nusa.support.arrays import Array, apply_in_batches, is_varying
+from nusa.support.compiled import aligned_zeros, compiled
 from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast.lanes import DOUBLE_WIDTH, load, store
 from nusa_experiments.fast.path import PerSplitPath
@@ -71,7 +71,7 @@ def _starts(x: Array, share: float, rng: np.random.Generator) -> list[Estimate]:
     n, d = x.shape
     few, many = (min(n, max(size, math.ceil(3 * d / share))) for size in (START_ROWS, POOL_ROWS))
     pool, starts = x[rng.choice(n, many, replace=False)], []
-    scaled = pool / np.where(varies(pool), pool.std(0), 1)
+    scaled = pool / np.where(is_varying(pool), pool.std(0), 1)
     for centre in scaled[: STARTS // 2]:
         near = np.argsort(((scaled - centre) ** 2).sum(1))
         starts.append(_estimate(pool[near[: math.ceil(share * many)]]))
@@ -122,7 +122,7 @@ def _from_moments(mean: Array, second: Array) -> Estimate:
 
 def _distances(x: Array, estimate: Estimate) -> Array:
     if x.shape[1] > CACHED_COLUMNS:
-        return in_blocks(partial(_by_product, estimate=estimate), x, 16 * x.shape[1])
+        return apply_in_batches(partial(_by_product, estimate=estimate), x, 16 * x.shape[1])
     x, whiten = map(np.ascontiguousarray, (x, estimate.whiten))
     block = aligned_zeros(x.shape[1], DOUBLE_WIDTH, np.float64)
     return _by_lanes(x, estimate.mean, whiten, block)
@@ -133,7 +133,7 @@ def _by_product(x: Array, estimate: Estimate) -> Array:
     return np.einsum("ij,ij->j", white, white)
 
 
-@kernel
+@compiled
 def _by_lanes(x: Array, mean: Array, whiten: Array, block: Array) -> Array:
     """With a row in each lane."""
     n, d = x.shape

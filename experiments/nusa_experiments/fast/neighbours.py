@@ -8,15 +8,15 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from nusa.arrays import Array, first_occurrences, identical_rows
-from nusa.compiled import kernel
-from nusa.data.classes import Split
+from nusa.data.classes import ClassSplit
 from nusa.detectors.abod import ABOD, angle_scores
 from nusa.detectors.base import Detector
 from nusa.detectors.knn import KNN
 from nusa.detectors.lof import LOF, outlier_factor, reach_density
-from nusa.feedback import Feedback
-from nusa.neighbours import nearest
+from nusa.support.arrays import Array, duplicate_ids, first_occurrences
+from nusa.support.compiled import compiled
+from nusa.support.logger import ProgressLogger
+from nusa.support.neighbours import nearest
 from nusa_experiments.evaluation.clock import work_seconds
 from nusa_experiments.evaluation.jobs import Context, Job, Scored
 from nusa_experiments.fast.path import FastPath
@@ -45,7 +45,7 @@ class Table:
 class Tables:
     """The tables: "all" rows for knn; "distinct" ones for lof and abod; "train" for lof."""
 
-    classes: Split
+    classes: ClassSplit
     train_rows: Array  # the queries of the "train" table
     identity: Array
     tables: dict[str, Table] = field(default_factory=dict)
@@ -63,12 +63,14 @@ class Tables:
 class Neighbours(FastPath):
     def serves(self, detector: Detector, context: Context) -> bool:
         # An encoder that learns is fitted for each split, and changes who is near.
-        layout, scale = context.encoding
-        if not isinstance(detector, KNN | LOF | ABOD) or scale == "standard" or layout.categories:
+        schema, scale = context.encoding
+        if not isinstance(detector, KNN | LOF | ABOD) or scale == "standard" or schema.categorical:
             return False
         return not (np.isnan(context.train.x).any() or np.isnan(context.queries).any())
 
-    def prepare(self, context: Context, jobs: Sequence[Job], feedback: Feedback) -> Tables | None:
+    def prepare(
+        self, context: Context, jobs: Sequence[Job], logger: ProgressLogger
+    ) -> Tables | None:
         detectors = [context.methods[name].build() for name in {job.method for job in jobs}]
 
         def depth(*kinds: type[Detector]) -> int:
@@ -78,7 +80,7 @@ class Neighbours(FastPath):
 
         x, y, queries = context.train.x, context.train.y, context.queries
         classes = tuple(sorted({value for job in jobs for value in job.split}))
-        shared = Tables(classes, np.flatnonzero(np.isin(y, classes)), identical_rows(x))
+        shared = Tables(classes, np.flatnonzero(np.isin(y, classes)), duplicate_ids(x))
         members = sum(np.isin(y, split).sum() for split in {job.split for job in jobs})
         if members < SHARED_FROM * len(shared.train_rows):
             return None
@@ -94,7 +96,9 @@ class Neighbours(FastPath):
             sum(len(classes) * len(q) * k for q, k in wanted.values()) * ENTRY_BYTES
             > MAX_TABLE_BYTES
         ):
-            feedback.say("A shared neighbour table would be too large, so each split has its own.")
+            logger.warning(
+                "A shared neighbour table would be too large, so each split has its own."
+            )
             return None
         for name, (asking, k) in wanted.items():
             if k:
@@ -114,7 +118,7 @@ class Neighbours(FastPath):
             if own:
                 enough[chosen] = near[:, -1]
 
-        progress, done = feedback.stage("Neighbour table"), 0
+        progress, done = logger.progress("Neighbour table"), 0
         progress(0, total := len(classes) * len(shared.tables))
         pool = ThreadPoolExecutor(context.threads)
         try:
@@ -167,7 +171,7 @@ def _score(context: Context, job: Job, shared: Tables) -> Array | None:
     return angle_scores(context.queries, x, rows)
 
 
-@kernel
+@compiled
 def _merge(
     distances: Array,
     rows: Array,

@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from nusa.arrays import Array
-from nusa.compiled import BETA1, BETA2, EPSILON
-from nusa.heads.autograd_trainer import forward
-from nusa.heads.training import Training, Weights
-from nusa.projection import length_ratio, null_space_dimension
+from nusa.classifiers.autograd_trainer import forward
+from nusa.classifiers.projection import length_ratio, null_space_dimension
+from nusa.classifiers.training import Training, Weights
+from nusa.support.arrays import Array
+from nusa.support.compiled import BETA1, BETA2, EPSILON
 
 
 @torch.enable_grad()
 def train_stacked(trainings: Sequence[Training], device: str) -> list[Weights[Array] | None]:
     """What the autograd trainer gives for each, or None for a net that became degenerate.
 
-    The trainings share their recipe, columns and number of classes, but not their rows.
+    The trainings share their hyperparameters, columns and number of classes, but not their rows.
     """
     x = torch.tensor(np.concatenate([t.x for t in trainings]), device=device)
     y = torch.tensor(np.concatenate([t.y for t in trainings]), dtype=torch.int64, device=device)
@@ -26,7 +26,7 @@ def train_stacked(trainings: Sequence[Training], device: str) -> list[Weights[Ar
     starts = zip(*(training.start() for training in trainings), strict=True)
     net = Weights(*(torch.tensor(np.stack(w), device=device, requires_grad=True) for w in starts))
     means, squares = ([torch.zeros_like(w) for w in net] for _ in range(2))
-    ratio_weight = trainings[0].recipe.ratio_weight
+    ratio_weight = trainings[0].hyperparameters.ratio_weight
 
     for step, (batch, rate) in enumerate(zip(rows, rates, strict=True), 1):
         inputs, real = x[batch], batch >= 0
@@ -58,7 +58,7 @@ def _ratio(weight: Tensor, x: Tensor) -> Tensor | float:
 
 def _plans(trainings: Sequence[Training]) -> tuple[Array, Array]:
     """Rows (steps, nets, batch), with -1 where a batch is short, and rates (steps, nets)."""
-    size = trainings[0].recipe.batch_size
+    size = trainings[0].hyperparameters.batch_size
     steps = max(training.epochs * training.steps_per_epoch for training in trainings)
     rows = np.full((steps, len(trainings), size), -1, np.int32)
     rates = np.zeros((steps, len(trainings)))

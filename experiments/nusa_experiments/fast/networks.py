@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from nusa.arrays import Array
+from nusa.classifiers.compiled_trainer import train_compiled
+from nusa.classifiers.training import Training, Weights
 from nusa.detectors.base import Detector
-from nusa.detectors.on_head import LogitReader, NetworkReader
-from nusa.heads.quick_trainer import train_compiled
-from nusa.heads.training import Training, Weights
+from nusa.detectors.on_head import LogitDetector, NetworkDetector
+from nusa.support.arrays import Array
 from nusa_experiments.evaluation.clock import work_seconds
 from nusa_experiments.evaluation.jobs import Context, Job, Scored
 from nusa_experiments.fast.network_stack import train_stacked
@@ -27,17 +27,17 @@ def _trained(trainings: Sequence[Training], device: str) -> list[Weights[Array] 
 
 class Networks(FastPath):
     def serves(self, detector: Detector, context: Context) -> bool:
-        return isinstance(detector, NetworkReader)
+        return isinstance(detector, NetworkDetector)
 
     def run(self, context: Context, jobs: Sequence[Job], shared: Any) -> dict[Job, Scored]:
         # Stacks of nets of one shape; for each net, the jobs that score with it.
-        stacks: dict[object, dict[object, list[tuple[Job, NetworkReader]]]] = defaultdict(dict)
+        stacks: dict[object, dict[object, list[tuple[Job, NetworkDetector]]]] = defaultdict(dict)
         for job in jobs:
             detector = context.detector(job)
-            assert isinstance(detector, NetworkReader)
-            if isinstance(detector, LogitReader) and job.split in context.own_heads:
+            assert isinstance(detector, NetworkDetector)
+            if isinstance(detector, LogitDetector) and job.split in context.backbone_heads:
                 continue  # there is nothing to train
-            stack = stacks[detector.new_head().recipe, len(job.split)]
+            stack = stacks[detector.new_head().hyperparameters, len(job.split)]
             stack.setdefault((job.split, job.seed), []).append((job, detector))
 
         done, rows_of = {}, cache(context.rows)

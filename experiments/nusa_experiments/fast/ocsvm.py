@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from sklearn.svm import OneClassSVM
 
-from nusa.arrays import Array, in_blocks
 from nusa.detectors.base import Detector
 from nusa.detectors.ocsvm import OCSVM
+from nusa.support.arrays import Array, apply_in_batches
 from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast.path import PerSplitPath
 
@@ -40,7 +40,7 @@ class NystromSVM(PerSplitPath):
         if (expansion := _approximate(x, nu) or _exact(x, nu)) is None:
             return None
         points, weights, offset = expansion
-        return offset - in_blocks(
+        return offset - apply_in_batches(
             lambda q: _kernel(q, points, np.float64) @ weights, queries, len(points)
         )
 

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from nusa.arrays import Array
 from nusa.detectors.base import Detector
-from nusa.feedback import Feedback
+from nusa.support.arrays import Array
+from nusa.support.logger import ProgressLogger
 from nusa_experiments.evaluation.clock import work_seconds
 from nusa_experiments.evaluation.jobs import Context, Job, Scored
 
@@ -20,7 +20,7 @@ class FastPath(ABC):
     def serves(self, detector: Detector, context: Context) -> bool:
         """Whether this path is for the detector, with its parameters, in this run."""
 
-    def prepare(self, context: Context, jobs: Sequence[Job], feedback: Feedback) -> Any:
+    def prepare(self, context: Context, jobs: Sequence[Job], logger: ProgressLogger) -> Any:
         """Work that the driver does once for all tasks."""
         return None
 

@@ -3,10 +3,10 @@
 import numpy as np
 from sklearn import decomposition, preprocessing
 
-from nusa.arrays import Array, in_blocks
 from nusa.detectors.base import Detector
 from nusa.detectors.hbos import HBOS
 from nusa.detectors.pca import PCA
+from nusa.support.arrays import Array, apply_in_batches
 from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast.path import PerSplitPath
 
@@ -34,7 +34,7 @@ class PrincipalComponents(PerSplitPath):
             squared = (rows**2).sum(1, keepdims=True) + 1 - 2 * rows @ tips.T
             return np.sqrt(squared.clip(0)) @ weights
 
-        return in_blocks(score, scaler.transform(queries), 4 * d)
+        return apply_in_batches(score, scaler.transform(queries), 4 * d)
 
 
 class Histograms(PerSplitPath):

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from nusa.arrays import Array
-from nusa.errors import InputError
-from nusa.feedback import Feedback
-from nusa_experiments.config.paths import DOWNLOADS
+from nusa.settings.paths import DOWNLOADS
+from nusa.support.arrays import Array
+from nusa.support.errors import InputError
+from nusa.support.logger import ProgressLogger
 
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 BATCHES = {"train": [f"data_batch_{i}" for i in range(1, 6)], "test": ["test_batch"]}
@@ -24,11 +24,11 @@ MAX_BATCH_BYTES = 2**26  # twice a real one
 PIXELS = 3 * 32 * 32
 
 
-def download(feedback: Feedback) -> Path:
+def download(logger: ProgressLogger) -> Path:
     """The archive, fetched and checked by torchvision unless it is already here."""
     from torchvision.datasets import CIFAR10, utils
 
-    feedback.status(f"Getting CIFAR-10 (170 MB) into {DOWNLOADS}.")
+    logger.info(f"Getting CIFAR-10 (170 MB) into {DOWNLOADS}.")
     try:
         utils.download_url(CIFAR10.url, DOWNLOADS, CIFAR10.filename, CIFAR10.tgz_md5)
     except (OSError, RuntimeError, HTTPException) as error:

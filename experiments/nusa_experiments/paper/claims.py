@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nusa.arrays import Array
-from nusa.data.classes import Split
+from nusa.data.classes import ClassSplit
 from nusa.detectors.registry import PAPER_METHODS
-from nusa_experiments.config.methods import resolve_method
+from nusa.settings.methods import resolve_method
+from nusa.support.arrays import Array
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study
 from nusa_experiments.paper import cifar
@@ -44,7 +44,7 @@ def judge_claims(study: Study) -> list[Claim]:
 
 def departing_methods(study: Study) -> list[str]:
     """The paper's methods that this study ran with other parameters."""
-    usual = {name: resolve_method(name, {}).settled(10, True).parameters for name in PAPER_METHODS}
+    usual = {name: resolve_method(name, {}).resolved(10, True).parameters for name in PAPER_METHODS}
     return [
         name
         for name, parameters in usual.items()
@@ -53,7 +53,7 @@ def departing_methods(study: Study) -> list[str]:
 
 
 def _lacking(
-    study: Study, methods: tuple[str, ...], splits: Sequence[Split], *selector: str
+    study: Study, methods: tuple[str, ...], splits: Sequence[ClassSplit], *selector: str
 ) -> str:
     """What is missing for these methods on these splits, or nothing."""
     held = len(set(splits) & set(study.common_splits(methods)))

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from nusa.arrays import Array
+from nusa.classifiers.projection import project
 from nusa.data.classes import Classes
-from nusa.data.photo_folders import Photos
-from nusa.data.photos import thumbnail
+from nusa.data.image_folders import LabelledImages
 from nusa.detectors.nusa import NuSA
-from nusa.feedback import SILENT, Feedback
-from nusa.projection import project
+from nusa.io.images import thumbnail
+from nusa.support.arrays import Array
+from nusa.support.logger import SILENT, ProgressLogger
 
 SIDE = 32
 IMAGES_PER_CLASS = 1000
@@ -32,12 +32,12 @@ class NullNoise:
 
 
 def null_noise(
-    train: Photos,
-    test: Photos,
+    train: LabelledImages,
+    test: LabelledImages,
     classes: Classes,
     source: str,
     seed: int = 0,
-    feedback: Feedback = SILENT,
+    logger: ProgressLogger = SILENT,
 ) -> NullNoise:
     """Train NuSA on pixels, and add noise from its first layer's null space to a test image."""
     (x, y), (test_x, test_y) = (
@@ -47,7 +47,7 @@ def null_noise(
         )
         for part in (train, test)
     )
-    feedback.status(f"Training a {x.shape[1]}→32→{y.max() + 1} network on {len(x):,} images.")
+    logger.info(f"Training a {x.shape[1]}→32→{y.max() + 1} network on {len(x):,} images.")
     net = NuSA(seed=seed, hidden=32, learning_rate=0.001, min_steps=200).fit(x, y)
     correct = net.predict(test_x) == test_y
 

@@ -8,7 +8,7 @@ from itertools import groupby
 from textwrap import wrap
 from typing import NamedTuple
 
-from nusa.spreadsheet import as_text
+from nusa.support.spreadsheet import escape_formula
 from nusa_experiments.evaluation.intervals import Estimate
 
 Cell = str | float | Estimate | None
@@ -84,7 +84,10 @@ class Table:
                     columns[f"{column.key}_{end}"] = [getattr(cell, end, None) for cell in cells]
         out = io.StringIO()
         csv.writer(out, lineterminator="\n").writerows(
-            [as_text(c) if isinstance(c, str) else "" if c is None else f"{c:z.6g}" for c in row]
+            [
+                escape_formula(c) if isinstance(c, str) else "" if c is None else f"{c:z.6g}"
+                for c in row
+            ]
             for row in [list(columns), *zip(*columns.values(), strict=True)]
         )
         return out.getvalue()

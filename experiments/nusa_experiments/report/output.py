@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from nusa.files import claim, replacing
+from nusa.support.files import atomic_write, check_overwrite
 
 MANIFEST = ".report-files.json"
 # A report of format 1 has no manifest, but its files have these names.
@@ -22,9 +22,11 @@ FORMAT_1_FILES = re.compile(
 def publish(out: Path, files: Mapping[str, bytes]) -> None:
     """Write `files` under `out`, and remove those of the last report that it does not have."""
     earlier = _earlier_files(out)
-    claim(out / "report.html", "a report", _is_report)
+    check_overwrite(out / "report.html", "a report", _is_report)
     for name in files.keys() - earlier.keys() - {"report.html"}:
-        claim(out / name, "a report's file", lambda path: path.read_bytes() in files.values())
+        check_overwrite(
+            out / name, "a report's file", lambda path: path.read_bytes() in files.values()
+        )
     written = {name: _hash(content) for name, content in files.items()}
     _write(out / MANIFEST, json.dumps(earlier | written).encode())  # in case this is cut short
     for name, content in files.items():
@@ -65,5 +67,5 @@ def _hash(content: bytes) -> str:
 
 
 def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_bytes(content)

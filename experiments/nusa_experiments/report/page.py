@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from nusa.errors import InputError, nearest_hint
+from nusa.support.errors import InputError, did_you_mean
 from nusa_experiments.config.shell import nusa_command
 from nusa_experiments.evaluation.study import PROTOCOLS
 from nusa_experiments.report import tables
@@ -77,7 +77,7 @@ def _find_baseline(name: str, methods: list[str]) -> str:
     found = [name] if name in methods else [m for m in methods if m.partition("@")[0] == name]
     if len(found) != 1:
         raise InputError(
-            f"--baseline {name} is not one method of the run. {nearest_hint(name, methods)}"
+            f"--baseline {name} is not one method of the run. {did_you_mean(name, methods)}"
         )
     return found[0]
 

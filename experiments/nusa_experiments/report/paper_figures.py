@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from nusa.arrays import Array
-from nusa.data.options import join_items
+from nusa.io.options import format_list
+from nusa.support.arrays import Array
 from nusa_experiments.evaluation.metrics import GRID
 from nusa_experiments.evaluation.ranking import Ranking, counted
 from nusa_experiments.evaluation.study import Study
@@ -77,7 +77,7 @@ def figure_3(
 ) -> Drawing | Missing:
     title, half = "Mean ROC and precision-recall curves", len(study.classes.values) / 2
     if ranking is None:
-        names = join_items(study.settings)
+        names = format_list(study.settings)
         return Missing(title, study.supply("--n-known", str(max(2, int(half))), "--methods", names))
     k = min(Counter(map(len, ranking.splits)), key=lambda size: abs(size - half))
     splits = [split for split in ranking.splits if len(split) == k]
@@ -112,9 +112,9 @@ def figure_4(study: Study, shown: list[str]) -> Drawing | Missing:
     kept = Counter(job.split for job, result in study.results.items() if result.scores is not None)
     if not kept:
         split = PAPER_SPLIT if is_cifar(study) else min(study.results).split
-        known = join_items(study.classes.words(split))
+        known = format_list(study.classes.words(split))
         return Missing(
-            title, study.supply("--known", known, "--methods", join_items(study.methods))
+            title, study.supply("--known", known, "--methods", format_list(study.methods))
         )
     split = PAPER_SPLIT if is_cifar(study) and PAPER_SPLIT in kept else kept.most_common(1)[0][0]
     methods = [method for method in study.methods if study.raw_scores(method, split)]

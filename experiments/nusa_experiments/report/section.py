@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from nusa.detectors.base import Savable
 from nusa.detectors.registry import methods_that_are
-from nusa_experiments.config.methods import logit_readers
+from nusa.settings.methods import logit_readers
 from nusa_experiments.evaluation.advice import Advice, advise
 from nusa_experiments.evaluation.choices import choices, is_ablation, what_matters
 from nusa_experiments.evaluation.next_steps import NextSteps, next_steps

@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 from matplotlib.ticker import FormatStrFormatter, NullFormatter, PercentFormatter
 
-from nusa.data.options import join_items
+from nusa.io.options import format_list
 from nusa_experiments.evaluation.choices import choices
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.report import style
@@ -21,7 +21,7 @@ def by_known_classes(ranking: Ranking, shown: list[str], styles: Styles) -> Draw
     study, title = ranking.study, "AUROC against the number of known classes"
     by_size = {k: list(group) for k, group in groupby(ranking.splits, len)}
     if len(by_size) < 2:
-        words = "--all", "--sample", "20", "--methods", join_items(study.methods)
+        words = "--all", "--sample", "20", "--methods", format_list(study.methods)
         return Missing(title, study.supply(*words))
     figure = style.new_figure(2.6)
     axes, handles = figure.subplots(), []

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nusa.arrays import Array
+from nusa.support.arrays import Array
 from nusa_experiments.evaluation.choices import choices
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from nusa.files import claim, replacing, starts_with
-from nusa.spreadsheet import as_text
+from nusa.support.files import atomic_write, check_overwrite, starts_with
+from nusa.support.spreadsheet import escape_formula
 from nusa_experiments.config.description import Description
 from nusa_experiments.evaluation.jobs import Result
 from nusa_experiments.evaluation.metrics import METRICS, OUTSIDE_METRICS
@@ -48,13 +48,15 @@ def outside_rows(results: Iterable[Result], run: Description) -> Iterator[Row]:
 def claim_csv_files(folder: Path, run: Description) -> None:
     """Refuse a folder in which these files are someone else's."""
     for name in _names(run):
-        claim(folder / name, "a run's results", starts_with(",".join(COLUMNS[name]) + "\n"))
+        check_overwrite(
+            folder / name, "a run's results", starts_with(",".join(COLUMNS[name]) + "\n")
+        )
 
 
 def write_csv_files(results: Sequence[Result], run: Description, folder: Path) -> None:
     for name, rows in zip(_names(run), (metric_rows, outside_rows), strict=False):
         with (
-            replacing(folder / name) as scratch,
+            atomic_write(folder / name) as scratch,
             scratch.open("w", encoding="utf-8", newline="") as file,
         ):
             writer = csv.writer(file, lineterminator="\n")
@@ -73,4 +75,4 @@ def _in_order(results: Iterable[Result]) -> list[Result]:
 def _cell(value: Any) -> Any:
     if isinstance(value, float):
         return f"{value:.8g}"
-    return as_text(value) if isinstance(value, str) else value
+    return escape_formula(value) if isinstance(value, str) else value

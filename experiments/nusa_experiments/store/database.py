@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from nusa.arrays import Array
-from nusa.errors import InputError
+from nusa.support.arrays import Array
+from nusa.support.errors import InputError
 from nusa_experiments.evaluation.jobs import Failure, Job, Outcome, Result
 from nusa_experiments.evaluation.metrics import METRICS, Evaluation
 

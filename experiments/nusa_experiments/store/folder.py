@@ -7,9 +7,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from nusa.errors import InputError, option
+from nusa.settings.methods import Method
+from nusa.support.errors import InputError, spell_option
 from nusa_experiments.config.description import Description, Invocation, environment
-from nusa_experiments.config.methods import Method
 from nusa_experiments.evaluation.jobs import Job
 from nusa_experiments.store.database import FILE_NAME, Store, open_store
 
@@ -22,7 +22,7 @@ def locked(folder: Path) -> Iterator[None]:
         lock = FileLock(folder / "run.lock").acquire(timeout=0)
     except Timeout as error:
         raise InputError(
-            f"{folder} is in use by another run. Wait, or use another {option('out')}."
+            f"{folder} is in use by another run. Wait, or use another {spell_option('out')}."
         ) from error
     with lock:
         yield
@@ -59,11 +59,11 @@ def begin_run(
     }
     if kept := [name for name in changes if name not in redone]:
         count = sum(job.method in kept for job in finished)
-        listed = "" if set(kept) <= set(methods) else f", and the same in {option('methods')}"
+        listed = "" if set(kept) <= set(methods) else f", and the same in {spell_option('methods')}"
         raise InputError(
             f"{folder} holds {'; '.join(f'{name} {changes[name]}' for name in kept)}. Use another "
-            f"{option('out')}, or discard those {count} result(s) with "
-            f"{option('redo', ','.join(kept))}{listed}."
+            f"{spell_option('out')}, or discard those {count} result(s) with "
+            f"{spell_option('redo', ','.join(kept))}{listed}."
         )
     discard |= {job for job in finished if job.method in changes}
     commands = [*stored.commands, *([invocation.command] if invocation else [])]

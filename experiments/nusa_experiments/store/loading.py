@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nusa.errors import InputError
+from nusa.settings.paths import RUNS
+from nusa.support.errors import InputError
 from nusa_experiments.config.description import Description, Protocol
-from nusa_experiments.config.paths import RUNS
 from nusa_experiments.evaluation.jobs import Failure, Result
 from nusa_experiments.evaluation.study import Study
 from nusa_experiments.store.database import FILE_NAME, open_store

@@ -1,0 +1,1 @@
+"""Raw scores to decisions at a chosen false-alarm rate."""

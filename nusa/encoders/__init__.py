@@ -1,1 +1,0 @@
-"""Rows to numbers: a table's columns, a backbone, a sentence model."""

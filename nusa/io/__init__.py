@@ -1,0 +1,1 @@
+"""Tables, arrays and images as batches. Nothing here learns from the data."""

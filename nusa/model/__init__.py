@@ -1,1 +1,0 @@
-"""Encoder, head, detector and calibration together: fitting, the file, predictions."""

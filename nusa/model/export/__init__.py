@@ -1,1 +1,0 @@
-"""A model's whole decision as one ONNX file."""

@@ -1,1 +1,0 @@
-"""A batch as a whole: is something new turning up, and what is it?"""

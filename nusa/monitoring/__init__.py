@@ -1,0 +1,1 @@
+"""Explain a prediction, and review a batch of them."""

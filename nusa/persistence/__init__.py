@@ -1,0 +1,1 @@
+"""Model and weights files, and their migrations from earlier formats."""

@@ -1,0 +1,1 @@
+"""The schema and the encoders: from tables, text and images to numbers."""

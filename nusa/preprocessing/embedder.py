@@ -1,0 +1,32 @@
+"""The interface of a frozen, pretrained network that turns images or texts into embeddings."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from nusa.support.arrays import Array, State
+from nusa.support.logger import ProgressCallback
+
+
+class Embedded(NamedTuple):
+    """The embeddings of some images or texts."""
+
+    x: Array  # (samples, features)
+    blank_or_noise: Array  # (samples,): 0, BLANK or NOISE
+
+
+class Embedder(Protocol):
+    """A frozen encoder of images or texts."""
+
+    header: dict[str, Any]  # with `weights`, all that a model file needs to build it again
+
+    def weights(self) -> State:
+        """Return the arrays that a model file must hold."""
+
+    def identity(self) -> str:
+        """Return a hash of its weights and preprocessing."""
+
+    def content(self, item: Any) -> bytes:
+        """Return the bytes that decide the item's embedding."""
+
+    def embed(self, items: Sequence[Any], progress: ProgressCallback) -> Embedded:
+        """Return the embedding of each item."""

@@ -1,0 +1,1 @@
+"""The settings that commands take as flags or from a YAML file."""

@@ -1,0 +1,1 @@
+"""Train, validation and test splits that keep duplicates and dependent samples together."""

@@ -1,0 +1,1 @@
+"""What every part needs: errors, logging, atomic files, devices and optional imports."""

@@ -1,0 +1,56 @@
+"""The errors for a user's mistakes, and helpers for their messages."""
+
+import difflib
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+MAX_CHOICES_LISTED = 30
+
+_AS_FLAGS = ContextVar("as_flags", default=False)
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file, row, column or option, and how to fix it."""
+
+
+class UnsuitableError(InputError):
+    """A method cannot work on data of this size. A comparison of methods skips it."""
+
+
+def spell_option(name: str, value: object = None) -> str:
+    """Return an option as the user writes it: `drop='id'` in Python, `--drop id` in a command."""
+    if not _AS_FLAGS.get():
+        return f"{name}=" if value is None else f"{name}={value!r}"
+    flag = f"--{name.replace('_', '-')}"
+    if value is None or value is True:
+        return flag
+    return f"{flag} {shlex.quote(str(value))}"
+
+
+@contextmanager
+def options_as_flags() -> Iterator[None]:
+    """Make `spell_option` write command-line flags within this block."""
+    token = _AS_FLAGS.set(True)
+    try:
+        yield
+    finally:
+        _AS_FLAGS.reset(token)
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """Return a sentence that suggests the choice nearest to a mistyped word, or lists them all."""
+    names = list(choices)
+    if close := difflib.get_close_matches(word.lower(), names, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {format_names(names, MAX_CHOICES_LISTED)}."
+
+
+def format_names(names: Iterable[object], limit: int = 8) -> str:
+    """Return the names separated by commas; of those past `limit`, only their number."""
+    texts = [str(name) for name in names]
+    shown = ", ".join(texts[:limit])
+    if len(texts) > limit:
+        return f"{shown} and {len(texts) - limit:,} more"
+    return shown
