@@ -177,7 +177,7 @@ def test_bad_settings(text, message):
 def test_plain_follows_nusas_network_and_a_variant_its_method():
     settings = from_yaml("parameters: {nusa: {hidden: 7}, strong: {method: nusa, strength: 1}}")
     for name in ("plain", "vim", "strong"):
-        assert resolve_method(name, settings.parameters).build().new_head().recipe.hidden == 7
+        assert resolve_method(name, settings.parameters).build().new_head().hyperparameters.hidden == 7
     assert resolve_method("plain", settings.parameters).build().new_head().recipe.strength == 0
     assert resolve_method("strong", settings.parameters).build().new_head().recipe.strength == 1
 
