@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nusa.data.inputs import Batch
+from nusa.data.reader import Batch
 from nusa.decision import Decision
 from nusa.prediction import Prediction, carried_name
 from nusa.preprocessing.schema import Schema
@@ -37,7 +37,7 @@ def score_block(
 
     extra: dict[str, Array] = {}
     if why:
-        flagged, written = np.flatnonzero(outlier & (nearest >= 0)), block.written or {}
+        flagged, written = np.flatnonzero(outlier & (nearest >= 0)), block.category_cells or {}
 
         def cell(row: int, column: int) -> str:
             return written[column][flagged[row]] if column in written else ""

@@ -12,7 +12,7 @@ import nusa
 from nusa import InputError, Model
 from nusa.calibration.calibrator import Judged, Rule
 from nusa.calibration.conformal import Calibration, clump_size
-from nusa.data.inputs import Inputs
+from nusa.data.reader import Reader
 from nusa.settings.settings import Experiment
 from nusa_experiments.execution.preparation import prepare
 from support import Heard, mixed_trees, trees
@@ -36,7 +36,7 @@ def test_a_row_is_an_outlier_just_when_its_p_value_is_at_most_the_rate(scores, r
 
 
 def far(model, rows):
-    return model.decision.guard.distance(Inputs(model.schema).whole(rows).x) > 0
+    return model.decision.guard.distance(Reader(model.schema).read_all(rows).x) > 0
 
 
 @pytest.mark.parametrize("rows", [100, 2000])

@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import nusa as library
 from nusa import InputError, Model, make_detector
-from nusa.data.inputs import Inputs
+from nusa.data.reader import Reader
 from nusa.preprocessing.column_encoder import MAX_LEVELS, Encoding
 from nusa.settings.settings import Experiment
 from nusa.support.logger import SILENT
@@ -107,7 +107,7 @@ def test_a_new_cell_matches_its_level_exactly_or_where_that_is_unambiguous():
     frame = trees().assign(code=["1", "2", "ab", "AB", "cd"] * 24)
     schema = library.read(frame, label="label", categories="code").schema
     new = trees(6).assign(code=["1.0", 2, "AB", "Ab", "CD", "ef"])
-    codes = Inputs(schema).whole(new).x[:, 4].astype(int)
+    codes = Reader(schema).read_all(new).x[:, 4].astype(int)
     levels = [*schema.categorical[4], None]
     assert [levels[code] for code in codes] == ["1", "2", "AB", None, "cd", None]
 

@@ -18,7 +18,7 @@ from nusa.calibration.calibrator import Judged, Rule
 from nusa.calibration.conformal import flagged_ranks
 from nusa.calibration.range_guard import Extent, Sightings, fold_sightings
 from nusa.data.dataset import Dataset
-from nusa.data.inputs import Inputs
+from nusa.data.reader import Reader
 from nusa.detectors.base import LearnsFromOutliers
 from nusa.detectors.on_head import ClassifierDetector
 from nusa.detectors.registry import DEFAULT_METHOD, detector_class
@@ -62,7 +62,7 @@ class _OpenSet(ClassifierMixin, BaseEstimator, ABC):
         data, labels = self._training_data(X, y, scale)
         x, embeddings = data.parts["train"].x, data.scale == "embedding"
         recipe = Recipe(choice, Encoding(data.schema, data.scale), data.classes.values)
-        self.inputs_, self.embeddings_ = Inputs(data.schema), embeddings
+        self.inputs_, self.embeddings_ = Reader(data.schema), embeddings
         self.stage_ = recipe.fit(x, labels, classify=False).stage
         self._fit_classifier(recipe, X, x, labels)
         self.extent_ = Extent(x, data.schema, embeddings)
@@ -140,7 +140,7 @@ class _OpenSet(ClassifierMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         if not self.inputs_.schema.names:
             return validate_data(self, X, dtype=np.float64, reset=False)
-        return self.inputs_.whole(X).x
+        return self.inputs_.read_all(X).x
 
     def _judged(self, X: Any) -> Judged:
         x, nearest = self._coded(X), np.searchsorted(self.classes_, self.predict(X))

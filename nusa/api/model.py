@@ -13,7 +13,7 @@ from nusa import __version__
 from nusa.api.reading import read_dataset
 from nusa.calibration.conformal import Calibration
 from nusa.data.feature_files import backbone_of
-from nusa.data.inputs import Batch, Inputs
+from nusa.data.reader import Batch, Reader
 from nusa.decision import Decision, Scorer
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
 from nusa.fitting import ModelConfig, fit_decision
@@ -78,9 +78,9 @@ class Model:
             )
             raise InputError(f"Model.fit: unknown key '{key}'. {did_you_mean(key, keys)}")
         data = read_dataset(x, DataOptions.checked(options, "Model.fit"), y, device, feedback)
-        inputs = Inputs(data.schema, data.embedder, backbone_of(data.meta), logger=feedback)
+        inputs = Reader(data.schema, data.embedder, backbone_of(data.meta), logger=feedback)
         held, examples = (
-            None if rows is None else replace(inputs, cached=True).whole(rows).x
+            None if rows is None else replace(inputs, cached=True).read_all(rows).x
             for rows in (calibration_x, outliers)
         )
         names = parse_list(known if isinstance(known, str) else list(known))
@@ -224,7 +224,7 @@ class Model:
             FileOptions.checked(notation, "Options"),
             backbone_of(self.about.get("features", {})),
         )
-        inputs = Inputs(
+        inputs = Reader(
             self.schema, self.embedder, backbone, given, feedback, lenient=True, carry=carry
         )
-        return inputs.blocks(x)
+        return inputs.batches(x)

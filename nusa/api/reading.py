@@ -15,7 +15,7 @@ from nusa.data.classes import ONE_CLASS, Classes
 from nusa.data.dataset import Dataset, DataSplit
 from nusa.data.feature_files import backbone_of, read_features
 from nusa.data.image_folders import LabelledImages, read_folders
-from nusa.data.inputs import Inputs, as_photos, items_of
+from nusa.data.reader import Reader, as_photos, items_of
 from nusa.data.tables import Labels, Table, read_table, table_of
 from nusa.io import images as photos
 from nusa.io import table_files
@@ -73,16 +73,16 @@ def read_dataset(
     _check_outlier_label(data.classes, options)
     if twice := data.ood_sets.keys() & options.outside.keys():
         raise InputError(f"There are two outside sets named '{twice.pop()}'. Rename one.")
-    inputs = Inputs(data.schema, data.embedder, backbone_of(data.meta), options, logger, True)
-    blocks = {name: inputs.whole(rows) for name, rows in options.outside.items()}
-    embedded = [name for name, block in blocks.items() if block.content]
+    inputs = Reader(data.schema, data.embedder, backbone_of(data.meta), options, logger, True)
+    blocks = {name: inputs.read_all(rows) for name, rows in options.outside.items()}
+    embedded = [name for name, block in blocks.items() if block.content_hash]
     return replace(
         data,
         scale=_choose_scale(data, options.scale, logger),
         divide=options.divide,
         division_seed=options.division_seed,
         ood_sets=data.ood_sets | {name: block.x for name, block in blocks.items()},
-        ood_content_hashes={name: blocks[name].content for name in embedded},
+        ood_content_hashes={name: blocks[name].content_hash for name in embedded},
         outlier_label=options.outlier_label,
         options=given,
     )

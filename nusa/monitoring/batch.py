@@ -5,7 +5,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from nusa.data.inputs import Batch
+from nusa.data.reader import Batch
 from nusa.decision import Decision
 from nusa.detectors.nusa_kernel import NuSAKernel
 from nusa.preprocessing.schema import Schema

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nusa.data.inputs import Batch
+from nusa.data.reader import Batch
 from nusa.decision import Decision
 from nusa.monitoring import page
 from nusa.monitoring.batch import Rows, ScannedBatch

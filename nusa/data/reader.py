@@ -35,9 +35,9 @@ class Batch(NamedTuple):
     x: Array
     blank_or_noise: Array | None = None
     files: list[str] | None = None  # of photos
-    content: str = ""  # a hash that stands for rows which were embedded through the cache
+    content_hash: str = ""  # a hash that stands for rows which were embedded through the cache
     problems: dict[int, str] | None = None  # for a row that cannot be scored, by its position
-    written: dict[int, Array] | None = None  # of a table: each category's cells,
+    category_cells: dict[int, Array] | None = None  # of a table: each category's cells,
     carried: dict[str, Array] | None = None  # and the columns that were asked for
     items: Sequence[Any] | None = None  # the sentences or photos
 
@@ -75,7 +75,7 @@ def _of_numbers(x: Array) -> Batch:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class Reader:
     """What a model takes, or a data set as its outside sets."""
 
     schema: Schema
@@ -87,9 +87,9 @@ class Inputs:
     lenient: bool = False  # a bad cell or photo is its row's problem, and no error
     carry: tuple[str, ...] = ()
 
-    def whole(self, source: Any) -> Batch:
+    def read_all(self, source: Any) -> Batch:
         """All of `blocks` as one."""
-        x, kinds, files, contents = zip(*(b[:4] for b in self.blocks(source)), strict=True)
+        x, kinds, files, contents = zip(*(b[:4] for b in self.batches(source)), strict=True)
         return Batch(
             np.concatenate(x),
             None if kinds[0] is None else np.concatenate(kinds),
@@ -97,7 +97,7 @@ class Inputs:
             "".join(contents),
         )
 
-    def blocks(self, source: Any) -> Iterator[Batch]:
+    def batches(self, source: Any) -> Iterator[Batch]:
         """From a file or folder, a data frame, an array, or a list of photos or sentences."""
         from_file = isinstance(source, str | PathLike)
         empty = True
@@ -174,7 +174,7 @@ class Inputs:
                 block = block._replace(
                     x=np.hstack([coded.x, text.x]),
                     blank_or_noise=text.blank_or_noise,
-                    content=text.content and hash_arrays({"": coded.x}, text.content),
+                    content_hash=text.content_hash and hash_arrays({"": coded.x}, text.content_hash),
                     items=coded.sentences,
                 )
             yield block
@@ -241,4 +241,4 @@ class Inputs:
         if not self.cached:
             return Batch(*self.embedder.embed(items, logger.progress("Embedding")))
         embedded, content = embed_once(self.embedder, items, logger)
-        return Batch(*embedded, content=content)
+        return Batch(*embedded, content_hash=content)
