@@ -17,7 +17,7 @@ from nusa import Model, fitting
 from nusa.calibration.calibrator import Judged, Rule
 from nusa.detectors.base import HasClassicalThreshold, Savable
 from nusa.detectors.registry import detector_class, methods_that_are
-from nusa.splitting.policy import divided, related
+from nusa.splitting.policy import group_dependent_samples, split_dataset
 from nusa.support.logger import SILENT
 from suite_data import EMBEDDED, TABLES, read
 
@@ -26,8 +26,10 @@ DIVISIONS = 20
 
 def division(data, seed):
     """The rows for the model, with their groups, and fresh ones."""
-    grouped = related(replace(data.without_outliers("train")[0], division_seed=seed), 3, SILENT)[0]
-    parts = divided(grouped, {"train": 0.8, "test": 0.2}).parts
+    grouped = group_dependent_samples(
+        replace(data.without_outliers("train")[0], division_seed=seed), 3, SILENT
+    )[0]
+    parts = split_dataset(grouped, {"train": 0.8, "test": 0.2}).parts
     return replace(grouped, parts={"train": parts["train"]}), parts["test"], grouped.parts["train"]
 
 

@@ -28,8 +28,13 @@ from nusa.monitoring.profile import Profile
 from nusa.pipeline import Stage, backbone_heads, resolve_parameters, split_seed
 from nusa.preprocessing.column_encoder import Encoding
 from nusa.preprocessing.schema import Schema
-from nusa.splitting.policy import copies_line, divided, related, without_copies
-from nusa.splitting.stratified import folds
+from nusa.splitting.policy import (
+    describe_dropped_duplicates,
+    drop_train_duplicates,
+    group_dependent_samples,
+    split_dataset,
+)
+from nusa.splitting.stratified import stratified_folds
 from nusa.support.arrays import Array, duplicate_ids, row_hashes
 from nusa.support.config import Config, Seed
 from nusa.support.errors import InputError, UnsuitableError, format_names, spell_option
@@ -109,7 +114,7 @@ def fit_decision(
     outliers: Array | None = None,
 ) -> Fitted:
     """Fit on the `known` classes, or all. Calibrate on `calibration_x`, else on rows of `data`."""
-    data, labelled = without_copies(data, logger).without_outliers("train", "val")
+    data, labelled = drop_train_duplicates(data, logger).without_outliers("train", "val")
     outliers = labelled if outliers is None else outliers
     divides = calibration_x is None and "val" not in data.parts
     data.classes.parse(known, spell_option("known"))
@@ -119,7 +124,7 @@ def fit_decision(
             "of images that it never saw, and extract the features again."
         )
     if divides:
-        data = related(data, len(SHARES), logger)[0]
+        data = group_dependent_samples(data, len(SHARES), logger)[0]
     values = data.classes.parse(known, spell_option("known")) if known else data.classes.values
     train = data.parts["train"].of(values)
     if absent := set(values) - set(train.y.tolist()):
@@ -135,7 +140,7 @@ def fit_decision(
     elif not divides:
         held = data.parts["val"].of(values)
     elif not _out_of_fold(train, choice):
-        train, held = (divided(data, SHARES).parts[name].of(values) for name in SHARES)
+        train, held = (split_dataset(data, SHARES).parts[name].of(values) for name in SHARES)
     flagged_ranks(len((held or train).y), choice.false_alarm_rate)
 
     # From here on the codes are the model's own, which holds no level of any other row.
@@ -200,7 +205,7 @@ def fit_decision(
 
 def _given_rows(rows: Array, trained: Array, logger: ProgressLogger) -> DataSplit:
     if (copies := np.isin(row_hashes(rows), row_hashes(trained))).any():
-        logger.warning(copies_line(int(copies.sum()), len(rows), "calibration"))
+        logger.warning(describe_dropped_duplicates(int(copies.sum()), len(rows), "calibration"))
     return DataSplit(rows[~copies], np.zeros((~copies).sum(), int))
 
 
@@ -223,7 +228,7 @@ def _fold_scores(
 ) -> tuple[Array, Array]:
     """Each row's score and class by a fit that saw neither it nor its group."""
     count = 10 if len(y) <= FEW_ROWS / 2 else 5
-    fold = folds(y, groups, count, seed)
+    fold = stratified_folds(y, groups, count, seed)
     raw, nearest = np.empty(len(y)), np.empty(len(y), int)
     progress, used = logger.progress("Calibrating out of fold"), np.unique(fold)
     for done, own in enumerate((fold == f for f in used), 1):

@@ -16,7 +16,7 @@ from nusa import InputError
 from nusa.io import limits
 from nusa.io.numbers import parse_number
 from nusa.settings.settings import Experiment
-from nusa.splitting.stratified import divide
+from nusa.splitting.stratified import stratified_split
 from nusa.support.logger import SILENT
 from nusa_experiments.execution.preparation import prepare
 from support import blob_table
@@ -218,7 +218,9 @@ def test_identical_rows_and_groups_stay_on_one_side():
 def test_division_keeps_every_row_and_every_group(seed, n_groups):
     rng = np.random.default_rng(seed)
     labels, groups = rng.integers(3, size=300), rng.integers(n_groups, size=300)
-    parts = divide(labels, groups, {"a": 0.6, "b": 0.2, "c": 0.2}, seed, dict(enumerate("xyz")))
+    parts = stratified_split(
+        labels, groups, {"a": 0.6, "b": 0.2, "c": 0.2}, seed, dict(enumerate("xyz"))
+    )
     assert sorted(np.concatenate(list(parts.values()))) == list(range(300))
     assert sum(len(set(groups[rows])) for rows in parts.values()) == len(set(groups))
     assert 150 <= len(parts["a"]) <= 210

@@ -27,7 +27,7 @@ from nusa.io.frames import by_name, column_names, is_frame, label_array
 from nusa.io.options import DataOptions
 from nusa.pipeline import Stage
 from nusa.preprocessing.column_encoder import Encoding
-from nusa.splitting.policy import copies_line
+from nusa.splitting.policy import describe_dropped_duplicates
 from nusa.support.arrays import Array, duplicate_ids, row_hashes
 from nusa.support.errors import InputError
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
@@ -92,7 +92,9 @@ class _OpenSet(ClassifierMixin, BaseEstimator, ABC):
         """Set the threshold and the guard from known rows that `fit` did not see."""
         x = self._coded(X)
         if not (new := ~np.isin(row_hashes(x), self.hashes_)).all():
-            DEFAULT_LOGGER.warning(copies_line(int((~new).sum()), len(x), "calibration"))
+            DEFAULT_LOGGER.warning(
+                describe_dropped_duplicates(int((~new).sum()), len(x), "calibration")
+            )
         flagged_ranks(int(new.sum()), false_alarm_rate)
         seen = Sightings.joined(
             [self.extent_.sightings(x[new], -1 - duplicate_ids(x[new])), self.sightings_]

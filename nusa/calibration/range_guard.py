@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nusa.preprocessing.schema import UNSEEN, Schema
-from nusa.splitting.stratified import folds
+from nusa.splitting.stratified import stratified_folds
 from nusa.support.arrays import Array, State, apply_in_batches, batch_slices
 
 SHARE = 0.2  # of the false-alarm rate, that the guard may spend
@@ -185,7 +185,7 @@ def fold_sightings(
 ) -> Sightings:
     """The signs that training rows show when held out in turn: all of them, or else a sample."""
     x, groups = (a[:: 1 if whole else -(-len(x) // FOLD_ROWS)] for a in (x, groups))
-    fold = folds(np.zeros(len(x), int), groups, FOLDS, 0)
+    fold = stratified_folds(np.zeros(len(x), int), groups, FOLDS, 0)
     held = [np.flatnonzero(fold == f) for f in np.unique(fold)]
     others = [np.delete(x, rows, 0) if len(held) > 1 else x for rows in held]
     seen = Sightings.joined(

@@ -8,14 +8,14 @@ import numpy as np
 from nusa.data.dataset import Dataset
 from nusa.io.options import Divide
 from nusa.splitting import dependence
-from nusa.splitting.stratified import divide, join_groups
+from nusa.splitting.stratified import join_groups, stratified_split
 from nusa.support.arrays import Array, duplicate_ids, row_hashes
 from nusa.support.errors import InputError, format_names, spell_option
 from nusa.support.hashing import hash_arrays
 from nusa.support.logger import ProgressLogger
 
 
-def without_copies(data: Dataset, logger: ProgressLogger) -> Dataset:
+def drop_train_duplicates(data: Dataset, logger: ProgressLogger) -> Dataset:
     """Without the rows of the data's own "val" and "test" that copy a training row."""
     if len(data.parts) == 1:
         return data
@@ -23,16 +23,18 @@ def without_copies(data: Dataset, logger: ProgressLogger) -> Dataset:
     for name, part in data.parts.items():
         if name != "train" and (copies := np.isin(row_hashes(part.x), trained)).any():
             parts[name] = part.take(~copies)
-            logger.warning(copies_line(int(copies.sum()), len(copies), name))
+            logger.warning(describe_dropped_duplicates(int(copies.sum()), len(copies), name))
     return replace(data, parts=parts)
 
 
-def copies_line(copies: int, total: int, part: str) -> str:
+def describe_dropped_duplicates(copies: int, total: int, part: str) -> str:
     name = {"val": "validation", "test": "test"}.get(part, part)
     return f"{copies:,} of the {total:,} {name} rows are copies of training rows, and are left out."
 
 
-def related(data: Dataset, n_parts: int, logger: ProgressLogger) -> tuple[Dataset, Divide]:
+def group_dependent_samples(
+    data: Dataset, n_parts: int, logger: ProgressLogger
+) -> tuple[Dataset, Divide]:
     """Group the training rows that must stay together, and leave out classes with too few groups.
 
     Also gives the way of dividing that `auto` came to.
@@ -48,7 +50,7 @@ def related(data: Dataset, n_parts: int, logger: ProgressLogger) -> tuple[Datase
         if len(small) == len(counts):
             raise InputError(f"Every class has {reason}: {names}.")
         logger.warning(f"Left out {len(small)} class(es) with {reason}: {names}.")
-        return related(data.without(small), n_parts, logger)
+        return group_dependent_samples(data.without(small), n_parts, logger)
 
     way: Divide = "random"
     if data.divide != "random" and (more := _dependent(data, logger)) is not None:
@@ -60,11 +62,11 @@ def related(data: Dataset, n_parts: int, logger: ProgressLogger) -> tuple[Datase
     return replace(data, parts=data.parts | {"train": replace(train, group=groups)}), way
 
 
-def divided(data: Dataset, shares: Mapping[str, float]) -> Dataset:
+def split_dataset(data: Dataset, shares: Mapping[str, float]) -> Dataset:
     """With the training rows, which `related` has grouped, divided by `shares`."""
     train = data.parts["train"]
     assert train.group is not None
-    rows = divide(train.y, train.group, shares, data.division_seed, data.classes.name)
+    rows = stratified_split(train.y, train.group, shares, data.division_seed, data.classes.name)
     content = data.content and hash_arrays(rows, data.content)
     parts = data.parts | {name: train.take(index) for name, index in rows.items()}
     return replace(data, parts=parts, content=content)

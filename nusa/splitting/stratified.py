@@ -19,7 +19,7 @@ def join_groups(first: Array, second: Array) -> Array:
     return np.asarray(connected_components(links, directed=False)[1][first], dtype=np.int64)
 
 
-def folds(labels: Array, groups: Array, count: int, seed: int) -> Array:
+def stratified_folds(labels: Array, groups: Array, count: int, seed: int) -> Array:
     """A fold for each row, with each class spread evenly and no group cut."""
     _, first, group = np.unique(groups, return_index=True, return_inverse=True)
     order = np.random.default_rng(seed).permutation(len(first))
@@ -27,7 +27,7 @@ def folds(labels: Array, groups: Array, count: int, seed: int) -> Array:
     return (np.argsort(order) % count)[group]
 
 
-def divide(
+def stratified_split(
     labels: Array,
     groups: Array,
     shares: Mapping[str, float],

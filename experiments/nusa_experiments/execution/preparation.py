@@ -15,7 +15,7 @@ from nusa.io.options import format_list
 from nusa.preprocessing.column_encoder import Encoding
 from nusa.settings.methods import Method, logit_readers
 from nusa.settings.settings import Experiment
-from nusa.splitting.policy import divided, related, without_copies
+from nusa.splitting.policy import drop_train_duplicates, group_dependent_samples, split_dataset
 from nusa.support.errors import InputError, UnsuitableError, format_names, spell_option
 from nusa.support.logger import ProgressLogger
 from nusa_experiments.config.description import Description, describe
@@ -53,10 +53,10 @@ def prepare(
         if name.lower().endswith(".npz"):
             raise InputError(f"{name} has no arrays {part}_x and {part}_y to evaluate on.")
         shares = SHARES if len(data.parts) == 1 else {"train": 0.8, part: 0.2}
-        data, way = related(data, len(shares), logger)
-        data, together = divided(data, shares), together or way == "blocks"
+        data, way = group_dependent_samples(data, len(shares), logger)
+        data, together = split_dataset(data, shares), together or way == "blocks"
     fingerprint = data.fingerprint()
-    data = without_copies(data, logger)
+    data = drop_train_duplicates(data, logger)
     return data, describe(data, fingerprint, experiment, together)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from nusa.data.classes import Classes
 from nusa.data.image_folders import LabelledImages, read_folders
 from nusa.io.images import ImageSource, check_image, image_files, open_image
-from nusa.splitting.stratified import divide
+from nusa.splitting.stratified import stratified_split
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
 from nusa.support.logger import ProgressLogger
@@ -76,7 +76,9 @@ def load_images(
     shares = {"train": 1 - val - test, "val": val, "test": test}
     whole, contents = parts["train"], hashes["train"]
     same = np.unique(contents, return_inverse=True)[1]
-    rows = divide(whole.y, same, {k: v for k, v in shares.items() if v}, seed, classes.name)
+    rows = stratified_split(
+        whole.y, same, {k: v for k, v in shares.items() if v}, seed, classes.name
+    )
     parts |= {name: whole.take(index) for name, index in rows.items()}
     hashes |= {name: contents[index] for name, index in rows.items()}
     ordered = {name: parts[name] for name in shares if name in parts}
