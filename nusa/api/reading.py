@@ -244,7 +244,7 @@ def _of_photos(
     xs = np.split(x, np.cumsum([len(part.y) for part in parts.values()])[:-1])
     rows = {name: DataSplit(x, part.y) for (name, part), x in zip(parts.items(), xs, strict=True)}
     about["meta"] |= {"backbone": backbone.header["backbone"], "scale": "none"}
-    return Dataset(rows, classes, Schema(x.shape[1]), **about)
+    return Dataset(rows, classes, Schema(x.shape[1], kind="image"), **about)
 
 
 def _with_text(table: Table, options: DataOptions, device: str, logger: ProgressLogger) -> Dataset:

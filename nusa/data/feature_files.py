@@ -67,7 +67,7 @@ def read_features(path: Path, logger: ProgressLogger = SILENT, no_label: bool = 
     return Dataset(
         {part: DataSplit(rows[f"{part}_x"], y) for part, y in zip(used, ys, strict=True)},
         classes,
-        Schema(width),
+        Schema(width, kind="image" if "backbone" in meta else "array"),
         _with_seen_values(path, meta, classes),
         ood_sets={name: rows[array] for name, array in sets.items()},
         last_layer=layer,

@@ -74,6 +74,12 @@ def _of_numbers(x: Array) -> Batch:
     return Batch(x, problems={r: f"column {c + 1} is {x[r, c]}" for r, c in firsts.items()})
 
 
+def _refuse_missing(batch: Batch) -> Batch:
+    rows = np.flatnonzero(np.isnan(batch.x).any(axis=1)).tolist()
+    problems = dict.fromkeys(rows, "a missing value, which this model cannot score; fit it again")
+    return batch._replace(problems=problems | (batch.problems or {}))
+
+
 @dataclass(frozen=True)
 class Reader:
     """What a model takes, or a data set as its outside sets."""
@@ -105,7 +111,7 @@ class Reader:
             if self.carry and not block.carried:
                 raise InputError(f"{spell_option('carry')} is for the columns of a table.")
             empty = False
-            yield block
+            yield block if self.schema.allows_missing else _refuse_missing(block)
         if empty:
             raise InputError(f"{source if from_file else 'The input'} has no rows or images.")
 

@@ -97,7 +97,14 @@ def table_of(
     if "text" in roles:
         text = cells.header[roles["text"]]
     x = np.stack(values, 1) if values else np.empty((len(y), 0))
-    schema = Schema(len(columns), tuple(columns), text, tuple(cells.header), cells.no_header)
+    schema = Schema(
+        len(columns),
+        tuple(columns),
+        text,
+        tuple(cells.header),
+        cells.no_header,
+        "text" if text else "table",
+    )
     sentences = found.texts[roles["text"]].cells() if text else []
     return Table(Dataset({"train": DataSplit(x, y, group, time)}, classes, schema), sentences)
 

@@ -1,67 +1,139 @@
-"""What the columns of coded rows mean.
+"""The schema: what each column of the feature matrix means.
 
-Every kind of input becomes one float matrix. A number is itself, a category is its position among
-the column's levels, a gap is NaN, and a text or a photo is its embedding.
+Every kind of input becomes one float matrix. A number stays as it is, a category becomes its index
+among the column's categories, a missing value becomes NaN, and a text or an image its embedding.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from nusa.support.arrays import Array
 
-UNSEEN = -1  # the code of a category that is not among the levels
+InputKind = Literal["table", "array", "text", "image"]
+
+UNSEEN = -1  # the code of a category that was not seen in training
 
 
 @dataclass(frozen=True)
 class Column:
+    """A named feature column. `categories` is None if it is numeric."""
+
     name: str
-    categories: tuple[str, ...] | None = None  # of a category; None for a number
+    categories: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Schema:
-    """A table's named columns come first. Then follow any embedding or nameless numbers."""
+    """A description of the feature matrix, which a model stores to read new samples alike.
+
+    Attributes
+    ----------
+    n_features : int
+        The number of columns of the matrix.
+    columns : tuple of Column
+        The named columns, which come first. Any others are an embedding, or unnamed numbers.
+    text_column : str or None
+        The table column whose embedding follows the named columns.
+    header : tuple of str
+        The names of all columns of the training table, whether or not they are features.
+    no_header : bool
+        Whether the training table had no header, so that its columns are named "1", "2", ...
+    kind : {"table", "array", "text", "image"}
+        The kind of input. A table with a text column is "text", and a feature file is "image" if
+        it holds the image embeddings of a backbone.
+    allows_missing : bool
+        Whether a sample with a missing value can be scored.
+    """
 
     n_features: int
     columns: tuple[Column, ...] = ()
-    text_column: str | None = None  # the column whose embedding follows
-    header: tuple[str, ...] = ()  # all of the table's columns, features or not
-    no_header: bool = False  # their names are their positions, from 1
+    text_column: str | None = None
+    header: tuple[str, ...] = ()
+    no_header: bool = False
+    kind: InputKind = "array"
+    allows_missing: bool = True
+
+    @classmethod
+    def for_array(cls, n_features: int) -> Self:
+        """Return the schema of an array of unnamed numeric columns."""
+        return cls(n_features=n_features)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Return the schema that `to_dict` described."""
+        columns = []
+        for column in stored["columns"]:
+            categories = column["categories"]
+            columns.append(
+                Column(column["name"], None if categories is None else tuple(categories))
+            )
+        return cls(
+            n_features=stored["n_features"],
+            columns=tuple(columns),
+            text_column=stored["text_column"],
+            header=tuple(stored["header"]),
+            no_header=stored["no_header"],
+            kind=stored["kind"],
+            allows_missing=stored["allows_missing"],
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the schema as plain JSON data, with the field names as keys."""
+        columns = []
+        for column in self.columns:
+            categories = None if column.categories is None else list(column.categories)
+            columns.append({"name": column.name, "categories": categories})
+        return {
+            "n_features": self.n_features,
+            "columns": columns,
+            "text_column": self.text_column,
+            "header": list(self.header),
+            "no_header": self.no_header,
+            "kind": self.kind,
+            "allows_missing": self.allows_missing,
+        }
 
     @property
     def names(self) -> list[str]:
-        """The columns that a new table must have."""
-        return [column.name for column in self.columns] + (
-            [self.text_column] if self.text_column else []
-        )
+        """The names of the columns that a new table must have."""
+        names = [column.name for column in self.columns]
+        if self.text_column:
+            names.append(self.text_column)
+        return names
 
     @cached_property
     def categorical(self) -> dict[int, tuple[str, ...]]:
-        """The levels of each category, by its position."""
-        return {i: c.categories for i, c in enumerate(self.columns) if c.categories is not None}
+        """The categories of each categorical column, by column index."""
+        return {
+            index: column.categories
+            for index, column in enumerate(self.columns)
+            if column.categories is not None
+        }
 
     @cached_property
     def numeric(self) -> Array:
-        """The positions that are not categories."""
+        """The indices of the columns that are not categorical."""
         return np.setdiff1d(np.arange(self.n_features), list(self.categorical))
 
     def restricted_to(self, x: Array) -> Self:
-        """With only the levels that these rows have."""
+        """Return a copy with only the categories that occur in the samples `x`."""
         columns = list(self.columns)
-        for i, levels in self.categorical.items():
-            codes = np.unique(x[x[:, i] >= 0, i]).astype(int)
-            columns[i] = Column(columns[i].name, tuple(levels[code] for code in codes))
+        for index, categories in self.categorical.items():
+            codes = np.unique(x[x[:, index] >= 0, index]).astype(int)
+            columns[index] = Column(columns[index].name, tuple(categories[code] for code in codes))
         return replace(self, columns=tuple(columns))
 
     def recode(self, x: Array, wider: "Schema") -> Array:
-        """Rows in the codes of `wider`, in this layout's."""
+        """Return samples that were encoded with the schema `wider`, in this schema's codes."""
         x = x.astype(np.float64, copy=bool(self.categorical))
-        for i, levels in self.categorical.items():
-            ours = {level: code for code, level in enumerate(levels)}
-            table = np.array([*(ours.get(level, UNSEEN) for level in wider.categorical[i]), UNSEEN])
-            filled = ~np.isnan(x[:, i])
-            x[filled, i] = table[x[filled, i].astype(int)]
+        for index, categories in self.categorical.items():
+            code_of = {category: code for code, category in enumerate(categories)}
+            new_codes = [code_of.get(category, UNSEEN) for category in wider.categorical[index]]
+            new_codes.append(UNSEEN)  # UNSEEN is -1, so it indexes this entry and stays UNSEEN
+            present = ~np.isnan(x[:, index])
+            x[present, index] = np.array(new_codes)[x[present, index].astype(int)]
         return x
