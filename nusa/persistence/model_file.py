@@ -12,9 +12,10 @@ from nusa.decision import Decision, Scorer
 from nusa.detectors.base import Savable
 from nusa.detectors.registry import make_detector, method_name
 from nusa.monitoring.profile import Profile
+from nusa.persistence.backbone_migrations import migrate_backbone_header
 from nusa.persistence.tensor_file import read_tensors, write_tensors
 from nusa.pipeline import Stage
-from nusa.preprocessing.backbone import FORMAT_1_PREPROCESSING, Backbone
+from nusa.preprocessing.backbone import Backbone
 from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.preprocessing.embedder import Embedder
 from nusa.preprocessing.schema import Column, Schema
@@ -150,4 +151,4 @@ def _from_format_1(header: dict[str, Any], parts: dict[str, State]) -> None:
     ones = np.ones(len(header["classes"]))
     parts["calibration"] |= {"centres": 0 * ones, "spreads": ones, "nearest": np.zeros(0, int)}
     backbone = header["about"].pop("backbone", None)
-    header["embedder"] = backbone and FORMAT_1_PREPROCESSING | backbone
+    header["embedder"] = backbone and migrate_backbone_header(backbone, format_version=1)

@@ -1,9 +1,10 @@
-"""A backbone's weights file, which `extract-features` writes beside the features."""
+"""A backbone's weights file, which `extract-features` writes next to the feature file."""
 
 from pathlib import Path
 
+from nusa.persistence.backbone_migrations import migrate_backbone_header
 from nusa.persistence.tensor_file import read_tensors, write_tensors
-from nusa.preprocessing.backbone import FORMAT_1_PREPROCESSING, Backbone
+from nusa.preprocessing.backbone import Backbone
 
 
 def save_backbone(path: Path, backbone: Backbone) -> None:
@@ -14,8 +15,8 @@ def save_backbone(path: Path, backbone: Backbone) -> None:
 def load_backbone(path: Path, device: str = "auto") -> Backbone:
     """Return the backbone in a file that `save_backbone` wrote."""
     header, weights = read_tensors(path, "backbone")
-    if header.pop("format") == 1:
-        header |= FORMAT_1_PREPROCESSING
-        if header.get("source", "").startswith("CIFAR-10"):  # which has no deep images
-            del header["bits"]
+    format_version = header.pop("format")
+    header = migrate_backbone_header(header, format_version)
+    if format_version == 1 and header.get("source", "").startswith("CIFAR-10"):
+        del header["bits"]  # CIFAR-10 has no 16-bit images, so no bit depth was ever assumed
     return Backbone(header, weights, device)

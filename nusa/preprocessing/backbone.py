@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 TIMM = "timm:"
 DEFAULT_BACKBONE, DEFAULT_SIDE = "timm:vit_small_patch14_dinov2.lvd142m", 154
 TOGETHER = 64  # images that are decoded before the network takes them
-# What a header of format 1 implies: a central crop, and 16-bit grey taken at its full range.
-FORMAT_1_PREPROCESSING = {"crop": True, "bits": 16}
 
 
 class Backbone:
