@@ -1,107 +1,205 @@
-"""Find rows that are too much alike to go to different sides of a division."""
+"""Find dependent samples: serial correlation within a class, and near-duplicates."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from nusa.support.arrays import Array, batch_slices, first_occurrences, is_varying
+from nusa.support.arrays import Array, batch_slices, first_occurrences, is_varying, subsample_evenly
 
-MIN_CORRELATION = 0.25  # between neighbouring rows, from which on they are divided in blocks
-MIN_BLOCKS = 5  # of a class
-MAX_COLUMNS, MAX_ROWS = 64, 20_000  # that a measurement looks at
-NEAR = 0.1  # a near-copy is this much nearer than the next row that is none
-MOST_COPIES, PROBES = 30, 400
+MAX_COLUMNS = 64  # that the checks look at
+
+# Serial correlation
+MIN_CLASS_ROWS = 10  # a smaller class is not measured
+MAX_CLASS_ROWS = 20_000  # of a larger class, only the first rows are
+MIN_CORRELATION = 0.25  # a weaker one is ignored
+MIN_STANDARD_ERRORS = 3.5  # and so is one that is nearer to zero than this
+SORTED_SHARE = 0.99  # a column is sorted if this share of its steps goes one way
+MIN_SORTED_CHANGES = 6  # and its value changes this often
+TREND_DEGREE = 3  # of the polynomial in the sorted column that is regressed out
+
+# Blocks of consecutive samples
+MAX_CORRELATION = 0.99  # limits the length of a block
+CORRELATION_TIMES_PER_BLOCK = 15
+MIN_BLOCKS = 5  # in a class, so that splits of 20% consist of whole blocks
+
+# Near-duplicates
+MIN_COLUMNS = 3  # on a line or a plane, chance makes close pairs
+DISTANCE_RATIO = 0.1  # a sample's near-duplicates are this much nearer than its next neighbour
+MAX_NEAR_DUPLICATES = 30  # of one sample
+MIN_CLUSTERS = 5  # a cluster of near-duplicates holds at most a fifth of its class
+N_PROBES = 400  # samples that are checked before all are
+MIN_PROBE_SHARE = 0.2  # of the probes must have a near-duplicate
+
+EPSILON = 1e-12
 
 
-def plain_numbers(x: Array) -> Array:
-    """Some of the columns that vary, standardised, with gaps at the mean."""
-    x = x[:, :: -(-x.shape[1] // MAX_COLUMNS) or 1].astype(np.float64)
-    filled = ~np.isnan(x)
-    x = np.where(filled, x, np.nansum(x, 0) / np.maximum(filled.sum(0), 1))
+class SerialCorrelation(NamedTuple):
+    """The lag-1 autocorrelation of the samples, and whether it calls for splitting in blocks."""
+
+    value: float
+    is_significant: bool
+
+
+def standardized_columns(x: Array) -> Array:
+    """Return up to `MAX_COLUMNS` varying columns, standardised, with missing values at 0."""
+    x = subsample_evenly(x.T, MAX_COLUMNS).T.astype(np.float64)
+    is_present = ~np.isnan(x)
+    means = np.nansum(x, axis=0) / np.maximum(is_present.sum(axis=0), 1)
+    x = np.where(is_present, x, means)
     x = x[:, is_varying(x)]
-    return (x - x.mean(0)) / x.std(0)
+    return (x - x.mean(axis=0)) / x.std(axis=0)
 
 
-def neighbour_correlation(x: Array, y: Array, timed: bool) -> tuple[float, bool]:
-    """How like the one before it in its class a row is, and whether that is beyond chance.
+def serial_correlation(x: Array, y: Array, in_time_order: bool) -> SerialCorrelation:
+    """Return the lag-1 rank autocorrelation between consecutive samples of a class.
 
-    It is the median over the columns. A table that is merely sorted by a column does not count
-    as dependent, unless the order is known to be that of time.
+    It is the median over the columns, averaged over the classes with their sizes as weights.
+    Sorting a table by a column also makes neighbours alike, but not dependent. So the trend along
+    a sorted column is removed first, unless the samples are known to be `in_time_order`.
     """
-    correlations, weights = [], []
-    for value in np.unique(y):
-        rows = x[y == value][:MAX_ROWS]
-        rows = rows[first_occurrences(rows)]  # copies stay together anyway
-        rows = rows[:, is_varying(rows)] if len(rows) >= 10 else rows[:, :0]
-        if not rows.size:
-            continue
-        # Ranks, so that a few extreme values decide nothing.
-        scores = np.stack([np.searchsorted(np.sort(c), c) for c in rows.T], 1) / len(rows)
-        residuals = scores - scores.mean(0)
-        steps = np.diff(rows, axis=0)
-        keys = np.maximum((steps >= 0).mean(0), (steps <= 0).mean(0)) >= 0.99
-        keys &= (steps != 0).sum(0) > MIN_BLOCKS
-        if keys.any() and not timed:
-            cubic = np.vander(residuals[:, keys.argmax()], 4)
-            residuals = (residuals - cubic @ np.linalg.lstsq(cubic, residuals)[0])[:, ~keys]
-        if residuals.size:
-            lagged = (residuals[1:] * residuals[:-1]).sum(0) / ((residuals**2).sum(0) + 1e-12)
-            correlations.append(np.median(lagged))
-            weights.append(len(rows))
-    if not weights:
-        return 0.0, False
-    correlation = float(np.average(correlations, weights=weights))
-    return correlation, correlation >= max(MIN_CORRELATION, 3.5 / math.sqrt(sum(weights)))
+    correlations = []
+    class_sizes = []
+    for label in np.unique(y):
+        samples = x[y == label][:MAX_CLASS_ROWS]
+        samples = samples[first_occurrences(samples)]  # duplicates stay together anyway
+        correlation = _class_autocorrelation(samples, in_time_order)
+        if correlation is not None:
+            correlations.append(correlation)
+            class_sizes.append(len(samples))
+    if not correlations:
+        return SerialCorrelation(value=0.0, is_significant=False)
+    value = float(np.average(correlations, weights=class_sizes))
+    chance_limit = MIN_STANDARD_ERRORS / math.sqrt(sum(class_sizes))
+    return SerialCorrelation(
+        value=value, is_significant=value >= max(MIN_CORRELATION, chance_limit)
+    )
+
+
+def _class_autocorrelation(x: Array, in_time_order: bool) -> float | None:
+    """Return the median lag-1 rank autocorrelation of the columns, or None if none can tell."""
+    if len(x) < MIN_CLASS_ROWS:
+        return None
+    x = x[:, is_varying(x)]
+    if not x.size:
+        return None
+    # Ranks, so that a few extreme values decide nothing.
+    ranks = np.stack([np.searchsorted(np.sort(column), column) for column in x.T], axis=1) / len(x)
+    residuals = ranks - ranks.mean(axis=0)
+    if not in_time_order:
+        residuals = _remove_sorting_trend(residuals, _is_sorted(x))
+    if not residuals.size:
+        return None
+    lagged_products = (residuals[1:] * residuals[:-1]).sum(axis=0)
+    return float(np.median(lagged_products / ((residuals**2).sum(axis=0) + EPSILON)))
+
+
+def _is_sorted(x: Array) -> Array:
+    """Return for each column whether the rows are sorted by it, in either direction."""
+    steps = np.diff(x, axis=0)
+    one_way_share = np.maximum((steps >= 0).mean(axis=0), (steps <= 0).mean(axis=0))
+    n_changes = (steps != 0).sum(axis=0)
+    return (one_way_share >= SORTED_SHARE) & (n_changes >= MIN_SORTED_CHANGES)
+
+
+def _remove_sorting_trend(ranks: Array, is_sorted: Array) -> Array:
+    """Return the unsorted columns, less their polynomial regression on the first sorted one."""
+    if not is_sorted.any():
+        return ranks
+    powers = np.vander(ranks[:, is_sorted.argmax()], TREND_DEGREE + 1)
+    coefficients = np.linalg.lstsq(powers, ranks)[0]
+    return (ranks - powers @ coefficients)[:, ~is_sorted]
 
 
 def block_length(correlation: float) -> int:
-    """Long enough that few rows are within a memory's reach of their block's ends."""
-    return math.ceil(15 / (1 - min(max(correlation, 0.25), 0.99)))
+    """Return a block length at which few samples are correlated with those of the next block.
+
+    A lag-1 autocorrelation r fades over about 1 / (1 − r) samples, its correlation time.
+    """
+    clipped = min(max(correlation, MIN_CORRELATION), MAX_CORRELATION)
+    return math.ceil(CORRELATION_TIMES_PER_BLOCK / (1 - clipped))
 
 
-def blocks_of(y: Array, length: int) -> Array:
-    """A number for each row, equal within a run of its class's rows."""
-    number = np.empty(len(y), np.int64)
-    for value in np.unique(y):
-        rows = np.flatnonzero(y == value)
-        # A multiple of five, so that fifths of the rows are whole blocks.
-        count = MIN_BLOCKS * max(1, len(rows) // (MIN_BLOCKS * length))
-        first = np.arange(len(rows)) * min(count, len(rows)) // len(rows)
-        number[rows] = rows[np.searchsorted(first, first)]
-    return number
+def consecutive_blocks(y: Array, length: int) -> Array:
+    """Return a group id for each sample that cuts each class into blocks of consecutive samples.
+
+    A class gets a multiple of `MIN_BLOCKS` blocks, which have at least `length` samples unless
+    the class is too small for that. A block's id is the index of its first sample.
+    """
+    groups = np.empty(len(y), np.int64)
+    for label in np.unique(y):
+        members = np.flatnonzero(y == label)
+        size = len(members)
+        n_blocks = MIN_BLOCKS * max(1, size // (MIN_BLOCKS * length))
+        block = np.arange(size) * min(n_blocks, size) // size
+        block_start = np.searchsorted(block, block)
+        groups[members] = members[block_start]
+    return groups
 
 
-def near_copies(x: Array, y: Array) -> Array | None:
-    """A number for each row, equal among near-copies; None unless many rows have one."""
-    if x.shape[1] < 3:  # on a line or a plane, chance makes close pairs
+def near_duplicate_groups(x: Array, y: Array) -> Array | None:
+    """Return a group id for each sample that its near-duplicates share, or None if they are rare.
+
+    Only samples of one class are compared. A group's id is the index of its first sample.
+    """
+    if x.shape[1] < MIN_COLUMNS:
         return None
-    rng, found, probed = np.random.default_rng(0), 0, 0
-    classes = [np.flatnonzero(y == value) for value in np.unique(y)]
-    for rows in classes:
-        distinct = x[rows][first_occurrences(x[rows])]
-        probes = rng.permutation(len(distinct))[: math.ceil(PROBES * len(rows) / len(y))]
-        found, probed = found + (_leaders(distinct, probes)[1]).sum(), probed + len(probes)
-    if found < 0.2 * probed:
+    members_by_class = [np.flatnonzero(y == label) for label in np.unique(y)]
+    if not _has_many_near_duplicates(x, members_by_class):
         return None
-    number = np.arange(len(y))
-    for rows in classes:
-        number[rows] = rows[_leaders(x[rows], np.arange(len(rows)))[0]]
-    return number
+    groups = np.arange(len(y))
+    for members in members_by_class:
+        first_in_cluster, _ = _near_duplicate_clusters(x[members], np.arange(len(members)))
+        groups[members] = members[first_in_cluster]
+    return groups
 
 
-def _leaders(x: Array, asking: Array) -> tuple[Array, Array]:
-    """For each asking row, the first row of its clump of near-copies, and whether it has any."""
-    k = min(MOST_COPIES + 2, len(x) // MIN_BLOCKS + 1)
-    leaders, has_copy = asking.copy(), np.zeros(len(asking), bool)
-    lengths = (x**2).sum(1)
-    for part in batch_slices(len(asking), len(x)) if k >= 3 else ():
-        squared = lengths[asking[part], None] + lengths - 2 * x[asking[part]] @ x.T
-        near = np.argpartition(squared, k - 1)[:, :k]
-        near = np.take_along_axis(near, np.take_along_axis(squared, near, 1).argsort(1), 1)
-        squared = np.take_along_axis(squared, near, 1).clip(1e-12)
-        jumps = squared[:, 1:-1] < NEAR**2 * squared[:, 2:]  # the first is the row itself
-        size = np.where(jumps.any(1), k - 1 - jumps[:, ::-1].argmax(1), 0)
-        has_copy[part] = size > 0
-        first = np.where(np.arange(k) < size[:, None], near, len(x)).min(1)
-        leaders[part] = np.minimum(first, asking[part])
-    return leaders, has_copy
+def _has_many_near_duplicates(x: Array, members_by_class: list[Array]) -> bool:
+    """Return whether enough of a stratified sample of distinct rows have a near-duplicate."""
+    rng = np.random.default_rng(0)  # the groups must not depend on the seed of the split
+    n_probed = 0
+    n_found = 0
+    for members in members_by_class:
+        samples = x[members]
+        distinct = samples[first_occurrences(samples)]
+        n_probes = math.ceil(N_PROBES * len(members) / len(x))
+        probes = rng.permutation(len(distinct))[:n_probes]
+        _, has_near_duplicate = _near_duplicate_clusters(distinct, probes)
+        n_probed += len(probes)
+        n_found += int(has_near_duplicate.sum())
+    return n_found >= MIN_PROBE_SHARE * n_probed
+
+
+def _near_duplicate_clusters(x: Array, queries: Array) -> tuple[Array, Array]:
+    """Return the first row of each query's cluster, and whether the query has a near-duplicate.
+
+    `queries` are row indices. A query's cluster holds its nearest rows, up to the last place
+    where the distance jumps by a factor of 1 / `DISTANCE_RATIO`.
+    """
+    first_in_cluster = queries.copy()
+    has_near_duplicate = np.zeros(len(queries), bool)
+    max_cluster_size = min(MAX_NEAR_DUPLICATES + 1, len(x) // MIN_CLUSTERS)
+    if max_cluster_size <= 1:
+        return first_in_cluster, has_near_duplicate
+
+    k = max_cluster_size + 1  # a jump shows only at the first row outside the cluster
+    squared_norms = (x**2).sum(axis=1)
+    for batch in batch_slices(len(queries), len(x)):
+        squared, neighbours = _nearest_rows(x, squared_norms, queries[batch], k)
+        # The nearest row is the query itself. So jump 0 would end a cluster of two, and so on.
+        is_jump = squared[:, 1:-1] < DISTANCE_RATIO**2 * squared[:, 2:]
+        cluster_size = np.where(is_jump, np.arange(2, k), 0).max(axis=1)
+        in_cluster = np.arange(k) < cluster_size[:, None]
+        lowest_index = np.where(in_cluster, neighbours, len(x)).min(axis=1)
+        first_in_cluster[batch] = np.minimum(lowest_index, queries[batch])
+        has_near_duplicate[batch] = cluster_size > 0
+    return first_in_cluster, has_near_duplicate
+
+
+def _nearest_rows(x: Array, squared_norms: Array, queries: Array, k: int) -> tuple[Array, Array]:
+    """Return the squared distances and indices of the k rows nearest to each query, in order."""
+    squared = squared_norms[queries, None] + squared_norms - 2 * x[queries] @ x.T
+    candidates = np.argpartition(squared, k - 1)[:, :k]
+    by_distance = np.take_along_axis(squared, candidates, axis=1).argsort(axis=1)
+    neighbours = np.take_along_axis(candidates, by_distance, axis=1)
+    return np.take_along_axis(squared, neighbours, axis=1).clip(min=EPSILON), neighbours

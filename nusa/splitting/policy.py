@@ -1,104 +1,210 @@
-"""Set rows of a data set aside, so that nothing in them has been seen in training."""
+"""The splitting policy: no held-out sample may have a twin among the training samples.
+
+A twin makes a held-out sample look too typical. Test results are then too good, and a threshold
+that is calibrated on such samples flags too many new ones.
+
+1. Group identical training samples, and those that share a value of the user's `group` column.
+2. Leave out a class that has fewer groups than there are splits.
+3. Group near-duplicates, if many samples have one.
+4. Group each class into blocks of consecutive samples, if there is a `time` column, if consecutive
+   samples are correlated, or if the user asks for it with `divide="blocks"`.
+5. Deal whole groups, class by class, to hold-out splits or to folds (`nusa.splitting.stratified`).
+6. From held-out data that the user gives, drop the samples that duplicate a training sample.
+
+Steps 3 and 4 are skipped with `divide="random"`, and by default also when there is a `group`
+column but no `time` column. Steps 1 to 4 are `group_dependent_samples`, and only step 5 depends on
+the seed.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from nusa.data.dataset import Dataset
+from nusa.data.dataset import Dataset, DataSplit
 from nusa.io.options import Divide
 from nusa.splitting import dependence
-from nusa.splitting.stratified import join_groups, stratified_split
+from nusa.splitting.stratified import merge_groups, stratified_split
 from nusa.support.arrays import Array, duplicate_ids, row_hashes
 from nusa.support.errors import InputError, format_names, spell_option
 from nusa.support.hashing import hash_arrays
 from nusa.support.logger import ProgressLogger
 
 
-def drop_train_duplicates(data: Dataset, logger: ProgressLogger) -> Dataset:
-    """Without the rows of the data's own "val" and "test" that copy a training row."""
-    if len(data.parts) == 1:
-        return data
-    parts, trained = dict(data.parts), row_hashes(data.parts["train"].x)
-    for name, part in data.parts.items():
-        if name != "train" and (copies := np.isin(row_hashes(part.x), trained)).any():
-            parts[name] = part.take(~copies)
-            logger.warning(describe_dropped_duplicates(int(copies.sum()), len(copies), name))
-    return replace(data, parts=parts)
-
-
-def describe_dropped_duplicates(copies: int, total: int, part: str) -> str:
-    name = {"val": "validation", "test": "test"}.get(part, part)
-    return f"{copies:,} of the {total:,} {name} rows are copies of training rows, and are left out."
-
-
 def group_dependent_samples(
-    data: Dataset, n_parts: int, logger: ProgressLogger
+    data: Dataset, n_splits: int, logger: ProgressLogger
 ) -> tuple[Dataset, Divide]:
-    """Group the training rows that must stay together, and leave out classes with too few groups.
+    """Group the training samples that must stay in one split.
 
-    Also gives the way of dividing that `auto` came to.
+    Parameters
+    ----------
+    data : Dataset
+        The data, with the user's groups and times if there are any.
+    n_splits : int
+        The number of splits to be made. A class with fewer groups is left out.
+    logger : ProgressLogger
+        Is told of each choice that is made for the user.
+
+    Returns
+    -------
+    data : Dataset
+        The data with a `group` for every training sample.
+    divide : {"random", "blocks"}
+        "blocks" if near-duplicates or consecutive samples were grouped.
     """
     train = data.parts["train"]
     groups = duplicate_ids(train.x)
     if train.group is not None:
-        groups = join_groups(groups, train.group)
-    counts = _groups_by_class(train.y, groups)
-    if small := [value for value, count in counts.items() if count < n_parts]:
-        names = format_names(f"'{data.classes.name[value]}'" for value in small)
-        reason = f"fewer than {n_parts} different rows or groups, too small to divide"
-        if len(small) == len(counts):
-            raise InputError(f"Every class has {reason}: {names}.")
-        logger.warning(f"Left out {len(small)} class(es) with {reason}: {names}.")
-        return group_dependent_samples(data.without(small), n_parts, logger)
+        groups = merge_groups(groups, train.group)
 
-    way: Divide = "random"
-    if data.divide != "random" and (more := _dependent(data, logger)) is not None:
-        joined, way = join_groups(groups, more), "blocks"
-        # Copies can chain a small class's blocks into one.
-        few = [v for v, count in _groups_by_class(train.y, joined).items() if count < n_parts]
-        alone = np.where(np.isin(train.y, few), np.arange(len(more)) + len(more), more)
-        groups = join_groups(groups, alone) if few else joined
-    return replace(data, parts=data.parts | {"train": replace(train, group=groups)}), way
+    small_classes = _classes_with_few_groups(train.y, groups, n_splits)
+    if small_classes:
+        larger_classes = _drop_small_classes(data, small_classes, n_splits, logger)
+        return group_dependent_samples(larger_classes, n_splits, logger)
+
+    detected = _detect_dependence(train, data.divide, logger)
+    if detected is not None:
+        groups = _merge_where_splittable(groups, detected, train.y, n_splits)
+    grouped = replace(data, parts=data.parts | {"train": replace(train, group=groups)})
+    return grouped, "random" if detected is None else "blocks"
 
 
 def split_dataset(data: Dataset, shares: Mapping[str, float]) -> Dataset:
-    """With the training rows, which `related` has grouped, divided by `shares`."""
+    """Return the data with its training samples split by `shares`, such as train 0.8 and val 0.2.
+
+    The data must come from `group_dependent_samples`.
+    """
     train = data.parts["train"]
-    assert train.group is not None
-    rows = stratified_split(train.y, train.group, shares, data.division_seed, data.classes.name)
-    content = data.content and hash_arrays(rows, data.content)
-    parts = data.parts | {name: train.take(index) for name, index in rows.items()}
-    return replace(data, parts=parts, content=content)
+    assert train.group is not None, "call group_dependent_samples first"
+    indices = stratified_split(train.y, train.group, shares, data.division_seed, data.classes.name)
+    splits = {name: train.take(rows) for name, rows in indices.items()}
+    # Where a hash stands in for the features, it must also tell one split from another.
+    content = data.content and hash_arrays(indices, data.content)
+    return replace(data, parts=data.parts | splits, content=content)
 
 
-def _groups_by_class(y: Array, groups: Array) -> dict[int, int]:
-    values, labels = np.unique(y, return_inverse=True)
-    pairs = np.unique(groups * len(values) + labels)
-    return dict(zip(values.tolist(), np.bincount(pairs % len(values)).tolist(), strict=True))
+def drop_train_duplicates(data: Dataset, logger: ProgressLogger) -> Dataset:
+    """Return the data without the validation and test samples that duplicate a training sample."""
+    held_out = {name: split for name, split in data.parts.items() if name != "train"}
+    if not held_out:
+        return data
+    train_hashes = row_hashes(data.parts["train"].x)
+    splits = dict(data.parts)
+    for name, split in held_out.items():
+        is_duplicate = find_train_duplicates(split.x, train_hashes, name, logger)
+        if is_duplicate.any():
+            splits[name] = split.take(~is_duplicate)
+    return replace(data, parts=splits)
 
 
-def _dependent(data: Dataset, logger: ProgressLogger) -> Array | None:
-    """Blocks of rows that follow one another, or clumps of near-copies, if there are any."""
-    train = data.parts["train"]
-    timed, undo = train.time is not None, f"{spell_option('divide', 'random')} divides row by row"
-    if train.group is not None and not timed and data.divide == "auto":
-        return None  # the user has said which rows belong together
-    order = np.arange(len(train.y)) if train.time is None else train.time.argsort(kind="stable")
-    x = dependence.plain_numbers(train.x)
-    correlation, beyond_chance = dependence.neighbour_correlation(x[order], train.y[order], timed)
-    groups = dependence.near_copies(x, train.y)
+def find_train_duplicates(
+    x: Array, train_hashes: Array, split_name: str, logger: ProgressLogger
+) -> Array:
+    """Return which held-out samples duplicate a training sample, and warn that they are left out.
+
+    `train_hashes` are the `row_hashes` of the training samples. `split_name`, such as "test" or
+    "calibration", is for the warning.
+    """
+    is_duplicate = np.isin(row_hashes(x), train_hashes)
+    if is_duplicate.any():
+        logger.warning(describe_dropped_duplicates(int(is_duplicate.sum()), len(x), split_name))
+    return is_duplicate
+
+
+def describe_dropped_duplicates(n_dropped: int, n_samples: int, split_name: str) -> str:
+    """Return the warning that some samples of a held-out split are left out as duplicates."""
+    name = "validation" if split_name == "val" else split_name
+    return (
+        f"{n_dropped:,} of the {n_samples:,} {name} rows are copies of training rows, "
+        "and are left out."
+    )
+
+
+def _classes_with_few_groups(y: Array, groups: Array, min_groups: int) -> list[int]:
+    """Return the labels of the classes whose samples lie in fewer than `min_groups` groups."""
+    classes, class_index = np.unique(y, return_inverse=True)
+    # One integer for each pair of a group and a class: far quicker than np.unique(axis=0).
+    pairs = np.unique(groups * len(classes) + class_index)
+    n_groups = np.bincount(pairs % len(classes))
+    return classes[n_groups < min_groups].tolist()
+
+
+def _drop_small_classes(
+    data: Dataset, labels: list[int], n_splits: int, logger: ProgressLogger
+) -> Dataset:
+    """Return the data without these classes, and say so. At least one class must remain."""
+    names = format_names(f"'{data.classes.name[label]}'" for label in labels)
+    reason = f"too small to split, with fewer than {n_splits} distinct samples or groups"
+    if len(labels) == len(np.unique(data.parts["train"].y)):
+        raise InputError(f"Every class is {reason}: {names}.")
+    logger.warning(f"Left out {len(labels)} class(es) as {reason}: {names}.")
+    return data.without(labels)
+
+
+def _merge_where_splittable(groups: Array, detected: Array, y: Array, n_splits: int) -> Array:
+    """Merge the `detected` groups into `groups`, except in classes that would keep too few.
+
+    Duplicates can chain all the blocks of a small class into one group.
+    """
+    merged = merge_groups(groups, detected)
+    unsplittable = _classes_with_few_groups(y, merged, n_splits)
+    if not unsplittable:
+        return merged
+    unused_ids = len(y) + np.arange(len(y))
+    return merge_groups(groups, np.where(np.isin(y, unsplittable), unused_ids, detected))
+
+
+def _detect_dependence(train: DataSplit, divide: Divide, logger: ProgressLogger) -> Array | None:
+    """Return groups of near-duplicates and of consecutive samples, or None if none are needed."""
+    if divide == "random":
+        return None
+    if divide == "auto" and train.group is not None and train.time is None:
+        return None  # the user has said which samples belong together
+    x = dependence.standardized_columns(train.x)
+    near_duplicates = _group_near_duplicates(x, train.y, logger)
+    blocks = _group_consecutive(x, train.y, train.time, divide == "blocks", logger)
+    if near_duplicates is None:
+        return blocks
+    if blocks is None:
+        return near_duplicates
+    return merge_groups(near_duplicates, blocks)
+
+
+def _group_near_duplicates(x: Array, y: Array, logger: ProgressLogger) -> Array | None:
+    """Return the groups of near-duplicates and say so, or None if they are rare."""
+    groups = dependence.near_duplicate_groups(x, y)
     if groups is not None:
-        count = (np.bincount(groups)[groups] > 1).sum()
-        logger.warning(f"{count:,} rows have near-copies, and stay on one side with them. {undo}.")
-    if timed or beyond_chance or data.divide == "blocks":
-        length, runs = dependence.block_length(correlation), np.empty(len(order), np.int64)
-        runs[order] = dependence.blocks_of(train.y[order], length)
-        reason = "Each row is like the one before it" if beyond_chance else "As asked"
+        n_grouped = (np.bincount(groups)[groups] > 1).sum()
         logger.warning(
-            f"{reason}{' (by time)' * timed}: each class is divided in blocks of about {length} "
-            f"rows, or in fifths if it is small. Neighbours' correlation is "
-            f"{correlation:.2f}. {undo}."
+            f"{n_grouped:,} samples have near-duplicates, and are kept in the same split as them. "
+            f"{_random_split_hint()}"
         )
-        groups = runs if groups is None else join_groups(groups, runs)
     return groups
+
+
+def _group_consecutive(
+    x: Array, y: Array, time: Array | None, forced: bool, logger: ProgressLogger
+) -> Array | None:
+    """Return blocks of consecutive samples and say so, or None if their order does not matter."""
+    has_time = time is not None
+    order = np.arange(len(y)) if time is None else time.argsort(kind="stable")
+    correlation = dependence.serial_correlation(x[order], y[order], in_time_order=has_time)
+    if not (correlation.is_significant or has_time or forced):
+        return None
+
+    length = dependence.block_length(correlation.value)
+    blocks = np.empty(len(y), np.int64)
+    blocks[order] = dependence.consecutive_blocks(y[order], length)
+
+    reason = "Consecutive samples are correlated, so" if correlation.is_significant else "As asked,"
+    ordering = "time order" if has_time else "the order given"
+    logger.warning(
+        f"{reason} each class is split in blocks of about {length} samples in {ordering} "
+        f"({dependence.MIN_BLOCKS} blocks for a small class). The lag-1 autocorrelation is "
+        f"{correlation.value:.2f}. {_random_split_hint()}"
+    )
+    return blocks
+
+
+def _random_split_hint() -> str:
+    return f"Pass {spell_option('divide', 'random')} to split at random instead."

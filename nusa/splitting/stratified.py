@@ -1,4 +1,11 @@
-"""Divide rows into parts class by class, keeping related rows on one side."""
+"""Hold-out splits and folds that are stratified by class and never cut a group.
+
+A grouping is an array with an integer id for each sample. Samples with one id form a group, and a
+group may hold several classes.
+
+scikit-learn's `StratifiedGroupKFold` is not used: it gives only folds of equal size, and does not
+ensure that a small class reaches each of them.
+"""
 
 from collections.abc import Mapping
 
@@ -7,24 +14,36 @@ import numpy as np
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
 
+UNASSIGNED = -1
 
-def join_groups(first: Array, second: Array) -> Array:
-    """Groups in which two rows are together if a chain of either grouping links them."""
+
+def merge_groups(first: Array, second: Array) -> Array:
+    """Return the grouping in which samples are together if a chain of both groupings links them."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    n = len(first)
-    first, second = (np.unique(groups, return_inverse=True)[1] for groups in (first, second))
-    links = coo_array((np.ones(n), (first, second + n)), shape=(2 * n, 2 * n))
-    return np.asarray(connected_components(links, directed=False)[1][first], dtype=np.int64)
+    # Each group is a node of a graph, and each sample is an edge between its two groups.
+    n_samples = len(first)
+    first_nodes = np.unique(first, return_inverse=True)[1]
+    second_nodes = np.unique(second, return_inverse=True)[1] + n_samples
+    edges = (first_nodes, second_nodes)
+    graph = coo_array((np.ones(n_samples), edges), shape=(2 * n_samples, 2 * n_samples))
+    _, component_of_node = connected_components(graph, directed=False)
+    return np.asarray(component_of_node[first_nodes], dtype=np.int64)
 
 
-def stratified_folds(labels: Array, groups: Array, count: int, seed: int) -> Array:
-    """A fold for each row, with each class spread evenly and no group cut."""
-    _, first, group = np.unique(groups, return_index=True, return_inverse=True)
-    order = np.random.default_rng(seed).permutation(len(first))
-    order = order[np.argsort(labels[first][order], kind="stable")]
-    return (np.argsort(order) % count)[group]
+def stratified_folds(labels: Array, groups: Array, n_folds: int, seed: int) -> Array:
+    """Return each sample's fold, from 0 to `n_folds` − 1.
+
+    The groups are shuffled, sorted by class and dealt to the folds in turn. A group counts as the
+    class of its first sample.
+    """
+    _, first_samples, group_of_sample = np.unique(groups, return_index=True, return_inverse=True)
+    group_labels = labels[first_samples]
+    shuffled = np.random.default_rng(seed).permutation(len(first_samples))
+    dealing_order = shuffled[np.argsort(group_labels[shuffled], kind="stable")]
+    fold_of_group = np.argsort(dealing_order) % n_folds
+    return fold_of_group[group_of_sample]
 
 
 def stratified_split(
@@ -32,35 +51,89 @@ def stratified_split(
     groups: Array,
     shares: Mapping[str, float],
     seed: int,
-    names: Mapping[int, str],
+    class_names: Mapping[int, str],
 ) -> dict[str, Array]:
-    """Row indices for each part of `shares`. Every class reaches every part; no group is cut."""
+    """Split the samples so that every class reaches every split and no group is cut.
+
+    Groups of several samples are placed first, in random order. Single samples then bring each
+    class as near to the requested shares as they can.
+
+    Parameters
+    ----------
+    labels : array of shape (n_samples,)
+        The class of each sample, as any integers.
+    groups : array of shape (n_samples,)
+        The group of each sample.
+    shares : mapping of str to float
+        The share of each split, such as ``{"train": 0.8, "val": 0.2}``. The first split takes
+        what rounding leaves.
+    seed : int
+        Decides all random choices.
+    class_names : mapping of int to str
+        The name of each label, for the error message.
+
+    Returns
+    -------
+    dict of str to array
+        The sorted sample indices of each split.
+
+    Raises
+    ------
+    InputError
+        If a class does not reach every split.
+    """
     rng = np.random.default_rng(seed)
-    values, y = np.unique(labels, return_inverse=True)
-    sizes = np.bincount(y)
-    target = np.maximum(1, np.rint(np.outer(list(shares.values()), sizes))).astype(int)
-    target[0] = np.maximum(1, sizes - target[1:].sum(0))
-    have = np.zeros_like(target)  # (parts, classes)
-    part = np.full(len(y), -1)
+    classes, y = np.unique(labels, return_inverse=True)
+    targets = _target_counts(np.bincount(y), list(shares.values()))
+    counts = np.zeros_like(targets)
+    split_of_sample = np.full(len(y), UNASSIGNED)
 
-    _, group, members = np.unique(groups, return_inverse=True, return_counts=True)
-    by_group, ends = np.argsort(group, kind="stable"), np.cumsum(members)
-    for g in rng.permutation(np.flatnonzero(members > 1)):
-        rows = by_group[ends[g] - members[g] : ends[g]]
-        part[rows] = emptiest = (have[:, y[rows]] / target[:, y[rows]]).sum(1).argmin()
-        np.add.at(have[emptiest], y[rows], 1)
+    for members in _shuffled_groups(groups, rng):
+        member_classes = y[members]
+        fullness = counts[:, member_classes] / targets[:, member_classes]
+        emptiest = fullness.sum(axis=1).argmin()
+        split_of_sample[members] = emptiest
+        np.add.at(counts[emptiest], member_classes, 1)
 
-    lone = rng.permutation(np.flatnonzero(part < 0))
-    for c, value in enumerate(values):
-        rows = lone[y[lone] == c]
-        # The places still open in each part, ordered by how full the part is when they are taken.
-        fill = [np.arange(h, t) / t for h, t in zip(have[:, c], target[:, c], strict=True)]
-        owner = np.repeat(np.arange(len(shares)), [len(places) for places in fill])
-        part[rows] = owner[np.argsort(np.concatenate(fill), kind="stable")][: len(rows)]
-        if len(np.unique(part[y == c])) < len(shares):
+    singles = rng.permutation(np.flatnonzero(split_of_sample == UNASSIGNED))
+    for index, label in enumerate(classes):
+        members = singles[y[singles] == index]
+        free_places = _free_places(counts[:, index], targets[:, index])
+        split_of_sample[members] = free_places[: len(members)]
+
+        in_class = y == index
+        if len(np.unique(split_of_sample[in_class])) < len(shares):
             raise InputError(
-                f"Class '{names[int(value)]}' is too small to divide into {', '.join(shares)}: it "
-                f"has {sizes[c]} row(s) in {len(np.unique(group[y == c]))} group(s) of identical "
-                "or related rows. Add rows to it, merge it with another class, or remove it."
+                f"Class '{class_names[int(label)]}' is too small to split into "
+                f"{', '.join(shares)}: it has {in_class.sum()} sample(s) in "
+                f"{len(np.unique(groups[in_class]))} group(s) of identical or dependent samples. "
+                "Add samples to it, merge it with another class, or remove it."
             )
-    return {name: np.flatnonzero(part == p) for p, name in enumerate(shares)}
+    return {name: np.flatnonzero(split_of_sample == index) for index, name in enumerate(shares)}
+
+
+def _target_counts(class_sizes: Array, shares: list[float]) -> Array:
+    """Return how many samples each split should get of each class: (n_splits, n_classes), ≥ 1."""
+    targets = np.maximum(1, np.rint(np.outer(shares, class_sizes))).astype(int)
+    targets[0] = np.maximum(1, class_sizes - targets[1:].sum(axis=0))
+    return targets
+
+
+def _shuffled_groups(groups: Array, rng: np.random.Generator) -> list[Array]:
+    """Return the sample indices of each group that has several samples, in random order."""
+    _, sizes = np.unique(groups, return_counts=True)
+    sorted_by_group = np.argsort(groups, kind="stable")
+    ends = np.cumsum(sizes)
+    starts = ends - sizes
+    shuffled = rng.permutation(np.flatnonzero(sizes > 1))
+    return [sorted_by_group[starts[group] : ends[group]] for group in shuffled]
+
+
+def _free_places(counts: Array, targets: Array) -> Array:
+    """Return the split of each place that one class has yet to fill, the emptiest split first."""
+    fullness_when_taken = [
+        np.arange(count, target) / target for count, target in zip(counts, targets, strict=True)
+    ]
+    n_free = [len(places) for places in fullness_when_taken]
+    split_of_place = np.repeat(np.arange(len(targets)), n_free)
+    return split_of_place[np.argsort(np.concatenate(fullness_when_taken), kind="stable")]
