@@ -121,7 +121,7 @@ def test_folds_spread_each_class_evenly(seed, n_folds):
 def test_folds_cut_no_group(seed):
     folds = stratified_folds(LABELS, GROUPS, 3, seed)
     for group in np.unique(GROUPS):
-        assert len(set(folds[GROUPS == group])) == 1
+        assert len(set(folds[group == GROUPS])) == 1
 
 
 def test_merged_groups_follow_chains():

@@ -1,4 +1,4 @@
-"""Angle-based outlier detection."""
+"""Angle-based outlier detection (ABOD)."""
 
 import numpy as np
 from pydantic import Field
@@ -9,50 +9,78 @@ from nusa.support.arrays import Array, apply_in_batches, duplicate_ids, first_oc
 from nusa.support.config import Hyperparameters
 from nusa.support.neighbours import nearest
 
+COPIES_PER_NEIGHBOUR = 8  # a generous allowance for temporary arrays, which sizes the batches
+
 
 def angle_scores(queries: Array, rows: Array, neighbours: Array) -> Array:
-    """The score of each query, given the indices (queries, k) of its neighbours among the rows."""
-    first, second = np.triu_indices(k := neighbours.shape[1], 1)
+    """Return the ABOD score of each query, given its neighbours' indices in `rows` (n, k)."""
+    k = neighbours.shape[1]
+    a, b = np.triu_indices(k, 1)  # all pairs of neighbours
 
-    def variance(block: Array) -> Array:
-        arms = rows[neighbours[block]].astype(np.float64) - queries[block, None]
-        products = arms @ arms.mT  # (queries, k, k)
-        lengths = np.einsum("qkk->qk", products)
-        return (products[:, first, second] / lengths[:, first] / lengths[:, second]).var(1)
+    def angle_variance(batch: Array) -> Array:
+        offsets = rows[neighbours[batch]].astype(np.float64) - queries[batch, None]
+        products = offsets @ offsets.mT  # (queries, k, k)
+        squared_norms = np.einsum("qkk->qk", products)
+        weighted_cosines = products[:, a, b] / squared_norms[:, a] / squared_norms[:, b]
+        return weighted_cosines.var(axis=1)
 
-    return -apply_in_batches(variance, np.arange(len(queries)), 8 * k * rows.shape[1])
+    values_per_query = COPIES_PER_NEIGHBOUR * k * rows.shape[1]
+    return -apply_in_batches(angle_variance, np.arange(len(queries)), values_per_query)
 
 
 class ABOD(CheckedDetector):
-    """Minus the variance of ⟨a, b⟩ / (‖a‖² ‖b‖²) over pairs of neighbours.
+    """Angle-based outlier detection: an outlier sees all its neighbours in one direction.
 
-    Departure: the neighbours are distinct rows at a distance above zero. With duplicate rows
-    PyOD gives 0 or NaN.
+    Source: Kriegel, Schubert and Zimek (2008), in the fast form that PyOD has. With a and b the
+    offsets from x to two of its nearest training samples::
+
+        score(x) = −Var[⟨a, b⟩ / (‖a‖² ‖b‖²)]      over all pairs of neighbours
+
+    Departure: duplicate training samples count once, and one that equals x is no neighbour of x.
+    With duplicates PyOD gives 0 or NaN.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        The number of neighbours, at least 3.
+
+    Attributes
+    ----------
+    rows : array of shape (n_distinct, n_features)
+        The distinct training samples.
     """
 
     source = "Kriegel, Schubert and Zimek, 2008 (as PyOD)"
     stochastic = False
 
     class Parameters(Hyperparameters):
+        """The parameters of `ABOD`."""
+
         n_neighbors: int = Field(default=5, ge=3)
 
     def check_size(self, size: Size) -> None:
+        """Require more samples than neighbours, since one may equal the query."""
         require_rows(size, self.parameters.n_neighbors)
 
     def _fit(self, x: Array, y: Array) -> None:
         self.rows = x[first_occurrences(x)]
-        self.check_size(Size(len(self.rows), x.shape[1], 1))
+        self.check_size(Size(rows=len(self.rows), columns=x.shape[1], classes=1))
 
     def _score(self, x: Array) -> Array:
-        distances, found = nearest(x, self.rows, self.parameters.n_neighbors + 1)
-        return angle_scores(x, self.rows, np.where(distances[:, :1], found[:, :-1], found[:, 1:]))
+        distances, candidates = nearest(x, self.rows, self.parameters.n_neighbors + 1)
+        equals_nearest = distances[:, :1] == 0
+        neighbours = np.where(equals_nearest, candidates[:, 1:], candidates[:, :-1])
+        return angle_scores(x, self.rows, neighbours)
 
     def reference(self) -> Detector:
-        return _PyOD(**self.parameters.model_dump())
+        """Return an unfitted detector that computes the same scores with PyOD."""
+        return _ReferenceABOD(**self.parameters.model_dump())
 
 
-class _PyOD(Adapter):
-    path = "abod.ABOD"
+class _ReferenceABOD(Adapter):
+    """PyOD's ABOD, with our treatment of duplicates."""
+
+    pyod_class = "abod.ABOD"
     Parameters = ABOD.Parameters
 
     def _fit(self, x: Array, y: Array) -> None:
@@ -61,13 +89,18 @@ class _PyOD(Adapter):
         super()._fit(self.rows, y[distinct])
 
     def _score(self, x: Array) -> Array:
-        number = duplicate_ids(np.concatenate([self.rows, x]))
-        coincides = np.isin(number[len(self.rows) :], number[: len(self.rows)])
+        n_train = len(self.rows)
+        ids = duplicate_ids(np.concatenate([self.rows, x]))
+        in_train = np.isin(ids[n_train:], ids[:n_train])
+        k = self.parameters.n_neighbors
         scores = np.empty(len(x))
-        # PyOD passes over a neighbour that equals the query, so such a query gets one more.
-        for extra, chosen in enumerate([~coincides, coincides]):
-            if chosen.any():
-                k = self.parameters.n_neighbors + extra
-                self.estimator.n_neighbors = min(k, len(self.rows))
-                scores[chosen] = super()._score(x[chosen])
+        if not in_train.all():
+            scores[~in_train] = self._score_with_neighbours(x[~in_train], k)
+        if in_train.any():
+            # PyOD skips a neighbour that equals the query, so such a query needs one more.
+            scores[in_train] = self._score_with_neighbours(x[in_train], k + 1)
         return scores
+
+    def _score_with_neighbours(self, x: Array, k: int) -> Array:
+        self.estimator.n_neighbors = min(k, len(self.rows))
+        return super()._score(x)

@@ -1,4 +1,4 @@
-"""PyOD and scikit-learn detectors as `Detector`s."""
+"""Run a PyOD or scikit-learn outlier detector as one of our detectors."""
 
 import random
 from collections.abc import Iterator
@@ -15,10 +15,14 @@ from nusa.support.arrays import Array
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators, which PyOD draws from, and put them back afterwards."""
+    """Seed the global generators of Python, NumPy and torch, and restore them afterwards.
+
+    PyOD draws from these, whatever `random_state` it is given.
+    """
     import torch
 
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     with torch.random.fork_rng(devices=[]):
         random.seed(seed)
         np.random.seed(seed)
@@ -31,18 +35,30 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 class Adapter(CheckedDetector):
-    """Runs an estimator of another library in float64, seeded, with our direction of score."""
+    """A detector that runs another library's estimator, seeded and with our direction of score.
 
-    path: ClassVar[str]  # "module.Class" within pyod.models
+    A subclass either names a `pyod_class` and declares `Parameters` with PyOD's names, or
+    overrides `build`.
+
+    Attributes
+    ----------
+    pyod_class : str
+        The estimator's class, as "module.Class" within `pyod.models`.
+    estimator : object or None
+        The fitted estimator.
+    """
+
+    pyod_class: ClassVar[str]
     estimator: Any = None
 
     def build(self) -> Any:
-        """The unfitted estimator."""
-        module, name = self.path.split(".")
-        cls = getattr(import_module(f"pyod.models.{module}"), name)
+        """Return the unfitted estimator."""
+        module_name, class_name = self.pyod_class.split(".")
+        estimator_class = getattr(import_module(f"pyod.models.{module_name}"), class_name)
+        accepted = signature(estimator_class).parameters
         fixed = {"random_state": self.seed, "verbose": 0, "device": "cpu"}
-        accepted = {key: value for key, value in fixed.items() if key in signature(cls).parameters}
-        return cls(**accepted, **self.parameters.model_dump(mode="json"))
+        options = {name: value for name, value in fixed.items() if name in accepted}
+        return estimator_class(**options, **self.parameters.model_dump(mode="json"))
 
     def _fit(self, x: Array, y: Array) -> None:
         with seeded(self.seed):
@@ -53,18 +69,21 @@ class Adapter(CheckedDetector):
         with seeded(self.seed):
             if ends_in_pyod(self.estimator):
                 return self.estimator.decision_function(x)
-            # scikit-learn scores normality.
+            # In scikit-learn a higher score means a more typical sample.
             if hasattr(self.estimator, "score_samples"):
                 return -self.estimator.score_samples(x)
             return -self.estimator.decision_function(x)
 
 
 def ends_in_pyod(estimator: Any) -> bool:
-    """Whether a PyOD detector has the last word, also inside pipelines and searches."""
+    """Return whether the scores come from a PyOD detector, also inside a pipeline or a search."""
     from pyod.models.base import BaseDetector
 
     if isinstance(estimator, BaseDetector):
         return True
-    steps = getattr(estimator, "steps", None)
-    inner = steps[-1][1] if steps else getattr(estimator, "best_estimator_", None)
-    return inner is not None and ends_in_pyod(inner)
+    if getattr(estimator, "steps", None):
+        _, last_step = estimator.steps[-1]
+        return ends_in_pyod(last_step)
+    if hasattr(estimator, "best_estimator_"):
+        return ends_in_pyod(estimator.best_estimator_)
+    return False

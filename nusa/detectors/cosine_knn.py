@@ -1,4 +1,4 @@
-"""Nearest neighbours among rows at unit length."""
+"""Nearest-neighbour distance between L2-normalised samples."""
 
 import numpy as np
 from pydantic import PositiveInt
@@ -8,12 +8,32 @@ from nusa.support.arrays import Array, normalize_rows
 from nusa.support.config import Hyperparameters
 from nusa.support.neighbours import nearest
 
+SAMPLES_PER_NEIGHBOUR = 100  # of a class
+MAX_DEFAULT_NEIGHBOURS = 50
+
 
 class CosineKNN(Savable):
-    """The distance to the kth nearest training row, with all rows at unit length.
+    """The distance to the k-th nearest training sample, after L2 normalisation.
 
-    The source takes k = 50 for CIFAR-10's 5,000 rows a class. The default keeps that share, 1% of
-    the mean class size, between 1 and 50: a fixed k would reach past a small class.
+    Source: Sun, Ming, Zhu and Li (2022). With z = x / ‖x‖, and zₖ the k-th nearest normalised
+    training sample::
+
+        score(x) = ‖z − zₖ‖
+
+    Departure: the paper takes k = 50 for CIFAR-10's 5,000 samples a class. Our default keeps that
+    proportion, since a fixed k would reach past a small class.
+
+    Parameters
+    ----------
+    n_neighbors : int or None, default=None
+        k. None means 1% of the mean class size, between 1 and 50.
+
+    Attributes
+    ----------
+    rows : array of shape (n_samples, n_features)
+        The normalised training samples.
+    k : array of shape (1,)
+        The k in use, at most the number of training samples.
     """
 
     source = "Sun, Ming, Zhu and Li, 2022"
@@ -21,11 +41,21 @@ class CosineKNN(Savable):
     fitted = ("rows", "k")
 
     class Parameters(Hyperparameters):
+        """The parameters of `CosineKNN`."""
+
         n_neighbors: PositiveInt | None = None
 
     def _fit(self, x: Array, y: Array) -> None:
-        k = self.parameters.n_neighbors or np.clip(round(len(x) / (y.max() + 1) / 100), 1, 50)
-        self.rows, self.k = normalize_rows(x), np.array([min(k, len(x))])
+        k = self.parameters.n_neighbors or _default_neighbours(y)
+        self.rows = normalize_rows(x)
+        self.k = np.array([min(k, len(x))])
 
     def _score(self, x: Array) -> Array:
-        return nearest(normalize_rows(x), self.rows, self.k.item())[0][:, -1]
+        distances, _ = nearest(normalize_rows(x), self.rows, self.k.item())
+        return distances[:, -1]
+
+
+def _default_neighbours(y: Array) -> int:
+    mean_class_size = len(y) / (y.max() + 1)
+    k = round(mean_class_size / SAMPLES_PER_NEIGHBOUR)
+    return min(max(k, 1), MAX_DEFAULT_NEIGHBOURS)

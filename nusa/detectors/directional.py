@@ -1,4 +1,4 @@
-"""The directional detector."""
+"""Cosine distance to the mean direction."""
 
 from scipy.stats import chi2
 
@@ -7,9 +7,21 @@ from nusa.support.arrays import Array, normalize_rows
 
 
 class Directional(Savable):
-    """a = 1 − μ·x for rows at unit length, with μ their mean direction.
+    """The cosine distance to the mean direction of the training samples.
 
-    The classical threshold is a quantile of the scaled χ² that has the mean and variance of a.
+    Source: the von Mises-Fisher model, whose negative log-likelihood is linear in this score. With
+    μ the mean of the L2-normalised training samples, itself normalised::
+
+        score(x) = 1 − ⟨μ, x / ‖x‖⟩
+
+    It has no parameters.
+
+    Attributes
+    ----------
+    direction : array of shape (n_features,)
+        μ.
+    training_scores : array of shape (n_samples,)
+        For the classical threshold. They are not saved.
     """
 
     source = "Von Mises-Fisher model, χ² fitted by moments"
@@ -18,13 +30,17 @@ class Directional(Savable):
     fitted = ("direction",)
 
     def _fit(self, x: Array, y: Array) -> None:
-        self.direction = normalize_rows(normalize_rows(x).mean(0, keepdims=True))[0]
+        mean = normalize_rows(x).mean(axis=0, keepdims=True)
+        self.direction = normalize_rows(mean)[0]
         self.training_scores = self._score(x)
 
     def _score(self, x: Array) -> Array:
         return 1 - normalize_rows(x) @ self.direction
 
     def classical_threshold(self, false_alarm_rate: float) -> float:
-        mean, variance = self.training_scores.mean(), self.training_scores.var()
-        df = 2 * mean**2 / variance
-        return float(chi2.isf(false_alarm_rate, df, scale=mean / df))
+        """Return a quantile of the scaled χ² that has the training scores' mean and variance."""
+        mean = self.training_scores.mean()
+        variance = self.training_scores.var()
+        degrees_of_freedom = 2 * mean**2 / variance
+        scale = mean / degrees_of_freedom
+        return float(chi2.isf(false_alarm_rate, degrees_of_freedom, scale=scale))

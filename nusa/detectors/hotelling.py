@@ -1,6 +1,6 @@
 """Hotelling's T²."""
 
-from scipy.stats import f
+from scipy import stats
 
 from nusa.detectors.base import Savable, Size, require_rows
 from nusa.detectors.whitening import whitening
@@ -8,10 +8,24 @@ from nusa.support.arrays import Array
 
 
 class Hotelling(Savable):
-    """The squared Mahalanobis distance to the mean.
+    """Hotelling's T²: the squared Mahalanobis distance to the mean of all training samples.
 
-    The classical threshold is the exact F quantile for a new Gaussian row. The usual χ² limit
-    flags far too many rows unless they greatly outnumber the columns.
+    Source: Hotelling (1931). With μ and Σ the sample mean and covariance::
+
+        score(x) = (x − μ)ᵀ Σ⁻¹ (x − μ) = ‖(x − μ) W‖²
+
+    Departure: a direction without variance is given a small one, so Σ may be singular (see
+    `nusa.detectors.whitening`). It has no parameters.
+
+    Attributes
+    ----------
+    mean : array of shape (n_features,)
+        μ.
+    whiten : array of shape (n_features, n_features)
+        The whitening matrix W.
+    n_samples, rank : int
+        The number of training samples and the rank of Σ, for the classical threshold. They are
+        not saved.
     """
 
     source = "Hotelling, 1931"
@@ -20,15 +34,25 @@ class Hotelling(Savable):
     fitted = ("mean", "whiten")
 
     def check_size(self, size: Size) -> None:
+        """Require enough samples to estimate a full covariance."""
         require_rows(size, size.columns + 1)
 
     def _fit(self, x: Array, y: Array) -> None:
-        self.n_rows, self.mean = len(x), x.mean(0)
-        self.whiten, self.rank = whitening(x, self.mean, 1)
+        self.n_samples = len(x)
+        self.mean = x.mean(axis=0)
+        self.whiten, self.rank = whitening(x, centres=self.mean, n_centres=1)
 
     def _score(self, x: Array) -> Array:
-        return (((x - self.mean) @ self.whiten) ** 2).sum(1)
+        whitened = (x - self.mean) @ self.whiten
+        return (whitened**2).sum(axis=1)
 
     def classical_threshold(self, false_alarm_rate: float) -> float:
-        n, d = self.n_rows, max(self.rank, 1)
-        return float(d * (n + 1) * (n - 1) / (n * (n - d)) * f.isf(false_alarm_rate, d, n - d))
+        """Return the exact quantile of T² for a new Gaussian sample.
+
+        With n samples of rank d, T² follows d (n + 1) (n − 1) / (n (n − d)) · F(d, n − d). The
+        usual χ² limit flags far too many samples unless n is much larger than d.
+        """
+        n = self.n_samples
+        d = max(self.rank, 1)
+        scale = d * (n + 1) * (n - 1) / (n * (n - d))
+        return float(scale * stats.f.isf(false_alarm_rate, d, n - d))

@@ -1,4 +1,4 @@
-"""k nearest neighbours."""
+"""Distance to the k-th nearest neighbour."""
 
 from pydantic import PositiveInt
 
@@ -10,28 +10,51 @@ from nusa.support.neighbours import nearest
 
 
 class KNN(Savable):
-    """The distance to the kth nearest training row."""
+    """The Euclidean distance to the k-th nearest training sample.
+
+    Source: Ramaswamy, Rastogi and Shim (2000). The scores are those of PyOD. With xₖ the k-th
+    nearest training sample::
+
+        score(x) = ‖x − xₖ‖
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        k.
+
+    Attributes
+    ----------
+    rows : array of shape (n_samples, n_features)
+        The training samples.
+    """
 
     source = "Ramaswamy, Rastogi and Shim, 2000 (as PyOD)"
     stochastic = False
     fitted = ("rows",)
 
     class Parameters(Hyperparameters):
+        """The parameters of `KNN`."""
+
         n_neighbors: PositiveInt = 5
 
     def check_size(self, size: Size) -> None:
+        """Require more samples than neighbours, as PyOD does."""
         require_rows(size, self.parameters.n_neighbors)
 
     def _fit(self, x: Array, y: Array) -> None:
         self.rows = x.copy()
 
     def _score(self, x: Array) -> Array:
-        return nearest(x, self.rows, self.parameters.n_neighbors)[0][:, -1]
+        distances, _ = nearest(x, self.rows, self.parameters.n_neighbors)
+        return distances[:, -1]
 
     def reference(self) -> Detector:
-        return _PyOD(**self.parameters.model_dump())
+        """Return an unfitted detector that computes the same scores with PyOD."""
+        return _ReferenceKNN(**self.parameters.model_dump())
 
 
-class _PyOD(Adapter):
-    path = "knn.KNN"
+class _ReferenceKNN(Adapter):
+    """PyOD's KNN."""
+
+    pyod_class = "knn.KNN"
     Parameters = KNN.Parameters

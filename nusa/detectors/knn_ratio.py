@@ -1,4 +1,4 @@
-"""The neighbour ratio, which learns from labelled outliers."""
+"""A nearest-neighbour likelihood ratio, which learns from labelled outliers."""
 
 import numpy as np
 
@@ -7,15 +7,31 @@ from nusa.support.arrays import Array
 from nusa.support.neighbours import nearest, nearest_others
 
 MAX_NEIGHBOURS = 5
-THRESHOLDS = np.arange(-10, 11) / 10
-EMPTY = 1e-9  # stands for a share of zero: finite, yet beyond every threshold
+CANDIDATE_THRESHOLDS = np.arange(-10, 11) / 10
+MIN_SHARE = 1e-9  # replaces a share of zero: the score stays finite, yet beyond every threshold
 
 
 class KNNRatio(LearnsFromOutliers):
-    """ln(π₀N₁ / (π₁N₀)), from the shares of known (0) and outlier (1) rows.
+    """The log-likelihood ratio of outlier to known, estimated from the k nearest neighbours.
 
-    π are the shares in the training rows and N among the k neighbours. k and the classical
-    threshold have the best leave-one-out F1, so that threshold ignores the rate asked for.
+    With π₀ and π₁ the shares of known samples and of outliers in the training data, and N₀ and N₁
+    their shares among the k nearest training samples of x::
+
+        score(x) = ln(π₀ N₁ / (π₁ N₀))
+
+    It has no parameters: k (1 to 5) and the classical threshold (−1 to 1) are the pair with the
+    best leave-one-out F1.
+
+    Attributes
+    ----------
+    rows : array of shape (n_samples, n_features)
+        The training samples, outliers included.
+    is_outlier : array of shape (n_samples,)
+        Which of them are outliers.
+    k : array of shape (1,)
+        The chosen number of neighbours.
+    threshold : float
+        The chosen classical threshold. It is not saved with the detector.
     """
 
     source = "k-neighbour likelihood ratio, tuned by F1"
@@ -24,23 +40,36 @@ class KNNRatio(LearnsFromOutliers):
     fitted = ("rows", "is_outlier", "k")
 
     def check_size(self, size: Size) -> None:
+        """Require that each sample has enough other samples for the largest k."""
         require_rows(size, MAX_NEIGHBOURS)
 
     def _fit(self, x: Array, y: Array) -> None:
-        self.rows, self.is_outlier = x.copy(), y == 1
-        neighbours = nearest_others(x, MAX_NEIGHBOURS)[1]
-        scores = np.stack([self._ratio(neighbours[:, : k + 1]) for k in range(MAX_NEIGHBOURS)])
-        flagged = scores[:, None] > THRESHOLDS[:, None]  # (k, threshold, row)
-        f1 = 2 * (flagged & self.is_outlier).sum(2) / (flagged.sum(2) + self.is_outlier.sum())
-        k, threshold = np.unravel_index(f1.argmax(), f1.shape)
-        self.k, self.threshold = np.array([k + 1]), float(THRESHOLDS[threshold])
+        self.rows = x.copy()
+        self.is_outlier = y == 1
+        _, neighbours = nearest_others(x, MAX_NEIGHBOURS)
+        candidate_ks = range(1, MAX_NEIGHBOURS + 1)
+        f1 = np.stack([self._f1_by_threshold(neighbours[:, :k]) for k in candidate_ks])
+        best_k, best_threshold = np.unravel_index(f1.argmax(), f1.shape)
+        self.k = np.array([candidate_ks[best_k]])
+        self.threshold = float(CANDIDATE_THRESHOLDS[best_threshold])
 
     def _score(self, x: Array) -> Array:
-        return self._ratio(nearest(x, self.rows, self.k.item())[1])
+        _, neighbours = nearest(x, self.rows, self.k.item())
+        return self._log_ratio(neighbours)
 
     def classical_threshold(self, false_alarm_rate: float) -> float:
+        """Return the threshold with the best leave-one-out F1. It ignores `false_alarm_rate`."""
         return self.threshold
 
-    def _ratio(self, neighbours: Array) -> Array:
-        prior, share = self.is_outlier.mean(), self.is_outlier[neighbours].mean(1)
-        return np.log((1 - prior) * share.clip(EMPTY) / (prior * (1 - share).clip(EMPTY)))
+    def _log_ratio(self, neighbours: Array) -> Array:
+        outlier_prior = self.is_outlier.mean()
+        outlier_share = self.is_outlier[neighbours].mean(axis=1)
+        numerator = (1 - outlier_prior) * outlier_share.clip(min=MIN_SHARE)
+        denominator = outlier_prior * (1 - outlier_share).clip(min=MIN_SHARE)
+        return np.log(numerator / denominator)
+
+    def _f1_by_threshold(self, neighbours: Array) -> Array:
+        """Return the F1 at each candidate threshold, given the training samples' neighbours."""
+        flagged = self._log_ratio(neighbours) > CANDIDATE_THRESHOLDS[:, None]
+        true_positives = (flagged & self.is_outlier).sum(axis=1)
+        return 2 * true_positives / (flagged.sum(axis=1) + self.is_outlier.sum())

@@ -1,4 +1,4 @@
-"""Local outlier factor."""
+"""Local outlier factor (LOF)."""
 
 import numpy as np
 from pydantic import PositiveInt
@@ -9,23 +9,53 @@ from nusa.support.arrays import Array, first_occurrences
 from nusa.support.config import Hyperparameters
 from nusa.support.neighbours import nearest, nearest_others
 
+EPSILON = 1e-10  # keeps a density finite; scikit-learn adds the same
+
 
 def reach_density(distances: Array, neighbours: Array, k_distances: Array) -> Array:
-    """One over the mean reach distance to the neighbours (rows, k)."""
-    return 1 / (np.maximum(distances, k_distances[neighbours]).mean(1) + 1e-10)
+    """Return the local reachability density of each query.
+
+    `distances` and `neighbours` (n_queries, k) give its nearest training samples, and
+    `k_distances` (n_train,) each training sample's distance to its own k-th neighbour.
+    """
+    reach_distances = np.maximum(distances, k_distances[neighbours])
+    return 1 / (reach_distances.mean(axis=1) + EPSILON)
 
 
 def outlier_factor(
     distances: Array, neighbours: Array, k_distances: Array, densities: Array
 ) -> Array:
-    """The neighbours' mean density over the row's own."""
-    return densities[neighbours].mean(1) / reach_density(distances, neighbours, k_distances)
+    """Return each query's local outlier factor, given the training samples' `densities`."""
+    query_densities = reach_density(distances, neighbours, k_distances)
+    return densities[neighbours].mean(axis=1) / query_densities
 
 
 class LOF(Savable):
-    """The outlier factor in novelty mode.
+    """Local outlier factor: how much denser a sample's neighbours lie than the sample itself.
 
-    Departure: repeated rows count once. Otherwise a row with over k copies has no end of density.
+    Source: Breunig, Kriegel, Ng and Sander (2000), for new samples, as PyOD scores them. With
+    means over the k nearest training samples o of x, and dₖ(o) the distance from o to its own k-th
+    neighbour::
+
+        density(x) = 1 / mean[max(‖x − o‖, dₖ(o))]
+        score(x) = mean[density(o)] / density(x)
+
+    Departure: duplicate training samples count once. Otherwise one with more than k duplicates
+    would have an infinite density.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=20
+        k. It is lowered if there are too few distinct samples.
+
+    Attributes
+    ----------
+    rows : array of shape (n_distinct, n_features)
+        The distinct training samples.
+    k_distances : array of shape (n_distinct,)
+        dₖ of each.
+    densities : array of shape (n_distinct,)
+        The local reachability density of each.
     """
 
     source = "Breunig, Kriegel, Ng and Sander, 2000 (as PyOD)"
@@ -34,31 +64,39 @@ class LOF(Savable):
     fitted = ("rows", "k_distances", "densities")
 
     class Parameters(Hyperparameters):
+        """The parameters of `LOF`."""
+
         n_neighbors: PositiveInt = 20
 
     @property
     def k(self) -> int:
+        """The number of neighbours in use."""
         return min(self.parameters.n_neighbors, len(self.rows) - 1)
 
     def check_size(self, size: Size) -> None:
+        """Require two samples, so that each has a neighbour."""
         require_rows(size, 1)
 
     def _fit(self, x: Array, y: Array) -> None:
         self.rows = x[first_occurrences(x)]
-        self.check_size(Size(len(self.rows), x.shape[1], 1))
-        found = nearest_others(self.rows, self.k)
-        self.k_distances = found[0][:, -1]
-        self.densities = reach_density(*found, self.k_distances)
+        self.check_size(Size(rows=len(self.rows), columns=x.shape[1], classes=1))
+        distances, neighbours = nearest_others(self.rows, self.k)
+        self.k_distances = distances[:, -1]
+        self.densities = reach_density(distances, neighbours, self.k_distances)
 
     def _score(self, x: Array) -> Array:
-        return outlier_factor(*nearest(x, self.rows, self.k), self.k_distances, self.densities)
+        distances, neighbours = nearest(x, self.rows, self.k)
+        return outlier_factor(distances, neighbours, self.k_distances, self.densities)
 
     def reference(self) -> Detector:
-        return _PyOD(**self.parameters.model_dump())
+        """Return an unfitted detector that computes the same scores with PyOD."""
+        return _ReferenceLOF(**self.parameters.model_dump())
 
 
-class _PyOD(Adapter):
-    path = "lof.LOF"
+class _ReferenceLOF(Adapter):
+    """PyOD's LOF, fitted on the distinct samples."""
+
+    pyod_class = "lof.LOF"
     Parameters = LOF.Parameters
 
     def _fit(self, x: Array, y: Array) -> None:

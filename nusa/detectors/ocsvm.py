@@ -12,22 +12,47 @@ from nusa.support.config import Hyperparameters
 
 
 class OCSVM(Adapter, Savable):
-    """offset − Σ αᵢ exp(−γ ‖x − xᵢ‖²). Restored, it scores without PyOD.
+    """One-class support vector machine with an RBF kernel.
 
-    The classical threshold is the percentile of the training scores that the rate asks for.
+    Source: Schölkopf et al. (2001), fitted by PyOD. With support vectors xᵢ::
+
+        score(x) = offset − Σᵢ αᵢ exp(−γ ‖x − xᵢ‖²)
+
+    The αᵢ sum to ν · n_samples, so the scores grow with the number of training samples. A saved
+    detector scores without PyOD.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        ν, an upper bound on the share of training samples with a positive score.
+    gamma : float or "auto", default="auto"
+        γ. "auto" means 1 / n_features.
+
+    Attributes
+    ----------
+    support : array of shape (n_support, n_features)
+        The support vectors xᵢ.
+    coefficients : array of shape (n_support,)
+        The dual coefficients αᵢ.
+    offset : array of shape (1,)
+        The constant term.
     """
 
     source = "Schölkopf et al., 2001 (PyOD)"
-    path = "ocsvm.OCSVM"
+    pyod_class = "ocsvm.OCSVM"
     stochastic = False
-    steady, growth = False, 1
+    steady = False
+    growth = 1
     fitted = ("support", "coefficients", "offset")
 
     class Parameters(Hyperparameters):
+        """The parameters of `OCSVM`."""
+
         nu: float = Field(default=0.5, gt=0, lt=1)
-        gamma: PositiveFloat | Literal["auto"] = "auto"  # auto: 1 / columns
+        gamma: PositiveFloat | Literal["auto"] = "auto"
 
     def gamma(self, n_columns: int) -> float:
+        """Return γ for data with this many columns."""
         return 1 / n_columns if self.parameters.gamma == "auto" else self.parameters.gamma
 
     def _fit(self, x: Array, y: Array) -> None:
@@ -37,17 +62,23 @@ class OCSVM(Adapter, Savable):
         self.offset = -self.estimator.intercept_
 
     def _score(self, x: Array) -> Array:
-        if self.estimator is not None:
-            return super()._score(x)
+        if self.estimator is None:  # loaded from a file
+            return self._score_from_support_vectors(x)
+        return super()._score(x)
+
+    def _score_from_support_vectors(self, x: Array) -> Array:
         from sklearn.metrics.pairwise import rbf_kernel
 
-        centre, gamma = self.support.mean(0), self.gamma(x.shape[1])
-        support = self.support - centre  # the kernel's matrix product is inexact far from zero
+        gamma = self.gamma(x.shape[1])
+        # rbf_kernel gets distances from a matrix product, which is inexact far from the origin.
+        centre = self.support.mean(axis=0)
+        centred_support = self.support - centre
 
-        def expansion(rows: Array) -> Array:
-            return rbf_kernel(rows - centre, support, gamma) @ self.coefficients
+        def kernel_sum(batch: Array) -> Array:
+            return rbf_kernel(batch - centre, centred_support, gamma=gamma) @ self.coefficients
 
-        return self.offset - apply_in_batches(expansion, x, len(support))
+        return self.offset - apply_in_batches(kernel_sum, x, values_per_row=len(self.support))
 
     def classical_threshold(self, false_alarm_rate: float) -> float:
+        """Return the score that a share `false_alarm_rate` of the training samples exceed."""
         return float(np.quantile(self.estimator.decision_scores_, 1 - false_alarm_rate))

@@ -7,10 +7,25 @@ from nusa.support.config import Hyperparameters
 
 
 class PCA(Adapter):
-    """The weighted sum of distances to the eigenvectors' tips; not reconstruction error."""
+    """PyOD's principal component score, which is not a reconstruction error.
+
+    Source: Shyu, Chen, Sarinnapakorn and Chang (2003), as PyOD computes it. With z the
+    standardised sample, vⱼ the unit eigenvectors and wⱼ their shares of the variance::
+
+        score(x) = Σⱼ ‖z − vⱼ‖ / wⱼ
+
+    PyOD thus measures distances to the eigenvectors as points, where the paper projects on them.
+
+    Parameters
+    ----------
+    n_components : int or None, default=None
+        The number of leading eigenvectors. None means all.
+    """
 
     source = "Shyu, Chen, Sarinnapakorn and Chang, 2003 (PyOD)"
-    path = "pca.PCA"
+    pyod_class = "pca.PCA"
 
     class Parameters(Hyperparameters):
+        """The parameters of `PCA`."""
+
         n_components: PositiveInt | None = None
