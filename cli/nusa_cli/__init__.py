@@ -1,1 +1,5 @@
-"""The `nusa` command. Each command parses, calls and prints; heavy imports wait until it runs."""
+"""The `nusa` command, with one module for each subcommand.
+
+A subcommand parses its flags, calls the library and prints the result. It imports the library
+inside its function, so that `--help` and shell completion stay quick.
+"""

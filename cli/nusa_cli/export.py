@@ -1,27 +1,24 @@
-"""nusa export"""
+"""The command `nusa export`."""
 
 from pathlib import Path
 from typing import Annotated
 
 from nusa_cli import options
 from nusa_cli.options import option
+from nusa_cli.terminal import STOPPED_WITHOUT_CHANGES, terminal_logger
+
+EXAMPLES = ("nusa export model.safetensors --out model.onnx",)
 
 
 def command(
     model: options.ModelFile,
+    *,
     out: Annotated[Path, option("FILE.onnx", "The file to write.")],
-    false_alarm: options.OtherRate = None,
+    false_alarm: options.FalseAlarmOverride = None,
 ) -> None:
-    """Write a model's whole decision as one ONNX file.
-
-    \b
-    Example:
-      nusa export model.safetensors --out model.onnx
-    """
-    from nusa_cli.terminal import working
-
-    with working("Stopped. No file was changed.") as terminal:
+    """Export a model, with its threshold, as one ONNX file."""
+    with terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger:
         from nusa.api.model import Model
 
-        Model.load(model).export(out, false_alarm_rate=false_alarm, feedback=terminal)
-    print(f"ONNX: {out}, checked against predict with onnxruntime.")
+        Model.load(model).export(out, false_alarm_rate=false_alarm, feedback=logger)
+    print(f"ONNX: {out} (checked with onnxruntime: it agrees with `nusa predict`)")

@@ -1,17 +1,27 @@
-"""nusa fit"""
+"""The command `nusa fit`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from nusa.support.errors import InputError
 from nusa_cli import options
-from nusa_cli.options import option
+from nusa_cli.options import option, switch
+from nusa_cli.terminal import STOPPED_WITHOUT_CHANGES, print_paragraph, print_table, terminal_logger
 
 if TYPE_CHECKING:
     from nusa.api.model import Model
+    from nusa.fitting import ModelConfig
+    from nusa.settings.settings import Settings
+
+# --per-class is suggested if a class has this many false alarms, at this many times the target.
+UNEVEN_MIN_FLAGGED = 5
+UNEVEN_RATE_FACTOR = 3
+
+EXAMPLES = ("nusa fit --features beans.csv --label Class --out model.safetensors",)
 
 
-def command(
+def command(  # noqa: PLR0913 (one parameter for each flag)
+    *,
     out: Annotated[Path, option("MODEL", "The .safetensors file to write.")],
     features: options.Features = None,
     label: options.Label = None,
@@ -35,112 +45,153 @@ def command(
     division_seed: options.DivisionSeed = None,
     device: options.Device = None,
     known: Annotated[
-        list[str] | None, option("CLASSES", "The model's classes (default: all).")
+        list[str] | None, option("CLASSES", "The classes to learn (default: all).")
     ] = None,
     method: Annotated[
-        str | None, option("NAME", "One that `nusa methods` marks with * (default nusa-kernel).")
+        str | None,
+        option("NAME", "A method that `nusa methods` marks with * (default nusa-kernel)."),
     ] = None,
     parameters: Annotated[
-        str | None, option("YAML", "The method's own, such as '{n_neighbors: 10}'.")
+        str | None, option("YAML", "The method's parameters, such as '{n_neighbors: 10}'.")
     ] = None,
     false_alarm: Annotated[
-        float | None, option("RATE", "The share of known rows to flag (default 0.05).")
+        float | None,
+        option("RATE", "The fraction of samples from known classes to flag (default 0.05)."),
     ] = None,
     threshold: Annotated[
-        str | None, option("RULE", "conformal (default), or classical: the method's own rule.")
+        str | None,
+        option("RULE", "conformal (default), or classical for the method's own threshold."),
     ] = None,
     per_class: Annotated[
-        bool | None, options.switch("--per-class", "Give each class its own threshold.")
+        bool | None, switch("--per-class", "Give each class its own threshold.")
     ] = None,
 ) -> None:
-    """Fit and save a model with a calibrated false-alarm rate.
-
-    \b
-    Example:
-      nusa fit --features beans.csv --label Class --out model.safetensors
-    """
-    flags = options.flags(locals(), "out", "parameters")
-    from nusa_cli.terminal import working
-
-    with working("Stopped. No file was changed.") as terminal:
+    """Fit and save a model with a calibrated false-alarm rate."""
+    flags = options.as_settings(locals(), exclude={"out", "parameters"})
+    with terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger:
         from nusa.api.model import Model
-        from nusa.fitting import ModelConfig
-        from nusa.persistence.tensor_file import check_overwrite_tensors
-        from nusa.settings.methods import check_methods, resolve_method
-        from nusa.settings.paths import DEFAULT_FEATURES
-        from nusa.settings.settings import load_settings, parse_yaml
-        from nusa.settings.sweeps import expand_sweeps
-        from nusa.support.devices import choose_device
-        from nusa_experiments.comparison import read_features
+        from nusa.api.reading import read_dataset
+        from nusa.io.options import DataOptions
+        from nusa.settings.paths import DEFAULT_FEATURES, features_path
+        from nusa.settings.settings import load_settings
 
         settings = load_settings(**flags)
-        if not settings.features and not DEFAULT_FEATURES.exists():
-            raise InputError(
-                "Name the data with --features: a table, an .npz, a folder of photos or 'bundled'."
-            )
-        if len(settings.known) > 1:
-            raise InputError("A model has one list of known classes. Give it with --known.")
-        check_overwrite_tensors(out, "model")
-        if out.suffix != ".safetensors":
-            raise InputError(f"--out {out} must name a .safetensors file.")
-        if settings.device != "auto":
-            choose_device(settings.device)
-        check_methods((), settings.parameters)
-        if variants := expand_sweeps(settings.parameters)[1].get(settings.method):
-            raise InputError(
-                f"{settings.method} is a sweep. Fit one of it, such as '{variants[0]}'."
-            )
-        chosen = resolve_method(settings.method, settings.parameters)
-        if chosen.code is not None:
-            raise InputError(f"{chosen.kind} cannot be saved: a model file holds no code.")
-        choice = ModelConfig(
-            method=chosen.kind,
-            parameters=chosen.parameters | parse_yaml(parameters or "", "--parameters"),
-            false_alarm_rate=settings.false_alarm,
-            **settings.model_dump(include={"threshold", "per_class", "seed"}),
-        )
-        choice.check()
-        data = read_features(settings.model_copy(update={"outside": {}}), terminal)
+        _check_arguments(settings, out)
+        model_config = _model_config(settings, parameters)
+        source = features_path(settings.features) if settings.features else DEFAULT_FEATURES
+        # A YAML file shared with `nusa run` may name OOD sets, which fitting does not use.
+        data_options = settings.only(DataOptions).model_copy(update={"outside": {}})
+        data = read_dataset(source, data_options, None, settings.device, logger)
         classes = settings.known[0] if settings.known else ()
-        model = Model.fit(data, known=classes, feedback=terminal, **choice.model_dump())
+        model = Model.fit(data, known=classes, feedback=logger, **model_config.model_dump())
         model.save(out)
-    _print_summary(model)
+    _print_class_table(model)
+    print()
+    _print_false_alarm_rate(model, model_config)
+    _print_caveats(model, model_config)
     print(f"Model: {out}")
 
 
-def _print_summary(model: "Model") -> None:
-    from nusa_cli.terminal import print_table, print_text
+def _check_arguments(settings: "Settings", out: Path) -> None:
+    """Refuse bad arguments before any data is read."""
+    from nusa.persistence.tensor_file import check_overwrite_tensors
+    from nusa.settings.paths import DEFAULT_FEATURES
+    from nusa.support.devices import choose_device
 
-    counts, choice = model.about["calibration"], model.about["settings"]
-    by_class = zip(model.classes, counts["rows"], counts["flagged"], counts["correct"], strict=True)
-    rows = [
-        [str(name), f"{n:,}", *(f"{count / n:.3f}" if n else "" for count in others)]
-        for name, n, *others in by_class
-    ]
-    print_table(["Class", "Calibration rows", "False alarms", "Accuracy"], rows)
-    total, (low, high) = sum(counts["rows"]), model.decision.rule.rate_interval()
-    threshold = (
-        f"The {choice['threshold']} threshold is {model.calibration.threshold:.6g}. It flags"
+    if not settings.features and not DEFAULT_FEATURES.exists():
+        raise InputError(
+            "Name the data with --features: a table, an .npz file, a folder of images or 'bundled'."
+        )
+    if len(settings.known) > 1:
+        raise InputError("A model has one list of known classes. Give it with --known.")
+    check_overwrite_tensors(out, "model")
+    if out.suffix != ".safetensors":
+        raise InputError(f"--out {out} must name a .safetensors file.")
+    if settings.device not in ("auto", "cpu"):  # these always work, and checking imports torch
+        choose_device(settings.device)
+
+
+def _model_config(settings: "Settings", parameters_yaml: str | None) -> "ModelConfig":
+    """Return the validated method and threshold. `--parameters` overrides the YAML file's."""
+    from nusa.fitting import ModelConfig
+    from nusa.settings.methods import check_methods, resolve_method
+    from nusa.settings.sweeps import expand_sweeps
+    from nusa.settings.yaml_file import parse_yaml
+
+    check_methods((), settings.parameters)
+    variants = expand_sweeps(settings.parameters).variants.get(settings.method)
+    if variants:
+        raise InputError(
+            f"{settings.method} is a sweep. Fit one of its variants, such as '{variants[0]}'."
+        )
+    method = resolve_method(settings.method, settings.parameters)
+    if method.code is not None:
+        raise InputError(f"{method.kind} cannot be saved, because a model file holds no code.")
+    model_config = ModelConfig(
+        method=method.kind,
+        parameters=method.parameters | parse_yaml(parameters_yaml or "", "--parameters"),
+        false_alarm_rate=settings.false_alarm,
+        threshold=settings.threshold,
+        per_class=settings.per_class,
+        seed=settings.seed,
     )
-    print()
-    print_text(
-        f"{'The thresholds flag' if choice['per_class'] else threshold} "
-        f"{sum(counts['flagged']) / total:.3f} of {total:,} known rows"
-        + (", each scored out of fold" if counts["out_of_fold"] else " that training never saw")
-        + f"; you asked for {choice['false_alarm_rate']:g}. Expect a real false-alarm rate, over "
-        f"all classes together, of {low:.3f} to {high:.3f} (95% interval)."
-        f" Accuracy is {sum(counts['correct']) / total:.3f}."
+    model_config.check()
+    return model_config
+
+
+def _print_class_table(model: "Model") -> None:
+    counts = model.about["calibration"]
+    rows = []
+    for index, name in enumerate(model.classes):
+        n_samples = counts["rows"][index]
+        false_alarms = f"{counts['flagged'][index] / n_samples:.3f}" if n_samples else ""
+        accuracy = f"{counts['correct'][index] / n_samples:.3f}" if n_samples else ""
+        rows.append([str(name), f"{n_samples:,}", false_alarms, accuracy])
+    print_table(["Class", "Calibration samples", "False alarms", "Accuracy"], rows)
+
+
+def _print_false_alarm_rate(model: "Model", config: "ModelConfig") -> None:
+    low, high = model.decision.rule.rate_interval()
+    print_paragraph(
+        f"Expect {low:.1%} to {high:.1%} of samples from known classes to be flagged (95% "
+        f"interval, all classes together). The target is {100 * config.false_alarm_rate:g}%."
     )
+    counts = model.about["calibration"]
+    n_samples = sum(counts["rows"])
+    held_out = "scored out of fold" if counts["out_of_fold"] else "held out from training"
+    if config.per_class:
+        thresholds = "the per-class thresholds"
+    else:
+        thresholds = f"the {config.threshold} threshold of {model.calibration.threshold:.6g}"
+    print_paragraph(
+        f"Of {n_samples:,} calibration samples, {held_out}, "
+        f"{sum(counts['correct']) / n_samples:.1%} were classified correctly and "
+        f"{sum(counts['flagged']) / n_samples:.1%} were flagged by {thresholds}."
+    )
+
+
+def _print_caveats(model: "Model", config: "ModelConfig") -> None:
     if model.calibration.clump > 1:
-        print_text(
-            "That is in the long run: related rows alarm together, so one batch can be far off."
+        print_paragraph(
+            "The rate holds in the long run. Dependent samples tend to be flagged together, so "
+            "the rate in one batch can be very different."
         )
-    rate, sizes = choice["false_alarm_rate"], zip(counts["flagged"], counts["rows"], strict=True)
-    if choice["per_class"]:
-        print_text(
-            "These rows set their own thresholds, so a small class's real rate may differ much."
+    if config.per_class:
+        print_paragraph(
+            "Each class's threshold comes from its own calibration samples, so the rate for a "
+            "small class can be far from the target."
         )
-    elif choice["threshold"] == "conformal" and any(f >= max(5, 3 * rate * n) for f, n in sizes):
-        print_text(
-            "Some class has three times that rate. --per-class evens them, and may catch less."
+    elif config.threshold == "conformal" and _has_uneven_false_alarms(model, config):
+        print_paragraph(
+            f"At least one class is flagged at {UNEVEN_RATE_FACTOR} times the target rate or more. "
+            "--per-class evens out the rates, but may detect fewer outliers."
         )
+
+
+def _has_uneven_false_alarms(model: "Model", config: "ModelConfig") -> bool:
+    counts = model.about["calibration"]
+    high_rate = UNEVEN_RATE_FACTOR * config.false_alarm_rate
+    return any(
+        n_flagged >= max(UNEVEN_MIN_FLAGGED, high_rate * n_samples)
+        for n_flagged, n_samples in zip(counts["flagged"], counts["rows"], strict=True)
+    )

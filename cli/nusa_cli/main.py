@@ -1,6 +1,7 @@
-"""The entry point."""
+"""The entry point: registers the subcommands and turns errors into one-line messages."""
 
 import gc
+import inspect
 import io
 import os
 import sys
@@ -10,6 +11,7 @@ import typer
 
 from nusa import __version__
 from nusa.support.errors import InputError, options_as_flags
+from nusa.support.optional import explain_missing_libraries
 from nusa_cli import (
     export,
     extract_features,
@@ -21,6 +23,26 @@ from nusa_cli import (
     review,
     run,
 )
+from nusa_cli.terminal import EXIT_INTERRUPTED
+
+# Each module has a function `command`, whose docstring is its help, and `EXAMPLES` for the help.
+COMMANDS = {
+    "extract-features": extract_features,
+    "run": run,
+    "report": report,
+    "fit": fit,
+    "predict": predict,
+    "review": review,
+    "export": export,
+    "null-noise": null_noise,
+    "methods": methods,
+}
+
+DESCRIPTION = 'Open-set classification: a classifier that can say "none of my classes".'
+EXAMPLES = ("nusa run --features bundled --known 0,2,5,7,9", "nusa report")
+
+# At Python's default threshold, garbage collection takes a tenth of a short command's time.
+GC_THRESHOLD = 50_000
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -28,49 +50,56 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (extract_features, run, report, fit, predict, review, export, null_noise, methods):
-    app.command(module.__name__.rpartition(".")[2].replace("_", "-"))(module.command)
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _help_text(description: str | None, examples: tuple[str, ...]) -> str:
+    """Return a description, followed by its example commands."""
+    heading = "Example:" if len(examples) == 1 else "Examples:"
+    commands = "".join(f"\n  {example}" for example in examples)
+    # A line with only \b tells the help formatter not to rewrap the paragraph.
+    return f"{description}\n\n\b\n{heading}{commands}"
+
+
+for _name, _module in COMMANDS.items():
+    _help = _help_text(inspect.getdoc(_module.command), _module.EXAMPLES)
+    app.command(_name, help=_help)(_module.command)
+
+
+def _show_version(requested: bool) -> None:
+    if requested:
         print(f"nusa {__version__}")
         raise typer.Exit
 
 
-@app.callback()
-def _options(
+@app.callback(help=_help_text(DESCRIPTION, EXAMPLES))
+def _global_options(
     version: Annotated[
         bool,
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Open-set classification: a classifier that can say "none of my classes".
-
-    \b
-    Example:
-      nusa run --features bundled --known 0,2,5,7,9
-      nusa report
-    """
+    """Declare the flags that come before a subcommand."""
 
 
 def main() -> None:
-    """Run a command. A user's mistake ends in one message and status 1."""
+    """Run a command. A user's mistake ends in one message and exit status 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # also in a pipe
-    gc.set_threshold(50_000)  # at the default, a tenth of a short command goes on collecting
+        # On Windows, a pipe would otherwise get the locale's encoding.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    gc.set_threshold(GC_THRESHOLD)
     try:
-        with options_as_flags():
+        with options_as_flags(), explain_missing_libraries():
             app(prog_name="nusa")
     except InputError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"Error: {place}{error.strerror or error}.")
+        location = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"Error: {location}{error.strerror or error}.")
     except MemoryError:
         sys.exit("Error: out of memory. Use fewer rows, columns or workers.")
     except SystemExit as stop:
-        if stop.code == 130:  # Ctrl-C: all is saved, so do not wait for threads that still compute
+        if stop.code == EXIT_INTERRUPTED:
+            # Finished work is saved, so do not wait for the threads that are still computing.
             sys.stderr.flush()
-            os._exit(130)
+            os._exit(EXIT_INTERRUPTED)
         raise

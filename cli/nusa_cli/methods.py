@@ -1,23 +1,27 @@
-"""nusa methods"""
+"""The command `nusa methods`."""
+
+from nusa_cli.terminal import print_table
+
+EXAMPLES = ("nusa methods",)
 
 
 def command() -> None:
-    """List the methods and their sources.
-
-    \b
-    Example:
-      nusa methods
-    """
+    """List the methods and their sources."""
     from nusa.detectors.base import LearnsFromOutliers, Savable
-    from nusa.detectors.registry import METHODS, PAPER_METHODS, detector_class
+    from nusa.detectors.registry import METHODS, PAPER_METHODS, detector_class, methods_that_are
     from nusa.settings.methods import SHORTLIST
-    from nusa_cli.terminal import print_table
 
+    savable = methods_that_are(Savable)
+    method_sets = {
+        "paper": PAPER_METHODS,
+        "shortlist": SHORTLIST,
+        "fit only": methods_that_are(LearnsFromOutliers),
+    }
     rows = []
     for name in METHODS:
-        cls = detector_class(name)
-        sets = ["paper"] * (name in PAPER_METHODS) + ["shortlist"] * (name in SHORTLIST)
-        sets += ["fit only"] * issubclass(cls, LearnsFromOutliers)
-        rows.append([name + " *" * issubclass(cls, Savable), ", ".join(sets), cls.source])
-    print_table(["Method", "Sets", "Source"], rows, text=3)
+        marked_name = f"{name} *" if name in savable else name
+        sets = ", ".join(title for title, members in method_sets.items() if name in members)
+        rows.append([marked_name, sets, detector_class(name).source])
+    header = ["Method", "Sets", "Source"]
+    print_table(header, rows, n_left_aligned=len(header))
     print("\n* can be saved by `nusa fit`. Add your own with --methods ./mine.py:Score.")

@@ -1,70 +1,123 @@
-"""Options that several commands share. They default to None, so that a YAML file shows through."""
+"""The flags that several commands share.
 
+They default to None, so that a flag that was not given does not override the YAML file.
+"""
+
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 
-def option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+def option(metavar: str, help_text: str) -> Any:
+    """Declare a flag that takes a value, shown in the help as `metavar`."""
+    return typer.Option(metavar=metavar, help=help_text, show_default=False)
 
 
-def switch(name: str, text: str) -> Any:
-    return typer.Option(name, help=text, show_default=False)
+def switch(flag: str, help_text: str) -> Any:
+    """Declare a flag that takes no value."""
+    return typer.Option(flag, help=help_text, show_default=False)
 
 
-Config = Annotated[Path | None, option("FILE", "YAML settings; flags take precedence.")]
-Seed = Annotated[int | None, option("N", "The seed of training (default 0).")]
-Device = Annotated[str | None, option("NAME", "auto (default), cpu, cuda, cuda:N or mps.")]
-DivisionSeed = Annotated[int | None, option("N", "The seed that divides rows (default 0).")]
-Images = Annotated[
-    Path | None,
-    option("PATH", "Class folders, or CIFAR-10's archive or batch folder (default: download it)."),
+def as_settings(arguments: dict[str, Any], exclude: Collection[str]) -> dict[str, Any]:
+    """Return a command's arguments for `load_settings`, without those that are not settings."""
+    settings = {key: value for key, value in arguments.items() if key not in exclude}
+    for key in settings.keys() & {"drop", "keep", "categories"}:
+        # `--drop a --drop b` means `--drop a,b`.
+        settings[key] = ",".join(settings[key]) if settings[key] else None
+    return settings
+
+
+# General.
+Config = Annotated[Path | None, option("FILE", "A YAML file of settings. Flags override it.")]
+Seed = Annotated[int | None, option("N", "The random seed for training (default 0).")]
+DivisionSeed = Annotated[
+    int | None, option("N", "The random seed for splitting the data (default 0).")
 ]
+Device = Annotated[str | None, option("NAME", "auto (default), cpu, cuda, cuda:N or mps.")]
+
+# The data to learn from.
 Features = Annotated[
     str | None,
     option(
-        "PATH", "A table (CSV, TSV, ARFF, Parquet, xlsx), an .npz, a photo folder or 'bundled'."
+        "PATH",
+        "The data: a table (CSV, TSV, ARFF, Parquet, xlsx), an .npz file, a folder of images, "
+        "or 'bundled' for CIFAR-10 features.",
     ),
 ]
-Label = Annotated[
-    str | None, option("COLUMN", "A table's labels (default: label, class or target).")
+Images = Annotated[
+    Path | None,
+    option(
+        "PATH",
+        "A folder with a subfolder for each class, or CIFAR-10's archive or batch folder "
+        "(default: download CIFAR-10).",
+    ),
 ]
-NoLabel = Annotated[bool | None, switch("--no-label", "All rows are of one class.")]
-Drop = Annotated[list[str] | None, option("COLUMNS", "Columns that are not features.")]
-Keep = Annotated[list[str] | None, option("COLUMNS", "Features that only look like row numbers.")]
-Categories = Annotated[
-    list[str] | None, option("COLUMNS", "Take these as categories, each spelling by itself.")
-]
-Text = Annotated[str | None, option("COLUMN", "A column of sentences to embed.")]
-Group = Annotated[str | None, option("COLUMN", "Rows with one value here stay on one side.")]
-Time = Annotated[str | None, option("COLUMN", "Divide the rows in blocks, in this order.")]
-Divide = Annotated[str | None, option("HOW", "auto (default), random or blocks.")]
-NoHeader = Annotated[bool | None, switch("--no-header", "The columns have no names: 1, 2, ...")]
-Encoding = Annotated[str | None, option("NAME", "Of a text file, such as cp1252 (default UTF-8).")]
-Decimal = Annotated[str | None, option("MARK", "point or comma, where a table leaves it open.")]
-Scale = Annotated[str | None, option("HOW", "auto (default), none or standard.")]
+Scale = Annotated[str | None, option("HOW", "Feature scaling: auto (default), none or standard.")]
 Backbone = Annotated[
-    str | None, option("NAME", "For photos, timm:NAME; for text, a sentence-transformers model.")
+    str | None,
+    option("NAME", "The encoder: timm:NAME for images, a sentence-transformers model for text."),
 ]
-ImagesPerClass = Annotated[int | None, option("N", "Use a seeded subset of the images.")]
-Outside = Annotated[list[str] | None, option("NAME=PATH", "Rows of no class; may be repeated.")]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="From `nusa fit`.")]
+ImagesPerClass = Annotated[int | None, option("N", "Use at most N random images of each class.")]
+OutlierLabel = Annotated[
+    str | None, option("VALUE", "The label that marks outliers, which belong to no class.")
+]
+Outside = Annotated[
+    list[str] | None, option("NAME=PATH", "An out-of-distribution (OOD) set. May be repeated.")
+]
+
+# The columns of a table.
+Label = Annotated[
+    str | None, option("COLUMN", "The column of labels (default: label, class or target).")
+]
+NoLabel = Annotated[bool | None, switch("--no-label", "Treat all samples as one class.")]
+Drop = Annotated[list[str] | None, option("COLUMNS", "Do not use these columns as features.")]
+Keep = Annotated[
+    list[str] | None,
+    option("COLUMNS", "Use these columns as features, even if they look like row numbers."),
+]
+Categories = Annotated[
+    list[str] | None,
+    option("COLUMNS", "Treat these columns as categorical, with one category for each spelling."),
+]
+Text = Annotated[str | None, option("COLUMN", "A column of text to embed.")]
+
+# The split into training and held-out samples.
+Group = Annotated[
+    str | None, option("COLUMN", "Keep rows with the same value in this column in the same split.")
+]
+Time = Annotated[
+    str | None, option("COLUMN", "Sort the rows by this column, and split them in time blocks.")
+]
+Divide = Annotated[
+    str | None,
+    option("HOW", "How to split the data: auto (default), random, or blocks of consecutive rows."),
+]
+
+# The format of a table's file.
+NoHeader = Annotated[
+    bool | None, switch("--no-header", "The file has no header. Its columns are named 1, 2, ...")
+]
+Encoding = Annotated[
+    str | None, option("NAME", "The file's text encoding, such as cp1252 (default UTF-8).")
+]
+Decimal = Annotated[
+    str | None, option("MARK", "The decimal mark, point or comma (default: detect it).")
+]
+
+# Using a fitted model.
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by `nusa fit`.")]
 Input = Annotated[
-    Path, typer.Argument(metavar="INPUT", help="A table, an .npz, an image or a folder of images.")
+    Path,
+    typer.Argument(metavar="INPUT", help="A table, an .npz file, an image or a folder of images."),
 ]
-Carry = Annotated[list[str] | None, option("COLUMNS", "Copy these, such as ids, along.")]
-OtherRate = Annotated[float | None, option("RATE", "Another false-alarm rate than the model's.")]
-BackboneCopy = Annotated[
-    str | None, option("FOLDER", "A copy of the sentence model that MODEL was fitted with.")
+Carry = Annotated[
+    list[str] | None, option("COLUMNS", "Copy these columns, such as IDs, to the output.")
 ]
-OutlierLabel = Annotated[str | None, option("VALUE", "The label of rows that are of no class.")]
-
-
-def flags(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
-    """A command's arguments as settings, without the `others`, which are not."""
-    settings = {key: value for key, value in arguments.items() if key not in others}
-    for key in settings.keys() & {"drop", "keep", "categories"}:  # given again, they add up
-        settings[key] = ",".join(settings[key]) if settings[key] else None
-    return settings
+FalseAlarmOverride = Annotated[
+    float | None, option("RATE", "Use this false-alarm rate in place of the model's.")
+]
+TextEncoderCopy = Annotated[
+    str | None, option("FOLDER", "A local copy of the text encoder that MODEL was fitted with.")
+]

@@ -1,69 +1,78 @@
-"""nusa predict"""
+"""The command `nusa predict`."""
 
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TextIO
 
 import typer
 
 from nusa.support.errors import InputError
 from nusa.support.files import atomic_write, protect_inputs
 from nusa_cli import options
-from nusa_cli.options import option
+from nusa_cli.options import option, switch
+from nusa_cli.terminal import EXIT_FAILED, STOPPED_WITHOUT_CHANGES, terminal_logger
+
+EXAMPLES = ("nusa predict model.safetensors new-beans.csv --why --out predictions.csv",)
 
 
-def command(
+def command(  # noqa: PLR0913 (one parameter for each flag)
     model: options.ModelFile,
     source: options.Input,
-    false_alarm: options.OtherRate = None,
+    *,
+    false_alarm: options.FalseAlarmOverride = None,
     carry: options.Carry = None,
-    why: Annotated[
-        bool | None, options.switch("--why", "Name the columns that make a row an outlier.")
-    ] = None,
+    why: Annotated[bool, switch("--why", "Name the columns that make a row an outlier.")] = False,
     no_header: options.NoHeader = None,
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
-    backbone: options.BackboneCopy = None,
+    backbone: options.TextEncoderCopy = None,
     device: options.Device = None,
-    out: Annotated[Path | None, option("FILE.csv", "Default: standard output.")] = None,
+    out: Annotated[
+        Path | None, option("FILE.csv", "The file to write (default: standard output).")
+    ] = None,
 ) -> None:
-    """Give each row its class, or flag it as an outlier.
-
-    \b
-    Example:
-      nusa predict model.safetensors new-beans.csv --why --out predictions.csv
-    """
-    from nusa_cli.terminal import working
-
+    """Classify each sample, or flag it as an outlier."""
     if out:
         protect_inputs(out, model, source)
         if out.suffix.lower() != ".csv":
             raise InputError(f"--out {out} must name a .csv file.")
-    with working("Stopped. No file was changed.") as terminal, ExitStack() as stack:
+    with terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger:
         from nusa.api.model import Model
-        from nusa.prediction import check_overwrite_predictions, write_predictions
+        from nusa.prediction import write_predictions
 
-        blocks = Model.load(model, device or "auto", backbone).stream(
+        batches = Model.load(model, device=device or "auto", backbone=backbone).stream(
             source,
             false_alarm_rate=false_alarm,
             carry=",".join(carry or ()),
-            why=bool(why),
-            feedback=terminal,
+            why=why,
+            feedback=logger,
             no_header=bool(no_header),
             encoding=encoding,
             decimal=decimal,
         )
-        file = sys.stdout
-        if out:
-            check_overwrite_predictions(out)
-            scratch = stack.enter_context(atomic_write(out))
-            file = stack.enter_context(
-                scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="")
-            )
-        rows, outliers, problems = write_predictions(blocks, file)
-    if scored := rows - problems:
-        terminal.warning(f"{outliers:,} of {scored:,} are outliers ({outliers / scored:.1%}).")
-    if problems:
-        terminal.warning(f"Error: {problems:,} could not be scored; the column `problem` says why.")
-        raise typer.Exit(1)
+        with _open_output(out) as file:
+            n_samples, n_outliers, n_unscored = write_predictions(batches, file)
+    n_scored = n_samples - n_unscored
+    if n_scored:
+        logger.info(f"{n_outliers:,} of {n_scored:,} are outliers ({n_outliers / n_scored:.1%}).")
+    if n_unscored:
+        logger.warning(f"Error: {n_unscored:,} could not be scored. The column `problem` says why.")
+        raise typer.Exit(EXIT_FAILED)
+
+
+@contextmanager
+def _open_output(path: Path | None) -> Iterator[TextIO]:
+    """Open the CSV file for an atomic write; without a path, provide standard output."""
+    from nusa.prediction import check_overwrite_predictions
+
+    if path is None:
+        yield sys.stdout
+        return
+    check_overwrite_predictions(path)
+    with (
+        atomic_write(path) as temporary,
+        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        yield file

@@ -1,4 +1,4 @@
-"""nusa run"""
+"""The command `nusa run`."""
 
 import sys
 from pathlib import Path
@@ -6,30 +6,49 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from nusa.support.logger import ProgressLogger
 from nusa_cli import options
-from nusa_cli.options import option
-from nusa_experiments.config.shell import nusa_command
+from nusa_cli.options import option, switch
+from nusa_cli.terminal import EXIT_FAILED, print_paragraph, print_table, terminal_logger
 
 if TYPE_CHECKING:
     from nusa.settings.settings import Settings
     from nusa_experiments.evaluation.advice import Advice
     from nusa_experiments.evaluation.ranking import Ranking
     from nusa_experiments.execution.runner import Summary
+    from nusa_experiments.report.formats import Table
 
-FAILURES_SHOWN = 10
+MAX_FAILURES_SHOWN = 10
+
+EXAMPLES = (
+    "nusa run --features bundled --known 0,2,5,7,9",
+    "nusa run --features beans.csv --label Class",
+)
 
 
-def command(
+def command(  # noqa: PLR0913 (one parameter for each flag)
+    *,
     known: Annotated[
         list[str] | None,
-        option("CLASSES", "One split's known classes, by label or name; may be repeated."),
+        option("CLASSES", "The known classes of a class split, by label or name. May be repeated."),
     ] = None,
-    unknown: Annotated[list[str] | None, option("CLASSES", "One split's unknown classes.")] = None,
-    n_known: Annotated[int | None, option("K", "Every split with K known classes.")] = None,
-    n_unknown: Annotated[int | None, option("K", "Every split with K unknown classes.")] = None,
-    all: Annotated[bool | None, typer.Option("--all", help="Every split.")] = None,
-    first: Annotated[int | None, option("N", "Only the first N splits of each size.")] = None,
-    sample: Annotated[int | None, option("N", "Only N random splits of each size.")] = None,
+    unknown: Annotated[
+        list[str] | None,
+        option("CLASSES", "The unknown classes of a class split. May be repeated."),
+    ] = None,
+    n_known: Annotated[
+        int | None, option("K", "Run every class split with K known classes.")
+    ] = None,
+    n_unknown: Annotated[
+        int | None, option("K", "Run every class split with K unknown classes.")
+    ] = None,
+    all: Annotated[bool | None, switch("--all", "Run every class split.")] = None,
+    first: Annotated[
+        int | None, option("N", "Run only the first N class splits of each size.")
+    ] = None,
+    sample: Annotated[
+        int | None, option("N", "Run only N random class splits of each size.")
+    ] = None,
     features: options.Features = None,
     label: options.Label = None,
     no_label: options.NoLabel = None,
@@ -54,83 +73,105 @@ def command(
     device: options.Device = None,
     methods: Annotated[
         str | None,
-        option("A,B", "paper, shortlist, all, names from `nusa methods`, or ./mine.py:Score."),
+        option(
+            "A,B",
+            "The methods to compare: names from `nusa methods`, a set (paper, shortlist, all), "
+            "or ./mine.py:Score.",
+        ),
     ] = None,
-    repeats: Annotated[int | None, option("N", "Run N seeds, from --seed on (default 1).")] = None,
+    repeats: Annotated[
+        int | None, option("N", "Repeat with N seeds, starting at --seed (default 1).")
+    ] = None,
     engine: Annotated[
-        str | None, option("NAME", "fast (default), or reference: the plain loop.")
+        str | None, option("NAME", "fast (default), or reference for the unoptimised code.")
     ] = None,
-    evaluate_on: Annotated[str | None, option("ROWS", "test (default), or val for tuning.")] = None,
+    evaluate_on: Annotated[
+        str | None, option("SPLIT", "test (default), or val for tuning.")
+    ] = None,
     redo: Annotated[
         list[str] | None, option("NAME", "Discard this method's results and compute them again.")
     ] = None,
     workers: Annotated[
-        int | None, option("N", "Local processes (default: what cores and memory allow).")
+        int | None,
+        option("N", "The number of processes (default: as many as cores and memory allow)."),
     ] = None,
     scheduler: Annotated[str | None, option("ADDRESS", "Run on this Dask cluster.")] = None,
     out: Annotated[
         Path | None, option("DIR", "The run folder (default results/runs/NAME-HASH).")
     ] = None,
 ) -> None:
-    """Score methods on known/unknown class splits.
+    """Compare how well methods detect unknown classes.
 
-    Without a selector, about 30% of the classes are hidden, in up to 20 splits.
-    A second run computes only what is missing.
-
-    \b
-    Examples:
-      nusa run --features bundled --known 0,2,5,7,9
-      nusa run --features beans.csv --label Class
+    A class split holds some classes out of training, as the unknown classes.
+    By default there are up to 20 class splits, each holding out about 30% of the classes.
+    Running the command again computes only the missing results.
     """
-    flags = options.flags(locals(), "redo", "out")
-    from nusa_cli.terminal import working
-
-    again = "the same command without --redo" if redo else "the same command"
-    with working(f"Stopped. Finished results are saved; {again} resumes.") as terminal:
+    flags = options.as_settings(locals(), exclude={"redo", "out"})
+    resume_with = "the same command without --redo" if redo else "the same command"
+    resume_hint = f"Stopped. Finished results are saved; {resume_with} resumes."
+    with terminal_logger(on_interrupt=resume_hint) as logger:
         from nusa.settings.settings import load_settings
         from nusa_experiments.comparison import advised_studies, run_settings
         from nusa_experiments.config.description import Invocation
+        from nusa_experiments.config.shell import nusa_command
 
-        settings, typed = load_settings(**flags), Invocation(nusa_command(*sys.argv[1:]), config)
-        redone = [name.strip() for names in redo or () for name in names.split(",")]
-        summary = run_settings(settings, out, redone, terminal, typed)
+        settings = load_settings(**flags)
+        invocation = Invocation(command=nusa_command(*sys.argv[1:]), config=config)
+        redo_methods = [name.strip() for names in redo or () for name in names.split(",")]
+        summary = run_settings(settings, out, redo_methods, logger, invocation)
     for _, ranking, advice in advised_studies(summary):
         if ranking and advice:
             _print_ranking(ranking, summary)
             _print_advice(advice, ranking, settings)
     print(f"Report: {nusa_command('report', str(summary.folder))}")
-    if failed := summary.failed():
-        for what, reason in failed[:FAILURES_SHOWN]:
-            terminal.warning(f"Failed: {what}: {reason}")
-        retried = " The next run retries them." if summary.failures else f" {failed[0][1]}"
-        terminal.warning(f"Error: {len(failed):,} result(s) or method(s) failed.{retried}")
-        raise typer.Exit(1)
+    if summary.failed():
+        _print_failures(summary, logger)
+        raise typer.Exit(EXIT_FAILED)
 
 
 def _print_ranking(ranking: "Ranking", summary: "Summary") -> None:
-    from nusa_cli.terminal import print_table, print_text
     from nusa_experiments.evaluation.study import PROTOCOLS
     from nusa_experiments.report.tables import METRIC_TITLES, outside_table, ranking_table
 
-    keys = ["method", *METRIC_TITLES, "seconds"]
-    main = ranking_table(ranking, None).pick("", keys, narrow=True)
-    for table in filter(None, (main, outside_table(ranking))):
-        rows = [[m + " *" * summary.methods[m].savable, *cells] for m, *cells in table.texts()]
-        if table is not main:
-            print(table.caption)
-        print_table([column.title for column in table.columns], rows)
-        print()
-    print_text(f"{ranking.answer()} {ranking.basis()} * can be saved.")
+    columns = ["method", *METRIC_TITLES, "seconds"]
+    _print_method_table(ranking_table(ranking, None).pick("", columns, narrow=True), summary)
+    ood_table = outside_table(ranking)
+    if ood_table:
+        print(ood_table.caption)
+        _print_method_table(ood_table, summary)
+    print_paragraph(f"{ranking.answer()} {ranking.basis()} * can be saved.")
     if "backbone" in summary.description.meta:
-        print_text(f"Protocol: {ranking.study.protocol}. {PROTOCOLS[ranking.study.protocol]}")
+        protocol = ranking.study.protocol
+        print_paragraph(f"Protocol: {protocol}. {PROTOCOLS[protocol]}")
+    print()
+
+
+def _print_method_table(table: "Table", summary: "Summary") -> None:
+    """Print a table that has a row for each method, and mark the methods that can be saved."""
+    rows = []
+    for method, *cells in table.texts():
+        marked_name = f"{method} *" if summary.methods[method].savable else method
+        rows.append([marked_name, *cells])
+    print_table([column.title for column in table.columns], rows)
     print()
 
 
 def _print_advice(advice: "Advice", ranking: "Ranking", settings: "Settings") -> None:
-    from nusa_cli.terminal import print_text
     from nusa_experiments.evaluation.next_steps import next_steps
 
-    print_text(advice.text)
-    given = settings.model_dump(include={"false_alarm", "per_class"}, exclude_defaults=True)
-    if steps := next_steps(advice, ranking, given):
+    print_paragraph(advice.text)
+    fit_options = settings.model_dump(include={"false_alarm", "per_class"}, exclude_defaults=True)
+    steps = next_steps(advice, ranking, fit_options)
+    if steps:
         print(steps.purpose, *steps.commands, sep="\n  ")
+
+
+def _print_failures(summary: "Summary", logger: ProgressLogger) -> None:
+    failed = summary.failed()
+    for name, reason in failed[:MAX_FAILURES_SHOWN]:
+        logger.warning(f"Failed: {name}: {reason}")
+    if summary.failures:
+        outlook = "The next run retries them."
+    else:  # only methods that do not suit the data, which a retry cannot change
+        _, outlook = failed[0]
+    logger.warning(f"Error: {len(failed):,} result(s) or method(s) failed. {outlook}")

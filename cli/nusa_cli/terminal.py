@@ -1,4 +1,4 @@
-"""Messages and progress on stderr, results on stdout."""
+"""Terminal output: messages and progress go to stderr, results to stdout."""
 
 import sys
 import textwrap
@@ -6,96 +6,124 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 import typer
-from rich import progress as bars
-from rich.console import Console
 
 from nusa.support.logger import ProgressCallback, ProgressLogger
 
-LOG_EVERY = 30  # seconds between lines of progress, where there is no terminal for a bar
-WIDTH = 80
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+EXIT_FAILED = 1
+EXIT_INTERRUPTED = 130  # the shell's convention for Ctrl-C
+STOPPED_WITHOUT_CHANGES = "Stopped. No file was changed."
+
+LINE_WIDTH = 80
+SECONDS_BETWEEN_LOG_LINES = 30
+SPEED_ESTIMATE_SECONDS = 300
 
 
-class Terminal(ProgressLogger):
-    """A progress bar on a terminal, and a plain line now and then in a log."""
+class TerminalLogger(ProgressLogger):
+    """Prints messages to stderr. Progress is a bar in a terminal, and occasional lines in a log."""
 
     def __init__(self) -> None:
-        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self.bar: bars.Progress | None = None
+        from rich.console import Console
+
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._bar: Progress | None = None
 
     def warning(self, message: str) -> None:
-        self.console.print(message, soft_wrap=True)
+        """Print the message."""
+        self._console.print(message, soft_wrap=True)
 
-    info = warning
+    def info(self, message: str) -> None:
+        """Print the message."""
+        self.warning(message)
 
     def progress(self, title: str) -> ProgressCallback:
+        """Show the progress of a new step, in place of the last one."""
         self.close()
-        if not self.console.is_terminal:
-            return self._logger(title)
-        self.bar = bar = bars.Progress(
-            bars.TextColumn("{task.description}", markup=False),
-            bars.BarColumn(),
-            bars.MofNCompleteColumn(),
+        if self._console.is_terminal:
+            return self._progress_bar(title)
+        return self._progress_lines(title)
+
+    def close(self) -> None:
+        """Remove the progress bar, if there is one."""
+        if self._bar:
+            self._bar.stop()
+
+    def _progress_bar(self, title: str) -> ProgressCallback:
+        from rich import progress
+
+        bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
             "ETA",
-            bars.TimeRemainingColumn(),
-            console=self.console,
+            progress.TimeRemainingColumn(),
+            console=self._console,
             transient=True,
             redirect_stdout=False,
-            speed_estimate_period=300,
+            speed_estimate_period=SPEED_ESTIMATE_SECONDS,
         )
+        self._bar = bar
         bar.start()
 
         def update(done: int, total: int) -> None:
-            if not bar.tasks:  # resumed work must not count towards the speed
+            if not bar.tasks:  # work that was resumed must not count towards the speed
                 bar.add_task(title, total=total, completed=done)
             bar.update(bar.task_ids[0], completed=done)
 
         return update
 
-    def close(self) -> None:
-        if self.bar:
-            self.bar.stop()
-
-    def _logger(self, title: str) -> ProgressCallback:
-        first: tuple[float, int] | None = None
-        shown = time.monotonic()
+    def _progress_lines(self, title: str) -> ProgressCallback:
+        started_at: float | None = None
+        done_at_start = 0
+        printed_at = time.monotonic()
 
         def update(done: int, total: int) -> None:
-            nonlocal first, shown
+            nonlocal started_at, done_at_start, printed_at
             now = time.monotonic()
-            first = first or (now, done)
-            if now - shown >= LOG_EVERY and done > first[1]:
-                left = (now - first[0]) * (total - done) / (done - first[1])
-                self.warning(
-                    f"{title}: {done:,} of {total:,}, ETA {timedelta(seconds=round(left))}"
-                )
-                shown = now
+            if started_at is None:
+                started_at = now
+                done_at_start = done
+            if now - printed_at >= SECONDS_BETWEEN_LOG_LINES and done > done_at_start:
+                seconds_left = (now - started_at) * (total - done) / (done - done_at_start)
+                eta = timedelta(seconds=round(seconds_left))
+                self.info(f"{title}: {done:,} of {total:,}, ETA {eta}")
+                printed_at = now
 
         return update
 
 
 @contextmanager
-def working(on_interrupt: str = "Stopped.") -> Iterator[Terminal]:
-    """The feedback of a command, and what it says on Ctrl-C."""
-    terminal = Terminal()
+def terminal_logger(on_interrupt: str = "Stopped.") -> Iterator[TerminalLogger]:
+    """Provide the logger for a command's work. On Ctrl-C, print `on_interrupt` and exit."""
+    logger = TerminalLogger()
     try:
-        yield terminal
+        yield logger
     except KeyboardInterrupt:
-        terminal.close()
+        logger.close()
         print(on_interrupt, file=sys.stderr)
-        raise typer.Exit(130) from None
+        raise typer.Exit(EXIT_INTERRUPTED) from None
     finally:
-        terminal.close()
+        logger.close()
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], text: int = 1) -> None:
-    """Plain aligned columns; the first `text` of them to the left, numbers to the right."""
+def print_table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], n_left_aligned: int = 1
+) -> None:
+    """Print a table. The first `n_left_aligned` columns align left, and the others right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, *rows):
-        cells = (c.ljust(widths[i]) if i < text else c.rjust(widths[i]) for i, c in enumerate(row))
+        cells = [
+            cell.ljust(widths[column]) if column < n_left_aligned else cell.rjust(widths[column])
+            for column, cell in enumerate(row)
+        ]
         print("  ".join(cells).rstrip())
 
 
-def print_text(text: str) -> None:
-    print(textwrap.fill(text, WIDTH, break_long_words=False, break_on_hyphens=False))
+def print_paragraph(text: str) -> None:
+    """Print the text, wrapped at spaces so that flags and paths stay whole."""
+    print(textwrap.fill(text, LINE_WIDTH, break_long_words=False, break_on_hyphens=False))

@@ -1,37 +1,38 @@
-"""All settings, declared once: flags over a YAML file over these defaults."""
+"""Every setting of the commands. Flags override a YAML file, which overrides these defaults."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-import yaml
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from nusa.detectors.registry import DEFAULT_METHOD
-from nusa.io.options import DataOptions, NamedPaths, Names, TableOptions, parse_list
+from nusa.io.options import DataOptions, NamedPaths, Names, parse_list
+from nusa.settings.yaml_file import parse_yaml
 from nusa.support.config import Config, Seed
-from nusa.support.errors import InputError
+
+SELECTORS = ("known", "unknown", "n_known", "n_unknown", "all")  # these choose the class splits
+SUBSETS = ("first", "sample")  # these keep only some of the chosen class splits
 
 
-def _lists(value: Any) -> Any:
-    """`[0, 2]` and `"0,2"` are one list of classes; `[[0, 2], "1,3"]` is two."""
-    several = isinstance(value, list | tuple) and all(
-        isinstance(item, list | tuple) or "," in str(item) for item in value
-    )
-    return value if several else [value]
+def _as_class_lists(value: Any) -> Any:
+    """Wrap a single list of classes: `[0, 2]` and `"0,2"` are one list, `[[0, 2], "1,3"]` two."""
+    if not isinstance(value, list | tuple):
+        return [value]
+    holds_lists = all(isinstance(item, list | tuple) or "," in str(item) for item in value)
+    return value if holds_lists else [value]
 
 
-ClassLists = Annotated[tuple[Names, ...], BeforeValidator(_lists)]
+ClassLists = Annotated[tuple[Names, ...], BeforeValidator(_as_class_lists)]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:[0-9]+)?)$")]
-Group = TypeVar("Group", bound=Config)
-SELECTORS = ("known", "unknown", "n_known", "n_unknown", "all")
-SUBSETS = ("first", "sample")
-NAMING = {"known", "unknown", "outlier_label", "outlier-label", *TableOptions.model_fields}
-NAMING -= {"no_header", "no_label"}
+ChannelMeans = Annotated[tuple[float, float, float], BeforeValidator(parse_list)]
+ChannelDeviations = Annotated[
+    tuple[PositiveFloat, PositiveFloat, PositiveFloat], BeforeValidator(parse_list)
+]
+ConfigT = TypeVar("ConfigT", bound=Config)
 
 
 class Selection(Config):
-    """The splits of a run."""
+    """Which class splits a run covers. A class split says which classes are known."""
 
     known: ClassLists = ()
     unknown: ClassLists = ()
@@ -43,9 +44,9 @@ class Selection(Config):
 
 
 class Experiment(Config):
-    """What is done on each split."""
+    """Which methods run on each class split, and how."""
 
-    methods: Names = ()  # by default, the set that suits the data
+    methods: Names = ()  # if empty, "paper" for CIFAR-10 and "shortlist" for other data
     parameters: dict[str, dict[str, Any]] = Field(default_factory=dict)
     seed: Seed = 0
     repeats: int = Field(default=1, ge=1, le=1000)
@@ -54,7 +55,7 @@ class Experiment(Config):
 
 
 class Resources(Config):
-    """Where it is done."""
+    """The hardware that a run uses."""
 
     device: Device = "auto"
     workers: PositiveInt | None = None
@@ -62,27 +63,27 @@ class Resources(Config):
 
 
 class Extraction(Config):
-    """The backbone of `extract-features`, and its images."""
+    """The backbone and the images of `nusa extract-features`."""
 
     backbone: str | None = None
     epochs: PositiveInt = 30
     known: ClassLists = ()
     images_per_class: PositiveInt | None = None
-    outside: NamedPaths = {}  # noqa: RUF012
-    # The preprocessing of a researcher's own network.
+    outside: NamedPaths = {}  # noqa: RUF012 (pydantic copies the default)
+    # The preprocessing that a user's network expects.
     image_size: int | None = Field(default=None, ge=8, le=4096)
-    mean: Annotated[tuple[float, float, float], BeforeValidator(parse_list)] | None = None
-    std: (
-        Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], BeforeValidator(parse_list)]
-        | None
-    ) = None
+    mean: ChannelMeans | None = None
+    std: ChannelDeviations | None = None
     seed: Seed = 0
     division_seed: Seed = 0
     device: Device = "auto"
 
 
 class Settings(DataOptions, Selection, Experiment, Resources, Extraction):
-    """Described in docs/settings.md. It goes no further than a command, which hands on groups."""
+    """All settings together, as docs/settings.md describes them.
+
+    A command loads them, and passes each part of the library just its group: see `only`.
+    """
 
     features: str | None = None
     method: str = DEFAULT_METHOD
@@ -90,70 +91,29 @@ class Settings(DataOptions, Selection, Experiment, Resources, Extraction):
     threshold: Literal["conformal", "classical"] = "conformal"
     per_class: bool = False
 
-    def only(self, group: type[Group]) -> Group:
-        given = self.model_fields_set & group.model_fields.keys()
-        return group.model_construct(**{key: getattr(self, key) for key in given})
-
-
-def _mark_as_text(node: yaml.Node) -> None:
-    if isinstance(node, yaml.SequenceNode):
-        for item in node.value:
-            _mark_as_text(item)
-    elif isinstance(node, yaml.ScalarNode) and not node.tag.endswith(":null"):
-        node.tag = "tag:yaml.org,2002:str"
-
-
-class _TextLoader(yaml.SafeLoader):
-    """Leaves as text what YAML 1.1 would misread (`no`, `010`, `1:2`), and refuses repeated keys.
-
-    The settings' types convert it, so a class called `no`, `007` or `1.10` keeps its name.
-    """
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for position, (key, value) in enumerate(node.value):
-            if key.value in NAMING:
-                _mark_as_text(value)
-            if key.value in keys[:position]:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"'{key.value}' is set twice", key.start_mark
-                )
-        return super().construct_mapping(node, deep)
-
-
-_TextLoader.yaml_implicit_resolvers = {}
-for _tag, _pattern in {
-    "null": r"(~|null|)$",
-    "bool": r"(true|false)$",
-    "int": r"(0|-?[1-9][0-9]{0,18})$",
-    "float": r"-?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?$|-?[0-9]+[eE][-+]?[0-9]+$",
-    "merge": r"<<$",
-}.items():
-    _TextLoader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), None)
+    def only(self, group: type[ConfigT]) -> ConfigT:
+        """Return one group of the settings, such as `settings.only(Selection)`."""
+        keys_set = self.model_fields_set & group.model_fields.keys()
+        return group.model_construct(**{key: getattr(self, key) for key in keys_set})
 
 
 def load_settings(config: Path | None = None, **flags: Any) -> Settings:
-    """Lay the flags that were given over the file `config`, and that over the defaults."""
-    values = parse_yaml(config.read_bytes(), config) if config else {}
-    Settings.checked(values, str(config))
-    given = {key: value for key, value in flags.items() if value not in (None, [])}
-    # A flag that selects splits replaces the file's selection; it does not add to it.
-    if given.keys() & SELECTORS:
-        values = {k: v for k, v in values.items() if k not in SELECTORS + SUBSETS}
-    elif given.keys() & SUBSETS:
-        values = {k: v for k, v in values.items() if k not in SUBSETS}
-    for key in given.keys() & {"known", "unknown"}:
-        given[key] = [parse_list(classes) for classes in given[key]]
-    return Settings.checked(values | given, "Options")
+    """Return the settings from the YAML file `config`, overridden by the flags that were given.
 
+    A flag that is None or an empty list counts as not given.
+    """
+    from_file = parse_yaml(config.read_bytes(), config) if config else {}
+    Settings.checked(from_file, str(config))  # so that a mistake in the file names the file
 
-def parse_yaml(text: str | bytes, where: object) -> dict[str, Any]:
-    """A mapping, read as a settings file is."""
-    try:
-        values = yaml.load(text, _TextLoader)
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        reason = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
-        raise InputError(f"{where} is not valid YAML: {reason}") from error
-    if not isinstance(values, dict | None):
-        raise InputError(f"{where} must hold `key: value` lines.")
-    return {str(k).replace("-", "_"): v for k, v in (values or {}).items() if v is not None}
+    from_flags = {key: value for key, value in flags.items() if value not in (None, [])}
+    for key in from_flags.keys() & {"known", "unknown"}:
+        from_flags[key] = [parse_list(classes) for classes in from_flags[key]]
+
+    # A flag that selects class splits replaces the file's selection; it does not add to it.
+    replaced: tuple[str, ...] = ()
+    if from_flags.keys() & SELECTORS:
+        replaced = SELECTORS + SUBSETS
+    elif from_flags.keys() & SUBSETS:
+        replaced = SUBSETS
+    kept = {key: value for key, value in from_file.items() if key not in replaced}
+    return Settings.checked(kept | from_flags, "Options")

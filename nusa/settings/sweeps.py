@@ -1,60 +1,77 @@
-"""`{sweep: [1, 5, 50]}` as a parameter's value makes a variant of its method for each."""
+"""Parameter sweeps: the value `{sweep: [1, 5, 50]}` makes one variant of a method per value."""
 
 import json
 import math
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from nusa.detectors.registry import METHODS
+from nusa.settings.user_methods import is_user_method
 from nusa.support.errors import InputError
 
 MAX_VARIANTS = 1000
 
-Entries = dict[str, dict[str, Any]]
+ParametersByMethod = Mapping[str, Mapping[str, Any]]  # the setting `parameters`
 
 
-def expand_sweeps(
-    parameters: Mapping[str, Mapping[str, Any]],
-) -> tuple[Entries, dict[str, list[str]]]:
-    """The setting `parameters` with an entry for each variant, and each swept name's variants."""
-    entries: Entries = {}
-    variants = {}
-    for name, given in parameters.items():
-        swept = {
-            key: value
-            for key, value in given.items()
+class ExpandedSweeps(NamedTuple):
+    """The setting `parameters` with its sweeps written out."""
+
+    parameters: dict[str, dict[str, Any]]  # has an entry for each variant, and no sweeps
+    variants: dict[str, list[str]]  # for example, "knn": ["knn[n_neighbors=1]", ...]
+
+
+def expand_sweeps(parameters: ParametersByMethod) -> ExpandedSweeps:
+    """Return the setting `parameters` with a variant for each combination of swept values."""
+    expanded = ExpandedSweeps(parameters={}, variants={})
+    for name, values in parameters.items():
+        grid = {
+            key: _swept_values(name, key, value)
+            for key, value in values.items()
             if isinstance(value, Mapping) and "sweep" in value
         }
-        entries[name] = fixed = {key: value for key, value in given.items() if key not in swept}
-        if not swept:
-            continue
-        lists = [_values(name, key, value) for key, value in swept.items()]
-        if math.prod(map(len, lists)) > MAX_VARIANTS:
-            raise InputError(f"parameters of {name}: a sweep may have {MAX_VARIANTS:,} variants.")
-        base = {"method": name} if name in METHODS or ".py:" in name else {}
-        found = {}
-        for values in product(*lists):
-            chosen = dict(zip(swept, values, strict=True))
-            words = " ".join(f"{key}={_written(value)}" for key, value in chosen.items())
-            found[f"{name}[{words}]"] = base | fixed | chosen
-        entries |= found
-        variants[name] = list(found)
-    return entries, variants
+        fixed = {key: value for key, value in values.items() if key not in grid}
+        expanded.parameters[name] = fixed
+        if grid:
+            variants = _make_variants(name, fixed, grid)
+            expanded.parameters.update(variants)
+            expanded.variants[name] = list(variants)
+    return expanded
 
 
 def is_swept(name: str) -> bool:
-    """Whether a method's name is that of a sweep's variant."""
-    return "[" in name and "=" in name.partition("[")[2]
+    """Return whether a name is that of a sweep's variant, such as `knn[n_neighbors=5]`."""
+    return "=" in name.partition("[")[2]
 
 
-def _values(name: str, key: str, sweep: Mapping[str, Any]) -> Sequence[Any]:
-    if len(sweep) > 1 or not isinstance(sweep["sweep"], list | tuple) or not sweep["sweep"]:
+def _swept_values(name: str, key: str, sweep: Mapping[str, Any]) -> Sequence[Any]:
+    values = sweep["sweep"]
+    if len(sweep) > 1 or not isinstance(values, list | tuple) or not values:
         raise InputError(f"parameters of {name}: write {key} as {{sweep: [1, 5, 50]}}.")
-    return sweep["sweep"]
+    return values
 
 
-def _written(value: Any) -> str:
-    return (
-        value if isinstance(value, str) else json.dumps(value, separators=(" ", ":"), default=str)
-    )
+def _make_variants(
+    name: str, fixed: dict[str, Any], grid: dict[str, Sequence[Any]]
+) -> dict[str, dict[str, Any]]:
+    """Return the name and the parameters of each point of the grid."""
+    if math.prod(map(len, grid.values())) > MAX_VARIANTS:
+        raise InputError(
+            f"parameters of {name}: a sweep may have at most {MAX_VARIANTS:,} variants."
+        )
+    if name in METHODS or is_user_method(name):
+        fixed = {"method": name} | fixed
+    variants = {}
+    for values in product(*grid.values()):
+        point = dict(zip(grid, values, strict=True))
+        suffix = " ".join(f"{key}={_format_value(value)}" for key, value in point.items())
+        variants[f"{name}[{suffix}]"] = fixed | point
+    return variants
+
+
+def _format_value(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    # No commas, because they separate the names in --methods.
+    return json.dumps(value, separators=(" ", ":"), default=str)

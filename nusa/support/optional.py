@@ -1,18 +1,76 @@
-"""Import an optional dependency, or name the extra that brings it."""
+"""Tell the user what to install when a library is missing.
 
+Two kinds of library can be missing: those of an extra, and those that the light distribution,
+nusa-ood-skinny, leaves out. Code imports the second kind in the ordinary way, and each entry
+point (the command, the public functions) is wrapped in `explain_missing_libraries`.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 from nusa.support.errors import InputError
 
+# What nusa-ood installs and nusa-ood-skinny does not. Each has the same name in pip and in Python.
+FULL_INSTALL_ONLY = frozenset(
+    {"filelock", "llvmlite", "matplotlib", "numba", "psutil", "pyod", "torch", "torchvision"}
+)
+
+# What each extra installs, as pip names it.
+EXTRAS = {
+    "cluster": ("dask[distributed]",),
+    "onnx": ("onnx", "onnxruntime"),
+    "ood": ("pytorch-ood",),
+    "pretrained": ("timm",),
+    "tables": ("openpyxl", "pyarrow"),
+    "text": ("sentence-transformers",),
+}
+
+
+class MissingLibraryError(InputError, ImportError):
+    """A library is not installed. The message says how to install it."""
+
+
+@contextmanager
+def explain_missing_libraries() -> Iterator[None]:
+    """Turn a failed import of a library of the full install into a `MissingLibraryError`.
+
+    Use it in a `with` statement, or as the decorator `@explain_missing_libraries()`.
+    """
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        library = (error.name or "").partition(".")[0]
+        if library not in FULL_INSTALL_ONLY:
+            raise
+        raise MissingLibraryError(
+            f"This needs {library}, which is not installed. To get every command and method, "
+            'install the full nusa-ood ("pip install ." in a checkout). '
+            f"To add only this library: pip install {library}"
+        ) from None
+
 
 def import_optional(module: str, extra: str, purpose: str) -> Any:
-    """The module, which `purpose` needs and the extra `extra` installs."""
+    """Import and return a module that an extra installs.
+
+    Parameters
+    ----------
+    module : str
+        The module's full name, such as "pyarrow.parquet".
+    extra : str
+        The extra that installs it, such as "tables".
+    purpose : str
+        What needs it, such as "Reading Parquet". This begins the error message.
+    """
     try:
         return import_module(module)
     except ImportError as error:
-        raise InputError(missing_extra(extra, purpose)) from error
+        raise MissingLibraryError(missing_extra(extra, purpose)) from error
 
 
 def missing_extra(extra: str, purpose: str) -> str:
-    return f"{purpose} needs the extra '{extra}'. In a checkout: pip install \".[{extra}]\""
+    """Return the message that `purpose` needs an extra, with the command that installs it."""
+    # Name the packages: `pip install ".[tables]"` would add torch to a light install.
+    packages = " ".join(f'"{name}"' if "[" in name else name for name in EXTRAS[extra])
+    return f"{purpose} needs the extra '{extra}'. Install it with: pip install {packages}"

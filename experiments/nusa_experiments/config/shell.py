@@ -1,4 +1,4 @@
-"""Write a command so that it can be pasted into this system's shell."""
+"""Format `nusa` commands so that the user can paste them into a shell."""
 
 import os
 import shlex
@@ -6,25 +6,27 @@ import subprocess
 from collections.abc import Mapping
 from typing import Any
 
+from nusa.io.options import format_list
 
-def nusa_command(*words: str) -> str:
+
+def nusa_command(*arguments: str) -> str:
+    """Return the command line `nusa ARGUMENTS`, quoted for this system's shell."""
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return join(["nusa", *words])
+    return join(["nusa", *arguments])
 
 
 def as_flags(options: Mapping[str, Any]) -> list[str]:
-    """The words that give a command these settings."""
-    from nusa.io.options import format_list
-
-    words = []
+    """Return the command-line arguments that set these options; None and False give none."""
+    arguments = []
     for key, value in options.items():
         flag = f"--{key.replace('_', '-')}"
         if isinstance(value, dict):
-            words += [word for name, path in value.items() for word in (flag, f"{name}={path}")]
+            for name, path in value.items():
+                arguments += [flag, f"{name}={path}"]
         elif isinstance(value, list | tuple):
-            words += [flag, format_list(value)]
+            arguments += [flag, format_list(value)]
         elif value is True:
-            words.append(flag)
+            arguments.append(flag)
         elif value is not None and value is not False:
-            words += [flag, str(value)]
-    return words
+            arguments += [flag, str(value)]
+    return arguments
