@@ -1,4 +1,17 @@
-"""Metrics and curves of one result. Unknown rows are the positives; higher is more outlying."""
+"""The metrics and curves of one method on one class split.
+
+Unknown samples are the positives, and a higher score is more outlying.
+
+- `auroc`: the area under the ROC curve. Ties count as half.
+- `aupr`: the average precision.
+- `fpr95`: the false positive rate where the true positive rate first reaches 95%.
+- `tpr_at_5`: the highest true positive rate at a false positive rate of at most 5%.
+- `oscr`: the area under the open-set classification rate curve. It is the AUROC with each
+  misclassified known sample counted as a loss.
+- `accuracy`: the share of known samples whose predicted class is right, flagged or not.
+
+The last two exist only for methods that classify.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,76 +23,183 @@ from nusa.calibration.calibrator import Judged, Rule
 from nusa.calibration.conformal import rows_needed
 from nusa.support.arrays import Array
 
-METRICS = ("auroc", "aupr", "fpr95", "tpr_at_5", "oscr", "accuracy")
-OUTSIDE_METRICS = METRICS[:4]
-GRID = np.arange(101) / 100
+OUTSIDE_METRICS = ("auroc", "aupr", "fpr95", "tpr_at_5")  # those of an OOD set
+METRICS = (*OUTSIDE_METRICS, "oscr", "accuracy")
+GRID = np.arange(101) / 100  # the rates at which curves are stored
 
-
-@dataclass(frozen=True)
-class Sweep:
-    """Rows flagged as the threshold falls through each distinct score, starting from none."""
-
-    known: Array
-    unknown: Array
-    correct: Array | None  # of the known rows, those that are classified correctly
-
-    @classmethod
-    def of(cls, level: Array, unknown: Array, correct: Array | None) -> Self:
-        """From each row's level (1 for the highest score) and two masks over the rows."""
-        n_levels = level.max() + 1
-
-        def flagged(mask: Array) -> Array:
-            return np.bincount(level, mask, n_levels).cumsum()
-
-        return cls(
-            flagged(~unknown), flagged(unknown), None if correct is None else flagged(correct)
-        )
-
-    def area_above(self, flagged: Array) -> float:
-        """The mean over unknown rows of the share of `flagged`'s rows below them; ties half."""
-        below = flagged[-1] - (flagged[1:] + flagged[:-1]) / 2
-        return float(np.diff(self.unknown) @ below / (self.unknown[-1] * self.known[-1]))
-
-    def precision(self) -> Array:
-        return self.unknown / np.maximum(self.unknown + self.known, 1)
-
-    def tpr_at(self, fpr: Array | float) -> Array:
-        """The share of unknown rows flagged when at most this share of known rows is."""
-        last = np.searchsorted(self.known / self.known[-1], fpr, side="right") - 1
-        return self.unknown[last] / self.unknown[-1]
-
-    def reaching(self, recall: Array | float) -> Array:
-        """The first threshold that flags this share of the unknown rows, and at least one."""
-        return np.searchsorted(self.unknown / self.unknown[-1], np.maximum(recall, 1e-300))
-
-    def metrics(self) -> dict[str, float]:
-        values = {
-            "auroc": self.area_above(self.known),
-            "aupr": float(np.diff(self.unknown) @ self.precision()[1:] / self.unknown[-1]),
-            "fpr95": float(self.known[self.reaching(0.95)] / self.known[-1]),
-            "tpr_at_5": float(self.tpr_at(0.05)),
-        }
-        if self.correct is not None:
-            values["oscr"] = self.area_above(self.correct)
-            values["accuracy"] = float(self.correct[-1] / self.known[-1])
-        return values
+TARGET_TPR = 0.95
+TARGET_FPR = 0.05
+SMALLEST_RECALL = 1e-300  # stands for a recall of zero, at which precision is undefined
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What the store keeps of a split's scores. Unknown classes are in order of their labels."""
+    """What is stored of one method's scores on one class split.
+
+    Unknown classes are in the order of their labels.
+
+    Attributes
+    ----------
+    metrics : dict of str to float
+        The metrics that apply, in the order of `METRICS`.
+    roc : array of shape (101,)
+        The true positive rate at each false positive rate of `GRID`.
+    pr : array of shape (101,)
+        The precision at each recall of `GRID`, without interpolation.
+    class_auroc : array of shape (n_unknown_classes,)
+        The AUROC of each unknown class against the known samples.
+    without_class : array of shape (n_unknown_classes, n_metrics)
+        The metrics with each unknown class left out in turn. Empty if there is only one.
+    confusion : array of shape (n_unknown_classes, n_known_classes)
+        How often each unknown class is predicted as each known class. Empty without predictions.
+    outside : dict of str to dict
+        The `OUTSIDE_METRICS` of each OOD set.
+    caught : float or None
+        The true positive rate that a saved model would have when calibrated to 5% false positives.
+        None without predictions, or with too few known samples to calibrate.
+    """
 
     metrics: dict[str, float]
-    roc: Array  # true-positive rate at each false-positive rate of GRID
-    pr: Array  # precision at each recall of GRID, as steps
-    class_auroc: Array  # (unknown classes,)
-    without_class: Array  # (unknown classes, metrics): the metrics with that class left out
-    confusion: Array  # (unknown classes, known classes), or empty
-    outside: dict[str, dict[str, float]] = field(default_factory=dict)  # by set
-    caught: float | None = None  # of the unknown rows, by a saved model's rule at 5%
+    roc: Array
+    pr: Array
+    class_auroc: Array
+    without_class: Array
+    confusion: Array
+    outside: dict[str, dict[str, float]] = field(default_factory=dict)
+    caught: float | None = None
 
 
-def evaluate_all(
+@dataclass(frozen=True)
+class FlaggedCounts:
+    """How many samples are flagged as the threshold falls through each distinct score.
+
+    Each array starts at zero and ends at its total. All metrics follow from these counts, so the
+    scores are sorted once, however many classes are then left out.
+
+    Attributes
+    ----------
+    known : array of shape (n_thresholds,)
+        The false positives.
+    unknown : array of shape (n_thresholds,)
+        The true positives.
+    correct : array of shape (n_thresholds,) or None
+        The false positives whose predicted class is right.
+    """
+
+    known: Array
+    unknown: Array
+    correct: Array | None = None
+
+    @classmethod
+    def from_ranks(cls, ranks: Array, is_unknown: Array, is_correct: Array | None = None) -> Self:
+        """Count the samples, given their `score_ranks`."""
+        n_thresholds = ranks.max() + 1
+
+        def flagged(mask: Array) -> Array:
+            return np.bincount(ranks, weights=mask, minlength=n_thresholds).cumsum()
+
+        return cls(
+            known=flagged(~is_unknown),
+            unknown=flagged(is_unknown),
+            correct=None if is_correct is None else flagged(is_correct),
+        )
+
+    def metrics(self) -> dict[str, float]:
+        """Return the metrics that apply, in the order of `METRICS`."""
+        n_known = self.known[-1]
+        n_unknown = self.unknown[-1]
+        values = {
+            "auroc": self.auroc(),
+            "aupr": float(np.diff(self.unknown) @ self._precision()[1:] / n_unknown),
+            "fpr95": float(self.known[self._first_reaching(TARGET_TPR)] / n_known),
+            "tpr_at_5": float(self.tpr_at(TARGET_FPR)),
+        }
+        if self.correct is not None:
+            values["oscr"] = self._share_of_ordered_pairs(self.correct)
+            values["accuracy"] = float(self.correct[-1] / n_known)
+        return values
+
+    def auroc(self) -> float:
+        """Return the area under the ROC curve."""
+        return self._share_of_ordered_pairs(self.known)
+
+    def tpr_at(self, fpr: Array | float) -> Array:
+        """Return the highest true positive rate at a false positive rate of at most `fpr`."""
+        last_threshold = np.searchsorted(self.known / self.known[-1], fpr, side="right") - 1
+        return self.unknown[last_threshold] / self.unknown[-1]
+
+    def precision_at(self, recall: Array | float) -> Array:
+        """Return the precision at the first threshold that reaches `recall`."""
+        return self._precision()[self._first_reaching(recall)]
+
+    def _precision(self) -> Array:
+        return self.unknown / np.maximum(self.unknown + self.known, 1)
+
+    def _first_reaching(self, recall: Array | float) -> Array:
+        """Return the index of the first threshold that has this recall and a true positive."""
+        return np.searchsorted(self.unknown / self.unknown[-1], np.maximum(recall, SMALLEST_RECALL))
+
+    def _share_of_ordered_pairs(self, eligible: Array) -> float:
+        """Return the share of (known, unknown) pairs in which the known sample scores lower.
+
+        A tie is half a pair. Only the known samples counted by `eligible` can earn anything.
+        """
+        n_lower = eligible[-1] - (eligible[1:] + eligible[:-1]) / 2
+        n_pairs = self.unknown[-1] * self.known[-1]
+        return float(np.diff(self.unknown) @ n_lower / n_pairs)
+
+
+def score_ranks(scores: Array) -> Array:
+    """Return the dense rank of each score: 1 for the highest, and the same for equal scores."""
+    return np.unique(-scores, return_inverse=True)[1] + 1
+
+
+def evaluate(
+    scores: Array, predicted: Array | None, labels: Array, known: tuple[int, ...]
+) -> Evaluation:
+    """Return the metrics and curves of labelled samples.
+
+    Parameters
+    ----------
+    scores : array of shape (n_samples,)
+        The outlier scores.
+    predicted : array of shape (n_samples,) or None
+        The predicted classes, as positions in `known`. None if the method does not classify.
+    labels : array of shape (n_samples,)
+        The true labels.
+    known : tuple of int
+        The labels of the known classes. All others are unknown.
+    """
+    is_unknown = ~np.isin(labels, known)
+    is_correct = None if predicted is None else np.array(known)[predicted] == labels
+    ranks = score_ranks(scores)
+    counts = FlaggedCounts.from_ranks(ranks, is_unknown, is_correct)
+
+    class_auroc = []
+    without_class = []
+    confusion = []
+    unknown_classes = np.unique(labels[is_unknown])
+    for label in unknown_classes:
+        in_class = labels == label
+        flagged_in_class = np.bincount(ranks[in_class], minlength=len(counts.known)).cumsum()
+        class_auroc.append(replace(counts, unknown=flagged_in_class).auroc())
+        if len(unknown_classes) > 1:
+            other_classes = replace(counts, unknown=counts.unknown - flagged_in_class)
+            without_class.append(list(other_classes.metrics().values()))
+        if predicted is not None:
+            confusion.append(np.bincount(predicted[in_class], minlength=len(known)))
+
+    return Evaluation(
+        metrics=counts.metrics(),
+        roc=counts.tpr_at(GRID),
+        pr=counts.precision_at(GRID),
+        class_auroc=np.array(class_auroc),
+        without_class=np.array(without_class),
+        confusion=np.array(confusion),
+    )
+
+
+def evaluate_all(  # noqa: PLR0917 (the arguments of `evaluate`, and two more)
     scores: Array,
     predicted: Array | None,
     labels: Array,
@@ -87,63 +207,65 @@ def evaluate_all(
     outside: Mapping[str, int],
     embeddings: bool,
 ) -> tuple[Evaluation, Array]:
-    """Evaluate rows with these labels, followed by outside sets of these sizes.
+    """Evaluate labelled samples together with the OOD sets that follow them.
 
-    The sets count in the main metrics only if every class is known. Also gives the scores that do.
+    Each OOD set gets its own metrics against the known samples. The sets count in the main metrics
+    only if every class is known, and then each is one unknown class.
+
+    Parameters
+    ----------
+    scores, predicted
+        As for `evaluate`: first of the labelled samples, then of each OOD set in turn.
+    labels, known
+        As for `evaluate`.
+    outside : mapping of str to int
+        The number of samples in each OOD set.
+    embeddings : bool
+        Whether the features are embeddings, which a saved model calibrates differently.
+
+    Returns
+    -------
+    evaluation : Evaluation
+        With `outside` and `caught` filled in.
+    scores : array
+        The scores that the main metrics are computed from.
     """
-    of_set = labels.max() + 1 + np.arange(len(outside))
-    everything = np.r_[labels, np.repeat(of_set, list(outside.values()))]
-    counted = slice(None) if np.isin(labels, known).all() else slice(len(labels))
-    main = evaluate(
-        scores[counted],
-        None if predicted is None else predicted[counted],
-        everything[counted],
-        known,
-    )
-    by_set = {}
-    for name, value in zip(outside, of_set, strict=True):
-        rows = np.isin(everything, (*known, value))
-        by_set[name] = evaluate(scores[rows], None, everything[rows], known).metrics
-    caught = None
-    if predicted is not None:
-        unknown = ~np.isin(everything[counted], known)
-        judged = Judged(scores[counted], predicted[counted], np.zeros(len(unknown)))
-        caught = caught_when_saved(judged, unknown, len(known), embeddings)
-    return replace(main, outside=by_set, caught=caught), scores[counted]
+    all_classes_known = np.isin(labels, known).all()
+    n_main = len(scores) if all_classes_known else len(labels)
+    ood_labels = labels.max() + 1 + np.arange(len(outside))
+    all_labels = np.concatenate([labels, np.repeat(ood_labels, list(outside.values()))])
+    is_unknown = ~np.isin(all_labels, known)
+
+    ood_metrics = {}
+    for name, label in zip(outside, ood_labels, strict=True):
+        rows = ~is_unknown | (all_labels == label)
+        counts = FlaggedCounts.from_ranks(score_ranks(scores[rows]), is_unknown[rows])
+        ood_metrics[name] = counts.metrics()
+
+    main_scores = scores[:n_main]
+    main_predicted = None if predicted is None else predicted[:n_main]
+    evaluation = evaluate(main_scores, main_predicted, all_labels[:n_main], known)
+    calibrated_tpr = None
+    if main_predicted is not None:
+        calibrated_tpr = _calibrated_tpr(
+            main_scores, main_predicted, is_unknown[:n_main], len(known), embeddings
+        )
+    return replace(evaluation, outside=ood_metrics, caught=calibrated_tpr), main_scores
 
 
-def caught_when_saved(judged: Judged, unknown: Array, k: int, embeddings: bool) -> float | None:
-    """A saved model centres its scores by class. Here the known rows are its calibration rows."""
-    if (~unknown).sum() < rows_needed(0.05):
+def _calibrated_tpr(
+    scores: Array, predicted: Array, is_unknown: Array, n_classes: int, embeddings: bool
+) -> float | None:
+    """Return the true positive rate of a saved model that is calibrated on the known samples.
+
+    It differs from `tpr_at_5`, because a saved model centres each score by its predicted class.
+    """
+    if (~is_unknown).sum() < rows_needed(TARGET_FPR):
         return None
-    held, new = (Judged(*(values[m] for values in judged)) for m in (~unknown, unknown))
-    return float(Rule.fit(held, k, 0.05, embeddings=embeddings).verdict(new).outlier.mean())
 
+    def raw_scores(rows: Array) -> Judged:
+        in_range = np.zeros(rows.sum())  # a comparison of methods has no range guard
+        return Judged(score=scores[rows], nearest=predicted[rows], distance=in_range)
 
-def evaluate(
-    scores: Array, predicted: Array | None, labels: Array, known: tuple[int, ...]
-) -> Evaluation:
-    """Evaluate the scores and predictions (0..k-1) of rows with these label values."""
-    unknown = ~np.isin(labels, known)
-    correct = None if predicted is None else np.array(known)[predicted] == labels
-    level = np.unique(-scores, return_inverse=True)[1] + 1
-    sweep = Sweep.of(level, unknown, correct)
-    unknown_classes = np.unique(labels[unknown])
-    class_auroc, without_class, confusion = [], [], []
-    for value in unknown_classes:
-        member = labels == value
-        alone = np.bincount(level[member], minlength=len(sweep.known)).cumsum()
-        class_auroc.append(Sweep(sweep.known, alone, None).area_above(sweep.known))
-        if len(unknown_classes) > 1:
-            rest = Sweep(sweep.known, sweep.unknown - alone, sweep.correct)
-            without_class.append(list(rest.metrics().values()))
-        if predicted is not None:
-            confusion.append(np.bincount(predicted[member], minlength=len(known)))
-    return Evaluation(
-        sweep.metrics(),
-        sweep.tpr_at(GRID),
-        sweep.precision()[sweep.reaching(GRID)],
-        np.array(class_auroc),
-        np.array(without_class),
-        np.array(confusion),
-    )
+    calibrator = Rule.fit(raw_scores(~is_unknown), n_classes, TARGET_FPR, embeddings=embeddings)
+    return float(calibrator.verdict(raw_scores(is_unknown)).outlier.mean())
