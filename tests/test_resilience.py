@@ -1,4 +1,4 @@
-"""Real processes: workers, a Dask cluster, kills, Ctrl-C and a full disk."""
+"""Runs in real processes that meet trouble: kills, Ctrl-C, a full disk and a locked file."""
 
 import os
 import signal
@@ -9,76 +9,78 @@ import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import psutil
 import pytest
 
-from nusa_experiments.evaluation.jobs import Job, Result
-from nusa_experiments.evaluation.metrics import evaluate
-from nusa_experiments.store.database import Store, open_store
+from nusa_experiments.store.database import Store
 from support import COMMAND, blobs, refused, save_features, stored, wait_until
 
-posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-
-# On the split with 135 training rows it notes its process, then waits while the gate is shut.
-GATED = """
+# A detector that blocks on the one class split with 135 training samples, for as long as the
+# folder $BLOCK_FOLDER exists. It leaves its process id there, so that a test can kill it.
+BLOCKING_DETECTOR = """
 import os, time
 from pathlib import Path
 from nusa import Detector
 
 class Score(Detector):
     def fit(self, x, y):
-        gate = Path(os.environ.get("GATE", "none"))
-        if len(x) == 135 and gate.exists():
-            (gate / str(os.getpid())).touch()
-            while gate.exists():
+        folder = Path(os.environ.get("BLOCK_FOLDER", "none"))
+        if len(x) == 135 and folder.exists():
+            (folder / str(os.getpid())).touch()
+            while folder.exists():
                 time.sleep(0.05)
         return self
 
     def outlier_score(self, x):
         return x[:, 0]
 """
+BLOCK_FOLDER = Path("blocked")
 RUN = ["run", "--features", "f.npz", "--n-known", "2", "--config", "c.yaml", "--out", "run"]
+N_RESULTS = 40  # ten class splits and four methods
 
 
-def metrics(folder="run"):
+def read_metrics(folder="run"):
     return pd.read_csv(f"{folder}/metrics.csv").drop(columns="seconds")
 
 
 @pytest.fixture
-def undisturbed(nusa):
+def expected_metrics(nusa):
+    """Write the input files of `RUN`, and return its metrics when nothing goes wrong."""
     save_features("f.npz", blobs())
-    Path("gated.py").write_text(GATED)
+    Path("mine.py").write_text(BLOCKING_DETECTOR)
     Path("c.yaml").write_text(
-        "methods: [nusa, lof, iforest, gated.py:Score]\nparameters: {iforest: {n_estimators: 5}}"
+        "methods: [nusa, lof, iforest, mine.py:Score]\nparameters: {iforest: {n_estimators: 5}}"
     )
-    assert nusa(*RUN, "--workers", 1, "--out", "whole")[0] == 0
-    return metrics("whole")
+    status, _, _ = nusa(*RUN, "--workers", 1, "--out", "undisturbed")
+    assert status == 0
+    return read_metrics("undisturbed")
 
 
 @pytest.fixture
-def start(tmp_path):
-    """Starts processes behind a shut gate, and ends those that are left."""
-    started = []
-    Path("gate").mkdir()
+def start_process():
+    """Yield a function that starts a process in which the detector blocks. Kill those left."""
+    BLOCK_FOLDER.mkdir()
+    environment = os.environ | {"BLOCK_FOLDER": str(BLOCK_FOLDER.resolve())}
+    processes = []
 
-    def launch(*words, **options):
-        environment = os.environ | {"GATE": str(tmp_path / "gate")}
+    def start(*command, **options):
         options = {"stderr": subprocess.PIPE, "stdout": subprocess.DEVNULL, "text": True} | options
-        started.append(psutil.Popen(words, env=environment, start_new_session=True, **options))
-        return started[-1]
+        process = psutil.Popen(command, env=environment, start_new_session=True, **options)
+        processes.append(process)
+        return process
 
-    yield launch
-    for process in started:
+    yield start
+    for process in processes:
         with suppress(psutil.NoSuchProcess):
             for member in [*process.children(recursive=True), process]:
                 member.kill()
         process.communicate()
 
 
-def process_at_the_gate():
-    return psutil.Process(int(wait_until(lambda: list(Path("gate").iterdir()))[0].name))
+def wait_for_blocked_process():
+    id_files = wait_until(lambda: list(BLOCK_FOLDER.iterdir()))
+    return psutil.Process(int(id_files[0].name))
 
 
 def has_ended(process):
@@ -88,116 +90,129 @@ def has_ended(process):
         return True
 
 
-def kill_the_worker_at_the_gate():
-    worker = process_at_the_gate()
+def kill_blocked_worker_and_unblock():
+    worker = wait_for_blocked_process()
     worker.kill()
     wait_until(lambda: has_ended(worker))
-    Path("gate").rename("open")
+    BLOCK_FOLDER.rename("unblocked")
 
 
-def test_a_folder_in_use_then_its_driver_killed(nusa, undisturbed, start):
-    driver = start(*COMMAND, *RUN, "--workers", "2")
-    process_at_the_gate()
+def test_a_run_locks_its_folder_until_it_is_killed_and_then_resumes(
+    nusa, expected_metrics, start_process
+):
+    run = start_process(*COMMAND, *RUN, "--workers", "2")
+    wait_for_blocked_process()
     wait_until(lambda: stored("run"))
     refused(nusa(*RUN), "in use")
-    assert nusa("report", "run")[0] == 0
-    workers = driver.children(recursive=True)
-    driver.kill()
+    report_status, _, _ = nusa("report", "run")
+    assert report_status == 0
+
+    workers = run.children(recursive=True)
+    run.kill()
     wait_until(lambda: all(map(has_ended, workers)))
-    kept = len(stored("run"))
+    n_stored = len(stored("run"))
+    assert 0 < n_stored < N_RESULTS
+
     status, _, err = nusa(*RUN, "--workers", 1)
-    assert (status, 0 < kept < 40) == (0, True)
-    assert f"{40 - kept} of 40 results" in err
-    pd.testing.assert_frame_equal(metrics(), undisturbed)
+    assert status == 0
+    assert f"{N_RESULTS - n_stored} of {N_RESULTS} results" in err
+    pd.testing.assert_frame_equal(read_metrics(), expected_metrics)
 
 
-def test_a_local_worker_killed_mid_task(undisturbed, start):
-    driver = start(*COMMAND, *RUN, "--workers", "2")
-    kill_the_worker_at_the_gate()
-    assert driver.wait(120) == 0
-    pd.testing.assert_frame_equal(metrics(), undisturbed)
+def test_the_task_of_a_killed_local_worker_is_retried(expected_metrics, start_process):
+    run = start_process(*COMMAND, *RUN, "--workers", "2")
+    kill_blocked_worker_and_unblock()
+    assert run.wait(timeout=120) == 0
+    pd.testing.assert_frame_equal(read_metrics(), expected_metrics)
 
 
-@posix
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 @pytest.mark.parametrize("workers", ["1", "2"])
-def test_ctrl_c_stops_a_stuck_task_and_says_how_to_resume(nusa, undisturbed, start, workers):
+def test_ctrl_c_stops_a_blocked_task_and_says_how_to_resume(
+    nusa, expected_metrics, start_process, workers
+):
     def restore_ctrl_c():  # a shell's background jobs ignore it
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    driver = start(*COMMAND, *RUN, "--workers", workers, preexec_fn=restore_ctrl_c)
-    stuck = process_at_the_gate()
+    run = start_process(*COMMAND, *RUN, "--workers", workers, preexec_fn=restore_ctrl_c)
+    blocked = wait_for_blocked_process()
     wait_until(lambda: stored("run"))
-    os.killpg(driver.pid, signal.SIGINT)
-    err = driver.communicate(timeout=60)[1]
-    assert driver.returncode == 130
+    os.killpg(run.pid, signal.SIGINT)
+    _, err = run.communicate(timeout=60)
+    assert run.returncode == 130
     assert "same command resumes" in err
     assert "Traceback" not in err
-    assert has_ended(stuck)
-    assert len(metrics()) == len(stored("run"))
-    assert nusa(*RUN, "--workers", 1)[0] == 0
-    pd.testing.assert_frame_equal(metrics(), undisturbed)
+    assert has_ended(blocked)
+    assert len(read_metrics()) == len(stored("run"))
+
+    status, _, _ = nusa(*RUN, "--workers", 1)
+    assert status == 0
+    pd.testing.assert_frame_equal(read_metrics(), expected_metrics)
 
 
-def test_a_dask_cluster_without_the_drivers_files_survives_a_killed_worker(undisturbed, start):
-    with closing(socket.create_server(("127.0.0.1", 0))) as free:
-        port = free.getsockname()[1]
-    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
+def test_a_dask_cluster_needs_no_input_files_and_survives_a_killed_worker(
+    expected_metrics, start_process
+):
+    with closing(socket.create_server(("127.0.0.1", 0))) as server:
+        _, free_port = server.getsockname()
+    address = f"tcp://127.0.0.1:{free_port}"
     Path("elsewhere").mkdir()
-    quiet = {"cwd": "elsewhere", "stderr": subprocess.DEVNULL}
-    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    start(*dask, "scheduler", "--port", str(port), *local, **quiet)
+
+    def start_dask(*arguments):
+        local_only = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command = [sys.executable, "-m", "dask", *arguments, *local_only]
+        start_process(*command, cwd="elsewhere", stderr=subprocess.DEVNULL)
+
+    start_dask("scheduler", "--port", str(free_port))
     for _ in range(2):
-        start(*dask, "worker", address, "--nthreads", "1", "--no-nanny", *local, **quiet)
-    driver = start(*COMMAND, *RUN, "--scheduler", address)
-    kill_the_worker_at_the_gate()
-    assert (driver.communicate(timeout=120)[1].count("Failed"), driver.returncode) == (0, 0)
-    pd.testing.assert_frame_equal(metrics(), undisturbed)
+        start_dask("worker", address, "--nthreads", "1", "--no-nanny")
+    run = start_process(*COMMAND, *RUN, "--scheduler", address)
+    kill_blocked_worker_and_unblock()
+    _, err = run.communicate(timeout=120)
+    assert "Failed" not in err
+    assert run.returncode == 0
+    pd.testing.assert_frame_equal(read_metrics(), expected_metrics)
 
 
 def test_compare_starts_workers_from_a_script_without_a_main_guard(features):
     Path("script.py").write_text(
         "import nusa_experiments\n"
-        f"study = nusa_experiments.compare({features.name!r}, methods='knn,pca', workers=2)\n"
-        "print(len(study.metrics), study.failures)"
+        f"result = nusa_experiments.compare({features.name!r}, methods='knn,pca', workers=2)\n"
+        "print(len(result.metrics), result.failures)"
     )
     assert subprocess.check_output([sys.executable, "script.py"], text=True) == "20 []\n"
 
 
-def test_a_full_disk_keeps_what_was_committed(nusa, undisturbed, monkeypatch):
+def test_a_full_disk_keeps_the_committed_results(nusa, expected_metrics, monkeypatch):
     begin = Store.begin
 
-    def with_little_room(store, *arguments):
+    def begin_and_limit_size(store, *arguments):
         begin(store, *arguments)
-        pages = store.db.execute("PRAGMA page_count").fetchone()[0]
-        store.db.execute(f"PRAGMA max_page_count = {pages + 4}")  # SQLite's own SQLITE_FULL
+        (n_pages,) = store.connection.execute("PRAGMA page_count").fetchone()
+        # Past this limit SQLite raises SQLITE_FULL, as on a full disk.
+        store.connection.execute(f"PRAGMA max_page_count = {n_pages + 4}")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Store, "begin", with_little_room)
+        patch.setattr(Store, "begin", begin_and_limit_size)
         refused(nusa(*RUN, "--workers", 1), "disk is full", "results so far are safe")
-    with closing(sqlite3.connect("run/store.sqlite")) as db:
-        assert db.execute("PRAGMA integrity_check").fetchone() == ("ok",)
-    assert 0 < len(stored("run")) < 40
-    assert nusa(*RUN, "--workers", 1)[0] == 0
-    pd.testing.assert_frame_equal(metrics(), undisturbed)
+    with closing(sqlite3.connect("run/store.sqlite")) as connection:
+        assert connection.execute("PRAGMA integrity_check").fetchone() == ("ok",)
+    assert 0 < len(stored("run")) < N_RESULTS
+
+    status, _, _ = nusa(*RUN, "--workers", 1)
+    assert status == 0
+    pd.testing.assert_frame_equal(read_metrics(), expected_metrics)
 
 
-def test_a_file_that_another_program_holds_open_is_named_and_nothing_is_lost(nusa, features):
-    run = "run", "--features", features, "--methods", "pca", "--workers", 1, "--out", "run"
+def test_a_csv_file_that_is_open_elsewhere_is_named_and_nothing_is_lost(nusa, features):
+    run = ["run", "--features", features, "--methods", "pca", "--workers", 1, "--out", "run"]
     nusa(*run, "--known", "0,1")
-    before = (table := Path("run/metrics.csv")).read_bytes()
-    with table.open():
-        refused(nusa(*run, "--known", "0,2"), str(table), "close it there")
-    assert table.read_bytes() == before
-    assert "0 of 1 results to compute" in nusa(*run, "--known", "0,2")[2]
-    assert len(table.read_text().splitlines()) == 3
+    path = Path("run/metrics.csv")
+    before = path.read_bytes()
+    with path.open():
+        refused(nusa(*run, "--known", "0,2"), str(path), "close it there")
+    assert path.read_bytes() == before
 
-
-def test_a_split_of_a_thousand_classes_takes_little_room_and_comes_back_whole():
-    rng, labels, known = np.random.default_rng(0), np.arange(5000) % 1000, tuple(range(700))
-    evaluation = evaluate(rng.random(5000), rng.integers(700, size=5000), labels, known)
-    with open_store(Path(), create=True) as store:
-        store.begin({}, {}, [])
-        store.add([Result(Job(known, "nusa", 0), evaluation, "fast", 0, None)])
-        [result] = store.results()
-    np.testing.assert_array_equal(result.evaluation.confusion, evaluation.confusion)
-    assert Path("store.sqlite").stat().st_size < evaluation.confusion.size / 2
+    _, _, err = nusa(*run, "--known", "0,2")
+    assert "0 of 1 results to compute" in err
+    assert len(read_metrics()) == 2

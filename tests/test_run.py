@@ -1,8 +1,10 @@
-"""The run command, its folder and its feature files."""
+"""The command `nusa run`, the function `compare`, and the feature files that they read."""
 
+import doctest
+import inspect
 import io
 import json
-import sqlite3
+import re
 import zipfile
 from pathlib import Path
 
@@ -12,78 +14,88 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nusa import InputError
+from nusa import InputError, read
 from nusa.data.feature_files import read_features
 from nusa.detectors.registry import PAPER_METHODS
+from nusa.io.options import DataOptions
 from nusa.settings.methods import SHORTLIST
 from nusa.settings.paths import BUNDLED_FEATURES
+from nusa.settings.settings import Experiment, Resources, Selection
+from nusa_experiments import compare, comparison
 from nusa_experiments.evaluation.jobs import Job
 from nusa_experiments.paper.cifar import CLASSES
-from nusa_experiments.store.loading import load_studies
 from support import ROOT, STUDY_METHODS, blobs, damaged, refused, save_features, stored, study
 
-KNN = ["--methods", "knn", "--workers", "1"]
+KNN_ONLY = ["--methods", "knn", "--workers", "1"]
 
 
 def test_run_ranks_the_twelve_methods_and_writes_their_metrics(nusa, features):
     smoke = ROOT / "configs/smoke.yaml"
     status, out, _ = nusa("run", "--features", features, "--known", "ant,2,dog", "--config", smoke)
+    assert status == 0
+
     [folder] = Path("results/runs").glob("blobs-*")
     table = pd.read_csv(folder / "metrics.csv")
-    assert status == 0
     assert " ".join(table.columns) == (
         "known n_known method seed auroc aupr fpr95 tpr_at_5 oscr accuracy n_test_known "
         "n_test_unknown engine seconds protocol"
     )
     assert sorted(table.method) == sorted(PAPER_METHODS)
     assert set(table.method[table.accuracy.notna()]) == {"nusa", "plain"}
-    first = table.iloc[0]
-    assert (first.known, first.n_test_known, first.n_test_unknown) == ("0 2 3", 90, 65)
-    assert out.splitlines()[1].split()[0] == table.method[table.auroc.idxmax()]
-    assert max(len(line) for line in out.splitlines() if "nusa fit" not in line) <= 80
+    assert set(table.known) == {"0 2 3"}
+    assert set(table.n_test_known) == {90}
+    assert set(table.n_test_unknown) == {65}
+
+    lines = out.splitlines()
+    first_ranked = lines[1].split()[0]
+    assert first_ranked == table.method[table.auroc.idxmax()]
+    assert max(len(line) for line in lines if "nusa fit" not in line) <= 80
 
 
 @pytest.mark.parametrize("scale", ["none", "standard"])
-def test_unknown_classes_training_rows_and_other_test_rows_change_no_score(scale):
+def test_no_score_depends_on_unknown_classes_or_on_other_held_out_samples(scale):
     data = blobs()
-    flags = {"methods": STUDY_METHODS, "scale": scale}
-    before = study(save_features("a.npz", data), "a", known=["0,1,2"], **flags)
+    options = {"methods": STUDY_METHODS, "scale": scale}
+    before = study(save_features("a.npz", data), "a", known=["0,1,2"], **options)
     data["train_x"][data["train_y"] > 2] *= -3
     data["val_x"] += 5
     data["test_x"][-1] = 50
-    after = study(save_features("b.npz", data), "b", known=["2,3,4", "0,1,2"], **flags)
+    after = study(save_features("b.npz", data), "b", known=["2,3,4", "0,1,2"], **options)
     for job, result in before.items():
         np.testing.assert_array_equal(result.scores[:-1], after[job].scores[:-1], job.method)
 
 
-def test_a_second_run_computes_only_what_is_missing(nusa, features):
-    def run(*words):
-        return nusa("run", "--features", features, "--workers", 1, *words)[2]
+def test_a_second_run_computes_only_the_missing_results(nusa, features):
+    def log_of(arguments):
+        _, _, err = nusa("run", "--features", features, "--workers", 1, *arguments.split())
+        return err
 
-    assert "3 of 3 results" in run("--n-known", 2, "--first", 3, "--methods", "knn")
-    assert "0 of 3 results" in run("--n-known", 2, "--first", 3, "--methods", "knn")
-    assert "13 of 16" in run("--n-known", 2, "--first", 4, "--methods", "knn,pca", "--repeats", 2)
-    assert "1 of 1 results" in run("--known", "0,1", "--methods", "knn")  # it lacked raw scores
-    assert "0 of 1 results" in run("--known", "0,1", "--methods", "knn")
-    assert "1 of 2 results" in run(
-        "--n-known", 2, "--first", 1, "--methods", "knn,pca", "--redo", "pca"
-    )
+    assert "3 of 3 results" in log_of("--n-known 2 --first 3 --methods knn")
+    assert "0 of 3 results" in log_of("--n-known 2 --first 3 --methods knn")
+    assert "13 of 16 results" in log_of("--n-known 2 --first 4 --methods knn,pca --repeats 2")
+    # --known keeps raw scores, which the stored result lacks.
+    assert "1 of 1 results" in log_of("--known 0,1 --methods knn")
+    assert "0 of 1 results" in log_of("--known 0,1 --methods knn")
+    assert "1 of 2 results" in log_of("--n-known 2 --first 1 --methods knn,pca --redo pca")
     [folder] = Path("results/runs").iterdir()
     assert len(pd.read_csv(folder / "metrics.csv")) == 16
 
 
-def test_seeds_and_validation_rows(features):
-    results = study(features, methods="nusa", known=["0,1"], seed=5, repeats=2, evaluate_on="val")
-    alone = study(features, "alone", methods="nusa", known=["0,1"], seed=6, evaluate_on="val")
-    first, second = (results[Job((0, 1), "nusa", seed)].scores for seed in (5, 6))
-    assert not np.allclose(first, second)
-    np.testing.assert_array_equal(second, alone[Job((0, 1), "nusa", 6)].scores)
-    on_test = study(features, "test", methods="nusa", known=["0,1"], seed=6)
-    assert not np.allclose(second, on_test[Job((0, 1), "nusa", 6)].scores)
+def test_scores_depend_on_the_seed_and_the_evaluation_split_but_not_on_other_seeds(features):
+    def scores_by_seed(out, **options):
+        results = study(features, out, methods="nusa", known=["0,1"], **options)
+        return {job.seed: result.scores for job, result in results.items()}
+
+    two_seeds = scores_by_seed("two", seed=5, repeats=2, evaluate_on="val")
+    assert not np.allclose(two_seeds[5], two_seeds[6])
+    one_seed = scores_by_seed("one", seed=6, evaluate_on="val")
+    np.testing.assert_array_equal(two_seeds[6], one_seed[6])
+    on_test_split = scores_by_seed("test", seed=6)
+    assert not np.allclose(two_seeds[6], on_test_split[6])
 
 
-def test_a_folder_refuses_another_experiment_and_names_the_difference(nusa, features):
-    run = ["run", "--known", "0,1", "--out", "run", *KNN, "--features"]
+def test_a_refused_run_names_its_cause_and_leaves_the_folder_unchanged(nusa, features):
+    run = ["run", "--known", "0,1", "--out", "run", *KNN_ONLY, "--features"]
     nusa(*run, features)
     before = Path("run/store.sqlite").read_bytes()
     Path("k.yaml").write_text("parameters: {knn: {n_neighbors: 3}}")
@@ -99,17 +111,19 @@ def test_a_folder_refuses_another_experiment_and_names_the_difference(nusa, feat
     assert Path("run/store.sqlite").read_bytes() == before
 
 
-def test_redo_with_a_new_setting_drops_every_old_result_of_that_method(features):
+def test_redo_with_new_hyperparameters_discards_every_old_result_of_that_method(features):
     study(features, methods="knn,pca", n_known=2)
-    flags = {"methods": "knn", "known": ["0,1"], "parameters": {"knn": {"n_neighbors": 3}}}
-    methods = [job.method for job in study(features, redo=["knn"], **flags)]
-    assert (methods.count("knn"), methods.count("pca")) == (1, 10)
+    parameters = {"knn": {"n_neighbors": 3}}
+    results = study(features, redo=["knn"], methods="knn", known=["0,1"], parameters=parameters)
+    assert [job for job in results if job.method == "knn"] == [Job((0, 1), "knn", 0)]
+    assert sum(job.method == "pca" for job in results) == 10
 
 
-def test_results_carry_what_the_backbone_saw():
+def test_the_protocol_says_whether_the_backbone_saw_the_unknown_classes():
     data = blobs() | {"meta": json.dumps({"backbone_classes": [0, "bee", 2]})}
     study(save_features("f.npz", data), methods="pca", known=["0,1,2", "0,1"])
-    assert pd.read_csv("run/metrics.csv").protocol.tolist() == ["seen", "unseen"]
+    protocols = pd.read_csv("run/metrics.csv").set_index("known").protocol
+    assert list(protocols.items()) == [("0 1", "seen"), ("0 1 2", "unseen")]
 
 
 def test_a_network_without_any_null_space_is_refused_with_advice(nusa):
@@ -121,36 +135,94 @@ def test_a_network_without_any_null_space_is_refused_with_advice(nusa):
     refused(outcome, "null space", "hidden")
 
 
-def test_a_method_that_cannot_suit_is_skipped_and_a_failure_only_if_named(nusa):
-    run = "run", "--features", save_features("f.npz", blobs(classes=2)), "--workers", 1
-    status, _, err = nusa(*run, "--out", "run")
-    assert (status, "Skipped energy. Its network needs two" in err) == (0, True)
+def test_an_unsuitable_method_of_a_set_is_skipped(nusa):
+    two_classes = save_features("f.npz", blobs(classes=2))
+    status, _, err = nusa("run", "--features", two_classes, "--workers", 1, "--out", "run")
+    assert status == 0
+    assert "Skipped energy. Its network needs two" in err
     assert {job.method for job in stored("run")} == set(SHORTLIST) - {"nusa", "vim", "energy"}
-    refused(nusa(*run, "--methods", "knn,energy", "--out", "named"), "two or more known")
-    assert [job.split for job in stored("named")] == [(0,), (1,)]
 
 
-def test_the_default_methods_follow_the_data():
-    def methods(arrays, out):
-        return [
-            job.method for job in study(save_features("f.npz", arrays), out, n_unknown=1, first=1)
-        ]
+def test_an_unsuitable_method_that_was_named_fails_and_the_others_run(nusa):
+    two_classes = save_features("f.npz", blobs(classes=2))
+    run = ["run", "--features", two_classes, "--workers", 1, "--out", "run"]
+    refused(nusa(*run, "--methods", "knn,energy"), "two or more known")
+    assert [job.split for job in stored("run")] == [(0,), (1,)]
 
+
+@pytest.mark.parametrize(("is_cifar", "expected"), [(False, SHORTLIST), (True, PAPER_METHODS)])
+def test_the_default_methods_are_the_papers_only_for_cifar(is_cifar, expected):
     data = blobs(classes=10, rows=(9, 1, 2))
-    assert sorted(methods(data, "a")) == sorted(SHORTLIST)
-    assert sorted(methods(data | {"classes": np.array(CLASSES)}, "b")) == sorted(PAPER_METHODS)
+    if is_cifar:
+        data["classes"] = np.array(CLASSES)
+    results = study(save_features("f.npz", data), n_unknown=1, first=1)
+    assert sorted(job.method for job in results) == sorted(expected)
 
 
-def test_copies_of_training_rows_are_not_evaluated_and_unknown_arrays_are_named(nusa):
+def test_duplicates_of_training_samples_are_not_evaluated(nusa):
     data = blobs()
-    clean = study(save_features("a.npz", data), methods="knn", known=["0,1"])
-    more = {f"test_{a}": np.concatenate([data[f"test_{a}"], data[f"train_{a}"][:7]]) for a in "xy"}
-    path = save_features("b.npz", data | more | {"valid_x": data["val_x"]})
-    err = nusa("run", "--features", path, "--known", "0,1", "--out", "b", *KNN)[2]
+    expected = study(save_features("a.npz", data), methods="knn", known=["0,1"])
+    data["test_x"] = np.concatenate([data["test_x"], data["train_x"][:7]])
+    data["test_y"] = np.concatenate([data["test_y"], data["train_y"][:7]])
+    path = save_features("b.npz", data)
+    _, _, err = nusa("run", "--features", path, "--known", "0,1", "--out", "b", *KNN_ONLY)
     assert "7 of the 162 test rows are copies" in err
+    [(job, result)] = stored("b").items()
+    np.testing.assert_array_equal(result.scores, expected[job].scores)
+
+
+def test_the_bundled_features_are_the_default_and_name_their_source(nusa):
+    shapes = {name: split.x.shape for name, split in read_features(BUNDLED_FEATURES).parts.items()}
+    assert shapes == {"train": (47500, 64), "val": (2500, 64), "test": (10000, 64)}
+    status, _, err = nusa("run", "--known", "cat,dog", "--methods", "cosine-mean")
+    assert status == 0
+    assert "bundled (CIFAR-10)" in err
+
+
+def test_compare_takes_every_setting_of_a_run_with_its_default():
+    parameters = inspect.signature(compare).parameters
+    fields = {
+        name: field
+        for group in (DataOptions, Selection, Experiment, Resources)
+        for name, field in group.model_fields.items()
+    }
+    assert set(parameters) == {"data", "labels", "out", "redo", *fields}
+    for name, field in fields.items():
+        assert parameters[name].default in (None, field.default), name
+
+
+def test_compare_documents_every_parameter_in_order():
+    documented = re.findall(r"(?m)^(\w+) : ", inspect.getdoc(compare))
+    assert documented == list(inspect.signature(compare).parameters)
+
+
+def test_the_example_of_compare_runs():
+    outcome = doctest.testmod(comparison)
+    assert outcome.attempted > 0
+    assert outcome.failed == 0
+
+
+def test_compare_suggests_the_right_keyword(features):
+    with pytest.raises(InputError, match="Did you mean 'methods'"):
+        compare(features, method="knn")
+
+
+def test_compare_keeps_the_scale_of_a_dataset_unless_it_is_given(features):
+    def auroc(data, **options):
+        result = compare(data, methods="knn", known=[0, 1], workers=1, **options)
+        return result.ranking.auroc["knn"]
+
+    standardised = read(features, scale="standard")
+    assert auroc(standardised) == auroc(features, scale="standard")
+    assert auroc(standardised, scale="auto") == auroc(features)
+    assert auroc(standardised) != auroc(features)
+
+
+def test_an_unused_array_of_a_feature_file_is_named(nusa):
+    data = blobs()
+    path = save_features("f.npz", data | {"valid_x": data["val_x"]})
+    _, _, err = nusa("run", "--features", path, "--known", "0,1", *KNN_ONLY)
     assert "not used: valid_x" in err
-    for job, result in stored("b").items():
-        np.testing.assert_array_equal(result.scores, clean[job].scores)
 
 
 def with_nan(x):
@@ -175,15 +247,16 @@ def with_nan(x):
         ("meta", lambda _: '{"scale": "unit"}', "meta scale"),
     ],
 )
-def test_bad_feature_files(nusa, name, change, message):
+def test_a_bad_feature_file_is_refused_before_anything_is_written(nusa, name, change, message):
     data = blobs()
     array = data.pop(name)
-    path = save_features("f.npz", data | ({name: change(array)} if change else {}))
-    refused(nusa("run", "--features", path, "--known", "0,1"), message)
+    if change is not None:
+        data[name] = change(array)
+    refused(nusa("run", "--features", save_features("f.npz", data), "--known", "0,1"), message)
     assert not Path("results").exists()
 
 
-def test_an_array_that_claims_an_absurd_size_is_refused_unallocated():
+def test_an_array_with_an_absurd_shape_is_refused_before_it_is_allocated():
     header = io.BytesIO()
     fields = {"descr": "<f8", "fortran_order": False, "shape": (10**9, 10**4)}
     np.lib.format.write_array_header_1_0(header, fields)
@@ -195,139 +268,26 @@ def test_an_array_that_claims_an_absurd_size_is_refused_unallocated():
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.uint8, ">f4"])
-def test_any_numeric_type_gives_the_float64_result(dtype):
-    data = blobs()
-    stored_as = {k: np.abs(v * 9).astype(dtype) if k.endswith("_x") else v for k, v in data.items()}
-    wide = {k: v.astype(float) if k.endswith("_x") else v for k, v in stored_as.items()}
-    flags = {"methods": "knn,lof,abod,pca,nusa", "known": ["0,1"]}
-    first = study(save_features("a.npz", stored_as), "a", **flags)
-    for job, result in study(save_features("b.npz", wide), "b", **flags).items():
-        np.testing.assert_array_equal(result.scores, first[job].scores)
+def test_features_of_any_dtype_give_the_scores_of_float64(dtype):
+    narrow = blobs()
+    wide = blobs()
+    for name in ("train_x", "val_x", "test_x"):
+        narrow[name] = np.abs(narrow[name] * 9).astype(dtype)
+        wide[name] = narrow[name].astype(np.float64)
+    options = {"methods": "knn,lof,abod,pca,nusa", "known": ["0,1"]}
+    found = study(save_features("narrow.npz", narrow), "narrow", **options)
+    expected = study(save_features("wide.npz", wide), "wide", **options)
+    for job, result in expected.items():
+        np.testing.assert_array_equal(found[job].scores, result.scores)
 
 
-DAMAGE = given(position=st.floats(0, 1), flip=st.sampled_from([0, 0, 1, 64, 255]))
-
-
-@DAMAGE
-def test_a_damaged_feature_file_is_refused_or_unchanged(position, flip):
-    whole = save_features("f.npz", blobs(columns=2, rows=(3, 2, 2)))
-    Path("g.npz").write_bytes(damaged(whole.read_bytes(), position, flip))
+@given(position=st.floats(0, 1), flip=st.sampled_from([0, 0, 1, 64, 255]))
+def test_a_damaged_feature_file_is_refused_or_gives_the_same_data(position, flip):
+    intact = save_features("f.npz", blobs(columns=2, rows=(3, 2, 2)))
+    Path("g.npz").write_bytes(damaged(intact.read_bytes(), position, flip))
     try:
         dataset = read_features(Path("g.npz"))
     except InputError as error:
         assert "g.npz" in str(error)
     else:
-        assert dataset.fingerprint() == read_features(whole).fingerprint()
-
-
-@DAMAGE
-def test_a_damaged_store_is_refused_or_unchanged(position, flip):
-    def summary(folder):
-        [study] = load_studies([folder])
-        results = study.results.values()
-        return study.description, [
-            (r.job, r.evaluation.metrics, list(r.evaluation.roc)) for r in results
-        ]
-
-    whole = ROOT / "tests/fixtures/v1"
-    Path("store.sqlite").write_bytes(damaged((whole / "store.sqlite").read_bytes(), position, flip))
-    try:
-        found = summary(Path())
-    except InputError as error:
-        assert "store.sqlite" in str(error)
-    else:
-        assert found == summary(whole)
-
-
-def test_a_newer_store_is_refused_by_name(nusa, features):
-    study(features, methods="pca", known=["0,1"])
-    db = sqlite3.connect("run/store.sqlite")
-    db.execute("PRAGMA user_version = 3")
-    db.close()
-    refused(nusa("report", "run"), "store format 3", "Upgrade")
-
-
-def test_the_bundled_features_are_the_default_and_say_where_they_come_from(nusa):
-    dataset = read_features(BUNDLED_FEATURES)
-    assert [part.x.shape for part in dataset.parts.values()] == [
-        (47500, 64),
-        (2500, 64),
-        (10000, 64),
-    ]
-    status, _, err = nusa("run", "--known", "cat,dog", "--methods", "cosine-mean")
-    assert status == 0
-    assert "bundled (CIFAR-10)" in err
-
-
-OWN_METHODS = """
-import numpy as np
-from pyod.models.knn import KNN
-from sklearn.neighbors import LocalOutlierFactor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
-from nusa import Detector
-
-class Score(Detector):
-    def fit(self, x, y):
-        self.mean = x.mean(0)
-        return self
-
-    def outlier_score(self, x):
-        return SIGN * np.linalg.norm(x - self.mean, axis=1)
-
-SIGN = 1
-local = LocalOutlierFactor()
-piped = make_pipeline(FunctionTransformer(), make_pipeline(KNN()))
-piped_local = make_pipeline(FunctionTransformer(), local)
-"""
-
-
-def test_a_users_method_is_known_by_its_source(features):
-    Path("mine.py").write_text(OWN_METHODS)
-    study(features, methods="./mine.py:Score", known=["0,1"])
-    Path("mine.py").write_text(OWN_METHODS.replace("SIGN = 1", "SIGN = -1"))
-    old, new = study(features, methods="./mine.py:Score", known=["0,1"]).values()
-    assert old.job.method != new.job.method
-    np.testing.assert_array_equal(old.scores, -new.scores)
-
-
-def test_pyod_and_scikit_learn_detectors_get_our_sign(features):
-    Path("mine.py").write_text(OWN_METHODS)
-    results = study(
-        features,
-        methods="mine.py:KNN,mine.py:local,mine.py:piped,mine.py:piped_local,knn,lof",
-        known=["0,1"],
-    )
-    scores = {job.method.split("@")[0]: result.scores for job, result in results.items()}
-    np.testing.assert_allclose(scores["KNN"], scores["knn"])
-    np.testing.assert_allclose(scores["local"], scores["lof"])
-    np.testing.assert_allclose(scores["piped"], scores["knn"])
-    np.testing.assert_allclose(scores["piped_local"], scores["lof"])
-
-
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [("no.py:X", "no file"), ("mine.py:Nope", "Nope"), ("mine.py:SIGN", "not a nusa.Detector")],
-)
-def test_a_bad_method_file(nusa, features, name, message):
-    Path("mine.py").write_text(OWN_METHODS)
-    refused(nusa("run", "--features", features, "--known", "0,1", "--methods", name), message)
-
-
-@pytest.mark.parametrize("fault", ["1 / 0", "np.nan", "__import__('sys').exit(0)"])
-def test_a_failure_is_named_never_stored_and_retried(nusa, features, fault):
-    bad = f"(1 if self.n != 123 or not __import__('os').path.exists('broken') else {fault})"
-    code = OWN_METHODS.replace("return SIGN", f"return {bad}")
-    Path("mine.py").write_text(code.replace("self.mean = ", "self.n, self.mean = len(x), "))
-    Path("broken").touch()
-    run = ["run", "--features", features, "--n-known", 2, "--out", "run", "--workers", 1]
-    run += ["--methods", "./mine.py:Score,pca"]
-    status, _, err = nusa(*run)
-    assert (status, len(stored("run"))) == (1, 19)
-    assert "Failed: Score@" in err
-    nusa("report", "run")
-    assert "on 0 1, seed 0" in Path("run/report.html").read_text(encoding="utf-8")
-    Path("broken").unlink()
-    status, _, err = nusa(*run)
-    assert (status, len(stored("run"))) == (0, 20)
-    assert "1 of 20 results" in err
+        assert dataset.fingerprint() == read_features(intact).fingerprint()

@@ -1,4 +1,4 @@
-"""Compare methods: splits, the runner, the store and the report."""
+"""Compare open-set methods on your data. Start with `compare`."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,8 @@ if TYPE_CHECKING:
 __all__ = ["Comparison", "compare"]
 
 
-def __getattr__(name: str) -> Any:  # imported on first use, so that `nusa --help` is quick
+def __getattr__(name: str) -> Any:
+    """Import a public name on first use, so that `nusa --help` need not load torch."""
     if name not in __all__:
         raise AttributeError(f"module 'nusa_experiments' has no attribute '{name}'")
     from nusa_experiments import comparison

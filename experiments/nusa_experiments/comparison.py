@@ -1,11 +1,13 @@
-"""`nusa run`, for the command and for Python: here settings become what each part takes."""
+"""`compare`, the Python form of `nusa run`, and the steps that it shares with that command."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from html import escape
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
@@ -15,7 +17,7 @@ from nusa.io.options import DataOptions, parse_list
 from nusa.settings.methods import check_methods
 from nusa.settings.paths import BUNDLED_FEATURES, DEFAULT_FEATURES
 from nusa.settings.settings import Experiment, Resources, Selection, Settings
-from nusa.support.errors import InputError
+from nusa.support.keywords import suggests_keywords
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
 from nusa_experiments.config.description import Invocation
 from nusa_experiments.evaluation.advice import Advice, advise
@@ -23,18 +25,52 @@ from nusa_experiments.evaluation.metrics import METRICS
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study
 from nusa_experiments.execution.runner import Summary, run_study
-from nusa_experiments.store.csv_files import metric_rows, outside_rows
+from nusa_experiments.store.csv_files import metric_rows, ood_rows
 from nusa_experiments.store.loading import load_studies
+
+DECIMALS_SHOWN = 3
+
+Names = str | Sequence[str]  # "a,b" or ["a", "b"]
+ClassLists = str | int | Sequence[str | int] | Sequence[Sequence[str | int]]
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """What `compare` gives.
+    """The result of `compare`. Printed, or in a notebook, it shows the ranking and the advice.
 
-    `ranking` has each method's mean metrics, best first; `metrics` and `outside` are the run
-    folder's CSV files as data frames. `recommended` is a method's name, or None where the results
-    support none, and `advice` says why. `skipped` has the reason for each method that cannot suit
-    the data, and `failures` all that went wrong.
+    Unknown samples are the positives, and all metrics are fractions from 0 to 1.
+
+    Attributes
+    ----------
+    ranking : pandas.DataFrame
+        A row for each method, indexed by its name, with the highest AUROC first. The columns
+        are means over class splits and seeds:
+
+        - `auroc`, `aupr`: the area under the ROC curve, and the average precision.
+        - `fpr95`: the false positive rate at a true positive rate of 95%.
+        - `tpr_at_5`: the true positive rate at a false positive rate of at most 5%.
+        - `oscr`, `accuracy`: the open-set classification rate, and the accuracy on known
+          samples. NaN for a method that does not classify.
+        - `seconds`: the CPU time to fit and score.
+
+        If the backbone was trained on the unknown classes of only some class splits, the
+        ranking leaves those splits out.
+    metrics : pandas.DataFrame
+        A row for each class split, method and seed, with the columns of metrics.csv: `known`,
+        `n_known`, `method`, `seed`, those of `ranking`, `n_test_known`, `n_test_unknown`,
+        `engine`, and `protocol` (whether the backbone has "seen" the unknown classes).
+    outside : pandas.DataFrame
+        A row for each class split, method, seed and out-of-distribution (OOD) set, with the
+        columns of outside.csv: `known`, `method`, `seed`, `set`, `auroc`, `aupr`, `fpr95` and
+        `tpr_at_5`. Empty without OOD sets.
+    recommended : str or None
+        The method to give to `nusa.Model.fit`, or None if the results support no recommendation.
+    advice : str
+        The recommendation and its reasons, in a few sentences.
+    skipped : dict of str to str
+        The reason for each method that was not run because it does not suit the data.
+    failures : list of str
+        A message for each result that failed, and for each skipped method that you named.
     """
 
     ranking: pd.DataFrame
@@ -46,65 +82,256 @@ class Comparison:
     failures: list[str]
 
     def __repr__(self) -> str:
-        return f"{self.ranking.round(3)}\n\n{self.advice}"
+        """Return the ranking and the advice as text."""
+        return f"{self.ranking.round(DECIMALS_SHOWN)}\n\n{self.advice}"
 
     def _repr_html_(self) -> str:
-        from html import escape
-
-        return f"{self.ranking.round(3)._repr_html_()}<p>{escape(self.advice)}</p>"
+        return f"{self.ranking.round(DECIMALS_SHOWN)._repr_html_()}<p>{escape(self.advice)}</p>"
 
 
-def compare(
+@suggests_keywords
+def compare(  # noqa: PLR0913 (the public signature lists every option)
     data: Any,
     labels: Any = None,
     *,
+    methods: Names | None = None,
+    parameters: Mapping[str, Mapping[str, Any]] | None = None,
+    seed: int = 0,
+    repeats: int = 1,
+    evaluate_on: Literal["test", "val"] = "test",
+    known: ClassLists | None = None,
+    unknown: ClassLists | None = None,
+    n_known: int | None = None,
+    n_unknown: int | None = None,
+    all: bool = False,
+    first: int | None = None,
+    sample: int | None = None,
+    outside: Mapping[str, Any] | str | Path | Sequence[str | Path] | None = None,
+    outlier_label: str | int | None = None,
+    label: str | int | None = None,
+    no_label: bool = False,
+    drop: Names | None = None,
+    keep: Names | None = None,
+    categories: Names | None = None,
+    text: str | int | None = None,
+    group: str | int | None = None,
+    time: str | int | None = None,
+    no_header: bool = False,
+    encoding: str | None = None,
+    decimal: Literal["point", "comma"] | None = None,
+    backbone: str | None = None,
+    images_per_class: int | None = None,
+    scale: Literal["auto", "none", "standard"] | None = None,
+    divide: Literal["auto", "random", "blocks"] | None = None,
+    division_seed: int | None = None,
     out: str | Path | None = None,
-    redo: Sequence[str] | str = (),
-    **settings: Any,
+    redo: Names = (),
+    engine: Literal["fast", "reference"] = "fast",
+    device: str = "auto",
+    workers: int | None = None,
+    scheduler: str | None = None,
 ) -> Comparison:
-    """Hide some classes, and see which method notices them.
+    """Compare how well methods detect samples of classes that they were not trained on.
 
-    `data` is a `Dataset`, or anything that `nusa.read` takes. The `settings` are those of
-    `nusa run`, such as `n_unknown=2` or `methods=["knn", "lof"]`. With `out`, the run folder is
-    kept there.
+    1. Split each class 60/20/20 into train, validation and test samples, unless the data comes
+       with its own splits.
+    2. Choose class splits: which classes are known, and which are held out as unknown. By
+       default there are up to 20, each with about 30% of the classes unknown. With an
+       out-of-distribution (OOD) set there is one, in which every class is known.
+    3. For each class split, fit each method on the training samples of the known classes, and
+       score the test samples of all classes.
+    4. Rank the methods by their mean AUROC, and recommend one.
+
+    Choose other class splits with one of `known`, `unknown`, `n_known`, `n_unknown` and `all`.
+    Any list of names may also be given as one string, such as "knn,lof".
+
+    Parameters
+    ----------
+    data : Dataset, path, data frame, array or list
+        What `nusa.read` returns, or anything that it takes: the path of a table, a feature file
+        or an image folder; a data frame or an array; a list of texts or images. "bundled" is
+        the CIFAR-10 features that come with nusa. A `Dataset` is already read, so of the options
+        from `outside` to `division_seed` it takes only the last three.
+    labels : array-like of shape (n_samples,), optional
+        The class of each sample, for data in memory. Without `labels` or `label`, such data is
+        one class.
+    methods : list of str, optional
+        Names that `nusa methods` lists or `parameters` defines; "FILE.py:Class" for your own
+        detector; or the sets "shortlist", "paper" and "all". The default is "paper" for
+        CIFAR-10, and otherwise "shortlist".
+    parameters : dict, optional
+        Hyperparameters by method, such as `{"knn": {"n_neighbors": 10}}`. An entry with the key
+        "method" defines a variant under a new name. The value `{"sweep": [1, 5, 50]}` runs a
+        variant for each of those values.
+    seed : int, default=0
+        The seed for training.
+    repeats : int, default=1
+        The number of seeds, counted up from `seed`.
+    evaluate_on : {"test", "val"}, default="test"
+        The samples to score. Use "val" to tune hyperparameters.
+    known : list, optional
+        The known classes, by label or name. `[0, 2]` is one class split, `[[0, 2], [1, 3]]` two.
+    unknown : list, optional
+        The unknown classes, in the same form.
+    n_known : int, optional
+        Use every class split with this many known classes.
+    n_unknown : int, optional
+        Use every class split with this many unknown classes.
+    all : bool, default=False
+        Use every class split with at least two known classes and one unknown class.
+    first : int, optional
+        Use only the first so many class splits of each size.
+    sample : int, optional
+        Use only so many random class splits of each size.
+    outside : dict, optional
+        OOD sets, as `{name: samples}` or `{name: path}`. Each is scored against the known
+        samples, into the result's `outside`. They count in the ranking only if every class is
+        known.
+    outlier_label : str or int, optional
+        The label of samples that belong to no class. They become an OOD set.
+    label : str, optional
+        The column of a table that holds the labels. In a file, the default is the column named
+        "label", "class" or "target".
+    no_label : bool, default=False
+        Take all samples as one class.
+    drop : list of str, optional
+        Columns that are not features.
+    keep : list of str, optional
+        Columns that are features, although they look like row numbers.
+    categories : list of str, optional
+        Columns to read as categorical, with letter case kept.
+    text : str, optional
+        A column of texts to embed.
+    group : str, optional
+        A column, such as a patient's id, whose equal values stay in the same split.
+    time : str, optional
+        A column that orders the samples in time, so that they are split in time blocks.
+    no_header : bool, default=False
+        The file has no header row. Its columns are named "1", "2", and so on.
+    encoding : str, optional
+        The text encoding of the file, if it is not UTF-8.
+    decimal : {"point", "comma"}, optional
+        The decimal mark of the file. By default it is inferred.
+    backbone : str, optional
+        The frozen network that embeds images ("timm:NAME") or texts (the name or folder of a
+        sentence-transformers model).
+    images_per_class : int, optional
+        Use at most this many images of each class.
+    scale : {"auto", "none", "standard"}, optional
+        Whether to standardise the features. "auto" does unless they are embeddings. The default
+        is "auto", or what a `Dataset` was read with.
+    divide : {"auto", "random", "blocks"}, optional
+        How to split the samples: at random, or in blocks of consecutive samples. "auto" uses
+        blocks if neighbouring samples are dependent. The default is as for `scale`.
+    division_seed : int, optional
+        The seed for splitting the samples and for drawing class splits. The default is 0, or
+        what a `Dataset` was read with.
+    out : str or Path, optional
+        A run folder to keep the results in, for `nusa report`. A later call with the same data
+        computes only the results that the folder lacks. By default nothing is kept.
+    redo : list of str, optional
+        Methods whose results in `out` are discarded and computed again.
+    engine : {"fast", "reference"}, default="fast"
+        "fast" shares work between methods and class splits. "reference" fits each on its own.
+    device : str, default="auto"
+        "auto", "cpu", "cuda", "cuda:N" or "mps", for the backbone. The methods' small networks
+        use a GPU only if CUDA is named.
+    workers : int, optional
+        The number of local processes. By default, as many as the cores and memory allow.
+    scheduler : str, optional
+        The address of a Dask scheduler, to compute on its cluster.
+
+    Returns
+    -------
+    Comparison
+        The ranking, the metrics of every result, and a recommendation. A method that fails
+        raises no error: it is logged, and listed in `failures`.
+
+    Raises
+    ------
+    nusa.InputError
+        If the data or an option cannot be used, or `out` holds another experiment.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from nusa_experiments import compare
+    >>> x, y = load_iris(return_X_y=True)
+    >>> result = compare(x, y, n_unknown=1, methods=["knn", "pca"], workers=1)
+    >>> result.ranking.shape  # two methods; six metrics and the seconds
+    (2, 7)
+    >>> result.metrics.known.unique().tolist()
+    ['0 1', '0 2', '1 2']
     """
-    checked = Settings.checked(settings, "compare")
-    usable = [group.model_fields for group in (DataOptions, Selection, Experiment, Resources)]
-    if idle := set(settings).difference(*usable):
-        raise InputError(f"compare has no use for '{min(idle)}'.")
+    settings = _settings_from_arguments(locals())
     with nullcontext(out) if out else TemporaryDirectory() as folder:
         summary = run_settings(
-            checked, Path(folder), parse_list(redo), DEFAULT_LOGGER, data=data, labels=labels
+            settings, Path(folder), parse_list(redo), DEFAULT_LOGGER, data=data, labels=labels
         )
-        advised = advised_studies(summary)
-    for name, reason in summary.failed():
-        DEFAULT_LOGGER.warning(f"Failed: {name}: {reason}")
-    results = [result for study, _, _ in advised for result in study.results.values()]
-    # Results under different protocols are never averaged together; the fairest is shown.
-    _, ranking, advice = advised[-1] if advised else (None, None, None)
+        comparison = _comparison(summary)
+    for failure in comparison.failures:
+        DEFAULT_LOGGER.warning(f"Failed: {failure}")
+    return comparison
+
+
+def _settings_from_arguments(arguments: Mapping[str, Any]) -> Settings:
+    """Return the validated settings among the arguments of `compare`."""
+    # Defaults are left unset, because a `Dataset` refuses any reading option that is set.
+    given = {
+        name: arguments[name]
+        for name, parameter in inspect.signature(compare).parameters.items()
+        if name in Settings.model_fields and arguments[name] is not parameter.default
+    }
+    return Settings.checked(given, "compare")
+
+
+def _comparison(summary: Summary) -> Comparison:
+    """Return the results of a run, which are read from its folder."""
+    studies = advised_studies(summary)
+    results = [result for advised in studies for result in advised.study.results.values()]
+    # Protocols are never averaged together. The last is the fairest: "unseen" follows "seen".
+    ranking = studies[-1].ranking if studies else None
+    advice = studies[-1].advice if studies else None
     return Comparison(
-        _ranking_frame(ranking),
-        pd.DataFrame(metric_rows(results, summary.description)),
-        pd.DataFrame(outside_rows(results, summary.description)),
-        advice.method if advice else None,
-        advice.text if advice else "No split has a result from every method.",
-        summary.skipped,
-        [f"{name}: {reason}" for name, reason in summary.failed()],
+        ranking=_ranking_frame(ranking),
+        metrics=pd.DataFrame(metric_rows(results, summary.description)),
+        outside=pd.DataFrame(ood_rows(results, summary.description)),
+        recommended=advice.method if advice else None,
+        advice=advice.text if advice else "No class split has a result from every method.",
+        skipped=summary.skipped,
+        failures=[f"{name}: {reason}" for name, reason in summary.failed()],
     )
+
+
+def _ranking_frame(ranking: Ranking | None) -> pd.DataFrame:
+    """Return each method's mean metrics. Without a ranking, the frame has no rows."""
+    rows = {}
+    if ranking is not None:
+        for method in ranking.methods:
+            means = {
+                name: ranking.mean(method, name) for name in METRICS if ranking.has(method, name)
+            }
+            rows[method] = means | {"seconds": ranking.seconds(method)}
+    frame = pd.DataFrame(list(rows.values()), columns=[*METRICS, "seconds"])
+    return frame.set_axis(pd.Index(list(rows), name="method"))
 
 
 def read_features(
     settings: Settings, logger: ProgressLogger, data: Any = None, labels: Any = None
 ) -> Dataset:
-    """The data in force: what is given, else the last extraction, else the bundled features."""
+    """Read `data`, else the setting `features`, else the last extraction, else the bundled data."""
     if data is None:
-        data = settings.features or (
-            str(DEFAULT_FEATURES) if DEFAULT_FEATURES.exists() else "bundled"
-        )
-    bundled = isinstance(data, str) and data == "bundled"
-    source = BUNDLED_FEATURES if bundled else data
-    found = read_dataset(source, settings.only(DataOptions), labels, settings.device, logger)
-    return replace(found, options=found.options | {"features": "bundled"}) if bundled else found
+        data = settings.features or _default_features()
+    options = settings.only(DataOptions)
+    if isinstance(data, str) and data == "bundled":
+        dataset = read_dataset(BUNDLED_FEATURES, options, labels, settings.device, logger)
+        # The path depends on the installation, so the run records the word.
+        return replace(dataset, options=dataset.options | {"features": "bundled"})
+    return read_dataset(data, options, labels, settings.device, logger)
+
+
+def _default_features() -> str:
+    return str(DEFAULT_FEATURES) if DEFAULT_FEATURES.exists() else "bundled"
 
 
 def run_settings(
@@ -113,34 +340,40 @@ def run_settings(
     redo: Sequence[str],
     logger: ProgressLogger,
     invocation: Invocation | None = None,
+    *,
     data: Any = None,
     labels: Any = None,
 ) -> Summary:
-    """Read the data, and compute the results that the settings select and the folder lacks."""
-    selection, experiment = settings.only(Selection), settings.only(Experiment)
-    check_methods(experiment.methods, experiment.parameters)  # before anything costly
-    data = read_features(settings, logger, data, labels)
-    resources = settings.only(Resources)
-    return run_study(data, selection, experiment, resources, out, redo, logger, invocation)
+    """Read the data with `read_features`, and carry out the run with `run_study`."""
+    experiment = settings.only(Experiment)
+    check_methods(experiment.methods, experiment.parameters)  # before the data, which may be slow
+    return run_study(
+        data=read_features(settings, logger, data, labels),
+        selection=settings.only(Selection),
+        experiment=experiment,
+        resources=settings.only(Resources),
+        out=out,
+        redo=redo,
+        logger=logger,
+        invocation=invocation,
+    )
 
 
-def advised_studies(summary: Summary) -> list[tuple[Study, Ranking | None, Advice | None]]:
-    """The results of a run's own jobs, under each protocol that they fall under."""
-    studies = (study.only(summary.jobs) for study in load_studies([summary.folder]))
-    ranked = ((study, Ranking.of(study)) for study in studies if study.results)
-    return [(study, ranking, advise(ranking) if ranking else None) for study, ranking in ranked]
+class AdvisedStudy(NamedTuple):
+    """A study, with its ranking and advice if some class split has a result from every method."""
+
+    study: Study
+    ranking: Ranking | None
+    advice: Advice | None
 
 
-def _ranking_frame(ranking: Ranking | None) -> pd.DataFrame:
-    rows = {
-        method: {
-            metric: ranking.mean(method, metric)
-            for metric in METRICS
-            if ranking.has(method, metric)
-        }
-        | {"seconds": ranking.seconds(method)}
-        for method in (ranking.methods if ranking else ())
-        if ranking
-    }
-    frame = pd.DataFrame(list(rows.values()), columns=[*METRICS, "seconds"])
-    return frame.set_axis(pd.Index(list(rows), name="method"))
+def advised_studies(summary: Summary) -> list[AdvisedStudy]:
+    """Return a study for each protocol, of this run's jobs and no others in its folder."""
+    advised = []
+    for folder_study in load_studies([summary.folder]):
+        study = folder_study.restricted_to(summary.jobs)
+        if study.results:
+            ranking = Ranking.of(study)
+            advice = advise(ranking) if ranking else None
+            advised.append(AdvisedStudy(study=study, ranking=ranking, advice=advice))
+    return advised

@@ -1,29 +1,36 @@
-"""The clock behind each result's `seconds`."""
+"""The clock that measures each result's `seconds`."""
 
 from time import process_time
 
 from numba.core import event
 
 
-class _Compilation(event.Listener):
-    """Adds up numba's compiling, which a process does once and which is no split's cost."""
+class _CompilationTimer(event.Listener):
+    """Adds up the CPU time of numba's compiler.
 
-    seconds = 0.0
-    depth = 0
+    A process compiles each function once, so that time is not a cost of any class split.
+    """
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._started_at = 0.0
+        self._depth = 0  # a function compiles those that it calls; only the outermost is timed
 
     def on_start(self, _: event.Event) -> None:
-        self.seconds -= 0 if self.depth else process_time()
-        self.depth += 1
+        if self._depth == 0:
+            self._started_at = process_time()
+        self._depth += 1
 
     def on_end(self, _: event.Event) -> None:
-        self.depth -= 1
-        self.seconds += 0 if self.depth else process_time()
+        self._depth -= 1
+        if self._depth == 0:
+            self.seconds += process_time() - self._started_at
 
 
-_compilation = _Compilation()
+_compilation = _CompilationTimer()
 event.register("numba:compiler_lock", _compilation)
 
 
 def work_seconds() -> float:
-    """This process's CPU time, without compilation."""
+    """Return the CPU time of this process so far, without the time spent compiling."""
     return process_time() - _compilation.seconds

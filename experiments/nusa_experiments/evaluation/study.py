@@ -1,4 +1,4 @@
-"""A study: results that may be averaged together."""
+"""A study: the results, from one or more run folders, that may be averaged together."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -23,27 +23,52 @@ PROTOCOLS: dict[Protocol, str] = {
 
 @dataclass
 class Study:
-    """Results on the same evaluation rows, under one protocol."""
+    """Results on the same evaluation samples, under one protocol.
+
+    Attributes
+    ----------
+    title : str
+        The heading of the study in a report.
+    protocol : {"seen", "unseen", "not stated"}
+        Whether the backbone was trained on the unknown classes.
+    runs : dict
+        The description of each run folder that the results come from.
+    settings : dict
+        The hyperparameters of each method, by its name.
+    results : dict
+        The result of each job that succeeded.
+    failures : list of Failure
+        The jobs that failed and have no result.
+    members : list of Study
+        If the study pools several backbones, the study of each. Otherwise empty.
+    """
 
     title: str
     protocol: Protocol
     runs: dict[Path, Description]
-    settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # by method
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     results: dict[Job, Result] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
-    members: list["Study"] = field(default_factory=list)  # if it pools several backbones
+    members: list["Study"] = field(default_factory=list)
+
+    @property
+    def folder(self) -> Path:
+        """The first of the run folders."""
+        return next(iter(self.runs))
 
     @property
     def description(self) -> Description:
-        return next(iter(self.runs.values()))
+        """The description of the first run folder. All have the same classes and labels."""
+        return self.runs[self.folder]
 
     @property
     def classes(self) -> Classes:
+        """The classes of the data set."""
         return self.description.classes
 
     @cached_property
     def by_method(self) -> dict[str, dict[ClassSplit, list[Result]]]:
-        """Each method's results for each split, in order of their seeds."""
+        """The results by method and class split, each list in the order of the seeds."""
         grouped: dict[str, dict[ClassSplit, list[Result]]] = {name: {} for name in self.settings}
         for job in sorted(self.results):
             grouped[job.method].setdefault(job.split, []).append(self.results[job])
@@ -51,43 +76,56 @@ class Study:
 
     @property
     def methods(self) -> list[str]:
+        """The names of the methods that have a result."""
         return list(self.by_method)
 
     def common_splits(self, methods: Iterable[str] | None = None) -> list[ClassSplit]:
-        """The splits that all these methods have; by default, all of the study's methods."""
-        having = [set(self.by_method.get(name, ())) for name in methods or self.methods]
-        return sorted(set.intersection(*having), key=lambda s: (len(s), s)) if having else []
+        """Return the class splits on which all of `methods` (by default, all) have a result."""
+        split_sets = [set(self.by_method.get(name, ())) for name in methods or self.methods]
+        if not split_sets:
+            return []
+        return sorted(set.intersection(*split_sets), key=lambda split: (len(split), split))
 
     def values(self, method: str, splits: Sequence[ClassSplit], metric: str) -> Array:
-        """The metric for each split, as a mean over its seeds."""
-        of_split = (self.by_method[method][split] for split in splits)
-        return np.array(
-            [sum(r.evaluation.metrics[metric] for r in rs) / len(rs) for rs in of_split]
-        )
+        """Return a method's metric on each class split, as the mean over the seeds."""
+        means = []
+        for split in splits:
+            results = self.by_method[method][split]
+            total = sum(result.evaluation.metrics[metric] for result in results)
+            means.append(total / len(results))
+        return np.array(means)
 
     def raw_scores(self, method: str, split: ClassSplit) -> list[Array]:
-        """The scores of the seeds for which they were kept."""
+        """Return the samples' outlier scores, one array for each seed whose scores were stored."""
         results = self.by_method.get(method, {}).get(split, [])
         return [result.scores for result in results if result.scores is not None]
 
     def unknown_rows(self, split: ClassSplit) -> Array:
-        """Which of the rows that have raw scores are unknown."""
-        hidden, outside = ~np.isin(self.description.labels, split), self.description.outside
-        return hidden if hidden.any() else np.r_[hidden, np.ones(sum(outside.values()), bool)]
+        """Return a mask over an array of `raw_scores` that is true for the unknown samples."""
+        is_unknown = ~np.isin(self.description.labels, split)
+        if is_unknown.any():
+            return is_unknown
+        # Every class is known, so the scores of the OOD sets follow those of the classes.
+        return np.concatenate([is_unknown, np.ones(self.description.n_ood_samples, bool)])
 
     def rows_in(self, splits: Sequence[ClassSplit]) -> tuple[int, int]:
-        """How many evaluation rows are known in some of these splits, and unknown in some."""
-        run, by_value = self.description, Counter(self.description.labels)
-        sizes = [*(by_value[value] for value in run.classes.values), *run.outside.values()]
-        known = sum(by_value[value] for value in {value for split in splits for value in split})
-        return known, sum(sizes[i] for i in {i for split in splits for i in run.unknowns(split)})
+        """Return how many samples are known in any of `splits`, and how many unknown in any."""
+        description = self.description
+        class_sizes = Counter(description.labels)
+        known_classes = {label for split in splits for label in split}
+        n_known = sum(class_sizes[label] for label in known_classes)
+
+        sizes = [class_sizes[label] for label in self.classes.values]
+        sizes += description.outside.values()  # now in the order of `unknown_names`
+        unknown_indices = {index for split in splits for index in description.unknowns(split)}
+        n_unknown = sum(sizes[index] for index in unknown_indices)
+        return n_known, n_unknown
 
     def supply(self, *words: str) -> str:
-        """The command that would add results to this study's folder."""
-        return self.description.run_command(*words, "--out", str(next(iter(self.runs))))
+        """Return the `nusa run` command, with these arguments, that adds results to the study."""
+        return self.description.run_command(*words, "--out", str(self.folder))
 
-    def only(self, jobs: Iterable[Job]) -> "Study":
-        """The study with just these jobs."""
-        return replace(
-            self, results={job: self.results[job] for job in jobs if job in self.results}
-        )
+    def restricted_to(self, jobs: Iterable[Job]) -> "Study":
+        """Return a copy with the results of only these jobs."""
+        results = {job: self.results[job] for job in jobs if job in self.results}
+        return replace(self, results=results)

@@ -1,26 +1,18 @@
-"""The driver: work out what is missing, hand it to workers, and commit what comes back."""
+"""Carry out a run: plan its jobs, compute those that the run folder lacks, and store them."""
 
-import hashlib
-import platform
-from collections import Counter, deque
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from joblib import cpu_count
 
+from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset
 from nusa.pipeline import backbone_heads
 from nusa.preprocessing.column_encoder import Encoding
-from nusa.settings.methods import (
-    Method,
-    changed_parameters,
-    expand_sets,
-    resolve_method,
-)
+from nusa.settings.methods import Method, changed_parameters, expand_sets, resolve_method
 from nusa.settings.paths import RUNS
 from nusa.settings.settings import Experiment, Resources, Selection
 from nusa.support.devices import choose_device
@@ -28,9 +20,9 @@ from nusa.support.errors import InputError, did_you_mean, spell_option
 from nusa.support.logger import SILENT, ProgressLogger
 from nusa.support.optional import import_optional
 from nusa_experiments.config.description import Description, Invocation
-from nusa_experiments.config.splits import names_splits, select_splits
+from nusa_experiments.config.splits import lists_splits, select_splits
 from nusa_experiments.evaluation.jobs import Context, Failure, Job, Outcome
-from nusa_experiments.execution.engine import Task, plan_tasks
+from nusa_experiments.execution.engine import plan_tasks
 from nusa_experiments.execution.preparation import (
     check_rows,
     prepare,
@@ -39,38 +31,76 @@ from nusa_experiments.execution.preparation import (
     unsuitable,
 )
 from nusa_experiments.execution.workers import (
-    SpawnedProcesses,
-    ThisProcess,
+    ProcessWorkers,
+    ThreadWorker,
     Workers,
     affordable_workers,
+    run_tasks,
 )
 from nusa_experiments.paper import cifar
-from nusa_experiments.store.csv_files import claim_csv_files, write_csv_files
-from nusa_experiments.store.database import open_store
-from nusa_experiments.store.folder import begin_run, locked, stored_description
-
-TRIES = 3  # for a task whose worker dies
+from nusa_experiments.store.csv_files import check_csv_overwrite, write_csv_files
+from nusa_experiments.store.database import Store, open_store
+from nusa_experiments.store.folder import (
+    begin_run,
+    default_folder,
+    lock_folder,
+    was_begun_with_old_defaults,
+)
+from nusa_experiments.store.migrations import with_old_defaults
 
 
 @dataclass(frozen=True)
 class Summary:
-    """What a call of `run_study` did."""
+    """What a run did.
+
+    Attributes
+    ----------
+    folder : Path
+        The run folder.
+    description : Description
+        The data and settings of the run.
+    methods : dict
+        The methods that ran, by name.
+    jobs : list of Job
+        All jobs that were selected, including those that already had a result.
+    failures : list of Failure
+        The jobs that failed.
+    skipped : dict
+        The reason for each method that does not suit the data, by name.
+    requested_by_name : set of str
+        The methods that the user named, as opposed to those of a set such as "shortlist".
+    """
 
     folder: Path
     description: Description
-    methods: dict[str, Method]  # those that ran
-    jobs: list[Job]  # all that were selected
+    methods: dict[str, Method]
+    jobs: list[Job]
     failures: list[Failure]
-    skipped: dict[str, str]  # the reason for each method that cannot suit the data
-    named: set[str]  # the methods that the user asked for by name
+    skipped: dict[str, str]
+    requested_by_name: set[str]
 
     def failed(self) -> list[tuple[str, str]]:
-        """What went wrong, and why. A skipped method counts only if it was asked for."""
-        classes = self.description.classes
-        return [(name, reason) for name, reason in self.skipped.items() if name in self.named] + [
-            (f"{job.method} on {classes.written(job.split)}, seed {job.seed}", message)
-            for job, message in self.failures
+        """Return what failed, and why. A skipped method counts only if the user named it."""
+        failed = [
+            (name, reason)
+            for name, reason in self.skipped.items()
+            if name in self.requested_by_name
         ]
+        for failure in self.failures:
+            job = failure.job
+            known = self.description.classes.written(job.split)
+            failed.append((f"{job.method} on {known}, seed {job.seed}", failure.message))
+        return failed
+
+
+@dataclass(frozen=True)
+class _MethodPlan:
+    """The methods of a run. The first three fields are as in `Summary`."""
+
+    methods: dict[str, Method]
+    skipped: dict[str, str]
+    requested_by_name: set[str]
+    redo: set[str]
 
 
 def run_study(
@@ -78,110 +108,189 @@ def run_study(
     selection: Selection,
     experiment: Experiment,
     resources: Resources,
+    *,
     out: Path | None = None,
     redo: Sequence[str] = (),
     logger: ProgressLogger = SILENT,
     invocation: Invocation | None = None,
 ) -> Summary:
-    """Compute the results that are selected and that the run folder lacks."""
-    device = _device(resources)
-    data, run = prepare(_as_begun(data, experiment, out, logger), experiment, logger)
+    """Compute the selected results that the run folder lacks, and return a summary.
+
+    Parameters
+    ----------
+    data : Dataset
+        The data, which is split here if it has no evaluation split.
+    selection : Selection
+        The class splits.
+    experiment : Experiment
+        The methods and seeds.
+    resources : Resources
+        Where to compute.
+    out : Path, optional
+        The run folder. By default it is named after the data and the experiment.
+    redo : sequence of str
+        The methods whose stored results are discarded and computed again.
+    logger : ProgressLogger
+        Receives messages and progress.
+    invocation : Invocation, optional
+        The command that started the run, for the record.
+    """
+    device = _resolve_device(resources)
+    data = _with_folder_defaults(data, experiment, out, logger)
+    data, description = prepare(data, experiment, logger)
     logger.info(summary_line(data))
+
     splits = select_splits(selection, data.classes, data.division_seed, bool(data.ood_sets))
     check_rows(data, splits, experiment.evaluate_on)
-    words = experiment.methods or ["paper" if data.classes.names == cifar.CLASSES else "shortlist"]
-    traits = len(data.classes.values), data.scale == "embedding"
-    by_word = {
-        word: resolve_method(word, experiment.parameters).resolved(*traits)
-        for word in expand_sets(words, experiment.parameters)
-    }
-    redone = {_redone(word, by_word) for word in redo}
-    skipped = unsuitable(by_word.values(), data, splits, logger)
-    if not (methods := {m.name: m for m in by_word.values() if m.name not in skipped}):
-        name, reason = next(iter(skipped.items()))
-        raise InputError(f"No method is left to run. {name} does not suit this data. {reason}")
-    say_what_is_read(run, splits, methods.values(), logger)
-    folder = out or _default_folder(data, run, experiment)
-    claim_csv_files(folder, run)
-
+    plan = _plan_methods(data, splits, experiment, redo, logger)
+    say_what_is_read(description, splits, plan.methods.values(), logger)
     seeds = range(experiment.seed, experiment.seed + experiment.repeats)
-    jobs = [Job(split, name, seed) for split in splits for seed in seeds for name in methods]
+    jobs = [
+        Job(split=split, method=name, seed=seed)
+        for split in splits
+        for seed in seeds
+        for name in plan.methods
+    ]
+
+    folder = out or _default_folder(description, experiment)
+    check_csv_overwrite(folder, description)
     evaluation = data.parts[experiment.evaluate_on]
     context = Context(
-        data.parts["train"],
-        np.concatenate([evaluation.x, *data.ood_sets.values()]),
-        evaluation.y,
-        run.outside,
-        Encoding(data.schema, data.scale),
-        methods,
-        backbone_heads(data),
-        experiment.engine,
-        device,
-        keep_scores=names_splits(selection) or splits == [data.classes.values],
+        train=data.parts["train"],
+        queries=np.concatenate([evaluation.x, *data.ood_sets.values()]),
+        labels=evaluation.y,
+        outside=description.outside,
+        encoding=Encoding(data.schema, data.scale),
+        methods=plan.methods,
+        backbone_heads=backbone_heads(data),
+        engine=experiment.engine,
+        device=device,
+        # Raw scores are large, so they are stored only where there are few class splits.
+        keep_scores=lists_splits(selection) or splits == [data.classes.values],
         threads=resources.workers or cpu_count(),
     )
-    failures: list[Failure] = []
-    with locked(folder), open_store(folder, create=True) as store:
-        begin_run(store, folder, run, methods, jobs, redone, invocation)
-        finished = store.finished(with_scores=context.keep_scores)
+
+    with lock_folder(folder), open_store(folder, writable=True) as store:
+        begin_run(
+            store,
+            folder,
+            description,
+            methods=plan.methods,
+            jobs=jobs,
+            redo=plan.redo,
+            invocation=invocation,
+        )
+        finished = store.finished_jobs(with_scores=context.keep_scores)
         missing = [job for job in jobs if job not in finished]
         logger.info(
-            f"Run folder: {folder}. {len(splits):,} split(s); "
+            f"Run folder: {folder}. {len(splits):,} class split(s); "
             f"{len(missing):,} of {len(jobs):,} results to compute."
         )
         try:
-            with closing(_compute(context, missing, resources, folder, logger)) as arriving:
-                for outcomes in arriving:
-                    store.add(outcomes)
-                    failures += [o for o in outcomes if isinstance(o, Failure)]
+            failures = _store_outcomes(store, _compute(context, missing, resources, folder, logger))
         except KeyboardInterrupt:
-            write_csv_files(list(store.results()), run, folder)
+            write_csv_files(store.results(), description, folder)
             raise
-        write_csv_files(list(store.results()), run, folder)
-    named = {method.name for word, method in by_word.items() if word.partition("[")[0] in words}
-    return Summary(folder, run, methods, jobs, failures, skipped, named)
+        write_csv_files(store.results(), description, folder)
+
+    return Summary(
+        folder=folder,
+        description=description,
+        methods=plan.methods,
+        jobs=jobs,
+        failures=failures,
+        skipped=plan.skipped,
+        requested_by_name=plan.requested_by_name,
+    )
 
 
-def _default_folder(data: Dataset, run: Description, experiment: Experiment) -> Path:
-    traits = len(data.classes.values), data.scale == "embedding"
-    return run.default_folder(changed_parameters(experiment.parameters, *traits))
+def _resolve_device(resources: Resources) -> str:
+    """Return the device on which the methods' small networks are trained."""
+    if resources.device == "auto":  # such small networks have not been shown to gain from a GPU
+        return "cpu"
+    if resources.scheduler:  # the cluster's devices cannot be checked on this machine
+        return resources.device
+    return str(choose_device(resources.device))
 
 
-def _as_begun(
+def _default_folder(description: Description, experiment: Experiment) -> Path:
+    n_classes = len(description.classes.values)
+    changed = changed_parameters(experiment.parameters, n_classes, description.embeddings)
+    return default_folder(description, changed)
+
+
+def _with_folder_defaults(
     data: Dataset, experiment: Experiment, out: Path | None, logger: ProgressLogger
 ) -> Dataset:
-    """In a folder of format 1, `auto` keeps its meaning: rows divided singly, and standardised."""
-    if not (out.exists() if out else RUNS.exists()):
+    """Return the data, set to be split and scaled as in the run folder's first run."""
+    if not (out or RUNS).exists():
         return data
-    guessed = "scale" not in data.options and "scale" not in data.meta
-    old = replace(
-        data,
-        divide="random" if data.divide == "auto" else data.divide,
-        scale="standard" if guessed else data.scale,
-    )
-    with suppress(InputError):  # which the run itself will meet
-        divided, run = prepare(old, experiment, SILENT)
-        stored = stored_description(folder := out or _default_folder(divided, run, experiment))
-        if stored and stored.begun_in_format == 1 and stored.features == run.features:
-            logger.info(f"{folder} keeps the division and scaling that it was begun with.")
-            return old
+    old_data = with_old_defaults(data)
+    with suppress(InputError):  # the run itself raises it again, if it applies
+        _, description = prepare(old_data, experiment, SILENT)
+        folder = out or _default_folder(description, experiment)
+        if was_begun_with_old_defaults(folder, description):
+            logger.info(f"{folder} keeps the train/test split and the scaling of its first run.")
+            return old_data
     return data
 
 
-def _device(resources: Resources) -> str:
-    if resources.device == "auto":  # small networks have not been shown to gain from a GPU
-        return "cpu"
-    # What this machine has says nothing about a cluster's workers.
-    return resources.device if resources.scheduler else str(choose_device(resources.device))
+def _plan_methods(
+    data: Dataset,
+    splits: Sequence[ClassSplit],
+    experiment: Experiment,
+    redo: Sequence[str],
+    logger: ProgressLogger,
+) -> _MethodPlan:
+    """Expand the option `methods`, and set aside the methods that do not suit the data."""
+    default_set = "paper" if data.classes.names == cifar.CLASSES else "shortlist"
+    requested = experiment.methods or [default_set]
+    n_classes = len(data.classes.values)
+    embeddings = data.scale == "embedding"
+    # A spelling is what the user types. It differs from the method's name for FILE.py:Class.
+    by_spelling = {
+        spelling: resolve_method(spelling, experiment.parameters).resolved(n_classes, embeddings)
+        for spelling in expand_sets(requested, experiment.parameters)
+    }
+    redo_names = {_redo_name(spelling, by_spelling) for spelling in redo}
+
+    skipped = unsuitable(by_spelling.values(), data, splits, logger)
+    methods = {method.name: method for method in by_spelling.values() if method.name not in skipped}
+    if not methods:
+        name, reason = next(iter(skipped.items()))
+        raise InputError(f"No method is left to run. {name} does not suit this data. {reason}")
+
+    requested_by_name = {
+        method.name
+        for spelling, method in by_spelling.items()
+        if spelling.partition("[")[0] in requested  # a sweep's variant: knn[n_neighbors=5]
+    }
+    return _MethodPlan(
+        methods=methods, skipped=skipped, requested_by_name=requested_by_name, redo=redo_names
+    )
 
 
-def _redone(word: str, by_word: dict[str, Method]) -> str:
-    names = [method.name for method in by_word.values()]
-    if word not in by_word and word not in names:
+def _redo_name(spelling: str, by_spelling: dict[str, Method]) -> str:
+    """Return the name of the method that an entry of `redo` stands for."""
+    if spelling in by_spelling:
+        return by_spelling[spelling].name
+    names = [method.name for method in by_spelling.values()]
+    if spelling not in names:
         raise InputError(
-            f"{spell_option('redo', word)} is not among {spell_option('methods')}. {did_you_mean(word, names)}"
+            f"{spell_option('redo', spelling)} is not among {spell_option('methods')}. "
+            f"{did_you_mean(spelling, names)}"
         )
-    return by_word[word].name if word in by_word else word
+    return spelling
+
+
+def _store_outcomes(store: Store, batches: Generator[list[Outcome], None, None]) -> list[Failure]:
+    """Commit each batch of outcomes as it arrives, and return the failures among them."""
+    failures = []
+    with closing(batches):  # stops the workers if a commit fails or the user interrupts
+        for outcomes in batches:
+            store.add(outcomes)
+            failures += [outcome for outcome in outcomes if isinstance(outcome, Failure)]
+    return failures
 
 
 def _compute(
@@ -191,48 +300,28 @@ def _compute(
     folder: Path,
     logger: ProgressLogger,
 ) -> Generator[list[Outcome], None, None]:
+    """Yield the outcomes of the jobs, a task at a time, and report the progress."""
     if not jobs:
         return
     tasks = plan_tasks(context, jobs, logger)
-    with closing(_workers(resources, context, len(tasks), folder, logger)) as workers:
-        progress, done = logger.progress("Results"), 0
-        progress(done, len(jobs))
-        for outcomes in _collect(workers, tasks):
+    with closing(_start_workers(resources, context, len(tasks), folder, logger)) as workers:
+        progress = logger.progress("Results")
+        n_done = 0
+        progress(n_done, len(jobs))
+        for outcomes in run_tasks(workers, tasks):
             yield outcomes
-            progress(done := done + len(outcomes), len(jobs))
+            n_done += len(outcomes)
+            progress(n_done, len(jobs))
 
 
-def _workers(
+def _start_workers(
     resources: Resources, context: Context, n_tasks: int, folder: Path, logger: ProgressLogger
 ) -> Workers:
+    """Return the workers that `resources` asks for: a Dask cluster, processes or a thread."""
     if resources.scheduler:
         import_optional("distributed", "cluster", spell_option("scheduler"))
-        from nusa_experiments.execution.cluster import Cluster
+        from nusa_experiments.execution.cluster import DaskWorkers
 
-        run = hashlib.sha256(f"{platform.node()} {folder.resolve()}".encode()).hexdigest()[:12]
-        return Cluster(context, resources.scheduler, run, logger)
-    count = min(resources.workers or affordable_workers(context), n_tasks)
-    return SpawnedProcesses(context, count) if count > 1 else ThisProcess(context)
-
-
-def _collect(workers: Workers, tasks: Sequence[Task]) -> Iterator[list[Outcome]]:
-    """Each task's outcomes, as they arrive."""
-    waiting, deaths = deque(tasks), Counter[Task]()
-    running: dict[Future[list[Outcome]], Task] = {}
-    while waiting or running:
-        for _ in range(min(len(waiting), workers.capacity() - len(running))):
-            task = waiting.popleft()
-            running[workers.submit(task)] = task
-        for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
-            task = running.pop(future)
-            error = future.exception() if not future.cancelled() else BrokenExecutor()
-            if error is None:
-                yield future.result()
-                continue
-            deaths[task] += 1
-            if isinstance(error, BrokenExecutor) and deaths[task] < TRIES:
-                waiting.appendleft(task)
-            else:
-                died = f"its worker died {TRIES} times; is memory short?"
-                reason = died if isinstance(error, BrokenExecutor) else repr(error)
-                yield [Failure(job, reason) for job in task.jobs]
+        return DaskWorkers(context, resources.scheduler, folder, logger)
+    n_workers = min(resources.workers or affordable_workers(context), n_tasks)
+    return ProcessWorkers(context, n_workers) if n_workers > 1 else ThreadWorker(context)

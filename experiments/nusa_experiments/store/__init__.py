@@ -1,1 +1,1 @@
-"""The run folder: its SQLite store and its CSV files."""
+"""The run folder: its SQLite store of results, and its CSV files."""

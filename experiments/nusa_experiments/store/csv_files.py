@@ -1,78 +1,119 @@
-"""A run folder's metrics.csv and outside.csv."""
+"""The CSV files of a run folder: metrics.csv, and outside.csv if there are OOD sets."""
 
 import csv
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nusa.support.files import atomic_write, check_overwrite, starts_with
 from nusa.support.spreadsheet import escape_formula
 from nusa_experiments.config.description import Description
 from nusa_experiments.evaluation.jobs import Result
 from nusa_experiments.evaluation.metrics import METRICS, OUTSIDE_METRICS
+from nusa_experiments.store.tables import Row
 
-COLUMNS = {
-    "metrics.csv": (
-        *("known", "n_known", "method", "seed", *METRICS),
-        *("n_test_known", "n_test_unknown", "engine", "seconds", "protocol"),
-    ),
-    "outside.csv": ("known", "method", "seed", "set", *OUTSIDE_METRICS),
-}
-Row = dict[str, Any]
+# Significant digits.
+FLOAT_DIGITS = 8
+SECONDS_DIGITS = 4
 
 
-def metric_rows(results: Iterable[Result], run: Description) -> Iterator[Row]:
-    """One row for each (split, method, seed), in an order that does not depend on the run's."""
-    sizes = Counter(run.labels)
-    for result in _in_order(results):
-        split, method, seed = result.job
-        metrics, n_known = result.evaluation.metrics, sum(sizes[value] for value in split)
-        values = (
-            *(run.classes.written(split), len(split), method, seed, *map(metrics.get, METRICS)),
-            *(n_known, len(run.labels) - n_known or sum(run.outside.values())),
-            *(result.engine, float(f"{result.seconds:.4g}"), run.protocol(split)),
-        )
-        yield dict(zip(COLUMNS["metrics.csv"], values, strict=True))
+def metric_rows(results: Iterable[Result], description: Description) -> Iterator[Row]:
+    """Yield the rows of metrics.csv: one for each class split, method and seed."""
+    class_sizes = Counter(description.labels)
+    for result in _sorted(results):
+        job = result.job
+        n_test_known = sum(class_sizes[label] for label in job.split)
+        n_test_unknown = len(description.labels) - n_test_known
+        if n_test_unknown == 0:  # every class is known, so the OOD sets are the unknown samples
+            n_test_unknown = description.n_ood_samples
+        yield {
+            "known": description.classes.written(job.split),
+            "n_known": len(job.split),
+            "method": job.method,
+            "seed": job.seed,
+            **{name: result.evaluation.metrics.get(name) for name in METRICS},
+            "n_test_known": n_test_known,
+            "n_test_unknown": n_test_unknown,
+            "engine": result.engine,
+            "seconds": float(f"{result.seconds:.{SECONDS_DIGITS}g}"),
+            "protocol": description.protocol(job.split),
+        }
 
 
-def outside_rows(results: Iterable[Result], run: Description) -> Iterator[Row]:
-    """The same for each outside set."""
-    for result in _in_order(results):
-        split, method, seed = result.job
+def ood_rows(results: Iterable[Result], description: Description) -> Iterator[Row]:
+    """Yield the rows of outside.csv: one for each class split, method, seed and OOD set."""
+    for result in _sorted(results):
+        job = result.job
         for name, metrics in result.evaluation.outside.items():
-            key = {"known": run.classes.written(split), "method": method, "seed": seed}
-            yield key | {"set": name} | metrics
+            yield {
+                "known": description.classes.written(job.split),
+                "method": job.method,
+                "seed": job.seed,
+                "set": name,
+                **metrics,
+            }
 
 
-def claim_csv_files(folder: Path, run: Description) -> None:
-    """Refuse a folder in which these files are someone else's."""
-    for name in _names(run):
-        check_overwrite(
-            folder / name, "a run's results", starts_with(",".join(COLUMNS[name]) + "\n")
-        )
+class _CsvFile(NamedTuple):
+    name: str
+    columns: tuple[str, ...]
+    make_rows: Callable[[Iterable[Result], Description], Iterator[Row]]
 
 
-def write_csv_files(results: Sequence[Result], run: Description, folder: Path) -> None:
-    for name, rows in zip(_names(run), (metric_rows, outside_rows), strict=False):
+METRICS_FILE = _CsvFile(
+    name="metrics.csv",
+    columns=(
+        "known",
+        "n_known",
+        "method",
+        "seed",
+        *METRICS,
+        "n_test_known",
+        "n_test_unknown",
+        "engine",
+        "seconds",
+        "protocol",
+    ),
+    make_rows=metric_rows,
+)
+OOD_FILE = _CsvFile(
+    name="outside.csv",
+    columns=("known", "method", "seed", "set", *OUTSIDE_METRICS),
+    make_rows=ood_rows,
+)
+
+
+def check_csv_overwrite(folder: Path, description: Description) -> None:
+    """Raise `InputError` if writing the CSV files would replace files that no run wrote."""
+    for csv_file in _csv_files(description):
+        header = ",".join(csv_file.columns) + "\n"
+        check_overwrite(folder / csv_file.name, "a run's results", starts_with(header))
+
+
+def write_csv_files(results: Sequence[Result], description: Description, folder: Path) -> None:
+    """Write the CSV files of a run folder, given all its results."""
+    for csv_file in _csv_files(description):
         with (
-            atomic_write(folder / name) as scratch,
-            scratch.open("w", encoding="utf-8", newline="") as file,
+            atomic_write(folder / csv_file.name) as temporary,
+            temporary.open("w", encoding="utf-8", newline="") as file,
         ):
             writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(COLUMNS[name])
-            writer.writerows(map(_cell, row.values()) for row in rows(results, run))
+            writer.writerow(csv_file.columns)
+            for row in csv_file.make_rows(results, description):
+                writer.writerow([_format_cell(row[column]) for column in csv_file.columns])
 
 
-def _names(run: Description) -> list[str]:
-    return list(COLUMNS)[: 2 if run.outside else 1]
+def _csv_files(description: Description) -> list[_CsvFile]:
+    return [METRICS_FILE, OOD_FILE] if description.outside else [METRICS_FILE]
 
 
-def _in_order(results: Iterable[Result]) -> list[Result]:
+def _sorted(results: Iterable[Result]) -> list[Result]:
+    """Return the results in an order that does not depend on when each was computed."""
     return sorted(results, key=lambda result: (len(result.job.split), result.job))
 
 
-def _cell(value: Any) -> Any:
+def _format_cell(value: Any) -> Any:
     if isinstance(value, float):
-        return f"{value:.8g}"
+        return f"{value:.{FLOAT_DIGITS}g}"
     return escape_formula(value) if isinstance(value, str) else value

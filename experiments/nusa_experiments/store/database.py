@@ -1,217 +1,202 @@
-"""A run's SQLite store: its description, methods, results and failures."""
+"""The store of a run folder: an SQLite file with its description, methods, results and failures."""
 
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from nusa.support.arrays import Array
 from nusa.support.errors import InputError
+from nusa_experiments.config.description import Description
 from nusa_experiments.evaluation.jobs import Failure, Job, Outcome, Result
-from nusa_experiments.evaluation.metrics import METRICS, Evaluation
+from nusa_experiments.store import migrations
+from nusa_experiments.store.tables import (
+    TABLES,
+    Row,
+    decode_job,
+    decode_result,
+    encode_job,
+    encode_result,
+    table_definition,
+)
 
-FILE_NAME = "store.sqlite"
-FORMAT = 2
-APPLICATION = int.from_bytes(b"NuSA")
-CURVE_STEPS = 65535  # curves are stored as 16-bit fractions
-KEY = "known TEXT, method TEXT, seed INTEGER"
-SCHEMA = f"""
-BEGIN;
-PRAGMA application_id = {APPLICATION};
-PRAGMA user_version = 1;
-CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT, crc INTEGER);
-CREATE TABLE methods (name TEXT PRIMARY KEY, setting TEXT, crc INTEGER);
-CREATE TABLE results (
-    {KEY}, {", ".join(f"{name} REAL" for name in METRICS)}, engine TEXT, seconds REAL,
-    roc BLOB, pr BLOB, class_auroc BLOB, without_class BLOB, confusion BLOB, scores BLOB,
-    crc INTEGER, PRIMARY KEY (known, method, seed)
-);
-CREATE TABLE failures ({KEY}, message TEXT, crc INTEGER, PRIMARY KEY (known, method, seed));
-COMMIT;
-"""
-# A new store takes the same step as one of format 1 that is about to be extended.
-TO_FORMAT_2 = f"""
-BEGIN;
-PRAGMA user_version = 2;
-CREATE TABLE outside ({KEY}, sets TEXT, crc INTEGER, PRIMARY KEY (known, method, seed));
-CREATE TABLE caught ({KEY}, share REAL, crc INTEGER, PRIMARY KEY (known, method, seed));
-COMMIT;
-"""
-UNWRITABLE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_BUSY")
-IS_JOB = "known = ? AND method = ? AND seed = ?"
+STORE_FILE = "store.sqlite"
+APPLICATION_ID = int.from_bytes(b"NuSA")  # marks an SQLite file as a store
+BUSY_TIMEOUT_SECONDS = 60
+MIN_PAGE_BYTES = 512  # the size of a whole SQLite file is a multiple of this
+# The errors that come from the disk or from another process, and not from a damaged file.
+ACCESS_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_BUSY")
 
 
 class Store:
-    """An open store. Each change is one transaction."""
+    """An open store, as `open_store` yields it. Each method that writes is one transaction."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self.db = connection
+        self.connection = connection
 
-    def description(self) -> dict[str, Any]:
-        """The settings, classes, labels, versions and hardware; empty before the first run."""
-        return {key: json.loads(value) for key, value in self._rows("run")}
+    def description(self) -> Description | None:
+        """Return the description of the folder's experiment, or None before the first run."""
+        entries = self._run_entries()
+        return Description.model_validate(entries) if entries else None
 
-    def methods(self) -> dict[str, dict[str, Any]]:
-        """The setting of each method name, in the order of their first use."""
-        return {name: json.loads(setting) for name, setting in self._rows("methods")}
+    def has_old_defaults(self) -> bool:
+        """Return whether the folder was begun with the defaults of an earlier release."""
+        return migrations.has_old_defaults(self._run_entries())
 
-    def finished(self, with_scores: bool = False) -> set[Job]:
-        """The jobs that have a result, or a result with its raw scores."""
-        query = "SELECT known, method, seed FROM results WHERE NOT ? OR typeof(scores) = 'blob'"
-        return {_job(*row) for row in self.db.execute(query, [with_scores])}
+    def method_settings(self) -> dict[str, dict[str, Any]]:
+        """Return the hyperparameters of each method, by its name."""
+        return {row["name"]: json.loads(row["setting"]) for row in self._read("methods")}
 
-    def results(self) -> Iterator[Result]:
-        rows = self._rows("results")
-        outside, caught = (
-            {row[:3]: row[3] for row in self._rows(table)} if self._format() > 1 else {}
-            for table in ("outside", "caught")
-        )
-        return (
-            _decoded(row, json.loads(outside.get(row[:3], "{}")), caught.get(row[:3]))
-            for row in rows
-        )
+    def finished_jobs(self, *, with_scores: bool = False) -> set[Job]:
+        """Return the jobs that have a result; if `with_scores`, one that has its raw scores."""
+        query = "SELECT known, method, seed FROM results"
+        if with_scores:
+            query += " WHERE typeof(scores) = 'blob'"
+        return {
+            decode_job({"known": known, "method": method, "seed": seed})
+            for known, method, seed in self.connection.execute(query)
+        }
+
+    def results(self) -> list[Result]:
+        """Return all results, in the order in which they were stored."""
+        # Read first: if a run adds a result meanwhile, none of these lacks its other rows.
+        rows = self._read("results")
+        ood_metrics = {decode_job(row): json.loads(row["sets"]) for row in self._read("outside")}
+        true_positive_rates = {decode_job(row): row["share"] for row in self._read("caught")}
+        results = []
+        for row in rows:
+            job = decode_job(row)
+            result = decode_result(job, row, ood_metrics.get(job, {}), true_positive_rates.get(job))
+            results.append(result)
+        return results
 
     def failures(self) -> list[Failure]:
-        return [Failure(_job(*row[:3]), row[3]) for row in self._rows("failures")]
+        """Return the jobs whose last attempt failed, each with its message."""
+        return [
+            Failure(job=decode_job(row), message=row["message"]) for row in self._read("failures")
+        ]
 
     def begin(
         self,
-        description: dict[str, Any],
-        methods: dict[str, dict[str, Any]],
+        description: Description,
+        method_settings: Mapping[str, dict[str, Any]],
         discard: Iterable[Job],
     ) -> None:
-        """Record what a run is about to do, and drop the results that it redoes."""
-        if self._format() == 1:
-            self.db.executescript(TO_FORMAT_2)
-        with self.db:
-            for table, values in {"run": description, "methods": methods}.items():
-                for key, value in values.items():
-                    self._put(table, (key, json.dumps(value)))
-            keys = list(map(_key, discard))
+        """Record the run that is about to start, and delete the results of the jobs `discard`."""
+        entries = description.model_dump(mode="json", by_alias=True)
+        entries |= migrations.origin_entry(self._run_entries())
+        discarded = list(discard)
+        with self.connection:
+            for key, value in entries.items():
+                self._write("run", {"key": key, "value": json.dumps(value)})
+            for name, setting in method_settings.items():
+                self._write("methods", {"name": name, "setting": json.dumps(setting)})
             for table in ("results", "outside", "caught"):
-                self.db.executemany(f"DELETE FROM {table} WHERE {IS_JOB}", keys)
+                self._delete(table, discarded)
 
     def add(self, outcomes: Iterable[Outcome]) -> None:
-        with self.db:
+        """Store results and failures. Each replaces an earlier failure of its job."""
+        with self.connection:
             for outcome in outcomes:
-                key = _key(outcome.job)
-                self.db.execute(f"DELETE FROM failures WHERE {IS_JOB}", key)
+                self._delete("failures", [outcome.job])
                 if isinstance(outcome, Failure):
-                    self._put("failures", (*key, outcome.message))
+                    self._write("failures", encode_job(outcome.job) | {"message": outcome.message})
                 else:
-                    self._put("results", (*key, *_encoded(outcome)))
-                    if sets := outcome.evaluation.outside:
-                        self._put("outside", (*key, json.dumps(sets)))
-                    if (caught := outcome.evaluation.caught) is not None:
-                        self._put("caught", (*key, caught))
+                    self._write_result(outcome)
 
-    def _format(self) -> int:
-        return self.db.execute("PRAGMA user_version").fetchone()[0]
+    def _write_result(self, result: Result) -> None:
+        self._write("results", encode_result(result))
+        job_columns = encode_job(result.job)
+        evaluation = result.evaluation
+        if evaluation.outside:
+            self._write("outside", job_columns | {"sets": json.dumps(evaluation.outside)})
+        if evaluation.caught is not None:
+            self._write("caught", job_columns | {"share": evaluation.caught})
 
-    def _put(self, table: str, row: tuple[Any, ...]) -> None:
-        marks = "?, " * len(row)
-        self.db.execute(f"INSERT OR REPLACE INTO {table} VALUES ({marks}?)", (*row, _crc(row)))
+    def _run_entries(self) -> dict[str, Any]:
+        return {row["key"]: json.loads(row["value"]) for row in self._read("run")}
 
-    def _rows(self, table: str) -> list[tuple[Any, ...]]:
-        # Fetched at once: an open cursor would hold up a run that is writing.
-        rows = self.db.execute(f"SELECT * FROM {table} ORDER BY rowid").fetchall()
-        if any(_crc(row[:-1]) != row[-1] for row in rows):
-            raise sqlite3.DatabaseError(f"a row of {table} does not match its checksum")
-        return [row[:-1] for row in rows]
+    def _read(self, table: str) -> list[Row]:
+        """Return the rows of a table, each verified against its checksum."""
+        # Fetched at once, because an open cursor would block a run that is writing.
+        records = self.connection.execute(f"SELECT * FROM {table} ORDER BY rowid").fetchall()
+        rows = []
+        for *values, checksum in records:
+            if _checksum(values) != checksum:
+                raise sqlite3.DatabaseError(f"a row of {table} does not match its checksum")
+            rows.append(dict(zip(TABLES[table], values, strict=True)))
+        return rows
+
+    def _write(self, table: str, row: Row) -> None:
+        """Insert a row with its checksum, in place of any row with the same key."""
+        values = [row[column] for column in TABLES[table]]
+        values.append(_checksum(values))
+        placeholders = ", ".join("?" for _ in values)
+        self.connection.execute(f"INSERT OR REPLACE INTO {table} VALUES ({placeholders})", values)
+
+    def _delete(self, table: str, jobs: Iterable[Job]) -> None:
+        self.connection.executemany(
+            f"DELETE FROM {table} WHERE known = :known AND method = :method AND seed = :seed",
+            map(encode_job, jobs),
+        )
 
 
 @contextmanager
-def open_store(folder: Path, *, create: bool = False) -> Iterator[Store]:
-    """Open the store in `folder`. SQLite's errors come out as messages that name it."""
-    path = folder / FILE_NAME
-    if not create and not path.is_file():
-        raise InputError(f"{folder} is not a run folder: it has no {FILE_NAME}.")
+def open_store(folder: Path, *, writable: bool = False) -> Iterator[Store]:
+    """Yield the store in `folder`, in the current format. If `writable`, create it if need be.
+
+    An SQLite error, here or within the block, becomes an `InputError` that names the file.
+    """
+    path = folder / STORE_FILE
+    if not writable and not path.is_file():
+        raise InputError(f"{folder} is not a run folder: it has no {STORE_FILE}.")
     try:
-        with closing(sqlite3.connect(path, timeout=60)) as db:
-            application, version, tables = db.execute(
-                "SELECT *, (SELECT count(*) FROM sqlite_master) "
-                "FROM pragma_application_id, pragma_user_version"
-            ).fetchone()
-            if create and not tables:
-                db.executescript(SCHEMA)
-            elif application != APPLICATION:
-                raise InputError(f"{path} is empty, or is not a store that nusa wrote.")
-            elif version > FORMAT:
-                raise InputError(
-                    f"{path} has store format {version}, and this nusa reads up to {FORMAT}. "
-                    "Upgrade nusa."
-                )
-            elif path.stat().st_size % 512 or db.execute("PRAGMA integrity_check").fetchone() != (
-                "ok",
-            ):
-                raise sqlite3.DatabaseError("its pages do not add up")
-            yield Store(db)
+        with closing(sqlite3.connect(path, timeout=BUSY_TIMEOUT_SECONDS)) as connection:
+            if writable and _has_no_tables(connection):
+                _create_tables(connection)
+            else:
+                _check_file(connection, path)
+                migrations.migrate(connection, writable=writable)
+            yield Store(connection)
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-        if getattr(error, "sqlite_errorname", "").startswith(UNWRITABLE):
+        if getattr(error, "sqlite_errorname", "").startswith(ACCESS_ERRORS):
             raise InputError(
                 f"{path}: {error}. The results so far are safe. "
-                "Free some space or mend the folder's permissions, then run the same command."
+                "Free some space or fix the folder's permissions, then run the same command."
             ) from error
         raise InputError(
             f"{path} is damaged ({error}). Restore it, or use a new folder."
         ) from error
 
 
-def _crc(row: tuple[Any, ...]) -> int:
-    """SQLite checks its own structure, but would hand back a flipped bit in a number."""
-    return zlib.crc32(b"\0".join(v if isinstance(v, bytes) else str(v).encode() for v in row))
+def _has_no_tables(connection: sqlite3.Connection) -> bool:
+    return connection.execute("SELECT 1 FROM sqlite_master").fetchone() is None
 
 
-def _key(job: Job) -> tuple[Any, ...]:
-    return " ".join(map(str, job.split)), job.method, job.seed
+def _create_tables(connection: sqlite3.Connection) -> None:
+    """Turn an empty database into an empty store, in one transaction."""
+    with connection:
+        connection.execute("BEGIN")  # sqlite3 opens no transaction for CREATE or PRAGMA
+        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        migrations.mark_as_current(connection)
+        for table in TABLES:
+            connection.execute(f"CREATE TABLE {table_definition(table)}")
 
 
-def _job(known: str, method: str, seed: int) -> Job:
-    return Job(tuple(map(int, known.split())), method, seed)
+def _check_file(connection: sqlite3.Connection, path: Path) -> None:
+    """Raise an error unless the file is an undamaged store that this release can read."""
+    if connection.execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
+        raise InputError(f"{path} is empty, or is not a store that nusa wrote.")
+    migrations.check_not_newer(connection, path)
+    if path.stat().st_size % MIN_PAGE_BYTES:
+        raise sqlite3.DatabaseError("it is truncated")
+    if connection.execute("PRAGMA integrity_check").fetchone() != ("ok",):
+        raise sqlite3.DatabaseError("it fails SQLite's integrity check")
 
 
-def _encoded(result: Result) -> tuple[Any, ...]:
-    e = result.evaluation
-    confusion = e.confusion.astype("<u4").tobytes()
-    return (
-        *(e.metrics.get(name) for name in METRICS),
-        result.engine,
-        float(result.seconds),
-        *(np.rint(curve * CURVE_STEPS).astype("<u2").tobytes() for curve in (e.roc, e.pr)),
-        e.class_auroc.astype("<f4").tobytes(),
-        e.without_class.astype("<f4").tobytes(),
-        min(confusion, zlib.compress(confusion), key=len),  # with many classes it is mostly zeros
-        None if result.scores is None else result.scores.astype("<f8").tobytes(),
-    )
-
-
-def _decoded(
-    row: tuple[Any, ...], outside: dict[str, dict[str, float]], caught: float | None
-) -> Result:
-    job, values = _job(*row[:3]), row[3 : 3 + len(METRICS)]
-    engine, seconds, roc, pr, class_auroc, without_class, confusion, scores = row[
-        3 + len(METRICS) :
-    ]
-    metrics = {name: v for name, v in zip(METRICS, values, strict=True) if v is not None}
-    if 0 < len(confusion) < len(class_auroc) * len(job.split):  # each has 4 bytes for a number
-        confusion = zlib.decompress(confusion)
-
-    def table(blob: bytes, dtype: str, width: int) -> Array:
-        return np.frombuffer(blob, dtype).reshape(-1, width)
-
-    evaluation = Evaluation(
-        metrics,
-        np.frombuffer(roc, "<u2") / CURVE_STEPS,
-        np.frombuffer(pr, "<u2") / CURVE_STEPS,
-        np.frombuffer(class_auroc, "<f4").astype(np.float64),
-        table(without_class, "<f4", len(metrics)).astype(np.float64),
-        table(confusion, "<u4", len(job.split)).astype(np.int64),
-        outside,
-        caught,
-    )
-    return Result(job, evaluation, engine, seconds, scores and np.frombuffer(scores, "<f8"))
+def _checksum(values: Iterable[Any]) -> int:
+    """Return the CRC-32 of a row. SQLite checks its structure, but not the values in it."""
+    encoded = [value if isinstance(value, bytes) else str(value).encode() for value in values]
+    return zlib.crc32(b"\0".join(encoded))

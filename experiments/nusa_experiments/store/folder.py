@@ -1,6 +1,11 @@
-"""The rules of a run folder: one run at a time, one experiment, and nothing discarded unasked."""
+"""The rules of a run folder.
 
-from collections.abc import Iterator, Sequence
+One run uses it at a time, it holds one experiment, and no result is discarded without `redo`.
+"""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,18 +13,36 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from nusa.settings.methods import Method
+from nusa.settings.paths import RUNS
 from nusa.support.errors import InputError, spell_option
 from nusa_experiments.config.description import Description, Invocation, environment
 from nusa_experiments.evaluation.jobs import Job
-from nusa_experiments.store.database import FILE_NAME, Store, open_store
+from nusa_experiments.store.database import STORE_FILE, Store, open_store
+
+LOCK_FILE = "run.lock"
+FOLDER_HASH_LENGTH = 8
+FIXED_OPTIONS = ("scale", "engine", "evaluate_on")  # the same for all results in a folder
+
+
+def default_folder(description: Description, changed_parameters: dict[str, dict[str, Any]]) -> Path:
+    """Return the folder of a run that names none: the data's name and a hash of the experiment."""
+    # A change to this list would hide the existing folders from the runs that extend them.
+    experiment = [
+        description.model_dump(include={"features", *FIXED_OPTIONS}, by_alias=True),
+        description.meta.get("backbone_classes"),
+        changed_parameters,
+        *filter(None, [description.ood_hash, description.backbone_head_hash]),
+    ]
+    digest = hashlib.sha256(json.dumps(experiment, sort_keys=True).encode()).hexdigest()
+    return RUNS / f"{description.name}-{digest[:FOLDER_HASH_LENGTH]}"
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The system frees the lock when its process ends, however that happens."""
+def lock_folder(folder: Path) -> Iterator[None]:
+    """Keep other runs out of a folder. The system frees the lock even if the process is killed."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(folder / "run.lock").acquire(timeout=0)
+        lock = FileLock(folder / LOCK_FILE).acquire(timeout=0)
     except Timeout as error:
         raise InputError(
             f"{folder} is in use by another run. Wait, or use another {spell_option('out')}."
@@ -28,61 +51,156 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def stored_description(folder: Path) -> Description | None:
-    """What the folder holds, if it holds a run."""
-    if not (folder / FILE_NAME).is_file() or not (folder / FILE_NAME).stat().st_size:
-        return None
+def was_begun_with_old_defaults(folder: Path, description: Description) -> bool:
+    """Return whether `folder` holds a run on the same features with an old release's defaults."""
+    path = folder / STORE_FILE
+    if not path.is_file() or path.stat().st_size == 0:
+        return False
     with open_store(folder) as store:
-        return Description.model_validate(held) if (held := store.description()) else None
+        stored = store.description()
+        same_features = stored is not None and stored.features == description.features
+        return same_features and store.has_old_defaults()
 
 
 def begin_run(
     store: Store,
     folder: Path,
-    run: Description,
-    methods: dict[str, Method],
+    description: Description,
+    *,
+    methods: Mapping[str, Method],
     jobs: Sequence[Job],
-    redone: set[str],
+    redo: Collection[str],
     invocation: Invocation | None,
 ) -> None:
-    """Check this run against the folder's, then record it. A refusal changes nothing."""
-    held = store.description()
-    stored = Description.model_validate(held) if held else run
-    run.check_matches(stored, folder)
-    finished, discard = store.finished(), {job for job in jobs if job.method in redone}
+    """Check that a run may extend the folder, then record it. A refusal changes nothing.
+
+    Parameters
+    ----------
+    store : Store
+        The folder's store, open for writing.
+    folder : Path
+        The folder, for messages.
+    description : Description
+        The run that is about to start.
+    methods : mapping
+        Its methods, by name.
+    jobs : sequence of Job
+        Its jobs, including those that already have a result.
+    redo : collection of str
+        The methods whose results for `jobs` are discarded. A method whose stored results are
+        outdated must be among them, and loses all its results.
+    invocation : Invocation or None
+        The command that started the run, if any.
+    """
+    stored = store.description() or description
+    _check_same_experiment(stored, description, folder)
+
     settings = {name: method.setting for name, method in methods.items()}
-    changes = {
-        name: change
-        for name, old in store.methods().items()
-        if any(job.method == name for job in finished)
-        and (change := _change(old, settings.get(name, old), stored.labels != run.labels))
-    }
-    if kept := [name for name in changes if name not in redone]:
-        count = sum(job.method in kept for job in finished)
-        listed = "" if set(kept) <= set(methods) else f", and the same in {spell_option('methods')}"
+    finished = store.finished_jobs()
+    outdated = _outdated_methods(store, finished, settings, stored.labels == description.labels)
+    blocking = {name: reason for name, reason in outdated.items() if name not in redo}
+    if blocking:
+        raise InputError(_outdated_message(folder, blocking, finished, methods))
+
+    discard = {job for job in jobs if job.method in redo}
+    discard |= {job for job in finished if job.method in outdated}
+    store.begin(_with_history(description, stored, invocation), settings, discard)
+
+
+def _check_same_experiment(stored: Description, new: Description, folder: Path) -> None:
+    """Raise `InputError`, with the differences, if the new run is another experiment."""
+    differences = [
+        f"{spell_option(key, getattr(stored, key))}, not {getattr(new, key)}"
+        for key in FIXED_OPTIONS
+        if getattr(stored, key) != getattr(new, key)
+    ]
+    if data_difference := _data_difference(stored, new):
+        differences.append(data_difference)
+    if differences:
         raise InputError(
-            f"{folder} holds {'; '.join(f'{name} {changes[name]}' for name in kept)}. Use another "
-            f"{spell_option('out')}, or discard those {count} result(s) with "
-            f"{spell_option('redo', ','.join(kept))}{listed}."
+            f"{folder} holds a run with {' and '.join(differences)}. "
+            f"Use its settings, or another {spell_option('out')}."
         )
-    discard |= {job for job in finished if job.method in changes}
-    commands = [*stored.commands, *([invocation.command] if invocation else [])]
-    machine = environment()
-    update = {
-        "commands": list(dict.fromkeys(commands)),
-        "environments": stored.environments + [machine] * (machine not in stored.environments),
-        "config": invocation and invocation.config and str(invocation.config),
-        "begun_in_format": stored.begun_in_format,
-    }
-    store.begin(run.model_copy(update=update).model_dump(mode="json"), settings, discard)
 
 
-def _change(old: dict[str, Any], new: dict[str, Any], other_rows: bool) -> str:
-    """Why a method's stored results are not what it would give now, if they are not."""
-    if other_rows:
-        return "as scored on copies of training rows"
+def _data_difference(stored: Description, new: Description) -> str | None:
+    """Return the first way in which the data of two runs differ, as a phrase, or None."""
+    if stored.features != new.features:
+        changes = _option_changes(stored.data_options, new.data_options)
+        return f"other features ({'; '.join(changes) or 'the file has changed'})"
+    if stored.meta.get("backbone_classes") != new.meta.get("backbone_classes"):
+        return "other backbone_classes in the features' meta"
+    if stored.ood_hash != new.ood_hash:
+        return f"other OOD sets ({', '.join(stored.outside) or 'none'})"
+    if stored.backbone_head_hash != new.backbone_head_hash:
+        return "another last layer of the backbone, or none"
+    return None
+
+
+def _option_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """Return a phrase for each changed data option that may explain other features."""
+    keys = (old.keys() | new.keys()) - {"scale", "outside"}
+    return [
+        f"{key} was {old.get(key, 'not set')} and is {new.get(key, 'not set')}"
+        for key in sorted(keys)
+        if json.dumps(old.get(key)) != json.dumps(new.get(key))  # a tuple is stored as a list
+    ]
+
+
+def _outdated_methods(
+    store: Store, finished: set[Job], settings: dict[str, dict[str, Any]], same_samples: bool
+) -> dict[str, str]:
+    """Return the methods whose stored results would now be different, each with the reason."""
+    with_results = {job.method for job in finished}
+    reasons = {}
+    for name, stored_setting in store.method_settings().items():
+        if name not in with_results:
+            continue
+        if not same_samples:  # with equal features, only the removal of duplicates can differ
+            reasons[name] = "evaluated on samples that include duplicates of training samples"
+        elif change := _setting_change(stored_setting, settings.get(name, stored_setting)):
+            reasons[name] = change
+    return reasons
+
+
+def _setting_change(old: dict[str, Any], new: dict[str, Any]) -> str | None:
+    """Return how a method's stored setting differs from its new one, as a phrase, or None."""
     keys = [key for key in old | new if old.get(key) != new.get(key)]
+    if not keys:
+        return None
     if keys == ["revision"]:
         return "from another version of nusa, whose results differ"
-    changes = ", ".join(f"{k} {old.get(k)}, not {new.get(k)}" for k in keys if k != "revision")
-    return changes and f"with {changes}"
+    changes = [f"{key} {old.get(key)}, not {new.get(key)}" for key in keys if key != "revision"]
+    return f"with {', '.join(changes)}"
+
+
+def _outdated_message(
+    folder: Path, reasons: dict[str, str], finished: set[Job], methods: Collection[str]
+) -> str:
+    """Return the message that names the outdated results and says how to discard them."""
+    outdated = "; ".join(f"{name} {reason}" for name, reason in reasons.items())
+    n_results = sum(job.method in reasons for job in finished)
+    remedy = spell_option("redo", ",".join(reasons))
+    if not set(reasons) <= set(methods):
+        remedy += f", and the same in {spell_option('methods')}"
+    return (
+        f"{folder} holds {outdated}. Use another {spell_option('out')}, "
+        f"or discard those {n_results} result(s) with {remedy}."
+    )
+
+
+def _with_history(
+    description: Description, stored: Description, invocation: Invocation | None
+) -> Description:
+    """Return `description` with the stored commands and environments, and those of this run."""
+    commands = list(stored.commands)
+    if invocation and invocation.command not in commands:
+        commands.append(invocation.command)
+    environments = list(stored.environments)
+    current_environment = environment()
+    if current_environment not in environments:
+        environments.append(current_environment)
+    config = str(invocation.config) if invocation and invocation.config else None
+    return description.model_copy(
+        update={"commands": commands, "environments": environments, "config": config}
+    )
