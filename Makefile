@@ -2,8 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 NUSA := $(BIN)/nusa
 INSTALLED := .venv/installed
+# For make test-min. The oldest dependencies have no wheels for a Python after 3.12.
+MIN_VENV ?= .venv/min
 
-# Where the published runs go. The published study is only redrawn: name a new folder to compute it.
+# The folders of the published results. With the default STUDY, make study only redraws the
+# report; name another folder to compute the results again.
 STUDY ?= results/paper
 OPEN_SET ?= results/open-set
 SUITE := results/suite
@@ -13,12 +16,13 @@ DATA ?=
 # CIFAR-10's images, for make suite.
 CIFAR ?=
 IMAGES := $(if $(CIFAR)$(DATA),--data "$(or $(CIFAR),$(DATA))")
-# For make open-set, which leaves out what it is not given: a folder with dry-beans.csv and
-# pendigits.csv, and folders of images, as in OUTSIDE="CIFAR-100=DIR MNIST=DIR".
+# For make open-set, which skips the runs whose data is not given:
+# a folder with dry-beans.csv and pendigits.csv,
 TABLES ?=
+# and folders of out-of-distribution images, as in OUTSIDE="CIFAR-100=DIR MNIST=DIR".
 OUTSIDE ?=
 
-.PHONY: install run test lint docs bench study figure1 ablation open-set suite
+.PHONY: install run test test-min test-skinny lint docs bench study figure1 ablation open-set suite
 
 install: $(INSTALLED)
 
@@ -33,6 +37,19 @@ run: install
 
 test: install
 	$(BIN)/pytest -q
+
+# The tests, with the oldest version of each dependency that pyproject.toml allows.
+test-min: $(MIN_VENV)/installed
+	$(MIN_VENV)/bin/pytest -q
+
+$(MIN_VENV)/installed: pyproject.toml constraints-min.txt
+	$(PYTHON) -m venv $(MIN_VENV)
+	$(MIN_VENV)/bin/python -m pip install --quiet --constraint constraints-min.txt --editable ".[dev]"
+	touch $@
+
+# Install nusa-ood-skinny into a new environment, check its size, and use it.
+test-skinny:
+	PYTHON="$(PYTHON)" bash skinny/check.sh
 
 lint: install
 	$(BIN)/ruff check .
@@ -62,7 +79,7 @@ ablation: install
 	$(NUSA) run --features bundled --config configs/ablation.yaml --out $(STUDY)/ablation
 	$(NUSA) report $(STUDY)/ablation --link "the paper's study=../report.html"
 
-# The open-set literature's four distinct splits, by their known classes.
+# The open-set literature's four distinct class splits, named by their known classes.
 FAIR := 0-1-4-6-7-9 1-3-4-5-7-9 0-1-6-7-8-9 1-2-4-6-7-9
 FAIR_FEATURES := $(FAIR:%=$(SUITE)/features/known-%.npz)
 comma := ,
