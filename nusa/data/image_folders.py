@@ -1,4 +1,4 @@
-"""Labelled photos, from a folder for each class."""
+"""Read labelled images from a folder that has a subfolder for each class."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,67 +7,118 @@ from typing import NamedTuple
 import numpy as np
 
 from nusa.data.classes import ONE_CLASS, Classes
-from nusa.io.images import ImageSource, entries, image_files, is_image
+from nusa.io.images import ImageSource, image_files, is_image, list_folder
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
 from nusa.support.logger import ProgressLogger
 
-PART_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+SPLITS = ("train", "val", "test")
+SPLIT_BY_FOLDER_NAME = {
+    "train": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+}
 
 
 class LabelledImages(NamedTuple):
+    """Images, which need not be decoded yet, and the label of each."""
+
     sources: Sequence[ImageSource]
     y: Array
 
-    def take(self, rows: Array) -> "LabelledImages":
-        return LabelledImages([self.sources[row] for row in rows], self.y[rows])
+    def take(self, indices: Array) -> "LabelledImages":
+        """Return the images at these indices."""
+        return LabelledImages(sources=[self.sources[i] for i in indices], y=self.y[indices])
 
     def at_most(self, per_class: int, seed: int) -> "LabelledImages":
-        """A seeded subset."""
-        order = np.random.default_rng(seed).permutation(len(self.y))
-        chosen = [order[self.y[order] == value][:per_class] for value in np.unique(self.y)]
+        """Return at most `per_class` random images of each class, in their present order."""
+        shuffled = np.random.default_rng(seed).permutation(len(self.y))
+        shuffled_y = self.y[shuffled]
+        chosen = [shuffled[shuffled_y == label][:per_class] for label in np.unique(self.y)]
         return self.take(np.sort(np.concatenate(chosen)))
+
+
+class _LabelledFile(NamedTuple):
+    path: Path
+    class_name: str
 
 
 def read_folders(
     root: Path, logger: ProgressLogger, no_label: bool = False
 ) -> tuple[Classes, dict[str, LabelledImages]]:
-    """The classes, and the photos of "train" and of any "val" and "test" that `root` has."""
-    roots = _part_folders(root)
-    if not roots and not no_label and len(inside := _subfolders(root)) == 1:
-        loose = any(map(is_image, [*entries(root), *entries(inside[0])]))
-        if _subfolders(inside[0]) and not loose and not inside[0].is_symlink():
-            return read_folders(inside[0], logger)  # as an archive unpacks
-    found: list[tuple[str, str, Path]] = []
-    for part, top in (roots or {"train": root}).items():
-        folders = [] if no_label else _subfolders(top)
-        held = [(part, f.name, file) for f in folders for file in image_files(f, logger)]
-        if held and (count := sum(map(is_image, entries(top)))):
-            logger.warning(f"Passed over {count} photo(s) in {top} that are in no class folder.")
-        if not held and (no_label or not roots):
-            held = [(part, ONE_CLASS.names[0], file) for file in image_files(top, logger)]
-        if not held:
-            raise InputError(f"{top} has no {'class folders with ' * bool(roots)}images.")
-        found += held
-    classes, y = Classes.encode([name for _, name, _ in found], root)
-    everything = LabelledImages([file for *_, file in found], y)
-    owner = np.array([part for part, *_ in found])
-    parts = {part: everything.take(np.flatnonzero(owner == part)) for part in roots or ["train"]}
-    return Classes(classes.values, classes.names), parts
+    """Return the classes, and the images of "train" and of any "val" and "test" under `root`.
+
+    The layout is `root/CLASS/` or `root/SPLIT/CLASS/`. Without class folders, or with `no_label`,
+    all images are of one class.
+    """
+    split_folders = _find_split_folders(root)
+    if not split_folders and not no_label and _only_wraps_a_folder(root):
+        return read_folders(_subfolders(root)[0], logger)
+
+    files: list[_LabelledFile] = []
+    indices = {}
+    for split, folder in (split_folders or {"train": root}).items():
+        found = [] if no_label else _files_in_class_folders(folder, logger)
+        if not found and (no_label or not split_folders):
+            found = _files_of_class(folder, ONE_CLASS.names[0], logger)
+        if not found:
+            expected = "class folders with images" if split_folders else "images"
+            raise InputError(f"{folder} has no {expected}.")
+        indices[split] = np.arange(len(files), len(files) + len(found))
+        files += found
+
+    encoded, y = Classes.encode([file.class_name for file in files], root)
+    images = LabelledImages(sources=[file.path for file in files], y=y)
+    # These classes are not marked as textual, so that users can also give them by number.
+    classes = Classes(values=encoded.values, names=encoded.names)
+    return classes, {split: images.take(indices[split]) for split in indices}
+
+
+def _files_in_class_folders(folder: Path, logger: ProgressLogger) -> list[_LabelledFile]:
+    files = []
+    for class_folder in _subfolders(folder):
+        files += _files_of_class(class_folder, class_folder.name, logger)
+    if files and (n_skipped := _count_images_directly_in(folder)):
+        logger.warning(f"Skipped {n_skipped} image(s) in {folder} that are not in a class folder.")
+    return files
+
+
+def _files_of_class(folder: Path, class_name: str, logger: ProgressLogger) -> list[_LabelledFile]:
+    return [_LabelledFile(path=path, class_name=class_name) for path in image_files(folder, logger)]
+
+
+def _find_split_folders(root: Path) -> dict[str, Path]:
+    """Return the folder of each split, or nothing if the subfolders of `root` are classes."""
+    subfolders = _subfolders(root)
+    candidates = [path for path in subfolders if path.name.lower() in SPLIT_BY_FOLDER_NAME]
+    folders = {SPLIT_BY_FOLDER_NAME[path.name.lower()]: path for path in candidates}
+    # "train" may be a class, next to "car" for example. It then holds images and not classes.
+    if "train" not in folders or not _subfolders(folders["train"]):
+        return {}
+    has_other_folders = len(candidates) < len(subfolders)
+    if has_other_folders and _count_images_directly_in(folders["train"]):
+        return {}
+    if len(folders) < len(candidates):
+        raise InputError(f"{root} has two folders of validation images. Keep one.")
+    return {split: folders[split] for split in SPLITS if split in folders}
+
+
+def _only_wraps_a_folder(root: Path) -> bool:
+    """Return whether all data is in one folder of folders, as after unpacking an archive."""
+    subfolders = _subfolders(root)
+    if len(subfolders) != 1:
+        return False
+    [inner] = subfolders
+    if _count_images_directly_in(root) or _count_images_directly_in(inner):
+        return False
+    return bool(_subfolders(inner)) and not inner.is_symlink()
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return [path for path in entries(folder) if path.is_dir()]
+    return [path for path in list_folder(folder) if path.is_dir()]
 
 
-def _part_folders(root: Path) -> dict[str, Path]:
-    """train/, val/ and test/. A `train` with photos and no class folders is itself a class."""
-    named = [path for path in _subfolders(root) if path.name.lower() in PART_NAMES]
-    roots = {PART_NAMES[path.name.lower()]: path for path in named}
-    if "train" not in roots or not _subfolders(roots["train"]):
-        return {}
-    if any(map(is_image, entries(roots["train"]))) and len(named) < len(_subfolders(root)):
-        return {}
-    if len(roots) < len(named):
-        raise InputError(f"{root} has two folders of validation photos. Keep one.")
-    return {part: roots[part] for part in ("train", "val", "test") if part in roots}
+def _count_images_directly_in(folder: Path) -> int:
+    return sum(is_image(path) for path in list_folder(folder))

@@ -1,25 +1,38 @@
-"""Find image files, and open them as people see them."""
+"""Find image files, and open them as upright RGB images."""
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image
 
 from nusa.io.limits import MAX_PIXELS
-from nusa.support.arrays import Array
+from nusa.support.arrays import Array, subsample_evenly
 from nusa.support.errors import InputError
 from nusa.support.logger import ProgressLogger
 
+ImageSource = Path | Array | Image.Image  # a file, pixels (height, width, 3) or an open image
+
 SUFFIXES = {
-    *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg"),
-    *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
+    ".avif",
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
 }
-FORMATS = ["AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
-UNSUPPORTED = {".heic", ".heif"}  # photos all the same, which must not vanish as stray files
-TURNS = {  # by EXIF orientation
+PILLOW_FORMATS = ["AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
+HEIC_SUFFIXES = {".heic", ".heif"}  # unreadable, but images: they must not be skipped quietly
+
+TRANSPOSE_BY_EXIF_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -28,125 +41,175 @@ TURNS = {  # by EXIF orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-BLANK, NOISE = 1, 2  # the kinds of image or text that show nothing; 0 is any other
-DEPTHS = (8, 12, 16)  # the bits that cameras and instruments put into a 16-bit file
-MARGIN = 3  # a reduced JPEG is still this many times the size that is wanted
+BIT_DEPTHS = (8, 12, 16)  # what cameras and instruments put into a 16-bit file
+MAX_16_BIT_VALUE = 2**16 - 1
+JPEG_OVERSAMPLING = 3  # a JPEG that is decoded small is still this many times the size needed
 
-ImageSource = (
-    Path | Array | Image.Image
-)  # an image file, pixels (height, width, 3) or an open image
+# What an image or a text shows. The last two have no content.
+ORDINARY = 0
+BLANK = 1
+NOISE = 2
+
+MAX_BLANK_RANGE = 4  # of each channel, in 8-bit values
+MAX_NOISE_CORRELATION = 0.15  # between neighbouring pixels
+MIN_NOISE_STD = 1  # in 8-bit values
+MAX_CORRELATION_LINES = 64  # the rows, and the columns, that the correlation is estimated on
 
 
 def open_image(
     source: ImageSource, bits: int | None = None, side: int | None = None
 ) -> Image.Image:
-    """An upright RGB image. What is transparent becomes white.
+    """Return an upright RGB image, in which transparent areas are white.
 
-    16-bit grey is taken to use `bits` of them, or else the fewest of `DEPTHS` that hold it.
-    A JPEG file that is bound for `side` pixels is decoded at a reduced size.
+    Parameters
+    ----------
+    source : Path, array or PIL image
+        The image.
+    bits : int, optional
+        The bit depth of a 16-bit grey image. By default, the smallest of `BIT_DEPTHS` that
+        holds its values.
+    side : int, optional
+        The size that the caller will resize to. A much larger JPEG file is then decoded at a
+        reduced size, which is faster.
     """
     if isinstance(source, np.ndarray):
         return Image.fromarray(source)
-    name = source if isinstance(source, Path) else getattr(source, "filename", "") or "An image"
-    with _opened(source, name) as file:
+    with _open_checked(source) as stored:
         if side and isinstance(source, Path):
-            file.draft(None, (MARGIN * side,) * 2)
-        image = _upright(file)
-    if image.mode.startswith("I"):  # which `convert` would clip to white
-        values = np.asarray(image)
-        if bits is None and not 0 <= values.min() <= values.max() < 2**16:
-            raise InputError(f"{name} has pixels outside 0 to 65,535. Save it with 8 or 16 bits.")
-        bits = bits or next(depth for depth in DEPTHS if values.max() < 2**depth)
-        image = Image.fromarray((values.clip(0, 65535) >> (bits - 8)).astype(np.uint8))
-    elif image.mode == "F":
-        raise InputError(f"{name} has floating-point pixels. Save it with 8 or 16 bits.")
+            min_side = JPEG_OVERSAMPLING * side
+            stored.draft(None, (min_side, min_side))
+        image = _load_upright(stored)
+    if image.mode == "F":
+        raise InputError(f"{_name(source)} has floating-point pixels. Save it with 8 or 16 bits.")
+    if image.mode.startswith("I"):  # 16 or 32 bits, which `convert` would clip to white
+        image = _reduce_to_8_bits(image, bits, _name(source))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        background = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(background, image.convert("RGBA"))
     return image.convert("RGB")
 
 
 def check_image(path: Path) -> None:
-    """Refuse a file that is no image, or too large, from its header alone."""
-    with _opened(path, path):
+    """Raise `InputError` if the file's header shows that it is not an image, or is too large."""
+    with _open_checked(path):
         pass
 
 
-@contextmanager
-def _opened(source: Path | Image.Image, name: object) -> Iterator[Image.Image]:
-    try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            Image.open(source, formats=FORMATS)
-            if isinstance(source, Path)
-            else nullcontext(source) as image,
-        ):
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"more than {MAX_PIXELS:,} pixels")
-            yield image
-    except Exception as error:  # each decoder fails in its own way
-        raise InputError(f"{name} is not a readable image ({error}). Mend or remove it.") from error
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    image.load()
-    with suppress(Exception):  # with damaged tags it stays as stored
-        return image.transpose(TURNS[image.getexif()[ExifTags.Base.Orientation]])
-    return image.copy()
-
-
 def thumbnail(source: ImageSource, side: int) -> Array:
-    """The whole image as uint8 (side, side, 3)."""
+    """Return the whole image, resized to uint8 pixels of shape (side, side, 3)."""
     return np.asarray(open_image(source, side=side).resize((side, side)))
 
 
-def blank_or_noise(image: Image.Image) -> int:
-    """BLANK for one colour, NOISE where no pixel says anything of the next, and otherwise 0.
+@contextmanager
+def _open_checked(source: Path | Image.Image) -> Iterator[Image.Image]:
+    """Yield the undecoded image. Any failure, also within the block, becomes an `InputError`."""
+    try:
+        with warnings.catch_warnings(action="ignore"), _open_lazily(source) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"more than {MAX_PIXELS:,} pixels")
+            yield image
+    except Exception as error:  # each decoder raises its own types
+        raise InputError(
+            f"{_name(source)} is not a readable image ({error}). Replace or remove it."
+        ) from error
 
-    Backbones put both among ordinary photos, so only the pixels can tell.
+
+def _open_lazily(source: Path | Image.Image) -> AbstractContextManager[Image.Image]:
+    if isinstance(source, Path):
+        return Image.open(source, formats=PILLOW_FORMATS)
+    return nullcontext(source)  # the caller's image must stay open
+
+
+def _name(source: Path | Image.Image) -> str:
+    """Return what a message calls the image."""
+    if isinstance(source, Path):
+        return str(source)
+    return getattr(source, "filename", "") or "An image"
+
+
+def _load_upright(image: Image.Image) -> Image.Image:
+    """Return a decoded copy, rotated as its EXIF orientation says."""
+    image.load()
+    # `ImageOps.exif_transpose` also rewrites the other tags, and fails on damaged ones.
+    with suppress(Exception):  # without a valid orientation, the image stays as stored
+        orientation = image.getexif()[ExifTags.Base.Orientation]
+        return image.transpose(TRANSPOSE_BY_EXIF_ORIENTATION[orientation])
+    return image.copy()
+
+
+def _reduce_to_8_bits(image: Image.Image, bits: int | None, name: str) -> Image.Image:
+    values = np.asarray(image)
+    if bits is None:
+        brightest = values.max()
+        if values.min() < 0 or brightest > MAX_16_BIT_VALUE:
+            raise InputError(f"{name} has pixels outside 0 to 65,535. Save it with 8 or 16 bits.")
+        bits = next(depth for depth in BIT_DEPTHS if brightest < 2**depth)
+    top_8_bits = values.clip(0, MAX_16_BIT_VALUE) >> (bits - 8)
+    return Image.fromarray(top_8_bits.astype(np.uint8))
+
+
+def blank_or_noise(image: Image.Image) -> int:
+    """Return BLANK for an image of one colour, NOISE for uncorrelated pixels, or else ORDINARY.
+
+    Backbones embed both among ordinary photos, so they can only be recognised from the pixels.
     """
-    if np.ptp(np.array(image.getextrema()), axis=1).max() <= 4:
+    channel_ranges = np.ptp(np.array(image.getextrema()), axis=1)
+    if channel_ranges.max() <= MAX_BLANK_RANGE:
         return BLANK
     grey = np.asarray(image.convert("L"))
-    likeness = []
-    for lines in (grey, grey.T):
-        pixels = lines[:: -(-len(lines) // 64)].astype(np.float32)
-        pixels -= pixels.mean()
-        likeness.append(abs((pixels[:, 1:] * pixels[:, :-1]).sum()) / ((pixels**2).sum() or 1))
-    return NOISE if max(likeness) < 0.15 and grey.std() > 1 else 0
+    correlation = max(_correlation_along_rows(grey), _correlation_along_rows(grey.T))
+    if correlation < MAX_NOISE_CORRELATION and grey.std() > MIN_NOISE_STD:
+        return NOISE
+    return ORDINARY
+
+
+def _correlation_along_rows(grey: Array) -> float:
+    """Return the absolute correlation of each pixel with its neighbour to the right."""
+    pixels = subsample_evenly(grey, max_rows=MAX_CORRELATION_LINES).astype(np.float32)
+    pixels -= pixels.mean()
+    sum_of_products = (pixels[:, 1:] * pixels[:, :-1]).sum()
+    sum_of_squares = (pixels**2).sum()
+    return abs(sum_of_products) / (sum_of_squares or 1)
 
 
 def image_files(folder: Path, logger: ProgressLogger) -> list[Path]:
-    """The images at any depth under `folder`, in order of their paths."""
-    files = list(_files(folder, ()))
-    if photo := next((path for path in files if path.suffix.lower() in UNSUPPORTED), None):
-        raise InputError(f"{photo}: HEIC cannot be read. Export the photos as JPEG.")
-    if strays := [path for path in files if not is_image(path)]:
-        logger.warning(
-            f"Passed over {len(strays)} file(s) that are not images, such as {strays[0]}."
-        )
-    return list(filter(is_image, files))
+    """Return the images at any depth under `folder`, sorted by path. Links are followed."""
+    files = list(_walk(folder, ancestors=()))
+    for path in files:
+        if path.suffix.lower() in HEIC_SUFFIXES:
+            raise InputError(f"{path}: HEIC files cannot be read. Export the images as JPEG.")
+    if skipped := [path for path in files if not is_image(path)]:
+        logger.warning(f"Skipped {len(skipped)} file(s) that are not images, such as {skipped[0]}.")
+    return [path for path in files if is_image(path)]
 
 
 def is_image(path: Path) -> bool:
+    """Return whether the file name has the suffix of a supported image format."""
     return path.suffix.lower() in SUFFIXES
 
 
-def entries(folder: Path) -> list[Path]:
-    """What a folder holds, but for hidden things. A link that leads nowhere is an error."""
-    found = [p for p in folder.iterdir() if not p.name.startswith(".") and p.name != "__MACOSX"]
-    if broken := [path for path in found if not path.exists()]:
-        raise InputError(f"{broken[0]} is a link that leads nowhere. Mend or remove it.")
-    return sorted(found, key=lambda path: path.name)
+def list_folder(folder: Path) -> list[Path]:
+    """Return the folder's entries sorted by name, without hidden ones. Refuse a broken link."""
+    paths = [path for path in folder.iterdir() if not _is_hidden(path)]
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} is a broken link. Fix or remove it.")
+    return sorted(paths, key=lambda path: path.name)
 
 
-def _files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    real = folder.resolve()
-    if any(parent.is_relative_to(real) for parent in (*above, folder.parent.resolve())) and (
-        above or folder.is_symlink()
-    ):
-        raise InputError(f"{folder} is a link to a folder that holds it. Remove that loop.")
-    for path in entries(folder):
+def _is_hidden(path: Path) -> bool:
+    return path.name.startswith(".") or path.name == "__MACOSX"
+
+
+def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
+    """Yield all files under `folder`. `ancestors` are the resolved folders that led to it."""
+    target = folder.resolve()
+    may_loop = bool(ancestors) or folder.is_symlink()  # a plain "." is its own parent
+    parents = (*ancestors, folder.parent.resolve())
+    if may_loop and any(parent.is_relative_to(target) for parent in parents):
+        raise InputError(f"{folder} is a link to a folder that contains it. Remove that loop.")
+    for path in list_folder(folder):
         if path.is_dir():
-            yield from _files(path, (*above, real))
+            yield from _walk(path, (*ancestors, target))
         elif path.is_file():
             yield path

@@ -1,4 +1,4 @@
-"""A frozen backbone with its preprocessing: images in, features out."""
+"""A frozen network that turns images into features, with its preprocessing."""
 
 import json
 import warnings
@@ -6,201 +6,227 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from nusa.io.images import ImageSource, blank_or_noise, check_image, open_image
+from nusa.preprocessing.architectures import (
+    Transform,
+    UserArchitecture,
+    WideResNetArchitecture,
+    architecture_for,
+)
 from nusa.preprocessing.embedder import Embedded
+from nusa.preprocessing.timm_models import TIMM_PREFIX, download_pretrained
 from nusa.support.arrays import Array, State
 from nusa.support.devices import NETWORK_LOCK, choose_device
 from nusa.support.errors import InputError, spell_option
 from nusa.support.hashing import hash_arrays
 from nusa.support.logger import ProgressCallback
-from nusa.support.optional import import_optional
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor, nn
 
-TIMM = "timm:"
-DEFAULT_BACKBONE, DEFAULT_SIDE = "timm:vit_small_patch14_dinov2.lvd142m", 154
-TOGETHER = 64  # images that are decoded before the network takes them
+DEFAULT_BACKBONE = "timm:vit_small_patch14_dinov2.lvd142m"
+DEFAULT_BACKBONE_IMAGE_SIZE = 154
+DECODE_BATCH_SIZE = 64
+
+
+class LinearLayer(NamedTuple):
+    """The layer that turns a backbone's features into logits."""
+
+    weight: Array  # (classes, features)
+    bias: Array
+
+    def predict(self, x: Array) -> Array:
+        """Return the index of the largest logit for each row of features."""
+        return (x @ self.weight.T + self.bias).argmax(axis=1)
+
+
+class PreparedImage(NamedTuple):
+    """An image that is ready for the network."""
+
+    pixels: "Tensor"
+    blank_or_noise: int
 
 
 class Backbone:
-    """A header and weights, from which the network is built, without a download, on first use."""
+    """An `Embedder` of images. The network is built on first use, without a download.
+
+    Parameters
+    ----------
+    header : dict
+        Describes the network and its preprocessing. It is stored in files and hashed by
+        `identity`, so its keys cannot be renamed. All but "backbone" are optional.
+
+        - "backbone": the name, as `wrn-D-K`, `timm:NAME` or `torchvision:NAME`.
+        - "classes": the class name for each logit, if the network has its last layer.
+        - "input", "options": the data config and model options of a pretrained timm network.
+        - "own": marks a user's network, and holds its "side", "mean", "std" and "interpolation".
+        - "mirror": average the features of each image and its mirror image.
+        - "crop": the network sees a central crop and not the whole image.
+        - "bits": the bit depth of all 16-bit grey images, in place of a guess for each.
+    weights : dict of arrays
+        The network's `state_dict`.
+    device : str
+        The torch device, or "auto".
+    """
 
     def __init__(self, header: dict[str, Any], weights: State, device: str = "auto") -> None:
-        self.header, self._weights, self.device = header, weights, device  # "backbone" is its name
+        self.header = header
+        self.device = device
+        self._architecture = architecture_for(header)
+        self._weights = weights
         self._net: nn.Module | None = None
 
     @classmethod
-    def of(cls, net: "nn.Module", header: dict[str, Any], device: str = "auto") -> Self:
+    def from_network(cls, net: "nn.Module", header: dict[str, Any], device: str = "auto") -> Self:
+        """Return the backbone for a network that is already built."""
         weights = {key: value.cpu().numpy() for key, value in net.state_dict().items()}
         backbone = cls(header, weights, device)
         backbone._net = net
         return backbone
 
     @classmethod
-    def pretrained(cls, name: str, side: int | None = None, device: str = "auto") -> Self:
-        """A timm network without its classifier, from the Hugging Face hub or its cache."""
-        timm, options = _timm(name), {"img_size": side} if side else {}
-        try:
-            net = timm.create_model(
-                name.removeprefix(TIMM), pretrained=True, num_classes=0, **options
-            )
-        except Exception as error:  # the hub's client has many kinds
-            raise InputError(
-                f"The weights of {name} could not be fetched ({str(error).strip()[:200]}). "
-                "Check the name and the connection."
-            ) from error
-        given = timm.data.resolve_model_data_config(net) | {"crop_pct": 1.0, "crop_mode": "squash"}
-        given |= {"input_size": (3, side, side)} if side else {}
-        return cls.of(net, {"backbone": name, "input": given, "options": options}, device)
+    def pretrained(cls, name: str, image_size: int | None = None, device: str = "auto") -> Self:
+        """Return the pretrained network `timm:NAME`, from the Hugging Face hub or its cache."""
+        net, header = download_pretrained(name, image_size)
+        return cls.from_network(net, header, device)
+
+    @property
+    def name(self) -> str:
+        """The name that `--backbone` takes."""
+        return self.header["backbone"]
 
     @property
     def is_wideresnet(self) -> bool:
-        return ":" not in self.header["backbone"]
+        """Whether this is a WideResNet that `extract-features` trained."""
+        return isinstance(self._architecture, WideResNetArchitecture)
+
+    @property
+    def is_user_network(self) -> bool:
+        """Whether the weights come from a user's checkpoint."""
+        return isinstance(self._architecture, UserArchitecture)
 
     @property
     def net(self) -> "nn.Module":
-        import torch
-
+        """The torch module, with the weights loaded."""
         if self._net is None:
-            with torch.device("meta"):  # a header alone must not make us allocate a network
-                shapes = {k: tuple(v.shape) for k, v in self._build().state_dict().items()}
-            if shapes != {key: array.shape for key, array in self._weights.items()}:
-                raise InputError(f"The stored weights do not fit {self.header['backbone']}.")
-            net = self._build()
-            net.load_state_dict({key: torch.tensor(a) for key, a in self._weights.items()})
-            self._net = net
+            self._net = self._load_network()
         return self._net
 
     def weights(self) -> State:
+        """Return the network's weights."""
         return self._weights
 
     def identity(self) -> str:
+        """Return a hash of the weights and the header."""
         return hash_arrays(self._weights, json.dumps(self.header, sort_keys=True))
 
     def content(self, item: ImageSource) -> bytes:
+        """Return the bytes of an image file, or the size and pixels of an image in memory."""
         if isinstance(item, Path):
-            check_image(item)  # so that a bad one does not surface halfway through the work
+            check_image(item)  # so that a bad file is reported before the embedding starts
             return item.read_bytes()
         image = open_image(item)
         return repr(image.size).encode() + image.tobytes()
 
-    def embed(self, items: Sequence[ImageSource], progress: ProgressCallback) -> Embedded:
-        """Features (images, width). One batch of images is in memory at a time."""
-        with NETWORK_LOCK:
-            return self._embed(items, progress)
-
-    def _embed(self, items: Sequence[ImageSource], progress: ProgressCallback) -> Embedded:
-        import torch
-
-        device = choose_device(self.device)
-        net: Any = self.net.to(device).eval()
-        run, size = (net.features, 64) if self.is_wideresnet else (net, 8)
-        # Scores read from a researcher's own layer must not move by our rounding.
-        dtype = torch.float32 if "own" in self.header else torch.float16
-        features, kinds, prepared = [], [], self.prepared(items)
-        while taken := list(islice(prepared, size)):
-            inputs = [pixels for pixels, _ in taken]
-            kinds += [kind for _, kind in taken]
-            # Rounding depends on the batch's size, so the last one is filled up.
-            batch = torch.stack(inputs + inputs[:1] * (size - len(inputs)))
-            with torch.no_grad():
-                output = run(batch.to(device))
-                if self.header.get("mirror"):
-                    output = (output + run(batch.flip(2).to(device))) / 2
-            features.append(output[: len(inputs)].to(dtype).cpu().numpy())
-            if not np.isfinite(features[-1]).all():
-                raise InputError(f"{self.header['backbone']} gave features that are not finite.")
-            progress(len(kinds), len(items))
-        return Embedded(np.concatenate(features), np.array(kinds, np.uint8))
-
-    def prepared(self, items: Sequence[ImageSource]) -> Iterator[tuple["Tensor", int]]:
-        """Each image as the network takes it, and whether it is featureless. On every core."""
-        import torch
-
-        transform, side = self._preprocessing(), self._reduced_side()
-
-        def prepare(item: ImageSource) -> tuple["Tensor", int]:
-            image = open_image(item, self.header.get("bits"), side)
-            return transform(image), blank_or_noise(image)
-
-        for start in range(0, len(items), TOGETHER):
-            chunk = items[start : start + TOGETHER]
-            threads = torch.get_num_threads() if all(isinstance(i, Path) for i in chunk) else 1
-            # Threads that each silence Pillow would leave the filters in disorder.
-            with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
-                done = list(pool.map(prepare, chunk))
-            yield from done
-
-    def _reduced_side(self) -> int | None:
-        """None where the network must see just the pixels that it always has."""
-        from nusa.preprocessing.wideresnet import SIDE
-
-        if "own" in self.header or self.header.get("crop"):
+    def last_layer(self) -> LinearLayer | None:
+        """Return the layer whose outputs are `header["classes"]`, if the network has one."""
+        layer = self._architecture.last_layer(self.net)
+        if layer is None:
             return None
-        return SIDE if self.is_wideresnet else max(self.header["input"]["input_size"])
-
-    def last_layer(self) -> tuple[Array, Array] | None:
-        """The weight and bias that gave the logits, if the network was trained on classes here."""
-        if "classes" not in self.header:
-            return None
-        net: Any = self.net
-        layer = net.head if self.is_wideresnet else net.last[0]
         weight = layer.weight.detach().cpu().numpy()
-        return weight, 0 * weight[:, 0] if layer.bias is None else layer.bias.detach().cpu().numpy()
+        if layer.bias is None:
+            return LinearLayer(weight=weight, bias=np.zeros(len(weight), weight.dtype))
+        return LinearLayer(weight=weight, bias=layer.bias.detach().cpu().numpy())
 
-    def _preprocessing(self) -> Any:
-        if self.is_wideresnet:
-            return self._thumbnail
-        if "own" in self.header:
-            from nusa.preprocessing.user_network import preprocessing
+    def embed(self, items: Sequence[ImageSource], progress: ProgressCallback) -> Embedded:
+        """Return the features of each image. Only one batch of images is in memory at a time."""
+        features = []
+        flags: list[int] = []
+        with NETWORK_LOCK:
+            device = choose_device(self.device)
+            self.net.to(device).eval()
+            images = self.prepared(items)
+            while batch := list(islice(images, self._architecture.batch_size)):
+                features.append(self._embed_batch([image.pixels for image in batch], device))
+                flags += [image.blank_or_noise for image in batch]
+                progress(len(flags), len(items))
+        return Embedded(x=np.concatenate(features), blank_or_noise=np.array(flags, np.uint8))
 
-            return preprocessing(self.header["own"])
-        return _timm(self.header["backbone"]).data.create_transform(**self.header["input"])
-
-    def _thumbnail(self, image: Image.Image) -> "Tensor":
+    def prepared(self, items: Sequence[ImageSource]) -> Iterator[PreparedImage]:
+        """Yield each image decoded and transformed. Files are decoded in parallel."""
         import torch
 
-        from nusa.preprocessing.wideresnet import SIDE
+        transform = self._preprocessing()
+        # Backbones that crop were fitted on JPEGs decoded at full size, and must keep their scores.
+        decode_size = None if self.header.get("crop") else self._architecture.decode_size()
 
-        fit = ImageOps.fit if self.header.get("crop") else Image.Image.resize
-        return torch.tensor(np.asarray(fit(image, (SIDE, SIDE))))
+        def prepare(item: ImageSource) -> PreparedImage:
+            image = open_image(item, bits=self.header.get("bits"), side=decode_size)
+            return PreparedImage(pixels=transform(image), blank_or_noise=blank_or_noise(image))
 
-    def _build(self) -> "nn.Module":
-        from nusa.preprocessing.user_network import Penultimate
-        from nusa.preprocessing.wideresnet import WideResNet
+        for start in range(0, len(items), DECODE_BATCH_SIZE):
+            batch = items[start : start + DECODE_BATCH_SIZE]
+            all_files = all(isinstance(item, Path) for item in batch)
+            n_threads = torch.get_num_threads() if all_files else 1
+            # `open_image` changes the global warning filters, which is not thread-safe. This
+            # outer context restores them whatever the threads have done.
+            with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(n_threads) as pool:
+                images = list(pool.map(prepare, batch))
+            yield from images
 
-        name = self.header["backbone"]
-        if "own" in self.header:
-            return Penultimate(name, len(self.header["classes"]), self.header["own"]["side"])
-        if not self.is_wideresnet:
-            sides = {k: v for k, v in self.header.get("options", {}).items() if k == "img_size"}
-            return _timm(name).create_model(name.removeprefix(TIMM), num_classes=0, **sides)
-        return WideResNet(name, len(self.header["classes"]))
+    def _preprocessing(self) -> Transform:
+        return self._architecture.transform()
+
+    def _embed_batch(self, images: list["Tensor"], device: "torch.device") -> Array:
+        import torch
+
+        architecture = self._architecture
+        # Rounding depends on the batch size, so a short batch is padded to the full size.
+        padding = [images[0]] * (architecture.batch_size - len(images))
+        batch = torch.stack(images + padding)
+        with torch.no_grad():
+            output = architecture.features(self.net, batch.to(device))
+            if self.header.get("mirror"):
+                mirrored = batch.flip(2)  # a WideResNet takes (batch, height, width, 3)
+                output = (output + architecture.features(self.net, mirrored.to(device))) / 2
+        dtype = getattr(torch, architecture.feature_dtype)
+        features = output[: len(images)].to(dtype).cpu().numpy()
+        if not np.isfinite(features).all():
+            raise InputError(f"{self.name} gave features that are not finite.")
+        return features
+
+    def _load_network(self) -> "nn.Module":
+        import torch
+
+        # Compare shapes without allocating, since a damaged header may name a huge network.
+        with torch.device("meta"):
+            expected = self._architecture.build().state_dict()
+        expected_shapes = {key: tuple(tensor.shape) for key, tensor in expected.items()}
+        stored_shapes = {key: array.shape for key, array in self._weights.items()}
+        if stored_shapes != expected_shapes:
+            raise InputError(f"The stored weights do not match the architecture {self.name}.")
+        net = self._architecture.build()
+        net.load_state_dict({key: torch.tensor(array) for key, array in self._weights.items()})
+        return net
 
 
 def frozen_backbone(name: str | None, device: str) -> Backbone:
-    """The backbone that embeds a folder of photos."""
+    """Return the pretrained backbone of this name, or the default one, to embed images with."""
     name = name or DEFAULT_BACKBONE
-    if not name.startswith(TIMM):
+    if not name.startswith(TIMM_PREFIX):
         raise InputError(
-            f"{spell_option('backbone', name)}: photos are embedded by a frozen timm:NAME. To train a "
-            "WideResNet on them, use `nusa extract-features`."
+            f"{spell_option('backbone', name)}: images are embedded by a pretrained network, "
+            "given as timm:NAME. To train a WideResNet on them, use `nusa extract-features`."
         )
-    return Backbone.pretrained(name, DEFAULT_SIDE if name == DEFAULT_BACKBONE else None, device)
+    image_size = DEFAULT_BACKBONE_IMAGE_SIZE if name == DEFAULT_BACKBONE else None
+    return Backbone.pretrained(name, image_size, device)
 
 
 def weights_beside(features: Path) -> Path:
+    """Return the path of the weights file that belongs to a feature file."""
     return features.with_suffix(".safetensors")
-
-
-def _timm(name: str) -> Any:
-    timm = import_optional("timm", "pretrained", "A timm backbone")
-    if ":" in name.removeprefix(TIMM) or not timm.is_model(name.removeprefix(TIMM)):
-        raise InputError(f"timm has no network '{name.removeprefix(TIMM)}'. Try resnet18.a1_in1k.")
-    return timm

@@ -1,31 +1,54 @@
-"""Embeddings kept in the user's cache folder, so that `fit` after `run` embeds nothing again."""
+"""A cache of embeddings in the user's cache folder, so that each sample is embedded only once.
+
+The cache is optional: if it cannot be read or written, or an entry is damaged, the samples are
+simply embedded again.
+"""
 
 import hashlib
 import os
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from platformdirs import user_cache_path
 
 from nusa.preprocessing.embedder import Embedded, Embedder
 from nusa.support.arrays import Array
-from nusa.support.logger import ProgressLogger
+from nusa.support.logger import ProgressCallback, ProgressLogger
 
-MAX_BYTES = 2**30  # those used longest ago make room
-TOGETHER = 256  # items between commits, so that an interrupted run resumes
-SCHEMA = """CREATE TABLE IF NOT EXISTS embeddings
+MAX_BYTES = 2**30  # beyond this, the least recently used entries are evicted
+EVICTION_BATCH_SIZE = 16
+COMMIT_BATCH_SIZE = 256  # an interrupted run resumes after the last committed batch
+LOCK_TIMEOUT_SECONDS = 30
+
+# Existing caches have these column names. `featureless` holds `blank_or_noise`.
+CREATE_TABLE = """CREATE TABLE IF NOT EXISTS embeddings
     (key BLOB PRIMARY KEY, used REAL, type TEXT, featureless INTEGER, crc INTEGER, x BLOB)"""
+CREATE_INDEX = "CREATE INDEX IF NOT EXISTS by_use ON embeddings (used)"
+SELECT_ENTRY = "SELECT type, featureless, crc, x FROM embeddings WHERE key = ?"
+INSERT_ENTRY = """INSERT OR REPLACE INTO embeddings
+    VALUES (:key, :used, :dtype, :blank_or_noise, :checksum, :x)"""
+MARK_USED = "UPDATE embeddings SET used = ? WHERE key = ?"
+SELECT_BYTES_IN_USE = """SELECT (page_count - freelist_count) * page_size
+    FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
+DELETE_OLDEST = """DELETE FROM embeddings
+    WHERE key IN (SELECT key FROM embeddings ORDER BY used LIMIT ?)"""
 
-Entry = tuple[Array, int]
+
+class _Entry(NamedTuple):
+    """The embedding of one sample."""
+
+    x: Array
+    blank_or_noise: int
 
 
 def cache_file() -> Path:
+    """Return the path of the cache. The environment variable NUSA_CACHE sets its folder."""
     folder = os.environ.get("NUSA_CACHE") or user_cache_path("nusa", appauthor=False)
     return Path(folder, "embeddings.sqlite")
 
@@ -33,66 +56,103 @@ def cache_file() -> Path:
 def embed_once(
     embedder: Embedder, items: Sequence[Any], logger: ProgressLogger
 ) -> tuple[Embedded, str]:
-    """The embeddings, and a hash of all that they follow from. Equal items get equal rows."""
+    """Embed the items that the cache lacks, and return the embeddings of all.
+
+    Returns
+    -------
+    embedded : Embedded
+        A row for each item. Identical items get identical rows.
+    content_hash : str
+        A hash of the embedder and the items. Unlike the rows, it does not depend on rounding.
+    """
     identity = embedder.identity().encode()
     keys = [hashlib.sha256(identity + embedder.content(item)).digest() for item in items]
-    item_of = dict(zip(keys, items, strict=True))
-    found = _recall(item_of)
-    missing = [key for key in item_of if key not in found]
+    item_by_key = dict(zip(keys, items, strict=True))
+    entries = _read_entries(item_by_key)
+    missing = {key: item for key, item in item_by_key.items() if key not in entries}
     if missing:
-        logger.info(f"Embedding {len(missing):,} of {len(item_of):,}; the cache has the rest.")
-        progress = logger.progress("Embedding")
-    for start in range(0, len(missing), TOGETHER):
-        batch = missing[start : start + TOGETHER]
-        x, kinds = embedder.embed(
-            [item_of[key] for key in batch],
-            lambda done, _, start=start: progress(start + done, len(missing)),  # type: ignore[misc]
-        )
-        new = {key: (row, int(kind)) for key, row, kind in zip(batch, x, kinds, strict=True)}
-        _keep(new)
-        found |= new
-    rows, blank_or_noise = zip(*(found[key] for key in keys), strict=True)
-    embedded = Embedded(np.stack(rows), np.array(blank_or_noise, np.uint8))
+        logger.info(f"Embedding {len(missing):,} sample(s); {len(entries):,} are in the cache.")
+        entries |= _embed_and_store(embedder, missing, logger.progress("Embedding"))
+    embedded = Embedded(
+        x=np.stack([entries[key].x for key in keys]),
+        blank_or_noise=np.array([entries[key].blank_or_noise for key in keys], np.uint8),
+    )
     return embedded, hashlib.sha256(b"".join(keys)).hexdigest()
+
+
+def _embed_and_store(
+    embedder: Embedder, item_by_key: Mapping[bytes, Any], progress: ProgressCallback
+) -> dict[bytes, _Entry]:
+    keys = list(item_by_key)
+    entries: dict[bytes, _Entry] = {}
+
+    def batch_progress(done_in_batch: int, _batch_size: int) -> None:
+        progress(len(entries) + done_in_batch, len(keys))
+
+    for start in range(0, len(keys), COMMIT_BATCH_SIZE):
+        batch_keys = keys[start : start + COMMIT_BATCH_SIZE]
+        embedded = embedder.embed([item_by_key[key] for key in batch_keys], batch_progress)
+        batch = {
+            key: _Entry(x=x, blank_or_noise=int(flag))
+            for key, x, flag in zip(batch_keys, embedded.x, embedded.blank_or_noise, strict=True)
+        }
+        _write_entries(batch)
+        entries |= batch
+    return entries
 
 
 def _connect() -> sqlite3.Connection:
     path = cache_file()
+    # Only the owner may read it: an embedding reveals much about its text or image.
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path.touch(0o600)  # an embedding tells much about its text or photo
-    db = sqlite3.connect(path, timeout=30)
-    db.execute(SCHEMA)
-    db.execute("CREATE INDEX IF NOT EXISTS by_use ON embeddings (used)")
+    path.touch(mode=0o600)
+    db = sqlite3.connect(path, timeout=LOCK_TIMEOUT_SECONDS)
+    db.execute(CREATE_TABLE)
+    db.execute(CREATE_INDEX)
     return db
 
 
-def _recall(keys: Iterable[bytes]) -> dict[bytes, Entry]:
-    """A cache that cannot be read, or an entry that is damaged, only costs time."""
-    found, query = {}, "SELECT type, featureless, crc, x FROM embeddings WHERE key = ?"
+def _read_entries(keys: Iterable[bytes]) -> dict[bytes, _Entry]:
+    """Return the intact entries for these keys, and mark them as recently used."""
+    entries = {}
     with suppress(sqlite3.Error, OSError), closing(_connect()) as db, db:
         for key in keys:
-            for dtype, blank_or_noise, crc, x in db.execute(query, [key]):
-                if crc == _crc(key, dtype, blank_or_noise, x):
-                    found[key] = np.frombuffer(x, dtype), blank_or_noise
+            for dtype, flag, checksum, x in db.execute(SELECT_ENTRY, [key]):
+                if checksum == _checksum(key, dtype, flag, x):
+                    entries[key] = _Entry(x=np.frombuffer(x, dtype), blank_or_noise=flag)
         now = time.time()
-        db.executemany("UPDATE embeddings SET used = ? WHERE key = ?", ((now, k) for k in found))
-    return found
+        db.executemany(MARK_USED, ((now, key) for key in entries))
+    return entries
 
 
-def _keep(entries: dict[bytes, Entry]) -> None:
-    rows = [(key, x.dtype.str, kind, x.tobytes()) for key, (x, kind) in entries.items()]
+def _write_entries(entries: Mapping[bytes, _Entry]) -> None:
     with suppress(sqlite3.Error, OSError), closing(_connect()) as db, db:
-        db.executemany(
-            "INSERT OR REPLACE INTO embeddings VALUES (?, ?, ?, ?, ?, ?)",
-            ((row[0], time.time(), *row[1:3], _crc(*row), row[3]) for row in rows),
-        )
-        size = """SELECT (page_count - freelist_count) * page_size
-            FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
-        oldest = "SELECT key FROM embeddings ORDER BY used LIMIT 16"
-        while db.execute(size).fetchone()[0] > MAX_BYTES:
-            if not db.execute(f"DELETE FROM embeddings WHERE key IN ({oldest})").rowcount:
-                break
+        db.executemany(INSERT_ENTRY, (_as_record(key, entry) for key, entry in entries.items()))
+        _evict_oldest(db)
 
 
-def _crc(*fields: object) -> int:
-    return zlib.crc32(b"".join(f if isinstance(f, bytes) else str(f).encode() for f in fields))
+def _as_record(key: bytes, entry: _Entry) -> dict[str, object]:
+    dtype = entry.x.dtype.str
+    x = entry.x.tobytes()
+    return {
+        "key": key,
+        "used": time.time(),
+        "dtype": dtype,
+        "blank_or_noise": entry.blank_or_noise,
+        "checksum": _checksum(key, dtype, entry.blank_or_noise, x),
+        "x": x,
+    }
+
+
+def _evict_oldest(db: sqlite3.Connection) -> None:
+    """Delete the least recently used entries until the cache fits into `MAX_BYTES`."""
+    while db.execute(SELECT_BYTES_IN_USE).fetchone()[0] > MAX_BYTES:
+        n_deleted = db.execute(DELETE_OLDEST, [EVICTION_BATCH_SIZE]).rowcount
+        if n_deleted == 0:
+            break
+
+
+def _checksum(*fields: object) -> int:
+    """Return the CRC-32 of the fields, which in a damaged cache may be of any type."""
+    encoded = (field if isinstance(field, bytes) else str(field).encode() for field in fields)
+    return zlib.crc32(b"".join(encoded))

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple, Protocol
 from nusa.support.arrays import Array, State
 from nusa.support.logger import ProgressCallback
 
+MAX_QUOTED_ERROR_LENGTH = 200
+
 
 class Embedded(NamedTuple):
     """The embeddings of some images or texts."""
 
     x: Array  # (samples, features)
-    blank_or_noise: Array  # (samples,): 0, BLANK or NOISE
+    blank_or_noise: Array  # (samples,): ORDINARY, BLANK or NOISE, from `nusa.io.images`
 
 
 class Embedder(Protocol):
@@ -26,7 +28,12 @@ class Embedder(Protocol):
         """Return a hash of its weights and preprocessing."""
 
     def content(self, item: Any) -> bytes:
-        """Return the bytes that decide the item's embedding."""
+        """Return the bytes that determine the item's embedding."""
 
     def embed(self, items: Sequence[Any], progress: ProgressCallback) -> Embedded:
         """Return the embedding of each item."""
+
+
+def summarize_error(error: Exception) -> str:
+    """Return the start of the long message with which loading a pretrained network failed."""
+    return str(error).strip()[:MAX_QUOTED_ERROR_LENGTH]

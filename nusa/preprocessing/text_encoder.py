@@ -1,4 +1,4 @@
-"""A frozen sentence model: text in, embeddings out."""
+"""A frozen sentence-transformers model that turns texts into embeddings."""
 
 import json
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from nusa.io.cells import GAPS
-from nusa.io.images import BLANK
-from nusa.preprocessing.embedder import Embedded
+from nusa.io.images import BLANK, ORDINARY
+from nusa.preprocessing.embedder import Embedded, summarize_error
 from nusa.support.arrays import State
 from nusa.support.devices import NETWORK_LOCK, choose_device
 from nusa.support.errors import InputError, spell_option
@@ -18,97 +18,134 @@ from nusa.support.logger import ProgressCallback
 from nusa.support.optional import import_optional
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-TOGETHER = 512
+TEXTS_PER_PROGRESS_STEP = 512
 
 
 class TextEncoder:
-    """A model file holds only its name, revision and hash. The weights come from the hub."""
+    """An `Embedder` of texts. Its weights are not stored, but loaded on first use and verified.
+
+    Parameters
+    ----------
+    header : dict
+        It is stored in model files, so its keys cannot be renamed.
+
+        - "sentences": the model's name on the Hugging Face hub, or its folder.
+        - "revision": its commit on the hub, or None.
+        - "weights": a hash of its weights and tokenizer.
+    device : str
+        The torch device, or "auto".
+    """
 
     def __init__(self, header: dict[str, Any], device: str = "auto") -> None:
-        self.header, self.device = header, device
+        self.header = header
+        self.device = device
         self._model: Any = None
 
     @classmethod
     def named(cls, name: str | None, device: str = "auto") -> Self:
-        """A model on the Hugging Face hub, or in a folder."""
+        """Load a model from a folder or from the Hugging Face hub; without a name, the default."""
         name = name or DEFAULT_MODEL
-        if local := Path(name).is_dir():
+        is_folder = Path(name).is_dir()
+        if is_folder:
             name = str(Path(name).resolve())
         elif "/" not in name:
             name = f"sentence-transformers/{name}"
-        model, revision = _load(name, None, device), None
-        if not local:
-            from huggingface_hub import try_to_load_from_cache
-
-            found = try_to_load_from_cache(name, "config.json")
-            revision = Path(found).parent.name if isinstance(found, str) else None
-        embedder = cls({"sentences": name, "revision": revision, "weights": _hash(model)}, device)
-        embedder._model = model
-        return embedder
+        model = _load_model(name, revision=None, device=device)
+        header = {
+            "sentences": name,
+            "revision": None if is_folder else _cached_revision(name),
+            "weights": _hash_model(model),
+        }
+        encoder = cls(header, device)
+        encoder._model = model
+        return encoder
 
     @property
     def width(self) -> int:
-        return self._model.encode([""], show_progress_bar=False).shape[1]
+        """The number of features in an embedding."""
+        return self._verified_model().encode([""], show_progress_bar=False).shape[1]
 
     def weights(self) -> State:
+        """Return no arrays, since a model file does not hold the weights."""
         return {}
 
     def identity(self) -> str:
+        """Return the hash of the weights and the tokenizer."""
         return self.header["weights"]
 
     def content(self, item: str) -> bytes:
-        return _text(item).encode(errors="replace")
+        """Return the text in UTF-8."""
+        return _empty_if_missing(item).encode(errors="replace")
 
     def embed(self, items: Sequence[str], progress: ProgressCallback) -> Embedded:
-        """float32 embeddings (texts, width)."""
+        """Return the float32 embedding of each text. A missing or empty text is marked BLANK."""
+        texts = [_empty_if_missing(item) for item in items]
+        # Texts of similar length need little padding when they share a batch.
+        by_length = np.argsort([len(text) for text in texts], kind="stable")
+        embeddings = []
         with NETWORK_LOCK:
-            return self._embed(items, progress)
+            model = self._verified_model()
+            for start in range(0, len(texts), TEXTS_PER_PROGRESS_STEP):
+                batch = [texts[i] for i in by_length[start : start + TEXTS_PER_PROGRESS_STEP]]
+                embeddings.append(model.encode(batch, show_progress_bar=False))
+                progress(start + len(batch), len(texts))
+        original_order = np.argsort(by_length)
+        return Embedded(
+            x=np.concatenate(embeddings).astype(np.float32)[original_order],
+            blank_or_noise=np.array([ORDINARY if text else BLANK for text in texts], np.uint8),
+        )
 
-    def _embed(self, items: Sequence[str], progress: ProgressCallback) -> Embedded:
+    def _verified_model(self) -> Any:
+        """Return the model. On first use, load it and compare it with the stored hash."""
         if self._model is None:
             name = self.header["sentences"]
-            model = _load(name, self.header["revision"], self.device)
-            if _hash(model) != self.header["weights"]:
+            model = _load_model(name, self.header["revision"], self.device)
+            if _hash_model(model) != self.header["weights"]:
                 raise InputError(
                     f"The weights of {name} differ from those that the model was fitted with. "
-                    f"Name a copy of those with {spell_option('backbone')}, or fit again."
+                    f"Give a copy of the original with {spell_option('backbone')}, or fit again."
                 )
             self._model = model
-        texts, blocks = list(map(_text, items)), []
-        order = np.argsort(list(map(len, texts)), kind="stable")  # so that batches need no padding
-        for start in range(0, len(texts), TOGETHER):
-            batch = [texts[i] for i in order[start : start + TOGETHER]]
-            blocks.append(self._model.encode(batch, show_progress_bar=False))
-            progress(start + len(batch), len(texts))
-        x = np.concatenate(blocks).astype(np.float32)[np.argsort(order)]
-        return Embedded(x, np.array([0 if text else BLANK for text in texts], np.uint8))
+        return self._model
 
 
-def _text(cell: str) -> str:
+def _empty_if_missing(cell: str) -> str:
     return "" if cell in GAPS else cell
 
 
-def _load(name: str, revision: str | None, device: str) -> Any:
-    library = import_optional("sentence_transformers", "text", "Reading text")
+def _load_model(name: str, revision: str | None, device: str) -> Any:
+    sentence_transformers = import_optional("sentence_transformers", "text", "Reading text")
     logging = import_optional("transformers.utils.logging", "text", "Reading text")
-    place, shown = str(choose_device(device)), logging.is_progress_bar_enabled()
+    device_name = str(choose_device(device))
+    had_progress_bar = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
     try:
-        return library.SentenceTransformer(name, revision=revision, device=place)
-    except Exception as error:  # the hub's client has many kinds
+        return sentence_transformers.SentenceTransformer(
+            name, revision=revision, device=device_name
+        )
+    except Exception as error:  # the hub's client raises many types
+        reason = summarize_error(error)
         raise InputError(
-            f"The sentence model {name} could not be loaded ({str(error).strip()[:200]}). Check "
-            f"the name and the connection, or name its folder with {spell_option('backbone')}."
+            f"The sentence model {name} could not be loaded ({reason}). Check the name and the "
+            f"connection, or give its folder with {spell_option('backbone')}."
         ) from error
     finally:
-        if shown:
+        if had_progress_bar:
             logging.enable_progress_bar()
 
 
-def _hash(model: Any) -> str:
-    """Of the weights, and of how text reaches them."""
-    weights = [value.float().cpu().numpy() for value in model.state_dict().values()]
-    words = sorted(model.tokenizer.get_vocab().items())
-    # By content alone: the library's names for the layers change between its releases.
-    hashes = sorted(hash_arrays({"": array}) for array in weights)
-    return hash_arrays({}, json.dumps([hashes, words, model.max_seq_length]))
+def _cached_revision(name: str) -> str | None:
+    """Return the commit of the model in the hub's local cache."""
+    from huggingface_hub import try_to_load_from_cache
+
+    config_path = try_to_load_from_cache(name, "config.json")  # .../snapshots/COMMIT/config.json
+    return Path(config_path).parent.name if isinstance(config_path, str) else None
+
+
+def _hash_model(model: Any) -> str:
+    """Return a hash of the weights, the vocabulary and the maximum sequence length."""
+    weights = [tensor.float().cpu().numpy() for tensor in model.state_dict().values()]
+    # Layer names are left out, because they change between releases of the library.
+    weight_hashes = sorted(hash_arrays({"": array}) for array in weights)
+    vocabulary = sorted(model.tokenizer.get_vocab().items())
+    return hash_arrays({}, json.dumps([weight_hashes, vocabulary, model.max_seq_length]))

@@ -1,4 +1,7 @@
-"""WideResNet (Zagoruyko and Komodakis, 2016) for 32 x 32 images."""
+"""WideResNet (Zagoruyko and Komodakis, 2016) for 32 × 32 images.
+
+The attribute names of these modules are the keys of stored weights, and cannot be renamed.
+"""
 
 import re
 
@@ -9,76 +12,96 @@ from torch.nn import functional
 from nusa.support.errors import InputError
 
 SIDE = 32
-MAX_DEPTH, MAX_WIDEN = 202, 20
+STEM_CHANNELS = 16
+N_STAGES = 3
+DEPTHS = range(10, 203, 6)  # 6 n + 4, for n blocks in each stage
+WIDEN_FACTORS = range(1, 21)
 
 
 class Convolution(nn.Module):
-    """A convolution whose weight is an (out, height * width * in) matrix.
+    """A convolution whose weight is a matrix of shape (out, height × width × in).
 
-    Muon takes matrices only, and this order is the channels-last layout of the filters.
+    The Muon optimizer takes only matrices, and this order is the filters' channels-last layout.
     """
 
-    def __init__(self, inputs: int, outputs: int, size: int, stride: int = 1) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: int, stride: int = 1
+    ) -> None:
         super().__init__()
-        self.size, self.stride = size, stride
-        fan_in = size * size * inputs
-        self.weight = nn.Parameter(torch.randn(outputs, fan_in) / fan_in**0.5)
+        self.kernel_size = kernel_size
+        self.stride = stride
+        fan_in = kernel_size * kernel_size * in_channels
+        self.weight = nn.Parameter(torch.randn(out_channels, fan_in) / fan_in**0.5)
 
     def forward(self, x: Tensor) -> Tensor:
-        filters = self.weight.view(len(self.weight), self.size, self.size, -1).permute(0, 3, 1, 2)
-        return functional.conv2d(x, filters, stride=self.stride, padding=self.size // 2)
+        """Convolve, with padding that keeps the size at stride 1."""
+        size = self.kernel_size
+        filters = self.weight.view(len(self.weight), size, size, -1).permute(0, 3, 1, 2)
+        return functional.conv2d(x, filters, stride=self.stride, padding=size // 2)
 
 
-class Block(nn.Module):
+class ResidualBlock(nn.Module):
     """A pre-activation residual block."""
 
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+    def __init__(self, in_channels: int, out_channels: int, stride: int) -> None:
         super().__init__()
-        self.norm1, self.conv1 = nn.BatchNorm2d(inputs), Convolution(inputs, outputs, 3, stride)
-        self.norm2, self.conv2 = nn.BatchNorm2d(outputs), Convolution(outputs, outputs, 3)
-        self.shortcut = Convolution(inputs, outputs, 1, stride) if inputs != outputs else None
+        self.norm1 = nn.BatchNorm2d(in_channels)
+        self.conv1 = Convolution(in_channels, out_channels, kernel_size=3, stride=stride)
+        self.norm2 = nn.BatchNorm2d(out_channels)
+        self.conv2 = Convolution(out_channels, out_channels, kernel_size=3)
+        self.shortcut: Convolution | None = None
+        if in_channels != out_channels:
+            self.shortcut = Convolution(in_channels, out_channels, kernel_size=1, stride=stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        active = self.norm1(x).relu_()
-        residual: Tensor = self.conv2(self.norm2(self.conv1(active)).relu_())
-        return residual.add_(x if self.shortcut is None else self.shortcut(active))
+        """Return the residual plus the input, which is projected if the channels change."""
+        activated = self.norm1(x).relu_()
+        hidden = self.norm2(self.conv1(activated)).relu_()
+        residual: Tensor = self.conv2(hidden)
+        skipped = x if self.shortcut is None else self.shortcut(activated)
+        return residual.add_(skipped)
 
 
 def parse_name(name: str) -> tuple[int, int]:
-    """The depth and widen factor in `wrn-D-K`."""
+    """Return the depth D and the widen factor K in the name `wrn-D-K`."""
     if match := re.fullmatch(r"wrn-([0-9]{1,3})-([0-9]{1,2})", name):
-        depth, widen = int(match[1]), int(match[2])
-        if 10 <= depth <= MAX_DEPTH and depth % 6 == 4 and 1 <= widen <= MAX_WIDEN:
-            return depth, widen
+        depth = int(match[1])
+        widen_factor = int(match[2])
+        if depth in DEPTHS and widen_factor in WIDEN_FACTORS:
+            return depth, widen_factor
     raise InputError(
         f"Unknown backbone '{name}'. Use timm:NAME, or wrn-D-K with a depth D of 10, 16, 22, "
-        f"... {MAX_DEPTH} and a widen factor K from 1 to {MAX_WIDEN}."
+        f"... {DEPTHS[-1]} and a widen factor K from 1 to {WIDEN_FACTORS[-1]}."
     )
 
 
 class WideResNet(nn.Module):
-    """`wrn-D-K`: three stages of (D - 4) / 6 blocks, ending in 64 * K features."""
+    """`wrn-D-K`: three stages of (D − 4) / 6 residual blocks, which give 64 × K features."""
 
     def __init__(self, name: str, n_classes: int) -> None:
         super().__init__()
-        depth, widen = parse_name(name)
-        layers: list[nn.Module] = [Convolution(3, 16, 3)]
-        width = 16
-        for stage in range(3):
-            for block in range((depth - 4) // 6):
-                outputs = 16 * widen * 2**stage
-                layers.append(Block(width, outputs, 2 if stage and not block else 1))
-                width = outputs
-        self.body = nn.Sequential(*layers, nn.BatchNorm2d(width), nn.ReLU(inplace=True))
-        self.head = nn.Linear(width, n_classes)
+        depth, widen_factor = parse_name(name)
+        blocks_per_stage = (depth - 4) // 6
+        layers: list[nn.Module] = [Convolution(3, STEM_CHANNELS, kernel_size=3)]
+        channels = STEM_CHANNELS
+        for stage in range(N_STAGES):
+            stage_channels = STEM_CHANNELS * widen_factor * 2**stage
+            for block in range(blocks_per_stage):
+                downsamples = stage > 0 and block == 0
+                stride = 2 if downsamples else 1
+                layers.append(ResidualBlock(channels, stage_channels, stride))
+                channels = stage_channels
+        self.body = nn.Sequential(*layers, nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
+        self.head = nn.Linear(channels, n_classes)
 
     def features(self, images: Tensor) -> Tensor:
-        """Penultimate features of uint8 images (batch, height, width, 3)."""
-        pixels = images.permute(0, 3, 1, 2).float() / 64 - 2  # channels-last, as stored
-        maps: Tensor = self.body(pixels)
+        """Return the penultimate features of uint8 images of shape (batch, height, width, 3)."""
+        # From 0..255 to about −2..2. The memory layout stays channels-last.
+        pixels = images.permute(0, 3, 1, 2).float() / 64 - 2
+        feature_maps: Tensor = self.body(pixels)
         # Pooling in this order keeps the gradient channels-last too, which is faster.
-        return maps.permute(0, 2, 3, 1).mean((1, 2), dtype=torch.float32)
+        return feature_maps.permute(0, 2, 3, 1).mean((1, 2), dtype=torch.float32)
 
     def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.features(images))
-        return logits
+        """Return the logits of uint8 images of shape (batch, height, width, 3)."""
+        return self.head(self.features(images))

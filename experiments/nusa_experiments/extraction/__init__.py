@@ -1,1 +1,1 @@
-"""From images to a feature file: hold images out, train a backbone, embed."""
+"""`extract-features`: split labelled images, train or load a backbone, and embed the images."""

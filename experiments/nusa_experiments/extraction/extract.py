@@ -1,22 +1,24 @@
-"""From images to a feature file, with the backbone's weights beside it."""
+"""Turn labelled images into a feature file, and save the backbone's weights next to it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from nusa.api.reading import blank_and_noise_shares
 from nusa.data.classes import Classes
 from nusa.data.dataset import Dataset, DataSplit, LastLayer
 from nusa.data.feature_files import read_meta, write_features
-from nusa.io.images import open_image, thumbnail
+from nusa.io.images import ImageSource
 from nusa.persistence.tensor_file import check_overwrite_tensors
 from nusa.persistence.weights_file import load_backbone, save_backbone
-from nusa.preprocessing.backbone import TIMM, Backbone, weights_beside
+from nusa.preprocessing.backbone import Backbone, LinearLayer, weights_beside
 from nusa.preprocessing.embedder import Embedded
 from nusa.preprocessing.schema import Schema
-from nusa.preprocessing.wideresnet import SIDE, parse_name
+from nusa.preprocessing.timm_models import TIMM_PREFIX
+from nusa.preprocessing.user_network import TORCHVISION_PREFIX
+from nusa.preprocessing.wideresnet import parse_name
 from nusa.settings.paths import BUNDLED_FEATURES, DEFAULT_FEATURES
 from nusa.settings.settings import Extraction
 from nusa.support.devices import choose_device, keep_freed_memory
@@ -24,25 +26,20 @@ from nusa.support.errors import InputError
 from nusa.support.files import check_overwrite
 from nusa.support.hashing import hash_arrays
 from nusa.support.logger import SILENT, ProgressLogger
-from nusa_experiments.extraction.images import (
-    ImageSet,
-    load_images,
-    outside_images,
-    pixel_hashes,
-    with_validation,
-)
-from nusa_experiments.extraction.training import train_backbone
+from nusa_experiments.extraction.images import ImageSet, find_ood_images, load_images
+from nusa_experiments.extraction.trained_backbone import match_training_split, train_new_backbone
 from nusa_experiments.extraction.user_network import (
     check_accuracy,
-    check_order,
-    is_own_network,
-    own_images,
-    own_network,
+    check_class_order,
+    is_user_checkpoint,
+    load_user_backbone,
+    load_user_images,
 )
 
 DEFAULT_BACKBONE = "wrn-16-1"
-# A frozen backbone learns nothing from its rows, so more of them can go to calibration.
-TRAINED_VAL_SHARE, FROZEN_VAL_SHARE = 0.05, 0.25
+TRAINED_VAL_SHARE = 0.05
+FROZEN_VAL_SHARE = 0.25  # a pretrained backbone needs no training images, so more can calibrate
+ACCURACY_DECIMALS = 4
 
 
 def extract_features(
@@ -52,51 +49,47 @@ def extract_features(
     out: Path | None = None,
     logger: ProgressLogger = SILENT,
 ) -> tuple[Path, Dataset]:
-    """Train or load the backbone, embed all images, and write the features."""
-    out = _destination(out, fair=bool(plan.known))
+    """Train or load a backbone, embed all images, and write the features and the weights.
+
+    Parameters
+    ----------
+    plan : Extraction
+        The settings of the backbone and of the images.
+    data : Path, optional
+        A folder of class folders, or CIFAR-10's files. By default CIFAR-10 is downloaded.
+    weights : str, optional
+        The weights file of an earlier extraction, "bundled", or a user's checkpoint.
+    out : Path, optional
+        The .npz file to write. The default is `DEFAULT_FEATURES`.
+    logger : ProgressLogger
+        Receives messages and progress.
+
+    Returns
+    -------
+    path : Path
+        The feature file.
+    dataset : Dataset
+        Its contents.
+    """
+    out = _output_path(out, has_known_classes=bool(plan.known))
     device = choose_device(plan.device)
-    outside = {name: outside_images(Path(str(path)), logger) for name, path in plan.outside.items()}
+    ood_images = {
+        name: find_ood_images(Path(str(folder)), logger) for name, folder in plan.outside.items()
+    }
     keep_freed_memory()
     checkpoint = out.with_suffix(".checkpoint")
-    if is_own_network(plan, weights):
-        assert weights is not None
-        backbone, images = own_network(plan, data, Path(weights), logger)
+
+    if weights and is_user_checkpoint(Path(weights), plan.backbone):
+        images = load_user_images(plan, data, logger)
+        backbone = load_user_backbone(plan, Path(weights), images.classes)
     else:
-        given = _given_backbone(plan, weights)
-        images = _images_for(given, plan, data, logger)
+        existing = _existing_backbone(plan, weights)
+        images = _load_images_for(existing, plan, data, logger)
         logger.info(f"{images.source}: {len(images.classes.values)} class(es). Device: {device}.")
-        backbone = given or _train(plan, images, device, checkpoint, logger)
-    embedded: dict[str, Embedded] = {}
-    learnt: dict[str, Any] = {}
-    for name in sorted(images.parts, key=lambda name: name != "test"):  # a misfit shows at once
-        part = images.parts[name]
-        embedded[name] = backbone.embed(part.sources, logger.progress(f"Embedding {name}"))
-        if name == "test":
-            test = DataSplit(embedded[name].x, part.y)
-            learnt = _what_it_learnt(backbone, images.classes, test)
-            check_accuracy(backbone, learnt.get("backbone_accuracy"))
-            check_order(backbone, images.classes, test)
-    parts = {name: DataSplit(embedded[name].x, part.y) for name, part in images.parts.items()}
-    meta = {
-        "source": images.source,
-        "backbone": backbone.header["backbone"],
-        "scale": "none",
-        "weights": hash_arrays(backbone.weights()),
-        "whole_picture": not backbone.header.get("crop"),
-        "featureless": blank_and_noise_shares(embedded["train"].blank_or_noise),
-        **learnt,
-    }
-    layer = backbone.last_layer() if learnt.get("backbone_classes") else None
-    dataset = Dataset(
-        parts,
-        images.classes,
-        Schema(parts["train"].x.shape[1]),
-        meta,
-        ood_sets={
-            n: backbone.embed(s, logger.progress(f"Embedding {n}")).x for n, s in outside.items()
-        },
-        last_layer=LastLayer(*layer, tuple(backbone.header["classes"])) if layer else None,
-    )
+        name = plan.backbone or DEFAULT_BACKBONE
+        backbone = existing or train_new_backbone(name, plan, images, checkpoint, logger)
+
+    dataset = _embed_dataset(backbone, images, ood_images, logger)
     save_backbone(weights_beside(out), backbone)
     write_features(out, dataset)
     if weights is None and backbone.is_wideresnet:
@@ -104,30 +97,20 @@ def extract_features(
     return out, dataset
 
 
-def _images_for(
-    backbone: Backbone | None, plan: Extraction, data: Path | None, logger: ProgressLogger
-) -> ImageSet:
-    header = backbone.header if backbone else {}
-    if "own" in header:
-        return own_images(plan, data, logger)
-    images = load_images(
-        data,
-        TRAINED_VAL_SHARE if not backbone or backbone.is_wideresnet else FROZEN_VAL_SHARE,
-        # Stored weights bring their division along: their training rows must not become `val`.
-        header.get("division_seed", plan.division_seed),
-        plan.images_per_class,
-        logger,
-        set(header.get("trained_on", ())),
-    )
-    return _held_out_as_in_training(header, images) if "trained_on" in header else images
-
-
-def _destination(out: Path | None, fair: bool) -> Path:
-    if out is None and fair:
-        raise InputError("--known needs --out FILE.npz, so that no run takes these unawares.")
-    if out is None and DEFAULT_FEATURES.exists():
-        raise InputError(f"{DEFAULT_FEATURES} exists. Pass --out, with that name to replace it.")
-    out = out or DEFAULT_FEATURES
+def _output_path(out: Path | None, has_known_classes: bool) -> Path:
+    """Return the path of the feature file, after checking that both outputs may be written."""
+    if out is None:
+        if has_known_classes:
+            raise InputError(
+                "--known needs --out FILE.npz. Other commands read the default file unasked, and "
+                "these features suit only one class split."
+            )
+        if DEFAULT_FEATURES.exists():
+            raise InputError(
+                f"{DEFAULT_FEATURES} exists. Choose another file with --out, or pass "
+                f"--out {DEFAULT_FEATURES} to replace it."
+            )
+        out = DEFAULT_FEATURES
     if out.suffix != ".npz" or out.is_dir():
         raise InputError(f"--out {out} must name an .npz file.")
     check_overwrite(out, "extracted features", lambda path: "weights" in read_meta(path))
@@ -136,118 +119,123 @@ def _destination(out: Path | None, fair: bool) -> Path:
     return out
 
 
-def _given_backbone(plan: Extraction, weights: str | None) -> Backbone | None:
-    """The backbone, unless it is still to be trained."""
+def _existing_backbone(plan: Extraction, weights: str | None) -> Backbone | None:
+    """Return the stored or pretrained backbone, or None if a WideResNet is to be trained."""
     name = plan.backbone or DEFAULT_BACKBONE
-    if (
-        plan.image_size
-        or plan.mean
-        or plan.std
-        or (name.startswith("torchvision:") and not weights)
-    ):
+    is_timm = name.startswith(TIMM_PREFIX)
+    sets_preprocessing = plan.image_size or plan.mean or plan.std
+    if sets_preprocessing or (name.startswith(TORCHVISION_PREFIX) and not weights):
         raise InputError(
             "--image-size, --mean, --std and torchvision:NAME are for your own network: give its "
             "checkpoint with --weights, and its architecture with --backbone."
         )
-    if plan.known and (weights or name.startswith(TIMM)):
-        raise InputError("--known trains a WideResNet; it cannot go with --weights or timm.")
+    if plan.known and (weights or is_timm):
+        raise InputError(
+            "--known trains a new WideResNet, so it cannot be combined with --weights or timm:NAME."
+        )
     if weights:
-        path = weights_beside(BUNDLED_FEATURES) if weights == "bundled" else Path(weights)
-        backbone = load_backbone(path, plan.device)
-        if plan.backbone not in (None, backbone.header["backbone"]):
-            raise InputError(f"{path} holds {backbone.header['backbone']}, not {plan.backbone}.")
-        backbone.header.pop("bits", None)  # these images are read anew, each at its own depth
-        return backbone
-    if name.startswith(TIMM):
+        return _stored_backbone(plan, weights)
+    if is_timm:
         return Backbone.pretrained(name, device=plan.device)
-    parse_name(name)
+    parse_name(name)  # refuses a wrong name before any image is read
     return None
 
 
-def _held_out_as_in_training(header: dict[str, Any], images: ImageSet) -> ImageSet:
-    """Refuse stored weights that were trained on images which would now be held out."""
-    trained = set(header["trained_on"])
-    # Two copies of CIFAR-10 hold the same images in other bytes.
-    both = all(source.startswith("CIFAR-10") for source in (images.source, header["source"]))
-    recoded = both and trained.isdisjoint(images.hashes["train"].tolist())
-    if recoded and "val" in header and (same := with_validation(images, set(header["val"]))):
-        return same
-    held_out = (hashes.tolist() for name, hashes in images.hashes.items() if name != "train")
-    if recoded or any(trained.intersection(hashes) for hashes in held_out):
-        raise InputError(
-            "These weights were trained on images that would now be held out, which would flatter "
-            "the results. Use the images as they were, or train anew without --weights."
-        )
-    return images
+def _stored_backbone(plan: Extraction, weights: str) -> Backbone:
+    path = weights_beside(BUNDLED_FEATURES) if weights == "bundled" else Path(weights)
+    backbone = load_backbone(path, plan.device)
+    if plan.backbone not in (None, backbone.name):
+        raise InputError(f"{path} holds {backbone.name}, not {plan.backbone}.")
+    # All features are computed anew, so no earlier bit depth has to be matched.
+    backbone.header.pop("bits", None)
+    return backbone
 
 
-def _train(
-    plan: Extraction,
-    images: ImageSet,
-    device: torch.device,
-    checkpoint: Path,
-    logger: ProgressLogger,
-) -> Backbone:
-    classes, name = images.classes, plan.backbone or DEFAULT_BACKBONE
-    known = classes.parse(plan.known[0], "--known") if plan.known else classes.values
-    if len(known) < 2 or len(plan.known) > 1:
-        raise InputError(
-            "A WideResNet is trained on one list of two or more classes, from the folders or "
-            "--known. For one class, use --backbone timm:NAME."
-        )
-    # Every image is opened now, so that a bad one does not surface after an hour of training.
-    progress, done = logger.progress("Reading images"), 0
-    total = sum(len(part.y) for part in images.parts.values())
-    pixels, labels = [], []
-    for role, part in images.parts.items():
-        for source, label in zip(part.sources, part.y, strict=True):
-            if role == "train" and label in known:
-                pixels.append(thumbnail(source, SIDE))
-                labels.append(known.index(label))
-            else:
-                open_image(source, side=1)
-            progress(done := done + 1, total)
-    if checkpoint.exists():
-        logger.info(f"Resuming from {checkpoint}.")
-    net = train_backbone(
-        name,
-        torch.from_numpy(np.stack(pixels)),
-        torch.tensor(labels),
-        epochs=plan.epochs,
-        seed=plan.seed,
-        device=device,
-        checkpoint=checkpoint,
-        progress=logger.progress(f"Training {name}"),
+def _load_images_for(
+    backbone: Backbone | None, plan: Extraction, data: Path | None, logger: ProgressLogger
+) -> ImageSet:
+    """Return the images, split so that none that the backbone was trained on is held out."""
+    if backbone and backbone.is_user_network:
+        return load_user_images(plan, data, logger)
+    header = backbone.header if backbone else {}
+    is_pretrained = backbone is not None and not backbone.is_wideresnet
+    images = load_images(
+        data,
+        val_share=FROZEN_VAL_SHARE if is_pretrained else TRAINED_VAL_SHARE,
+        seed=header.get("division_seed", plan.division_seed),  # stored weights keep their split
+        per_class=plan.images_per_class,
+        logger=logger,
+        trained_on=set(header.get("trained_on", ())),
     )
-    header = {
-        "backbone": name,
-        "classes": [classes.name[value] for value in known],
-        "all_classes": classes.names,
-        "mirror": True,  # the features are the mean of an image's and its mirror image's
-        "epochs": plan.epochs,
-        "seed": plan.seed,
-        "division_seed": plan.division_seed,
+    return match_training_split(images, header) if "trained_on" in header else images
+
+
+def _embed_dataset(
+    backbone: Backbone, images: ImageSet, ood_images: dict[str, list[Path]], logger: ProgressLogger
+) -> Dataset:
+    """Return the features of all images, with what is known about the backbone."""
+
+    def embed(name: str, sources: Sequence[ImageSource]) -> Embedded:
+        return backbone.embed(sources, logger.progress(f"Embedding {name}"))
+
+    # The test split goes first, so that a network with the wrong settings is refused early.
+    embedded = {"test": embed("test", images.parts["test"].sources)}
+    test = DataSplit(x=embedded["test"].x, y=images.parts["test"].y)
+    layer = backbone.last_layer()
+    training_meta = _training_meta(backbone.header, layer, images.classes, test) if layer else {}
+    if layer and backbone.is_user_network:
+        check_accuracy(backbone.header, training_meta.get("backbone_accuracy"))
+        check_class_order(backbone.header["classes"], layer, images.classes, test)
+
+    parts = {}
+    for split, part in images.parts.items():
+        if split not in embedded:
+            embedded[split] = embed(split, part.sources)
+        parts[split] = DataSplit(x=embedded[split].x, y=part.y)
+
+    last_layer = None
+    if layer and training_meta.get("backbone_classes"):
+        names = tuple(backbone.header["classes"])
+        last_layer = LastLayer(weight=layer.weight, bias=layer.bias, names=names)
+    meta = {
         "source": images.source,
-        "trained_on": images.hashes["train"][np.isin(images.parts["train"].y, known)].tolist(),
+        "backbone": backbone.name,
+        "scale": "none",
+        "weights": hash_arrays(backbone.weights()),
+        "whole_picture": not backbone.header.get("crop"),
+        "featureless": blank_and_noise_shares(embedded["train"].blank_or_noise),
+        **training_meta,
     }
-    if images.source == "CIFAR-10":  # which comes as an archive too, with other hashes and order
-        header["val"] = pixel_hashes(images.parts["val"])
-    return Backbone.of(net, header, plan.device)
+    return Dataset(
+        parts=parts,
+        classes=images.classes,
+        schema=Schema(n_features=test.x.shape[1], kind="image"),
+        meta=meta,
+        ood_sets={name: embed(name, files).x for name, files in ood_images.items()},
+        last_layer=last_layer,
+    )
 
 
-def _what_it_learnt(backbone: Backbone, classes: Classes, test: DataSplit) -> dict[str, Any]:
-    """The classes that the backbone saw and its accuracy on them, where these can be known."""
-    value, header = {name: value for value, name in classes.name.items()}, backbone.header
-    # On other data, a class of another name may still be one that the backbone saw.
-    if not (layer := backbone.last_layer()) or not set(value) <= set(header["all_classes"]):
+def _training_meta(
+    header: dict[str, Any], layer: LinearLayer, classes: Classes, test: DataSplit
+) -> dict[str, Any]:
+    """Return the `meta` entries on the classes that the backbone was trained on, if known."""
+    # In other data, a class may be one that the backbone saw under another name.
+    if not set(classes.names) <= set(header["all_classes"]):
         return {}
-    # In the order of the layer's rows; by name, a class that these images lack.
-    labels = [value.get(name, name) for name in header["classes"]]
-    if not (seen := [label for label in labels if isinstance(label, int)]):
+    label_by_name = dict(zip(classes.names, classes.values, strict=True))
+    trained_labels = [label_by_name[name] for name in header["classes"] if name in label_by_name]
+    if not trained_labels:
         return {"backbone_classes": []}
-    learnt: dict[str, Any] = {"backbone_classes": labels, "trained_on_train": True}
-    learnt |= {"backbone_epochs": header["epochs"]} if "epochs" in header else {}
-    if len((rows := test.of(seen)).y):
-        guesses = np.array(labels, object)[(rows.x @ layer[0].T + layer[1]).argmax(1)]
-        learnt["backbone_accuracy"] = round(float((guesses == rows.y).mean()), 4)
-    return learnt
+
+    # For each logit, its class's label, or its name if these images lack that class.
+    output_classes = [label_by_name.get(name, name) for name in header["classes"]]
+    meta: dict[str, Any] = {"backbone_classes": output_classes, "trained_on_train": True}
+    if "epochs" in header:
+        meta["backbone_epochs"] = header["epochs"]
+    known_test = test.of(trained_labels)
+    if len(known_test.y):
+        predicted = np.array(output_classes, object)[layer.predict(known_test.x)]
+        accuracy = float((predicted == known_test.y).mean())
+        meta["backbone_accuracy"] = round(accuracy, ACCURACY_DECIMALS)
+    return meta

@@ -1,7 +1,9 @@
-"""`extract-features` with a researcher's own checkpoint."""
+"""`extract-features` with a user's checkpoint: load it, and check that it is fed correctly."""
 
 import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -10,27 +12,31 @@ from nusa.data.classes import Classes
 from nusa.data.dataset import DataSplit
 from nusa.io.options import format_list
 from nusa.persistence.tensor_file import kind_of
-from nusa.preprocessing.backbone import Backbone
-from nusa.preprocessing.user_network import FAMILIES, load_own
+from nusa.preprocessing.backbone import Backbone, LinearLayer
+from nusa.preprocessing.timm_models import TIMM_PREFIX
+from nusa.preprocessing.user_network import TORCHVISION_PREFIX, load_user_network
 from nusa.settings.settings import Extraction
 from nusa.support.errors import InputError, format_names
 from nusa.support.logger import ProgressLogger
-from nusa_experiments.extraction.images import ImageSet, load_images
+from nusa_experiments.extraction.images import ImageSet, load_given_splits
 
-ABOVE_CHANCE = 0.15  # of the way from chance to perfect, that a rightly fed network passes
-ORDER_GAIN = 0.03  # of accuracy, from ten rows or more, by which another order shows a mistake
+MIN_GAIN_OVER_CHANCE = 0.15  # as a share of the way from chance to an accuracy of 1
+# The class order is taken to be wrong if another order gains both of these.
+MIN_ACCURACY_GAIN = 0.03
+MIN_IMAGES_GAINED = 10
+MAX_CLASSES_LISTED = 12
 
 
-def is_own_network(plan: Extraction, weights: str | None) -> bool:
-    """Whether `weights` is a checkpoint, and not the output of an earlier extraction."""
-    if not weights or not (plan.backbone or "").startswith(FAMILIES):
+def is_user_checkpoint(weights: Path, backbone_name: str | None) -> bool:
+    """Return whether `weights` is a user's checkpoint, and not from an earlier extraction."""
+    if not backbone_name or not backbone_name.startswith((TORCHVISION_PREFIX, TIMM_PREFIX)):
         return False
-    return Path(weights).is_file() and kind_of(Path(weights)) is None
+    return weights.is_file() and kind_of(weights) is None
 
 
-def own_images(plan: Extraction, data: Path | None, logger: ProgressLogger) -> ImageSet:
-    """The user's own division. We cannot know what the network saw, so we make none."""
-    images = load_images(data, 0, plan.division_seed, plan.images_per_class, logger, as_given=True)
+def load_user_images(plan: Extraction, data: Path | None, logger: ProgressLogger) -> ImageSet:
+    """Return the images in the user's splits, since only they know what the network has seen."""
+    images = load_given_splits(data, plan.division_seed, plan.images_per_class, logger)
     if "test" not in images.parts:
         raise InputError(
             f"Your own network needs {data}/train and {data}/test, with the images that it was "
@@ -39,54 +45,80 @@ def own_images(plan: Extraction, data: Path | None, logger: ProgressLogger) -> I
     return images
 
 
-def own_network(
-    plan: Extraction, data: Path | None, checkpoint: Path, logger: ProgressLogger
-) -> tuple[Backbone, ImageSet]:
-    """Its classes are those of --known in that order, or the folders as torchvision sorts them."""
-    images = own_images(plan, data, logger)
-    classes, order = images.classes, sorted(images.classes.names)
+def load_user_backbone(plan: Extraction, checkpoint: Path, classes: Classes) -> Backbone:
+    """Return the architecture `plan.backbone` with the checkpoint's weights."""
+    assert plan.backbone is not None
+    options = {"side": plan.image_size, "mean": plan.mean, "std": plan.std}
+    net, header = load_user_network(
+        plan.backbone,
+        checkpoint,
+        classes=_output_classes(plan, classes),
+        preprocessing={key: value for key, value in options.items() if value},
+    )
+    return Backbone.from_network(net, header | {"all_classes": classes.names}, plan.device)
+
+
+def _output_classes(plan: Extraction, classes: Classes) -> list[str]:
+    """Return the class name for each logit: as in `--known`, or as torchvision sorts folders."""
+    if not plan.known:
+        return sorted(classes.names)
     if len(plan.known) > 1:
         raise InputError("--known takes one list: the checkpoint's classes, in their order.")
-    if plan.known:
-        classes.parse(plan.known[0], "--known")
-        order = [classes.name[classes.parse([word], "--known")[0]] for word in plan.known[0]]
-    asked = {"side": plan.image_size, "mean": plan.mean, "std": plan.std}
-    given = {key: value for key, value in asked.items() if value}
-    net, header = load_own(plan.backbone or "", checkpoint, order, given)
-    return Backbone.of(net, header | {"all_classes": classes.names}, plan.device), images
+    [words] = plan.known
+    classes.parse(words, "--known")  # refuses a class that is named twice
+    labels = [classes.parse([word], "--known")[0] for word in words]  # singly, as `parse` sorts
+    return [classes.name[label] for label in labels]
 
 
-def check_accuracy(backbone: Backbone, accuracy: float | None) -> None:
-    """A network that is fed wrongly gives features that mean nothing, without any error."""
-    if "own" not in backbone.header or accuracy is None:
+def check_accuracy(header: Mapping[str, Any], accuracy: float | None) -> None:
+    """Raise `InputError` if the network's test accuracy is near chance.
+
+    With the wrong preprocessing or class order, a network gives useless features and no error.
+    """
+    class_names = header["classes"]
+    chance = 1 / len(class_names)
+    if accuracy is None or accuracy >= chance + MIN_GAIN_OVER_CHANCE * (1 - chance):
         return
-    own, classes = backbone.header["own"], backbone.header["classes"]
-    chance = 1 / len(classes)
-    if accuracy < chance + ABOVE_CHANCE * (1 - chance):
-        mean, std = (",".join(f"{value:g}" for value in own[key]) for key in ("mean", "std"))
-        raise InputError(
-            f"The network's test accuracy is {accuracy:.1%}, and chance is {chance:.1%}. It was "
-            f"fed with --image-size {own['side']} --mean {mean} --std {std}, and its classes were "
-            f"taken in the order {format_names(classes, 12)}. Set those as in its training; --known "
-            "gives the order."
-        )
-
-
-def check_order(backbone: Backbone, classes: Classes, test: DataSplit) -> None:
-    """Refuse an order of the classes that is partly wrong, which leaves a plausible accuracy."""
-    if "own" not in backbone.header or not (layer := backbone.last_layer()):
-        return
-    names, value = backbone.header["classes"], {name: v for v, name in classes.name.items()}
-    outputs = (test.x @ layer[0].T + layer[1]).argmax(1)
-    counts = np.array(  # (true class, output)
-        [np.bincount(outputs[test.y == value.get(name)], minlength=len(names)) for name in names]
+    preprocessing = header["own"]
+    raise InputError(
+        f"The network's test accuracy is {accuracy:.1%}, and chance is {chance:.1%}. It was run "
+        f"with --image-size {preprocessing['side']} --mean {_format_rgb(preprocessing['mean'])} "
+        f"--std {_format_rgb(preprocessing['std'])}, and with its classes in the order "
+        f"{format_names(class_names, MAX_CLASSES_LISTED)}. Set these as in its training; --known "
+        "sets the order."
     )
-    best = linear_sum_assignment(counts.T, maximize=True)[1]
-    right, total = counts[best, np.arange(len(names))].sum(), counts.sum()
-    if right - counts.trace() >= max(10, ORDER_GAIN * total):
-        raise InputError(
-            f"The network's test accuracy is {counts.trace() / total:.1%} with its classes in the "
-            f"order {format_names(names, 12)}, and {right / total:.1%} with "
-            f"--known {shlex.quote(format_list([names[i] for i in best]))}. Give the order of its "
-            "training, or check --image-size, --mean and --std."
-        )
+
+
+def _format_rgb(values: Sequence[float]) -> str:
+    return ",".join(f"{value:g}" for value in values)
+
+
+def check_class_order(
+    output_classes: Sequence[str], layer: LinearLayer, classes: Classes, test: DataSplit
+) -> None:
+    """Raise `InputError` if another order of `output_classes` is clearly more accurate.
+
+    An order that is only partly wrong leaves a plausible accuracy, which `check_accuracy` passes.
+    """
+    n_outputs = len(output_classes)
+    label_by_name = dict(zip(classes.names, classes.values, strict=True))
+    predicted = layer.predict(test.x)
+    confusion = np.zeros((n_outputs, n_outputs), np.int64)  # (network's output, true class)
+    for position, name in enumerate(output_classes):
+        if name in label_by_name:
+            outputs = predicted[test.y == label_by_name[name]]
+            confusion[:, position] = np.bincount(outputs, minlength=n_outputs)
+
+    outputs, best_order = linear_sum_assignment(confusion, maximize=True)
+    n_images = confusion.sum()
+    n_correct = confusion.trace()
+    n_correct_at_best = confusion[outputs, best_order].sum()
+    if n_correct_at_best - n_correct < max(MIN_IMAGES_GAINED, MIN_ACCURACY_GAIN * n_images):
+        return
+    better = shlex.quote(format_list([output_classes[position] for position in best_order]))
+    raise InputError(
+        f"The network's test accuracy is {n_correct / n_images:.1%} with its classes in the order "
+        f"{format_names(output_classes, MAX_CLASSES_LISTED)}, and "
+        f"{n_correct_at_best / n_images:.1%} with --known {better}. Give the order that it was "
+        "trained with, or check --image-size, --mean and --std."
+    )

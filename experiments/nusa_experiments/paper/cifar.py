@@ -1,4 +1,4 @@
-"""CIFAR-10's own batch files, as a folder or an archive, in the Python or the binary version."""
+"""Read CIFAR-10's batch files, from a folder or an archive, in the Python or the binary version."""
 
 import io
 import pickle
@@ -8,24 +8,36 @@ from collections.abc import Iterator
 from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nusa.data.image_folders import LabelledImages
 from nusa.settings.paths import DOWNLOADS
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
 from nusa.support.logger import ProgressLogger
 
+NAME = "CIFAR-10"  # feature and weights files store it as their "source"
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
-BATCHES = {"train": [f"data_batch_{i}" for i in range(1, 6)], "test": ["test_batch"]}
-FOLDERS = (".", "cifar-10-batches-py", "cifar-10-batches-bin")
-MAX_BATCH_BYTES = 2**26  # twice a real one
-PIXELS = 3 * 32 * 32
+SIDE = 32
+VALUES_PER_IMAGE = 3 * SIDE * SIDE
+
+BATCH_NAMES = {"train": [f"data_batch_{i}" for i in range(1, 6)], "test": ["test_batch"]}
+BATCH_FOLDERS = (".", "cifar-10-batches-py", "cifar-10-batches-bin")
+BINARY_SUFFIX = ".bin"
+MAX_BATCH_BYTES = 2**26  # twice the size of a real batch
+
+
+class _BatchFile(NamedTuple):
+    """The decoded contents of one batch file."""
+
+    pixels: Array  # (images, VALUES_PER_IMAGE): all red values, then green, then blue
+    labels: Array
 
 
 def download(logger: ProgressLogger) -> Path:
-    """The archive, fetched and checked by torchvision unless it is already here."""
+    """Return the path of the archive, which torchvision downloads and verifies if needed."""
     from torchvision.datasets import CIFAR10, utils
 
     logger.info(f"Getting CIFAR-10 (170 MB) into {DOWNLOADS}.")
@@ -40,84 +52,104 @@ def download(logger: ProgressLogger) -> Path:
 
 
 def is_cifar(path: Path) -> bool:
-    """Whether `path` is an archive or a batch folder, and not a folder of images."""
-    return path.is_file() or any(any((path / f).glob("data_batch_*")) for f in FOLDERS)
+    """Return whether `path` is a file, which is taken for the archive, or has batch files."""
+    return path.is_file() or any(any((path / name).glob("data_batch_*")) for name in BATCH_FOLDERS)
 
 
-def read(path: Path) -> tuple[tuple[str, ...], dict[str, tuple[Array, Array]]]:
-    """The class names, and the images (n, 32, 32, 3) and labels of "train" and "test"."""
+def read(path: Path) -> dict[str, LabelledImages]:
+    """Return the images of "train" and "test", each as pixels of shape (32, 32, 3)."""
+    files = _files_in_folder(path) if path.is_dir() else _files_in_archive(path)
     try:
-        batches = {
-            Path(name).stem: _decode(f"{path}: {name}", data) for name, data in _contents(path)
-        }
+        batches = {Path(name).stem: _decode(path, name, content) for name, content in files}
     except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
         raise InputError(f"{path} is truncated, or is not CIFAR-10's archive.") from error
-    parts = {}
-    for part, names in BATCHES.items():
+    splits = {}
+    for split, names in BATCH_NAMES.items():
         if missing := [name for name in names if name not in batches]:
             raise InputError(
                 f"{path} lacks CIFAR-10's {missing[0]}. If it holds images, unpack it first."
             )
-        pixels, labels = (np.concatenate([batches[n][i] for n in names]) for i in (0, 1))
-        parts[part] = pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels.astype(np.int64)
-    return CLASSES, parts
+        pixels = np.concatenate([batches[name].pixels for name in names])
+        labels = np.concatenate([batches[name].labels for name in names])
+        images = pixels.reshape(-1, 3, SIDE, SIDE).transpose(0, 2, 3, 1)
+        splits[split] = LabelledImages(sources=list(images), y=labels.astype(np.int64))
+    return splits
 
 
-def _contents(path: Path) -> Iterator[tuple[str, bytes]]:
-    """Each batch file's name and bytes. An archive is read in place: nothing is unpacked."""
-
-    def wanted(name: str, size: int) -> bool:
-        batch = any(name.removesuffix(".bin") in names for names in BATCHES.values())
-        if batch and size > MAX_BATCH_BYTES:
-            raise InputError(f"{path}: {name} is too large to be a CIFAR-10 batch.")
-        return batch
-
-    if path.is_dir():
-        for file in (file for folder in FOLDERS for file in (path / folder).glob("*_batch*")):
-            if wanted(file.name, file.stat().st_size):
+def _files_in_folder(root: Path) -> Iterator[tuple[str, bytes]]:
+    """Yield the name and the bytes of each batch file."""
+    for folder in BATCH_FOLDERS:
+        for file in (root / folder).glob("*_batch*"):
+            if _is_batch_name(file.name):
+                _check_size(root, file.name, file.stat().st_size)
                 yield file.name, file.read_bytes()
-        return
+
+
+def _files_in_archive(path: Path) -> Iterator[tuple[str, bytes]]:
+    """Yield the name and the bytes of each batch file. Nothing is unpacked to the disk."""
     with tarfile.open(path) as archive:
         for member in archive:
             name = Path(member.name).name
-            is_batch = member.isfile() and wanted(name, member.size)
-            if is_batch and (content := archive.extractfile(member)):
-                yield name, content.read()
+            if member.isfile() and _is_batch_name(name):
+                _check_size(path, name, member.size)
+                if file := archive.extractfile(member):
+                    yield name, file.read()
 
 
-class _Record:
-    """Stands in for any NumPy object in a pickle, and only keeps what it is given."""
+def _is_batch_name(file_name: str) -> bool:
+    return any(file_name.removesuffix(BINARY_SUFFIX) in names for names in BATCH_NAMES.values())
+
+
+def _check_size(path: Path, file_name: str, n_bytes: int) -> None:
+    if n_bytes > MAX_BATCH_BYTES:
+        raise InputError(f"{path}: {file_name} is too large to be a CIFAR-10 batch.")
+
+
+def _decode(path: Path, file_name: str, content: bytes) -> _BatchFile:
+    decode = _decode_binary if file_name.endswith(BINARY_SUFFIX) else _decode_pickle
+    with suppress(Exception):  # a damaged pickle can raise nearly any type
+        batch = decode(content)
+        labels_are_valid = batch.labels.min() >= 0 and batch.labels.max() < len(CLASSES)
+        if labels_are_valid and len(batch.pixels) == len(batch.labels):
+            return batch
+    raise InputError(
+        f"{path}: {file_name} is damaged, or holds more than a CIFAR-10 batch's plain data."
+    )
+
+
+def _decode_binary(content: bytes) -> _BatchFile:
+    """Decode records of one label byte followed by the pixels."""
+    records = np.frombuffer(content, np.uint8).reshape(-1, 1 + VALUES_PER_IMAGE)
+    return _BatchFile(pixels=records[:, 1:], labels=records[:, 0])
+
+
+def _decode_pickle(content: bytes) -> _BatchFile:
+    """Decode a pickled dict, whose "data" is a NumPy array and whose "labels" is a list."""
+    loaded = _SafeUnpickler(io.BytesIO(content), encoding="bytes").load()
+    fields = {k.decode() if isinstance(k, bytes) else k: value for k, value in loaded.items()}
+    buffer = next(item for item in fields["data"].state if isinstance(item, bytes | bytearray))
+    return _BatchFile(
+        pixels=np.frombuffer(buffer, np.uint8).reshape(-1, VALUES_PER_IMAGE),
+        labels=np.array([int(label) for label in fields["labels"]]),
+    )
+
+
+class _NumPyStub:
+    """Stands in for any NumPy object in a pickle, and only keeps the state that it is given."""
 
     def __init__(self, *arguments: Any) -> None:
-        self.contents = arguments
+        self.state = arguments
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.contents = state
+        self.state = state
 
 
-class _BatchUnpickler(pickle.Unpickler):
-    """Imports nothing, so a file can neither run code nor allocate more than its size."""
+class _SafeUnpickler(pickle.Unpickler):
+    """Imports nothing, so that a file can neither run code nor allocate more than its size."""
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes in protocol 2
             return lambda text, _encoding: text.encode("latin-1")
         if module.split(".")[0] == "numpy":
-            return _Record
+            return _NumPyStub
         raise pickle.UnpicklingError(f"it asks for {module}.{name}")
-
-
-def _decode(where: str, data: bytes) -> tuple[Array, Array]:
-    # A damaged pickle can raise nearly anything, and all of it means the same.
-    with suppress(Exception):
-        if where.endswith(".bin"):
-            records = np.frombuffer(data, np.uint8).reshape(-1, 1 + PIXELS)
-            pixels, labels = records[:, 1:], records[:, 0]
-        else:
-            loaded = _BatchUnpickler(io.BytesIO(data), encoding="bytes").load()
-            batch = {k.decode() if isinstance(k, bytes) else k: v for k, v in loaded.items()}
-            raw = next(c for c in batch["data"].contents if isinstance(c, bytes | bytearray))
-            pixels = np.frombuffer(raw, np.uint8).reshape(-1, PIXELS)
-            labels = np.array([int(label) for label in batch["labels"]])
-        if len(pixels) == len(labels) and 0 <= labels.min() <= labels.max() < len(CLASSES):
-            return pixels, labels
-    raise InputError(f"{where} is damaged, or holds more than a CIFAR-10 batch's plain data.")
