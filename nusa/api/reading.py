@@ -1,272 +1,261 @@
-"""Any input to a `Dataset`: what the DATA options of the commands mean."""
+"""`nusa.read`: load any kind of input as a `Dataset`."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
-import pandas as pd
-from PIL import Image
-
-from nusa.data.classes import ONE_CLASS, Classes
-from nusa.data.dataset import Dataset, DataSplit
-from nusa.data.feature_files import backbone_of, read_features
-from nusa.data.image_folders import LabelledImages, read_folders
-from nusa.data.reader import Reader, as_photos, items_of
-from nusa.data.tables import Labels, Table, read_table, table_of
-from nusa.io import images as photos
-from nusa.io import table_files
-from nusa.io.cells import Cells, written
-from nusa.io.frames import is_frame, label_array, number_rows
-from nusa.io.images import BLANK, NOISE
-from nusa.io.limits import check_size
-from nusa.io.options import DataOptions, Scale, TableOptions
-from nusa.persistence.weights_file import load_backbone
-from nusa.preprocessing.backbone import frozen_backbone, weights_beside
-from nusa.preprocessing.cache import embed_once
+from nusa.data.dataset import Dataset
+from nusa.data.embedding import blank_and_noise_shares
+from nusa.data.feature_files import backbone_of
+from nusa.data.loading import check_outlier_label, load_memory, load_path
+from nusa.data.reader import Reader
+from nusa.data.scale import choose_scale
+from nusa.io.options import DataOptions
 from nusa.preprocessing.embedder import Embedder
-from nusa.preprocessing.schema import Schema
-from nusa.preprocessing.text_encoder import TextEncoder
-from nusa.support.arrays import Array, is_varying
 from nusa.support.errors import InputError, spell_option
 from nusa.support.hashing import hash_arrays
+from nusa.support.keywords import suggests_keywords
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
 
-MIN_EMBEDDING = 128  # columns
+__all__ = ["blank_and_noise_shares", "read", "read_dataset"]
+
+CHANGEABLE_OPTIONS = {"scale", "divide", "division_seed"}  # of a data set that has been read
 
 
-def read(source: Any, labels: Any = None, *, device: str = "auto", **options: Any) -> Dataset:
-    """Read a table, a feature file or a folder of photos; or take data that is in memory.
+@suggests_keywords
+def read(  # noqa: PLR0913 (a public signature lists every option)
+    source: Any,
+    labels: Any = None,
+    *,
+    label: str | int | None = None,
+    no_label: bool = False,
+    drop: str | Sequence[str] | None = None,
+    keep: str | Sequence[str] | None = None,
+    categories: str | Sequence[str] | None = None,
+    text: str | int | None = None,
+    group: str | int | None = None,
+    time: str | int | None = None,
+    no_header: bool = False,
+    encoding: str | None = None,
+    decimal: Literal["point", "comma"] | None = None,
+    scale: Literal["auto", "none", "standard"] | None = None,
+    divide: Literal["auto", "random", "blocks"] | None = None,
+    division_seed: int | None = None,
+    backbone: str | None = None,
+    images_per_class: int | None = None,
+    outside: Mapping[str, Any] | Sequence[str] | str | Path | None = None,
+    outlier_label: str | int | None = None,
+    device: str = "auto",
+) -> Dataset:
+    """Read a table, an array, images or texts as a `Dataset`.
 
-    `source` is a path, a data frame, an array, or a list of sentences or photos. Data in memory
-    has one class unless it is given `labels`, or for a frame the option `label`. The `options`
-    are the DATA options of the commands, such as `label="Class"` or `no_header=True`.
+    The types of a table's columns are inferred, and images and texts are embedded with a frozen
+    network. Each choice that is made for you, such as a column that is left out, is logged with the
+    option that changes it. The options are those of `nusa fit` and `nusa run`.
+
+    Parameters
+    ----------
+    source : path, DataFrame, array-like, list or Dataset
+        One of:
+
+        - the path of a table (CSV, TSV, ARFF, xlsx or Parquet), of a feature file (.npz), or of a
+          folder with a subfolder of images for each class;
+        - a pandas data frame;
+        - finite numbers of shape (n_samples, n_features);
+        - a list of texts, image paths or PIL images;
+        - a `Dataset`, to change its `scale`, `divide` or `division_seed`.
+    labels : array-like of shape (n_samples,), optional
+        The class of each sample, for data in memory. Without `labels` or `label`, data in memory
+        is all of one class.
+    label : str or int, optional
+        The table's label column. In a file, the default is the one named "label", "class" or
+        "target". An integer is a name, as with `no_header`.
+    no_label : bool, default=False
+        Whether all samples are of one class.
+    drop : str or sequence of str, optional
+        Columns that are not features. A string is split at its commas, here and in the next two.
+    keep : str or sequence of str, optional
+        Columns that are features, although they look like row numbers.
+    categories : str or sequence of str, optional
+        Columns to treat as categorical, with spellings such as "Oak" and "oak" kept apart. It may
+        name the label column.
+    text : str or int, optional
+        A column of texts to embed.
+    group : str or int, optional
+        A column whose equal values mark rows that must stay in the same split, such as a patient
+        id. It is not a feature.
+    time : str or int, optional
+        A column of numbers or dates that puts the rows in time order for splitting. It is not a
+        feature.
+    no_header : bool, default=False
+        Whether the file has no row of column names. Its columns are then named "1", "2", ...
+    encoding : str, optional
+        The text encoding of the file. The default is UTF-8.
+    decimal : {"point", "comma"}, optional
+        The decimal mark of the table's numbers. By default it is detected.
+    scale : {"auto", "none", "standard"}, optional
+        Whether fitting standardises the numeric columns. The default, "auto", standardises all
+        data but embeddings.
+    divide : {"auto", "random", "blocks"}, optional
+        How the samples are split for training, calibration and testing: at random, or in blocks of
+        consecutive rows. The default, "auto", uses blocks if neighbouring rows are dependent.
+    division_seed : int, optional
+        The seed of that split, and of the subset that `images_per_class` takes. The default is 0.
+    backbone : str, optional
+        The frozen network that embeds images or texts, in place of the default one.
+    images_per_class : int, optional
+        Use at most this many images of each class in each split.
+    outside : mapping of str to source, optional
+        Out-of-distribution (OOD) sets by name, for comparing methods. Each is a path or data in
+        memory, of the same kind as `source`. Paths may also be given as "NAME=PATH" strings.
+    outlier_label : str or int, optional
+        The label of the samples that are outliers, and not a class to learn.
+    device : str, default="auto"
+        Where the backbone runs, such as "cpu" or "cuda".
+
+    Returns
+    -------
+    Dataset
+        To pass to `Model.fit` or `compare`.
+
+    Raises
+    ------
+    InputError
+        If the data or an option is not valid. The message names the row, column or option.
+
+    Examples
+    --------
+    >>> import nusa
+    >>> import pandas as pd
+    >>> frame = pd.DataFrame({"length": [1.2, 3.4, 1.1], "kind": ["ant", "bee", "ant"]})
+    >>> nusa.read(frame, label="kind")
+    Dataset(3 samples of 1 features; classes: ant, bee)
     """
-    return read_dataset(
-        source, DataOptions.checked(options, "read"), labels, device, DEFAULT_LOGGER
-    )
+    options = {
+        "label": label,
+        "no_label": no_label,
+        "drop": drop,
+        "keep": keep,
+        "categories": categories,
+        "text": text,
+        "group": group,
+        "time": time,
+        "no_header": no_header,
+        "encoding": encoding,
+        "decimal": decimal,
+        "scale": scale,
+        "divide": divide,
+        "division_seed": division_seed,
+        "backbone": backbone,
+        "images_per_class": images_per_class,
+        "outside": outside,
+        "outlier_label": outlier_label,
+    }
+    # Only the options that were given may change a Dataset.
+    given = {
+        name: value for name, value in options.items() if value is not None and value is not False
+    }
+    return read_dataset(source, DataOptions.checked(given, "read"), labels, device, DEFAULT_LOGGER)
 
 
 def read_dataset(
     source: Any, options: DataOptions, labels: Any, device: str, logger: ProgressLogger
 ) -> Dataset:
-    """`read`, with options that are already checked."""
+    """Return what `read` does, for options that are already validated."""
     if isinstance(source, Dataset):
-        return _changed(source, options, labels, logger)
-    paths = {name: path for name, path in options.outside.items() if isinstance(path, str)}
-    if absent := [path for path in paths.values() if not Path(path).exists()]:
-        raise InputError(f"{spell_option('outside')}: there is no file or folder {absent[0]}.")
-    given = options.model_dump(mode="json", exclude_defaults=True, exclude={"outside"})
-    given |= {"outside": paths} if paths else {}
+        return _change_options(source, options, labels, logger)
+    for path in _ood_paths(options).values():
+        if not Path(path).exists():
+            raise InputError(f"{spell_option('outside')}: there is no file or folder {path}.")
+
     if isinstance(source, str | PathLike):
         if labels is not None:
             raise InputError(
-                f"A file brings its own labels: name them with {spell_option('label')}."
+                f"The labels of a file are in the file. Name their column with "
+                f"{spell_option('label')}."
             )
-        data = _from_path(Path(source), options, device, logger)
-        given = {"features": str(source), **given}
+        data = load_path(Path(source), options, device, logger)
+        if "weights" in data.meta:
+            data = replace(
+                data, embedder=_find_backbone(Path(source), data.meta["weights"], device)
+            )
     else:
-        data = _from_memory(source, labels, options, device, logger)
-    _check_outlier_label(data.classes, options)
-    if twice := data.ood_sets.keys() & options.outside.keys():
-        raise InputError(f"There are two outside sets named '{twice.pop()}'. Rename one.")
-    inputs = Reader(data.schema, data.embedder, backbone_of(data.meta), options, logger, True)
-    blocks = {name: inputs.read_all(rows) for name, rows in options.outside.items()}
-    embedded = [name for name, block in blocks.items() if block.content_hash]
+        data = load_memory(source, labels, options, device, logger)
+    check_outlier_label(data.classes, options)
+    data = _add_ood_sets(data, options, logger)
     return replace(
         data,
-        scale=_choose_scale(data, options.scale, logger),
+        scale=choose_scale(data, options.scale, logger),
         divide=options.divide,
         division_seed=options.division_seed,
-        ood_sets=data.ood_sets | {name: block.x for name, block in blocks.items()},
-        ood_content_hashes={name: blocks[name].content_hash for name in embedded},
         outlier_label=options.outlier_label,
-        options=given,
+        options=_options_to_record(source, options),
     )
 
 
-def _changed(data: Dataset, options: DataOptions, labels: Any, logger: ProgressLogger) -> Dataset:
-    """Data that has been read can still be scaled or divided in another way."""
+def _change_options(
+    data: Dataset, options: DataOptions, labels: Any, logger: ProgressLogger
+) -> Dataset:
     changes = options.model_dump(exclude_unset=True)
-    if labels is not None or changes.keys() - {"scale", "divide", "division_seed"}:
-        raise InputError("A Dataset has its labels and options already. Give them to nusa.read.")
-    data = replace(data, options=data.options | changes)
-    if "scale" in changes:
-        changes["scale"] = _choose_scale(data, options.scale, logger)
-    return replace(data, **changes)
-
-
-def _choose_scale(data: Dataset, asked: str, logger: ProgressLogger) -> Scale:
-    """Resolve the option `scale`. Embeddings are not standardised column by column."""
-    stated = data.meta.get("scale")
-    if asked == "standard" or (asked == "auto" and stated == "standard"):
-        return "standard"
-    if stated == "none":
-        return "embedding"
-    if not (data.schema.text_column or data.schema.categorical) and _like_embeddings(
-        data.parts["train"].x
-    ):
-        logger.warning(
-            f"The {data.n_columns:,} columns look like an embedding, and are not standardised. "
-            f"{spell_option('scale', 'standard')} does that."
-        )
-        return "embedding"
-    return "none" if asked == "none" else "standard"
-
-
-def blank_and_noise_shares(kinds: Array) -> list[float]:
-    """For a data set's `meta`."""
-    return [float((kinds == kind).mean()) for kind in (BLANK, NOISE)]
-
-
-def _like_embeddings(x: Array) -> bool:
-    if x.shape[1] < MIN_EMBEDDING:
-        return False
-    x = x[:: -(-len(x) // 2000)].astype(np.float64)
-    if np.isnan(x).any() or (x := x[:, is_varying(x)]).shape[1] < MIN_EMBEDDING:
-        return False
-    low, middle, high, most = np.quantile(x.std(0), [0.05, 0.5, 0.95, 1])
-    return bool(high <= 6 * low and most <= 20 * middle and (x != np.rint(x)).any(0).all())
-
-
-def _from_path(path: Path, options: DataOptions, device: str, logger: ProgressLogger) -> Dataset:
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder.")
-    if not path.is_dir() and path.suffix.lower() in table_files.SUFFIXES:
-        return _with_text(read_table(path, options, logger), options, device, logger)
-    _refuse_table_options(options, path.name)
-    if path.is_dir():
-        classes, parts = read_folders(path, logger, options.no_label)
-        data = _of_photos(classes, parts, options, device, logger)
-        return replace(data, meta={"source": f"images in {path.resolve().name}", **data.meta})
-    if path.suffix.lower() != ".npz":
-        raise InputError(f"{path}: expected a folder, .npz, {', '.join(table_files.SUFFIXES)}.")
-    data = read_features(path, logger, options.no_label)
-    with suppress(InputError):  # without its backbone it still serves, though not for photos
-        if "weights" in data.meta:
-            backbone = load_backbone(weights_beside(path), device)
-            backbone.header.pop("trained_on", None)
-            if hash_arrays(backbone.weights()) == data.meta["weights"]:
-                data = replace(data, embedder=backbone)
-    return data
-
-
-def _from_memory(
-    x: Any, y: Any, options: DataOptions, device: str, logger: ProgressLogger
-) -> Dataset:
-    items = items_of(x)
-    if isinstance(y, str):
-        raise InputError(f"To name the label column, pass {spell_option('label', y)}.")
-    indexes = [data.index for data in (x, y) if isinstance(data, pd.DataFrame | pd.Series)]
-    if (
-        len(indexes) == 2
-        and not indexes[0].equals(indexes[1])
-        and set(indexes[0]) == set(indexes[1])
-    ):
+    if labels is not None or changes.keys() - CHANGEABLE_OPTIONS:
         raise InputError(
-            "The rows and the labels have one index in two orders. Pair them by it with "
-            "labels.loc[rows.index], or by position with labels.to_numpy()."
+            "A Dataset already has its labels and options. Give them to nusa.read with the data."
         )
-    if items is not None and not options.text and 2 * sum(map(_is_photo, items)) > len(items):
-        _refuse_table_options(options, "photos")
-        classes, values = _labels(y, len(items))
-        parts = {"train": LabelledImages(as_photos(items), values)}
-        return _of_photos(classes, parts, options, device, logger)
-    if items is not None:
-        name = options.text or (x.name if isinstance(getattr(x, "name", None), str) else "text")
-        x, options = pd.DataFrame({name: items}), options.model_copy(update={"text": name})
-    if not is_frame(x):
-        _refuse_table_options(options, "an array")
-        rows = number_rows(x)
-        check_size("The array", *rows.shape)
-        classes, values = _labels(y, len(rows))
-        return Dataset({"train": DataSplit(rows, values)}, classes, Schema(rows.shape[1]))
-    check_size("The data frame", *x.shape)
-    if y is None and not options.label and not options.no_label:
-        options = options.model_copy(update={"no_label": True})
-        logger.warning(
-            f"Without labels or {spell_option('label')}, all rows are taken as one class."
-        )
-    own = getattr(y, "name", None)
-    if own is not None and list(x.columns).count(own) == 1 and x[own].equals(y):
-        logger.warning(f"The column '{own}' is the labels, and is no feature.")
-        x = x.drop(columns=own)
-    labels = None if y is None else _labels(y, len(x))
-    table = table_of(Cells.of_frame(x), options, logger, labels)
-    return _with_text(table, options, device, logger)
+    recorded = data.options | changes
+    if "scale" in changes:
+        changes["scale"] = choose_scale(data, options.scale, logger)
+    return replace(data, options=recorded, **changes)
 
 
-def _is_photo(item: Any) -> bool:
-    named = isinstance(item, str) and item.lower().endswith(tuple(photos.SUFFIXES))
-    return named or isinstance(item, PathLike | Image.Image)
+def _find_backbone(feature_file: Path, weights_hash: str, device: str) -> Embedder | None:
+    """Return the backbone that made a feature file, if its weights are stored next to the file.
+
+    Without it the features can still be used, but a model of them cannot take images.
+    """
+    # Imported here, so that reading a table does not load the image code.
+    from nusa.persistence.weights_file import load_backbone
+    from nusa.preprocessing.backbone import weights_beside
+
+    try:
+        backbone = load_backbone(weights_beside(feature_file), device)
+        backbone.header.pop("trained_on", None)  # a model need not list the training images
+        return backbone if hash_arrays(backbone.weights()) == weights_hash else None
+    except InputError:
+        return None
 
 
-def _labels(y: Any, n_rows: int) -> Labels:
-    if y is None:
-        return ONE_CLASS, np.zeros(n_rows, np.int64)
-    labels = label_array(y, n_rows).tolist()
-    if "" in (texts := list(map(written, labels))):
-        raise InputError(f"The label of row {texts.index('') + 1} is empty.")
-    classes, values = Classes.encode(texts, "The label array", apart=True)
-    given = [labels[row] for row in np.unique(values, return_index=True)[1]]
-    if all(type(label) in (bool, int, float, str) for label in given):
-        classes = replace(classes, given=tuple(given))
-    return classes, values
+def _add_ood_sets(data: Dataset, options: DataOptions, logger: ProgressLogger) -> Dataset:
+    """Return the data with the OOD sets of the option `outside`, encoded like its samples."""
+    if repeated := data.ood_sets.keys() & options.outside.keys():
+        raise InputError(f"There are two OOD sets named '{min(repeated)}'. Rename one.")
+    reader = Reader(
+        schema=data.schema,
+        embedder=data.embedder,
+        backbone=backbone_of(data.meta),
+        notation=options,
+        logger=logger,
+        cached=True,
+    )
+    ood_sets = dict(data.ood_sets)
+    content_hashes = {}
+    for name, source in options.outside.items():
+        samples = reader.read_all(source)
+        ood_sets[name] = samples.x
+        if samples.content_hash:
+            content_hashes[name] = samples.content_hash
+    return replace(data, ood_sets=ood_sets, ood_content_hashes=content_hashes)
 
 
-def _check_outlier_label(classes: Classes, options: DataOptions) -> None:
-    if options.outlier_label is not None:
-        classes.parse([options.outlier_label], spell_option("outlier_label"))
+def _ood_paths(options: DataOptions) -> dict[str, str]:
+    return {name: source for name, source in options.outside.items() if isinstance(source, str)}
 
 
-def _refuse_table_options(options: DataOptions, what: str) -> None:
-    for name, field in TableOptions.model_fields.items():
-        if name != "no_label" and getattr(options, name) != field.default:
-            raise InputError(f"{spell_option(name)} is for tables, and the data is {what}.")
-
-
-def _of_photos(
-    classes: Classes,
-    parts: dict[str, LabelledImages],
-    options: DataOptions,
-    device: str,
-    logger: ProgressLogger,
-) -> Dataset:
-    if most := options.images_per_class:
-        parts = {name: part.at_most(most, options.division_seed) for name, part in parts.items()}
-    _check_outlier_label(classes, options)
-    backbone = frozen_backbone(options.backbone, device)
-    sources = [source for part in parts.values() for source in part.sources]
-    x, about = _embedded(backbone, sources, logger)
-    xs = np.split(x, np.cumsum([len(part.y) for part in parts.values()])[:-1])
-    rows = {name: DataSplit(x, part.y) for (name, part), x in zip(parts.items(), xs, strict=True)}
-    about["meta"] |= {"backbone": backbone.header["backbone"], "scale": "none"}
-    return Dataset(rows, classes, Schema(x.shape[1], kind="image"), **about)
-
-
-def _with_text(table: Table, options: DataOptions, device: str, logger: ProgressLogger) -> Dataset:
-    data, train = table.dataset, table.dataset.parts["train"]
-    if not data.schema.text_column:
-        return data
-    _check_outlier_label(data.classes, options)
-    model = TextEncoder.named(options.backbone, device)
-    check_size("With its text embedded, the table", len(train.y), data.n_columns + model.width)
-    x, about = _embedded(model, table.sentences, logger)
-    about["meta"] |= data.meta | {"backbone": model.header["sentences"]}
-    about["meta"] |= {} if data.schema.columns else {"scale": "none"}
-    about["content"] = hash_arrays({"columns": train.x}, about["content"])
-    x = np.hstack([train.x, x]) if data.schema.columns else x
-    schema = replace(data.schema, n_features=x.shape[1])
-    return replace(data, parts={"train": replace(train, x=x)}, schema=schema, **about)
-
-
-def _embedded(
-    embedder: Embedder, items: Sequence[Any], logger: ProgressLogger
-) -> tuple[Array, dict[str, Any]]:
-    """The rows, and the fields of a `Dataset` that say how they were made."""
-    (x, kinds), content = embed_once(embedder, items, logger)
-    meta = {"featureless": blank_and_noise_shares(kinds)}
-    return x, {"embedder": embedder, "content": content, "meta": meta}
+def _options_to_record(source: Any, options: DataOptions) -> dict[str, Any]:
+    """Return the settings with which a command would read the same data, as plain JSON data."""
+    recorded = {"features": str(source)} if isinstance(source, str | PathLike) else {}
+    changed = options.model_dump(mode="json", exclude_defaults=True, exclude={"outside"})
+    if paths := _ood_paths(options):
+        changed["outside"] = paths
+    return recorded | changed

@@ -1,1 +1,1 @@
-"""A labelled data set, and how each kind of source becomes one."""
+"""The `Dataset`, how each kind of source becomes one, and the `Reader` of new samples."""

@@ -1,69 +1,89 @@
-"""The classes of a data set, and how users name them."""
+"""The classes of a data set: their integer values, and the names that users call them by."""
 
 import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from nusa.io.limits import MAX_CLASSES
-from nusa.io.names import folded, tidy
+from nusa.io.names import fold_case, normalize_text
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, did_you_mean, spell_option
 
-ClassSplit = tuple[int, ...]  # the label values of the known classes, ascending
-INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})([.,]0{1,2})?")  # a code such as 007 is text
+ClassSplit = tuple[int, ...]  # the values of the known classes, ascending
+
+# "7" and "7.0" are integer labels, but a code such as "007" is text.
+INTEGER_LABEL = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})([.,]0{1,2})?")
+INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
+
+
+class EncodedLabels(NamedTuple):
+    """The classes of some samples, and the value of each sample's class."""
+
+    classes: "Classes"
+    y: Array
 
 
 @dataclass(frozen=True)
 class Classes:
-    """Label values, ascending, and their names."""
+    """The classes of a data set.
+
+    Attributes
+    ----------
+    values : tuple of int
+        The integer that stands for each class in a label array, ascending.
+    names : tuple of str
+        The name of each class.
+    textual : bool
+        Whether the labels were text. If so, the values are 0, 1, ... and are never shown to users.
+    given : tuple
+        The original label of each class, if the labels were passed in Python.
+    """
 
     values: tuple[int, ...]
     names: tuple[str, ...]
-    textual: bool = False  # the labels were text: the values are ours, and mean nothing to users
-    given: tuple[Any, ...] = field(
-        default=(), compare=False
-    )  # the labels, if they came from Python
+    textual: bool = False
+    given: tuple[Any, ...] = field(default=(), compare=False)
 
     @classmethod
     def encode(
-        cls, labels: Sequence[str], where: object, column: str | None = None, apart: bool = False
-    ) -> tuple[Self, Array]:
-        """The classes that written labels name, and the value of each label.
+        cls,
+        labels: Sequence[str],
+        where: object,
+        column: str | None = None,
+        case_sensitive: bool = False,
+    ) -> EncodedLabels:
+        """Return the classes of labels that are written as text, and each label's value.
 
-        Labels that differ only in case are an error, unless they are to be kept `apart`.
+        Labels that differ only in letter case are an error, unless `case_sensitive`. Messages name
+        the source `where`, and the label `column` if it is a table.
         """
-        tidied = {text: tidy(text) for text in set(labels)}
-        spellings = sorted(set(tidied.values()))
-        check_class_count(len(spellings), where)
-        if all(INTEGER.fullmatch(text) for text in spellings):
-            value = {text: int(re.split("[.,]", text)[0]) for text in spellings}
-            values = tuple(sorted(set(value.values())))
-            classes = cls(values, tuple(map(str, values)))
+        normalized = {text: normalize_text(text) for text in set(labels)}
+        names = sorted(set(normalized.values()))
+        check_class_count(len(names), where)
+        if all(INTEGER_LABEL.fullmatch(name) for name in names):
+            value_of = {name: int(re.split("[.,]", name)[0]) for name in names}
+            values = tuple(sorted(set(value_of.values())))
+            classes = cls(values=values, names=tuple(map(str, values)))
         else:
-            seen: dict[str, str] = {}
-            for text in spellings:  # single letters are often classes in both cases
-                if len(text) > 1 and not apart and seen.setdefault(text.casefold(), text) != text:
-                    way = f"pass {spell_option('categories', column)}" if column else "rename one"
-                    raise InputError(
-                        f"{where} has the labels '{seen[text.casefold()]}' and '{text}'. "
-                        f"Spell them alike if they are one class, or {way}."
-                    )
-            value = {text: position for position, text in enumerate(spellings)}
-            classes = cls(tuple(value.values()), tuple(spellings), textual=True)
-        return classes, np.array([value[tidied[text]] for text in labels], dtype=np.int64)
+            if not case_sensitive:
+                _refuse_case_variants(names, where, column)
+            value_of = {name: value for value, name in enumerate(names)}
+            classes = cls(values=tuple(range(len(names))), names=tuple(names), textual=True)
+        y = np.array([value_of[normalized[text]] for text in labels], dtype=np.int64)
+        return EncodedLabels(classes=classes, y=y)
 
     @cached_property
     def name(self) -> dict[int, str]:
-        """The name of each value."""
+        """The name of each class, by its value."""
         return dict(zip(self.values, self.names, strict=True))
 
     def parse(self, words: Iterable[str], purpose: str) -> ClassSplit:
-        """The values of the classes that `words` give by value or name."""
+        """Return the values of classes given by name or by value. Messages begin with `purpose`."""
         chosen: list[int] = []
         for word in words:
             value = self._find(word, purpose)
@@ -73,53 +93,78 @@ class Classes:
         return tuple(sorted(chosen))
 
     def subset(self, values: Sequence[int]) -> Self:
-        """These classes alone. Text labels are numbered anew."""
-        names = tuple(self.name[value] for value in values)
+        """Return only these classes. Text labels are numbered from 0 again."""
         kept = set(values)
-        given = tuple(g for value, g in zip(self.values, self.given, strict=False) if value in kept)
-        numbers = tuple(range(len(names)) if self.textual else values)
-        return replace(self, values=numbers, names=names, given=given)
+        originals = zip(self.values, self.given, strict=False)  # `given` may be empty
+        return replace(
+            self,
+            values=tuple(range(len(values)) if self.textual else values),
+            names=tuple(self.name[value] for value in values),
+            given=tuple(label for value, label in originals if value in kept),
+        )
 
     def labels(self) -> list[Any]:
-        """What a model calls the classes: as the user gave them, and whole numbers as such."""
-        numbers = not self.textual and self.names == tuple(map(str, self.values))
-        return list(self.given or (self.values if numbers else self.names))
+        """Return the labels that a model predicts: as the user gave them, integers as integers."""
+        if self.given:
+            return list(self.given)
+        named_by_value = not self.textual and self.names == tuple(map(str, self.values))
+        return list(self.values if named_by_value else self.names)
 
     def others(self, split: ClassSplit) -> ClassSplit:
-        """The classes that are not in `split`."""
-        inside = set(split)
-        return tuple(value for value in self.values if value not in inside)
+        """Return the values of the classes that are not in `split`."""
+        known = set(split)
+        return tuple(value for value in self.values if value not in known)
 
     def words(self, split: ClassSplit) -> list[str]:
-        """The labels of these classes, as the user's data has them."""
+        """Return the labels of these classes as text, as they are written in the user's data."""
         return [self.name[value] if self.textual else str(value) for value in split]
 
     def written(self, split: ClassSplit) -> str:
-        """The labels with spaces between them; one that holds a space is quoted."""
-        return " ".join(shlex.quote(w) if " " in w else w for w in self.words(split))
+        """Return the labels of these classes, separated by spaces. One with a space is quoted."""
+        return " ".join(shlex.quote(word) if " " in word else word for word in self.words(split))
 
     def _find(self, word: str, purpose: str) -> int:
         found = {value for value, name in self.name.items() if name == word}
-        if not self.textual and re.fullmatch(r"[-+]?[0-9]{1,19}", word) and int(word) in self.name:
+        if not self.textual and INTEGER.fullmatch(word) and int(word) in self.name:
             found.add(int(word))
-        found = found or {v for v, name in self.name.items() if folded(name) == folded(word)}
+        if not found:
+            found = {v for v, name in self.name.items() if fold_case(name) == fold_case(word)}
         if len(found) > 1:
             both = " or ".join(f"'{self.name[value]}' (label {value})" for value in sorted(found))
             raise InputError(f"{purpose}: '{word}' could be the class {both}.")
         if not found:
-            numeric = not self.textual and INTEGER.fullmatch(word)
-            hint = did_you_mean(word, map(str, self.values) if numeric else self.names)
+            meant_as_value = not self.textual and INTEGER_LABEL.fullmatch(word)
+            hint = did_you_mean(word, map(str, self.values) if meant_as_value else self.names)
             raise InputError(f"{purpose}: there is no class '{word}'. {hint}")
         return found.pop()
 
 
-ONE_CLASS = Classes((0,), ("known",), textual=True)  # of rows without labels
+ONE_CLASS = Classes(values=(0,), names=("known",), textual=True)  # of samples without labels
+
+
+def one_class_labels(n_samples: int) -> EncodedLabels:
+    """Return the labels of samples that have none, and so are all of one class."""
+    return EncodedLabels(classes=ONE_CLASS, y=np.zeros(n_samples, np.int64))
 
 
 def check_class_count(count: int, where: object) -> None:
-    """Refuse more classes than the limit."""
+    """Raise `InputError` if there are more classes than the limit."""
     if count > MAX_CLASSES:
         raise InputError(
             f"{where} has {count:,} different labels; the limit is {MAX_CLASSES:,} classes. "
             "Are these really the labels?"
         )
+
+
+def _refuse_case_variants(names: Sequence[str], where: object, column: str | None) -> None:
+    first_spelling: dict[str, str] = {}
+    for name in names:
+        if len(name) <= 1:  # "a" and "A" are often two classes, as in letter recognition
+            continue
+        first = first_spelling.setdefault(name.casefold(), name)
+        if first != name:
+            advice = f"pass {spell_option('categories', column)}" if column else "rename one"
+            raise InputError(
+                f"{where} has the labels '{first}' and '{name}'. "
+                f"Spell them alike if they are one class, or {advice}."
+            )

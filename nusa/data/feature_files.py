@@ -1,176 +1,235 @@
-"""Feature files: a data set as the arrays of an .npz."""
+"""Read and write feature files, which hold a data set as the arrays of an .npz."""
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from nusa.data.classes import ONE_CLASS, Classes, check_class_count
+from nusa.data.classes import Classes, EncodedLabels, check_class_count, one_class_labels
 from nusa.data.dataset import Dataset, DataSplit, LastLayer
-from nusa.io.npz import array_names, read_array, read_rows
+from nusa.io.npz import array_names, read_array, read_matrix
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, format_names
 from nusa.support.files import atomic_write
 from nusa.support.logger import SILENT, ProgressLogger
 
-PARTS = ("train", "val", "test")
-EXTRAS = ("classes", "meta", "head_weight", "head_bias")
-OUTSIDE = re.compile("outside_(.+)_x")
+LAST_LAYER_ARRAYS = frozenset({"head_weight", "head_bias"})
+OPTIONAL_ARRAYS = frozenset({"classes", "meta", *LAST_LAYER_ARRAYS})
+OOD_ARRAY = re.compile("outside_(?P<name>.+)_x")
+MISSING_LABELS = frozenset({"", "nan", "NaN"})
+INT64_LIMIT = 2.0**63
+MAX_ARRAYS_LISTED = 20
 
 
 class Meta(BaseModel):
-    """The keys of `meta` that the product acts on. Others are kept as they are."""
+    """The keys of a feature file's `meta` that nusa uses. Other keys are kept unchecked."""
 
     model_config = ConfigDict(extra="allow")
     source: str | None = None
     backbone: str | None = None
     backbone_accuracy: float | None = None
-    backbone_classes: list[int | str] | None = None
+    backbone_classes: list[int | str] | None = None  # the classes that it was trained on
     scale: Literal["none", "standard"] | None = None
-    weights: str | None = None
-    whole_picture: bool | None = None  # not cropped
-    trained_on_train: bool | None = None  # the backbone saw train_x, so that it cannot calibrate
-    featureless: list[float] | None = None  # the shares of blank photos and of noise
+    weights: str | None = None  # a hash of the backbone's weights
+    whole_picture: bool | None = None  # the images were not cropped
+    trained_on_train: bool | None = None  # the backbone saw train_x, so that cannot calibrate
+    featureless: list[float] | None = None  # the shares of blank images and of noise images
 
 
 def read_features(path: Path, logger: ProgressLogger = SILENT, no_label: bool = False) -> Dataset:
-    """A feature file, with whichever of the three parts it has."""
+    """Return a feature file's train split, and any validation split, test split and OOD sets."""
     present = array_names(path)
-    used = [p for p in PARTS if p == "train" or {f"{p}_x", f"{p}_y"} & set(present)]
-    needed = [f"{part}_{axis}" for part in used for axis in ("x" if no_label else "xy")]
-    if missing := [name for name in needed if name not in present]:
-        raise InputError(f"{path} has no array {missing[0]}. It has: {', '.join(present)}.")
-    sets = {match[1]: name for name in present if (match := OUTSIDE.fullmatch(name))}
-    if unknown := [n for n in present if n not in (*needed, *sets.values(), *EXTRAS)]:
-        logger.warning(f"{path}: these arrays are not used: {format_names(unknown, 20)}.")
-    rows = {name: read_rows(path, name) for name in (*(f"{p}_x" for p in used), *sets.values())}
-    width = rows["train_x"].shape[1]
-    for name, x in rows.items():
-        if x.shape[1] != width:
-            raise InputError(f"{path}: {name} has {x.shape[1]} columns and train_x has {width}.")
+    splits = ["train"]
+    splits += [split for split in ("val", "test") if {f"{split}_x", f"{split}_y"} & set(present)]
+    ood_arrays = {match["name"]: match[0] for match in map(OOD_ARRAY.fullmatch, present) if match}
+    suffixes = ("x",) if no_label else ("x", "y")
+    required = [f"{split}_{suffix}" for split in splits for suffix in suffixes]
+    _check_array_names(path, present, [*required, *ood_arrays.values()], logger)
 
-    sizes, meta = {part: len(rows[f"{part}_x"]) for part in used}, read_meta(path)
+    matrices = _read_matrices(path, [*(f"{split}_x" for split in splits), *ood_arrays.values()])
+    n_features = matrices["train_x"].shape[1]
+    sizes = {split: len(matrices[f"{split}_x"]) for split in splits}
+    meta = read_meta(path)
+    last_layer = None
     if no_label:
-        classes, labels = ONE_CLASS, np.zeros(sum(sizes.values()), np.int64)
+        classes, y = one_class_labels(sum(sizes.values()))
         meta.pop("backbone_classes", None)
     else:
-        classes, labels = _classes(path, sizes, "classes" in present)
-    has_layer = not no_label and {"head_weight", "head_bias"} & set(present)
-    layer = (
-        _last_layer(path, meta.get("backbone_classes", []), classes, width) if has_layer else None
-    )
-    ys = np.split(labels, np.cumsum(list(sizes.values()))[:-1])
+        classes, y = _read_all_labels(path, sizes, has_names="classes" in present)
+        if LAST_LAYER_ARRAYS.intersection(present):
+            seen = meta.get("backbone_classes", [])
+            last_layer = _read_last_layer(path, seen, classes, n_features)
+    if "backbone_classes" in meta:
+        meta["backbone_classes"] = _backbone_class_values(path, meta["backbone_classes"], classes)
+
+    y_by_split = np.split(y, np.cumsum(list(sizes.values()))[:-1])
     return Dataset(
-        {part: DataSplit(rows[f"{part}_x"], y) for part, y in zip(used, ys, strict=True)},
-        classes,
-        Schema(width, kind="image" if "backbone" in meta else "array"),
-        _with_seen_values(path, meta, classes),
-        ood_sets={name: rows[array] for name, array in sets.items()},
-        last_layer=layer,
+        parts={
+            split: DataSplit(x=matrices[f"{split}_x"], y=split_y)
+            for split, split_y in zip(splits, y_by_split, strict=True)
+        },
+        classes=classes,
+        schema=Schema(n_features=n_features, kind="image" if "backbone" in meta else "array"),
+        meta=meta,
+        ood_sets={name: matrices[array] for name, array in ood_arrays.items()},
+        last_layer=last_layer,
     )
-
-
-def _last_layer(path: Path, seen: list[int | str], classes: Classes, width: int) -> LastLayer:
-    if not {"head_weight", "head_bias"} <= set(array_names(path)):
-        raise InputError(f"{path} must have both head_weight and head_bias, or neither.")
-    weight, bias = read_rows(path, "head_weight"), read_array(path, "head_bias")
-    fits = bias.dtype.kind in "iuf" and bias.shape == (len(seen),) and np.isfinite(bias).all()
-    if weight.shape != (len(seen), width) or not fits or len(set(seen)) < len(seen):
-        raise InputError(
-            f"{path}: head_weight has shape {weight.shape} and head_bias {bias.shape}. They need a "
-            f"finite row for each of the {len(seen)} backbone_classes in meta, of {width} columns."
-        )
-    by_value = {} if classes.textual else classes.name
-    names = (by_value.get(c) if isinstance(c, int) else c for c in seen)
-    return LastLayer(weight, bias, tuple(n if n in classes.names else None for n in names))
-
-
-def _classes(path: Path, sizes: dict[str, int], named: bool) -> tuple[Classes, Array]:
-    ys = [_read_labels(path, f"{part}_y", size) for part, size in sizes.items()]
-    if len({y.dtype.kind for y in ys}) > 1:
-        raise InputError(f"{path}: some label arrays hold text and others numbers.")
-    labels = np.concatenate(ys)
-    if labels.dtype.kind == "U":
-        if missing := {"", "nan", "NaN"} & set(np.unique(labels).tolist()):
-            raise InputError(f"{path}: a label is '{missing.pop()}', which marks a missing value.")
-        return Classes.encode(labels.tolist(), path)
-    names = read_array(path, "classes") if named else None
-    return _named(path, np.unique(labels).tolist(), names), labels
 
 
 def write_features(path: Path, dataset: Dataset) -> None:
-    """Write a feature file."""
+    """Write a data set as a feature file."""
     arrays = {
         "classes": np.array(dataset.classes.names),
         "meta": np.array(json.dumps(dataset.meta)),
     }
-    for name, part in dataset.parts.items():
-        arrays |= {f"{name}_x": part.x, f"{name}_y": part.y}
-    if layer := dataset.last_layer:
-        arrays |= {"head_weight": layer.weight, "head_bias": layer.bias}
-    arrays |= {f"outside_{name}_x": x for name, x in dataset.ood_sets.items()}
-    with atomic_write(path) as scratch, scratch.open("wb") as file:
+    for name, split in dataset.parts.items():
+        arrays[f"{name}_x"] = split.x
+        arrays[f"{name}_y"] = split.y
+    if dataset.last_layer:
+        arrays["head_weight"] = dataset.last_layer.weight
+        arrays["head_bias"] = dataset.last_layer.bias
+    for name, x in dataset.ood_sets.items():
+        arrays[f"outside_{name}_x"] = x
+    with atomic_write(path) as temporary, temporary.open("wb") as file:
         np.savez_compressed(file, allow_pickle=False, **arrays)
 
 
+def read_meta(path: Path) -> dict[str, Any]:
+    """Return a feature file's `meta`, or an empty dict if it has none."""
+    if "meta" not in array_names(path):
+        return {}
+    text = "".join(_to_strings(read_array(path, "meta")).tolist())
+    try:
+        return Meta.model_validate_json(text).model_dump(exclude_none=True)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = f"meta {problem['loc'][0]}" if problem["loc"] else "meta"
+        raise InputError(f"{path}: {place} is not valid. {problem['msg']}.") from error
+
+
+def backbone_of(meta: dict[str, Any]) -> str | None:
+    """Return an id of the backbone and its cropping, if `meta` states them.
+
+    The features of two files can be compared only if their ids are equal.
+    """
+    weights = meta.get("weights")
+    if weights and meta.get("whole_picture"):
+        return f"{weights} whole"
+    return weights
+
+
+def _check_array_names(
+    path: Path, present: list[str], needed: list[str], logger: ProgressLogger
+) -> None:
+    if missing := [name for name in needed if name not in present]:
+        raise InputError(f"{path} has no array {missing[0]}. It has: {', '.join(present)}.")
+    if unused := [name for name in present if name not in needed and name not in OPTIONAL_ARRAYS]:
+        names = format_names(unused, MAX_ARRAYS_LISTED)
+        logger.warning(f"{path}: these arrays are not used: {names}.")
+
+
+def _read_matrices(path: Path, names: Iterable[str]) -> dict[str, Array]:
+    """Return these matrices, which must all be as wide as train_x."""
+    matrices = {name: read_matrix(path, name) for name in names}
+    width = matrices["train_x"].shape[1]
+    for name, x in matrices.items():
+        if x.shape[1] != width:
+            raise InputError(f"{path}: {name} has {x.shape[1]} columns and train_x has {width}.")
+    return matrices
+
+
+def _read_all_labels(path: Path, sizes: dict[str, int], has_names: bool) -> EncodedLabels:
+    """Return the labels of the splits of these sizes, concatenated."""
+    arrays = [_read_labels(path, f"{split}_y", size) for split, size in sizes.items()]
+    if len({array.dtype.kind for array in arrays}) > 1:
+        raise InputError(f"{path}: some label arrays hold text and others numbers.")
+    y = np.concatenate(arrays)
+    distinct = np.unique(y).tolist()
+    if y.dtype.kind == "U":
+        if missing := MISSING_LABELS.intersection(distinct):
+            raise InputError(f"{path}: a label is '{min(missing)}', which marks a missing value.")
+        return Classes.encode(y.tolist(), path)
+    check_class_count(len(distinct), path)
+    names = _read_class_names(path, distinct) if has_names else list(map(str, distinct))
+    return EncodedLabels(classes=Classes(values=tuple(distinct), names=tuple(names)), y=y)
+
+
 def _read_labels(path: Path, name: str, n_rows: int) -> Array:
+    """Return one label array, as strings or as int64."""
     y = read_array(path, name)
     if y.shape not in ((n_rows,), (n_rows, 1)):
         raise InputError(f"{path}: {name} has shape {y.shape}, but there are {n_rows} rows.")
     if y.dtype.kind in "US":
-        return _text(y).ravel()
-    fits = y.dtype.kind in "biuf" and float(np.abs(y.astype(np.float64)).max()) < 2.0**63
-    if fits and (y.astype(np.int64) == y).all():
+        return _to_strings(y)
+    fits_int64 = y.dtype.kind in "biuf" and float(np.abs(y.astype(np.float64)).max()) < INT64_LIMIT
+    if fits_int64 and (y.astype(np.int64) == y).all():
         return y.astype(np.int64).ravel()
     raise InputError(f"{path}: the labels in {name} must be whole numbers or text.")
 
 
-def _text(array: Array) -> Array:
-    return (
-        np.char.decode(array, "utf-8", "replace") if array.dtype.kind == "S" else array.astype(str)
-    )
-
-
-def _named(path: Path, values: list[int], stored: Array | None) -> Classes:
-    check_class_count(len(values), path)
-    names = list(map(str, values)) if stored is None else _text(stored).ravel().tolist()
-    if stored is not None and values[0] >= 0 and values[-1] < len(names):
+def _read_class_names(path: Path, values: list[int]) -> list[str]:
+    """Return the names of the ascending label values: indexed by value if possible, or in order."""
+    names = _to_strings(read_array(path, "classes")).tolist()
+    if values[0] >= 0 and values[-1] < len(names):
         names = [names[value] for value in values]
     if len(names) != len(values) or len(set(names)) != len(names):
         raise InputError(
             f"{path}: classes must give each of the {len(values)} labels its own name."
         )
-    return Classes(tuple(values), tuple(names))
+    return names
 
 
-def read_meta(path: Path) -> dict[str, Any]:
-    """The file's `meta`, or nothing if it has none."""
-    if "meta" not in array_names(path):
-        return {}
-    stored = _text(read_array(path, "meta")).ravel()
-    try:
-        return Meta.model_validate_json("".join(stored.tolist())).model_dump(exclude_none=True)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        place = " ".join(["meta", *map(str, problem["loc"][:1])])
-        raise InputError(f"{path}: {place} is not valid. {problem['msg']}.") from error
+def _read_last_layer(
+    path: Path, backbone_classes: list[int | str], classes: Classes, n_features: int
+) -> LastLayer:
+    if not LAST_LAYER_ARRAYS.issubset(array_names(path)):
+        raise InputError(f"{path} must have both head_weight and head_bias, or neither.")
+    weight = read_matrix(path, "head_weight")
+    bias = read_array(path, "head_bias")
+    n_classes = len(backbone_classes)
+    is_valid = (
+        weight.shape == (n_classes, n_features)
+        and bias.shape == (n_classes,)
+        and bias.dtype.kind in "iuf"
+        and np.isfinite(bias).all()
+        and len(set(backbone_classes)) == n_classes
+    )
+    if not is_valid:
+        raise InputError(
+            f"{path}: head_weight has shape {weight.shape} and head_bias {bias.shape}. They need a "
+            f"finite row for each of the {n_classes} backbone_classes in meta, of {n_features} "
+            "columns."
+        )
+    names = tuple(_class_name(label, classes) for label in backbone_classes)
+    return LastLayer(weight=weight, bias=bias, names=names)
 
 
-def backbone_of(meta: dict[str, Any]) -> str | None:
-    """What two feature files must share for their rows to be comparable, if they say."""
-    return meta.get("weights") and meta["weights"] + " whole" * meta.get("whole_picture", False)
+def _class_name(label: int | str, classes: Classes) -> str | None:
+    """Return the name of the class with this value or name, or None if there is none."""
+    if isinstance(label, int):
+        return None if classes.textual else classes.name.get(label)
+    return label if label in classes.names else None
 
 
-def _with_seen_values(path: Path, meta: dict[str, Any], classes: Classes) -> dict[str, Any]:
-    if "backbone_classes" in meta:  # the backbone may have seen classes that this file lacks
-        seen = meta["backbone_classes"]
-        values = [v for v in seen if isinstance(v, int) and not classes.textual]
-        values += [v for v, name in classes.name.items() if name in seen]
-        if seen and not values:
-            raise InputError(f"{path}: meta backbone_classes names none of the file's classes.")
-        meta["backbone_classes"] = sorted(set(values))
-    return meta
+def _backbone_class_values(
+    path: Path, backbone_classes: list[int | str], classes: Classes
+) -> list[int]:
+    """Return the backbone's classes as values. It may have seen classes that the file lacks."""
+    values = {value for value, name in classes.name.items() if name in backbone_classes}
+    if not classes.textual:
+        values.update(label for label in backbone_classes if isinstance(label, int))
+    if backbone_classes and not values:
+        raise InputError(f"{path}: meta backbone_classes names none of the file's classes.")
+    return sorted(values)
+
+
+def _to_strings(array: Array) -> Array:
+    """Return a flat array of strings. Bytes are decoded as UTF-8."""
+    if array.dtype.kind == "S":
+        return np.char.decode(array, "utf-8", "replace").ravel()
+    return array.astype(str).ravel()

@@ -1,256 +1,201 @@
-"""A table as a data set: its label, groups, times and features."""
+"""Read a table as a data set: its features, labels, groups and times."""
 
-import re
 import warnings
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from nusa.data.classes import ONE_CLASS, Classes
+from nusa.data.classes import Classes, EncodedLabels, one_class_labels
 from nusa.data.dataset import Dataset, DataSplit
-from nusa.io.cells import GAPS, Cells
-from nusa.io.names import folded
-from nusa.io.numbers import BAD, NumberReader
+from nusa.io.cells import GAPS, OpenTable
+from nusa.io.names import fold_case
 from nusa.io.options import TableOptions
-from nusa.io.table_files import open_table
-from nusa.preprocessing.categories import Matcher, levels_of
-from nusa.preprocessing.column_types import Kind, counts_rows, kind_of
-from nusa.preprocessing.gathering import Gathered, Texts, gather, way_out
-from nusa.preprocessing.schema import Column, Schema
+from nusa.io.sources import open_source
+from nusa.preprocessing.column_inference import TrainingTable, load_training_table
+from nusa.preprocessing.parsing import TextColumn
+from nusa.preprocessing.table_schema import TableSchema
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, format_names, spell_option
 from nusa.support.logger import ProgressLogger
 
-LABEL_NAMES = ("label", "class", "target")
-NO_LABEL = ("", "?", "NA", "NaN", "nan", "#N/A")  # fewer than a feature's gaps: None may be a class
-UNNAMED = re.compile(r"|unnamed: [0-9]+|__index_level_[0-9]+__|\.\.\.[0-9]+")  # by pandas and R
-
-Labels = tuple[Classes, Array]
-
-
-class Table(NamedTuple):
-    dataset: Dataset  # without the text column
-    sentences: list[str]  # that column's cells
+DEFAULT_LABEL_NAMES = ("label", "class", "target")
+# Fewer than a feature's missing values, since a class may well be called "None" or "null".
+MISSING_LABELS = ("", "?", "NA", "NaN", "nan", "#N/A")
+MAX_COLUMNS_LISTED = 30
 
 
-def read_table(path: Path, options: TableOptions, logger: ProgressLogger) -> Table:
-    """Read the table at `path`."""
-    labels = [options.label] if options.label else [] if options.no_label else LABEL_NAMES
-    named = [*labels, *filter(None, (options.text, options.group, options.time))]
-    with open_table(path, named, options, whole=True) as cells:
-        table = table_of(cells, options, logger)
-    return table._replace(dataset=replace(table.dataset, meta={"source": path.name}))
+class TableData(NamedTuple):
+    """A table that has been read, before its text column is embedded."""
+
+    dataset: Dataset
+    texts: list[str]  # the cells of the text column, if there is one
 
 
-def table_of(
-    cells: Cells, options: TableOptions, logger: ProgressLogger, labels: Labels | None = None
-) -> Table:
-    """The data set in these cells. `labels` stand in for a label column."""
-    roles = _roles(cells, options, has_labels=labels is not None)
-    named = {
-        name: {
-            p for column in getattr(options, name) for p in _all(cells, column, spell_option(name))
-        }
-        for name in ("drop", "keep", "categories")
-    }
-    features = _feature_positions(cells, named["drop"] | set(roles.values()), logger)
-    forced = named["categories"] | cells.declared
-    reader = NumberReader(cells, options.decimal)
-    as_text = {p for role, p in roles.items() if role != "time"} | forced & set(features)
-    found = gather(cells, reader, [*features, *roles.values()], as_text)
+class _SpecialColumns(NamedTuple):
+    """The positions of the columns that have a role other than feature."""
 
-    if "label" in roles:
-        position = roles["label"]
-        name, texts = cells.header[position], _complete(cells, found, position).cells()
-        where = f"{cells.where}, column '{name}',"
-        labels = Classes.encode(texts, where, name, apart=position in forced)
-    classes, y = labels or (ONE_CLASS, np.zeros(len(found.rows), np.int64))
+    label: int | None
+    text: int | None
+    group: int | None
+    time: int | None
 
-    choices, columns, values = _Choices(), [], []
-    for position in features:
-        name = cells.header[position]
-        if position in found.numbers:
-            if position in named["keep"] or choices.keeps(cells, name, found.numbers[position], y):
-                columns.append(Column(name))
-                values.append(found.numbers.pop(position))
-        elif levels := choices.levels(reader, found, position, position in forced):
-            column = found.texts[position]
-            columns.append(Column(name, levels))
-            values.append(Matcher(levels).codes(column.texts)[column.codes])
-    choices.tell(logger)
-    if not columns and "text" not in roles:
-        raise InputError(
-            f"{cells.where} has no feature column left. For sentences, name their column with "
-            f"{spell_option('text')}. Photos come as a folder, or in Python as a list."
+
+def read_table(
+    source: Any, options: TableOptions, logger: ProgressLogger, labels: EncodedLabels | None = None
+) -> TableData:
+    """Read the path of a table, or a data frame. `labels` take the place of a label column."""
+    with open_source(source, _expected_columns(options), options, streaming=False) as opened:
+        special = _find_special_columns(opened, options, has_labels=labels is not None)
+        table = load_training_table(
+            opened,
+            options,
+            logger,
+            reserved=[] if special.time is None else [special.time],
+            reserved_as_text=[p for p in (special.label, special.group) if p is not None],
         )
+    if special.label is not None:
+        labels = _read_labels(table, special.label)
+    elif labels is None:
+        labels = one_class_labels(len(table.columns.row_numbers))
 
-    group = time = text = None
-    if "group" in roles:
-        column = _complete(cells, found, roles["group"])
-        group = np.unique(list(map(folded, column.cells())), return_inverse=True)[1]
-    if "time" in roles:
-        time = _times(cells, found, roles["time"])
-    if "text" in roles:
-        text = cells.header[roles["text"]]
-    x = np.stack(values, 1) if values else np.empty((len(y), 0))
-    schema = Schema(
-        len(columns),
-        tuple(columns),
-        text,
-        tuple(cells.header),
-        cells.no_header,
-        "text" if text else "table",
+    table_schema = TableSchema(logger=logger)
+    train = DataSplit(x=table_schema.fit_transform(table, labels.y), y=labels.y)
+    if special.group is not None:
+        train = replace(train, group=_read_groups(table, special.group))
+    if special.time is not None:
+        train = replace(train, time=_read_times(table, special.time))
+    dataset = Dataset(
+        parts={"train": train},
+        classes=labels.classes,
+        schema=table_schema.schema_,
+        meta={"source": source.name} if isinstance(source, Path) else {},
     )
-    sentences = found.texts[roles["text"]].cells() if text else []
-    return Table(Dataset({"train": DataSplit(x, y, group, time)}, classes, schema), sentences)
+    texts = [] if special.text is None else table.columns.texts[special.text].to_list()
+    return TableData(dataset=dataset, texts=texts)
 
 
-class _Choices:
-    """Decides what becomes of each column, and says so in a line for each kind of choice."""
-
-    def __init__(self) -> None:
-        self.made: dict[str, list[str]] = defaultdict(list)
-
-    def keeps(self, cells: Cells, name: str, values: Array, y: Array) -> bool:
-        if np.isnan(values).all():
-            self.made["Left out as empty: {}."].append(name)
-            return False
-        if (counts := counts_rows(name, values, y)) is None:
-            raise InputError(
-                f"{cells.where}: column '{name}' looks like row numbers, which can leak the "
-                f"labels. Use {spell_option('drop', name)}, or {spell_option('keep', name)} if it is a "
-                "measurement."
-            )
-        if counts:
-            self.made[f"Left out as row numbers: {{}}. {spell_option('keep')} keeps one."].append(
-                name
-            )
-        return not counts
-
-    def levels(
-        self, reader: NumberReader, found: Gathered, position: int, forced: bool
-    ) -> tuple[str, ...]:
-        """The levels of a column of text, or none if it is left out."""
-        name, column = reader.cells.header[position], found.texts[position]
-        texts, counts = column.filled()
-        kind = Kind.CATEGORIES if forced or not texts else kind_of(texts, counts)
-        if kind is Kind.NUMBERS:
-            row = int((reader.values(np.array(column.texts, object)) == BAD)[column.codes].argmax())
-            cell = column.texts[column.codes[row]]
-            raise reader.complaint(cell, found.rows[row], position, way_out(name))
-        if kind is not Kind.CATEGORIES:
-            flags = (
-                f"{spell_option('text')}, {spell_option('categories')} or {spell_option('time')}"
-            )
-            self.made[f"Left out: {{}}. {flags} takes one in."].append(f"{name} ({kind.value})")
-            return ()
-        levels = levels_of(texts, apart=forced)
-        if not levels:
-            self.made["Left out as empty: {}."].append(name)
-        elif not forced:
-            self.made[f"Read as categories: {{}}. {spell_option('drop')} leaves one out."].append(
-                name
-            )
-        if len(levels) < len(texts):
-            line = f"Letter case is ignored in {{}}. {spell_option('categories')} keeps spellings apart."
-            self.made[line].append(name)
-        return levels
-
-    def tell(self, logger: ProgressLogger) -> None:
-        for line, names in self.made.items():
-            logger.warning(line.format(format_names(names, 12)))
+def _expected_columns(options: TableOptions) -> list[str]:
+    names = [name for name in (options.label, options.text, options.group, options.time) if name]
+    if not options.label and not options.no_label:
+        names += DEFAULT_LABEL_NAMES
+    return names
 
 
-def _all(cells: Cells, name: str, purpose: str) -> list[int]:
-    return cells.matches(name) or [cells.find(name, purpose)]
+def _find_special_columns(
+    table: OpenTable, options: TableOptions, has_labels: bool
+) -> _SpecialColumns:
+    def find(option: str) -> int | None:
+        name = getattr(options, option)
+        return table.find(name, spell_option(option)) if name else None
 
-
-def _roles(cells: Cells, options: TableOptions, has_labels: bool) -> dict[str, int]:
-    """The positions of the label, text, group and time columns that there are."""
-    names = {role: getattr(options, role) for role in ("label", "text", "group", "time")}
-    roles = {role: cells.find(name, spell_option(role)) for role, name in names.items() if name}
+    special = _SpecialColumns(
+        label=find("label"), text=find("text"), group=find("group"), time=find("time")
+    )
     if options.label and (options.no_label or has_labels):
         other = spell_option("no_label", True) if options.no_label else "the labels themselves"
         raise InputError(f"Give either {spell_option('label')} or {other}.")
     if not (options.label or options.no_label or has_labels):
-        found = [position for name in LABEL_NAMES for position in cells.matches(name)]
-        if len(found) != 1:
-            raise InputError(
-                f"Name the label column of {cells.where} with {spell_option('label')}, or pass "
-                f"{spell_option('no_label', True)} if all rows are of one class. "
-                f"It has: {format_names(filter(None, cells.header), 30)}."
-            )
-        roles["label"] = found[0]
-    if len(set(roles.values())) < len(roles):
+        special = special._replace(label=_find_default_label(table))
+
+    used = {role: position for role, position in special._asdict().items() if position is not None}
+    if len(set(used.values())) < len(used):
+        raise InputError(f"{table.name}: {format_names(used)} must each be a different column.")
+    if options.no_label:
+        _refuse_label_as_feature(table, options, special)
+    return special
+
+
+def _find_default_label(table: OpenTable) -> int:
+    positions = [position for name in DEFAULT_LABEL_NAMES for position in table.matches(name)]
+    if len(positions) != 1:
         raise InputError(
-            f"{cells.where}: the columns for {format_names(roles)} must be different ones."
+            f"Name the label column of {table.name} with {spell_option('label')}, or pass "
+            f"{spell_option('no_label', True)} if all rows are of one class. "
+            f"It has: {format_names(filter(None, table.header), MAX_COLUMNS_LISTED)}."
         )
-    if options.no_label and any(cells.matches(name) for name in LABEL_NAMES):
-        name = next(name for name in LABEL_NAMES if cells.matches(name))
-        decided = map(folded, (*options.drop, *options.keep, *options.categories))
-        if name not in decided and cells.matches(name)[0] not in roles.values():
-            raise InputError(
-                f"{cells.where} has a column '{name}', which would become a feature. Use "
-                f"{spell_option('label', name)} if it holds the classes; else {spell_option('drop', name)}, or "
-                f"{spell_option('keep', name)} if it is a feature."
-            )
-    return roles
+    return positions[0]
 
 
-def _feature_positions(cells: Cells, taken: set[int], logger: ProgressLogger) -> list[int]:
-    positions = []
-    for position, name in enumerate(cells.header):
-        if position in taken:
-            continue
-        if UNNAMED.fullmatch(folded(name)):
-            logger.warning(f"Column {position + 1} has no name (row numbers?) and is left out.")
-        else:
-            positions.append(cells.find(name, "a feature"))
-    return positions
+def _refuse_label_as_feature(
+    table: OpenTable, options: TableOptions, special: _SpecialColumns
+) -> None:
+    """Refuse a column such as "class" in an unlabelled table, unless an option says what it is."""
+    name = next((name for name in DEFAULT_LABEL_NAMES if table.matches(name)), None)
+    if name is None or table.matches(name)[0] in special:
+        return
+    if name not in map(fold_case, (*options.drop, *options.keep, *options.categories)):
+        raise InputError(
+            f"{table.name} has a column '{name}', which would become a feature. Use "
+            f"{spell_option('label', name)} if it holds the classes; else "
+            f"{spell_option('drop', name)}, or {spell_option('keep', name)} if it is a feature."
+        )
 
 
-def _complete(cells: Cells, found: Gathered, position: int) -> Texts:
-    """A column that may have no gap."""
-    column = found.texts[position]
-    if (missing := np.isin(column.texts, NO_LABEL)[column.codes]).any():
+def _read_labels(table: TrainingTable, position: int) -> EncodedLabels:
+    name = table.source.header[position]
+    return Classes.encode(
+        _complete_texts(table, position),
+        where=f"{table.source.name}, column '{name}',",
+        column=name,
+        case_sensitive=position in table.forced_categorical,
+    )
+
+
+def _read_groups(table: TrainingTable, position: int) -> Array:
+    """Return an integer for each row, equal for rows of the same group."""
+    names = list(map(fold_case, _complete_texts(table, position)))
+    _, groups = np.unique(names, return_inverse=True)
+    return groups
+
+
+def _complete_texts(table: TrainingTable, position: int) -> list[str]:
+    """Return the cells of a column that must have no missing value."""
+    column = table.columns.texts[position]
+    missing = np.isin(column.texts, MISSING_LABELS)[column.codes]
+    if missing.any():
         row = int(missing.argmax())
         text = column.texts[column.codes[row]]
-        raise InputError(
-            f"{cells.place(found.rows[row], position)} is "
-            f"{f'{text}, which marks a missing value' if text else 'empty'}. "
-            "Fill it in or remove the row."
-        )
-    return column
+        place = table.source.describe_cell(table.columns.row_numbers[row], position)
+        content = f"{text}, which marks a missing value" if text else "empty"
+        raise InputError(f"{place} is {content}. Fill it in or remove the row.")
+    return column.to_list()
 
 
-def _times(cells: Cells, found: Gathered, position: int) -> Array:
-    """Numbers in the order of the column's numbers or dates."""
-    if position in found.numbers:
-        readings = [found.numbers[position]]
+def _read_times(table: TrainingTable, position: int) -> Array:
+    """Return numbers that are in the same order as the column's numbers or dates."""
+    if position in table.columns.numbers:
+        candidates = [table.columns.numbers[position]]
     else:
-        column = found.texts[position]
-        texts = pd.Series([None if text in GAPS else text for text in column.texts])
-        with warnings.catch_warnings(action="ignore"):
-            dates = [
-                pd.to_datetime(texts, errors="coerce", utc=True, format=form, dayfirst=day_first)
-                for form, day_first in (("ISO8601", False), (None, False), (None, True))
-            ]
-        readings = [d.rank(method="dense").to_numpy(float)[column.codes] for d in dates]
-        readings = readings if np.isnan(readings[0]).any() else readings[:1]
-    whole = [reading for reading in readings if not np.isnan(reading).any()]
-    if not whole:
-        row = max(int(np.isnan(reading).argmax()) for reading in readings)
+        candidates = _rank_dates(table.columns.texts[position])
+    complete = [times for times in candidates if not np.isnan(times).any()]
+    if not complete:
+        row = max(int(np.isnan(times).argmax()) for times in candidates)
+        place = table.source.describe_cell(table.columns.row_numbers[row], position)
+        raise InputError(f"{place} is not a number, or a date like the others.")
+    for times in complete:
+        if (np.diff(times) >= 0).all():  # a format that leaves the rows sorted is the right one
+            return times
+    if not np.array_equal(complete[0], complete[-1]):
         raise InputError(
-            f"{cells.place(found.rows[row], position)} is not a number, or a date like the others."
+            f"{table.source.name}: in column '{table.source.header[position]}' either the day or "
+            "the month could come first. Write the dates as 2024-01-31."
         )
-    in_order = [reading for reading in whole if (np.diff(reading) >= 0).all()]
-    if not in_order and not np.array_equal(whole[0], whole[-1]):
-        raise InputError(
-            f"{cells.where}: in column '{cells.header[position]}' either the day or the month "
-            "could come first. Write the dates as 2024-01-31."
-        )
-    return (in_order or whole)[0]
+    return complete[0]
+
+
+def _rank_dates(column: TextColumn) -> list[Array]:
+    """Return the rank of each row's date in each possible format; NaN where it does not parse."""
+    texts = pd.Series([None if text in GAPS else text for text in column.texts])
+
+    def ranks(**date_format: Any) -> Array:
+        with warnings.catch_warnings(action="ignore"):  # pandas warns when it guesses a format
+            dates = pd.to_datetime(texts, errors="coerce", utc=True, **date_format)
+        return dates.rank(method="dense").to_numpy(float)[column.codes]
+
+    iso = ranks(format="ISO8601")
+    if not np.isnan(iso).any():
+        return [iso]
+    return [iso, ranks(dayfirst=False), ranks(dayfirst=True)]

@@ -1,99 +1,134 @@
-"""An open table: its header, and its cells a chunk at a time."""
+"""An open table: its header, and its raw cells in batches of rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from nusa.io.names import folded, tidy
+from nusa.io.names import fold_case, normalize_text
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, did_you_mean
 
-CHUNK_CELLS = 200_000
-# How programs and people write a missing value. pandas reads all but "?" so.
+CHUNK_CELLS = 200_000  # the cells in a batch
+MIN_BATCH_ROWS = 10
+# The ways to write a missing value. pandas reads all of them as missing, except "?".
 GAPS = frozenset(
     {"", "?", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None"}
 )
 
 
-class Chunk(NamedTuple):
-    rows: Array  # their numbers, as an editor or a spreadsheet shows them
-    columns: Sequence[Array]  # numbers, or objects: text, and from a typed source any value
+class CellBatch(NamedTuple):
+    """Consecutive rows of a table, stored by column."""
+
+    row_numbers: Array  # as an editor or a spreadsheet shows them
+    columns: Sequence[Array]  # each has a numeric dtype, or holds strings or other objects
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame, first_row: int) -> Self:
+        """Return the cells of a data frame, with its rows numbered from `first_row`."""
+        return cls(
+            row_numbers=first_row + np.arange(len(frame)),
+            columns=[_series_cells(series) for _, series in frame.items()],
+        )
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return len(self.row_numbers)
+
+    def take(self, rows: slice) -> "CellBatch":
+        """Return a slice of the rows."""
+        return CellBatch(self.row_numbers[rows], [column[rows] for column in self.columns])
 
 
 @dataclass
-class Cells:
-    where: str  # the file, for messages
+class OpenTable:
+    """A table that is being read. Its batches can be iterated over once.
+
+    Attributes
+    ----------
+    name : str
+        What messages call the table: its path, or "The data frame".
+    header : list of str
+        The column names.
+    batches : iterator of CellBatch
+        The rows.
+    delimiter : str
+        The separator of a text file. Other sources have ",".
+    declared_categorical : frozenset of int
+        The positions of the columns that the source itself marks as categorical.
+    no_header : bool
+        Whether the source has no column names, so that `header` is "1", "2", ...
+    """
+
+    name: str
     header: list[str]
-    chunks: Iterator[Chunk]
-    delimiter: str = ","  # "," also for the formats whose numbers carry no local notation
-    declared: frozenset[int] = frozenset()  # the columns that the source calls categories
+    batches: Iterator[CellBatch]
+    delimiter: str = ","
+    declared_categorical: frozenset[int] = frozenset()
     no_header: bool = False
 
-    @classmethod
-    def of_frame(cls, frame: pd.DataFrame) -> "Cells":
-        size = chunk_rows(frame.shape[1])
-        chunks = (frame_chunk(frame.iloc[i : i + size], i + 1) for i in range(0, len(frame), size))
-        declared = [i for i, t in enumerate(frame.dtypes) if isinstance(t, pd.CategoricalDtype)]
-        header = [tidy(str(name)) for name in frame.columns]
-        return cls("The data frame", header, chunks, declared=frozenset(declared))
-
     @cached_property
-    def _positions(self) -> dict[str, list[int]]:
+    def _positions_by_name(self) -> dict[str, list[int]]:
         positions: dict[str, list[int]] = {}
         for position, name in enumerate(self.header):
-            positions.setdefault(folded(name), []).append(position)
+            positions.setdefault(fold_case(name), []).append(position)
         return positions
 
     def matches(self, name: str) -> list[int]:
-        """The positions of the columns of this name; an exact spelling wins."""
-        alike = self._positions.get(folded(name), [])
-        return [position for position in alike if self.header[position] == tidy(name)] or alike
+        """Return the positions of the columns of this name, ignoring case if none is exact."""
+        any_case = self._positions_by_name.get(fold_case(name), [])
+        exact = [position for position in any_case if self.header[position] == normalize_text(name)]
+        return exact or any_case
 
     def find(self, name: str, purpose: str) -> int:
-        """The position of the one column of this name."""
-        found = self.matches(name)
-        if not found:
+        """Return the position of the one column of this name. `purpose` is for the message."""
+        positions = self.matches(name)
+        if not positions:
             hint = did_you_mean(name, filter(None, self.header))
-            raise InputError(f"{self.where} has no column '{name}' ({purpose}). {hint}")
-        if len(found) > 1:
-            raise InputError(f"{self.where} has {len(found)} columns named '{name}'. Rename one.")
-        return found[0]
+            raise InputError(f"{self.name} has no column '{name}' ({purpose}). {hint}")
+        if len(positions) > 1:
+            raise InputError(
+                f"{self.name} has {len(positions)} columns named '{name}'. Rename one."
+            )
+        return positions[0]
 
-    def place(self, row: int, position: int) -> str:
-        return f"{self.where}, row {row}, column '{self.header[position]}'"
+    def find_all(self, names: Iterable[str], purpose: str) -> set[int]:
+        """Return the positions of all columns of these names, even if several share a name."""
+        positions: set[int] = set()
+        for name in names:
+            positions.update(self.matches(name) or [self.find(name, purpose)])
+        return positions
 
-
-def chunk_rows(width: int) -> int:
-    return max(10, CHUNK_CELLS // max(width, 1))
-
-
-def frame_chunk(frame: pd.DataFrame, first_row: int) -> Chunk:
-    def values(column: pd.Series) -> Array:
-        plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf"
-        return column.to_numpy() if plain else column.to_numpy(object)
-
-    return Chunk(first_row + np.arange(len(frame)), [values(c) for _, c in frame.items()])
+    def describe_cell(self, row_number: int, position: int) -> str:
+        """Return the table, row and column of a cell, for a message."""
+        return f"{self.name}, row {row_number}, column '{self.header[position]}'"
 
 
-def written(cell: Any) -> str:
-    """A cell as tidy text. A whole number reads the same whatever its type."""
+def rows_per_batch(n_columns: int) -> int:
+    """Return how many rows of this width go into a batch."""
+    return max(MIN_BATCH_ROWS, CHUNK_CELLS // max(n_columns, 1))
+
+
+def numbered_header(n_columns: int) -> list[str]:
+    """Return the names "1", "2", ... for the columns of a table without a header."""
+    return [str(position + 1) for position in range(n_columns)]
+
+
+def cell_text(cell: Any) -> str:
+    """Return a cell as normalised text: "" if it is missing, and "2" for both 2 and 2.0."""
     if isinstance(cell, str):
-        return tidy(cell)
-    if pd.isna(cell) is True:
+        return normalize_text(cell)
+    if pd.isna(cell) is True:  # for a cell that holds a list, isna gives an array
         return ""
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
-    return tidy(str(cell))
+    return normalize_text(str(cell))
 
 
-def spellings(column: Array) -> tuple[Array, list[str]]:
-    """Each cell's position among the column's different texts, and those texts."""
-    try:
-        codes, values = pd.factorize(column, use_na_sentinel=False)
-    except TypeError:  # cells that hold lists
-        codes, values = pd.factorize(np.array(list(map(str, column)), object))
-    return codes, [written(value) for value in values]
+def _series_cells(series: pd.Series) -> Array:
+    is_numeric = isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf"
+    return series.to_numpy() if is_numeric else series.to_numpy(object)

@@ -1,13 +1,16 @@
-"""Compare names as people mean them."""
+"""Normalise names and labels, so that those which look the same compare equal."""
 
 import unicodedata
 
 
-def tidy(name: str) -> str:
-    """A name without stray spaces, and with accents in one form: macOS stores them apart."""
-    return unicodedata.normalize("NFC", " ".join(name.split()))
+def normalize_text(text: str) -> str:
+    """Return the text with single spaces between its words, in Unicode form NFC.
+
+    macOS stores an accent apart from its letter, where other systems store one character.
+    """
+    return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
-def folded(name: str) -> str:
-    """A tidy name without regard to letter case."""
-    return tidy(name).casefold()
+def fold_case(text: str) -> str:
+    """Return the normalised text in a form that ignores letter case."""
+    return normalize_text(text).casefold()

@@ -1,4 +1,4 @@
-"""The levels of a category, and which of them a cell means."""
+"""Find the categories of a column, and match cells to them."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -6,39 +6,56 @@ from collections.abc import Sequence
 import numpy as np
 
 from nusa.io.cells import GAPS
-from nusa.io.names import folded
-from nusa.io.numbers import parse_number
+from nusa.io.names import fold_case
+from nusa.io.numbers import DECIMAL_MARKS, parse_number
 from nusa.preprocessing.schema import UNSEEN
 from nusa.support.arrays import Array
 
+MAX_EXACT_INTEGER = 2**53  # larger codes that differ could be the same float
 
-def loose(text: str) -> tuple[int, float | str]:
-    """What stays the same when a cell is saved in another way: its value, or its letters."""
-    for mark in ".,":
-        if (number := parse_number(text, mark)) is not None and abs(number) < 2**53:
-            return 0, number
-    return 1, folded(unicodedata.normalize("NFKC", text))
+# Whether it is a word, and its value or case-folded text. Numbers thus sort before words.
+CanonicalForm = tuple[bool, float | str]
 
 
-def levels_of(texts: Sequence[str], apart: bool) -> tuple[str, ...]:
-    """The levels among these texts. Spellings of one value are one level unless kept `apart`."""
-    ordered = sorted((loose(text), text) for text in set(texts) - GAPS)
-    if apart:
-        return tuple(text for _, text in ordered)
-    return tuple(dict(reversed(ordered)).values())[::-1]
+def canonical_form(text: str) -> CanonicalForm:
+    """Return what all spellings of a value share, such as "1" and "1.0", or "Oak" and "oak"."""
+    for mark in DECIMAL_MARKS.values():
+        number = parse_number(text, mark)
+        if number is not None and abs(number) < MAX_EXACT_INTEGER:
+            return False, number
+    return True, fold_case(unicodedata.normalize("NFKC", text))
+
+
+def find_categories(texts: Sequence[str], merge_spellings: bool) -> tuple[str, ...]:
+    """Return the sorted categories among these texts.
+
+    With `merge_spellings`, all spellings of a value are one category, named by the first in order.
+    """
+    spellings = sorted((canonical_form(text), text) for text in set(texts) - GAPS)
+    if not merge_spellings:
+        return tuple(text for _, text in spellings)
+    first_spelling: dict[CanonicalForm, str] = {}
+    for form, text in spellings:
+        first_spelling.setdefault(form, text)
+    return tuple(first_spelling.values())
 
 
 class Matcher:
-    """A cell means the level that it equals, or else the only one that it loosely equals."""
+    """Matches a text to its exact category, or else to the only one of its canonical form."""
 
-    def __init__(self, levels: Sequence[str]) -> None:
-        self.exact = {level: float(code) for code, level in enumerate(levels)}
-        self.exact |= dict.fromkeys(GAPS, np.nan)
-        self.loose: dict[object, int] = {}
-        for code, key in enumerate(map(loose, levels)):
-            self.loose[key] = UNSEEN if key in self.loose else code
+    def __init__(self, categories: Sequence[str]) -> None:
+        self._by_text = {category: float(code) for code, category in enumerate(categories)}
+        self._by_text |= dict.fromkeys(GAPS, np.nan)
+        self._by_form: dict[CanonicalForm, int] = {}
+        for code, form in enumerate(map(canonical_form, categories)):
+            is_ambiguous = form in self._by_form
+            self._by_form[form] = UNSEEN if is_ambiguous else code
 
     def codes(self, texts: Sequence[str]) -> Array:
-        exact = self.exact
-        found = (exact[t] if t in exact else self.loose.get(loose(t), UNSEEN) for t in texts)
-        return np.fromiter(found, np.float64, len(texts))
+        """Return each text's category index: `UNSEEN` if it has none, NaN for a missing value."""
+        return np.fromiter(map(self._code, texts), np.float64, len(texts))
+
+    def _code(self, text: str) -> float:
+        if text in self._by_text:
+            return self._by_text[text]
+        return self._by_form.get(canonical_form(text), UNSEEN)

@@ -1,0 +1,87 @@
+"""Open any tabular source as batches of cells. Training and prediction both start here."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nusa.io.cells import CellBatch, OpenTable, numbered_header, rows_per_batch
+from nusa.io.frames import MATRIX_NDIM, is_frame, is_record
+from nusa.io.names import normalize_text
+from nusa.io.options import FileOptions
+from nusa.io.table_files import open_table_file
+from nusa.support.errors import InputError
+
+
+@contextmanager
+def open_source(
+    source: Any, expected_columns: Collection[str], options: FileOptions, *, streaming: bool
+) -> Iterator[OpenTable]:
+    """Open a table file, a data frame, a record or an array.
+
+    Parameters
+    ----------
+    source : path, DataFrame, dict, Series or 2-D array-like
+        A dict or Series gives values by column name. An array has no header.
+    expected_columns : collection of str
+        Names that the header is likely to have. They tell a file's header from a title above it.
+    options : FileOptions
+        How a file is written.
+    streaming : bool
+        Whether the caller holds one batch at a time, so that a file may have any number of rows.
+
+    Yields
+    ------
+    OpenTable
+        Its batches can be read until the block ends.
+    """
+    if isinstance(source, str | PathLike):
+        with open_table_file(Path(source), expected_columns, options, streaming=streaming) as table:
+            yield table
+    elif is_frame(source):
+        yield _open_frame(source)
+    elif is_record(source, expected_columns):
+        yield _open_frame(_record_to_frame(dict(source)))
+    else:
+        yield _open_array(source, len(expected_columns))
+
+
+def _open_frame(frame: pd.DataFrame) -> OpenTable:
+    size = rows_per_batch(frame.shape[1])
+    batches = (
+        CellBatch.from_frame(frame.iloc[start : start + size], first_row=start + 1)
+        for start in range(0, len(frame), size)
+    )
+    categorical = [
+        position
+        for position, dtype in enumerate(frame.dtypes)
+        if isinstance(dtype, pd.CategoricalDtype)
+    ]
+    return OpenTable(
+        name="The data frame",
+        header=[normalize_text(str(name)) for name in frame.columns],
+        batches=batches,
+        declared_categorical=frozenset(categorical),
+    )
+
+
+def _record_to_frame(record: dict[Any, Any]) -> pd.DataFrame:
+    """Return one row if all values are scalars, and otherwise take each value as a column."""
+    is_one_row = all(np.ndim(value) == 0 for value in record.values())
+    return pd.DataFrame(record, index=[0] if is_one_row else None)
+
+
+def _open_array(rows: Any, n_expected: int) -> OpenTable:
+    array = rows if isinstance(rows, np.ndarray) else np.array(rows, object)
+    if array.ndim != MATRIX_NDIM:
+        raise InputError(
+            f"Expected a data frame, or rows of {n_expected or 'some'} columns, not shape "
+            f"{array.shape}."
+        )
+    table = _open_frame(pd.DataFrame(array))
+    return replace(table, name="The array", header=numbered_header(array.shape[1]), no_header=True)

@@ -1,0 +1,384 @@
+"""`TableSchema`: learn the column types of a table, and turn tables into float matrices."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from nusa.io.cells import CellBatch, OpenTable, cell_text
+from nusa.io.frames import is_frame, label_array
+from nusa.io.numbers import INVALID, NumberParser
+from nusa.io.options import DecimalMark, TableOptions
+from nusa.io.sources import open_source
+from nusa.preprocessing.categories import Matcher
+from nusa.preprocessing.column_inference import ColumnInference, TrainingTable, load_training_table
+from nusa.preprocessing.column_matching import locate_columns, name_columns_by_position
+from nusa.preprocessing.parsing import ParsedColumns, check_numbers, parse_batch
+from nusa.preprocessing.schema import Schema
+from nusa.support.arrays import Array
+from nusa.support.errors import InputError, spell_option
+from nusa.support.keywords import suggests_keywords
+from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
+
+MAX_TEXTS_PER_BATCH = 8192  # a text's embedding takes far more memory than its cell
+
+
+class TableBatch(NamedTuple):
+    """Consecutive rows of a table, transformed."""
+
+    x: Array  # (rows, features)
+    texts: list[str]  # the cells of the text column, if there is one
+    problems: dict[int, str]  # why a row cannot be used, by its index in the batch
+    category_cells: dict[int, Array]  # the text of each categorical feature, by feature index
+    carried: dict[str, Array]  # the text of the columns to carry, by name
+
+
+class TableSchema:
+    """Turn a table of numbers, categories and missing values into a float matrix.
+
+    1. `fit` infers the type of each column. A column of numbers is numeric, and a column of
+       repeated texts is categorical. Ids, row numbers, dates, free text and empty columns are left
+       out. Each such choice is logged, with the option that changes it.
+    2. `transform` finds the same columns in a table by name, in any order. A number stays as it
+       is, a category becomes its index in `categories_`, a category that was not seen in `fit`
+       becomes -1, and a missing value becomes NaN.
+
+    Nothing is scaled, imputed or one-hot encoded. nusa reads all tables with this class, for
+    training and for prediction.
+
+    Parameters
+    ----------
+    drop : str or sequence of str, default=()
+        Columns that are not features, such as the labels. A string is split at its commas.
+    keep : str or sequence of str, default=()
+        Numeric columns to keep even if they look like row numbers.
+    categories : str or sequence of str, default=()
+        Columns to treat as categorical whatever they hold. In these, spellings such as "Oak" and
+        "oak" stay different categories; in other columns they are one.
+    text : str, optional
+        A column of texts for a text encoder. It is not part of the matrix; `transform_batches`
+        yields its cells.
+    no_header : bool, default=False
+        Whether a file has no row of column names. Its columns are then named "1", "2", ...
+    encoding : str, optional
+        The text encoding of a file. The default is UTF-8.
+    decimal : {"point", "comma"}, optional
+        The decimal mark of numbers that are written as text. By default it is detected.
+    logger : ProgressLogger, optional
+        Receives the choices that `fit` makes. By default they go to the `logging` logger "nusa".
+
+    Attributes
+    ----------
+    schema_ : Schema
+        All that `transform` needs. `from_schema` makes a fitted instance from it.
+    categories_ : dict of str to tuple of str
+        The sorted categories of each categorical column.
+    dropped_columns_ : dict of str to str
+        The named columns that `fit` chose to leave out, each with its reason: "empty",
+        "row numbers", "ids", "dates" or "free text".
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from nusa.preprocessing.table_schema import TableSchema
+    >>> train = pd.DataFrame({"height": [1.5, 2.0, None], "site": ["north", "south", "north"]})
+    >>> table_schema = TableSchema().fit(train)
+    >>> table_schema.categories_
+    {'site': ('north', 'south')}
+    >>> table_schema.transform(train).tolist()
+    [[1.5, 0.0], [2.0, 1.0], [nan, 0.0]]
+    >>> new = pd.DataFrame({"site": ["South", "west"], "height": [1.0, 3.0]})
+    >>> table_schema.transform(new).tolist()
+    [[1.0, 1.0], [3.0, -1.0]]
+    """
+
+    schema_: Schema
+    categories_: dict[str, tuple[str, ...]]
+    dropped_columns_: dict[str, str]
+
+    @suggests_keywords
+    def __init__(
+        self,
+        *,
+        drop: str | Sequence[str] = (),
+        keep: str | Sequence[str] = (),
+        categories: str | Sequence[str] = (),
+        text: str | None = None,
+        no_header: bool = False,
+        encoding: str | None = None,
+        decimal: DecimalMark | None = None,
+        logger: ProgressLogger = DEFAULT_LOGGER,
+    ) -> None:
+        self.drop = drop
+        self.keep = keep
+        self.categories = categories
+        self.text = text
+        self.no_header = no_header
+        self.encoding = encoding
+        self.decimal = decimal
+        self.logger = logger
+
+    @classmethod
+    def from_schema(
+        cls,
+        schema: Schema,
+        *,
+        no_header: bool = False,
+        encoding: str | None = None,
+        decimal: DecimalMark | None = None,
+    ) -> Self:
+        """Return a fitted instance for a stored schema, such as a model's.
+
+        Parameters
+        ----------
+        schema : Schema
+            The `schema_` of an earlier fit.
+        no_header, encoding, decimal
+            How the files to transform are written, as in the constructor.
+
+        Returns
+        -------
+        TableSchema
+            Ready for `transform`. Its `dropped_columns_` is empty.
+        """
+        fitted = cls(
+            text=schema.text_column, no_header=no_header, encoding=encoding, decimal=decimal
+        )
+        fitted._set_fitted(schema, dropped_columns={})
+        return fitted
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Infer the feature columns, their types and their categories.
+
+        Parameters
+        ----------
+        X : DataFrame, path or 2-D array-like
+            The training table. A file may be CSV, TSV, ARFF, xlsx or Parquet. The columns of an
+            array are named "1", "2", ...
+        y : array-like of shape (n_samples,), optional
+            The labels. They serve only to recognise row numbers that restart in each class.
+
+        Returns
+        -------
+        TableSchema
+            This instance, fitted.
+
+        Raises
+        ------
+        InputError
+            If a numeric column has a cell that is not a number, a column may or may not be row
+            numbers, or no feature is left.
+        """
+        table = self._load(X)
+        n_rows = len(table.columns.row_numbers)
+        labels = np.zeros(n_rows, np.int64) if y is None else label_array(y, n_rows)
+        inference = ColumnInference(table, labels)
+        columns = inference.infer_columns()
+        inference.log_choices(self.logger)
+        header = table.source.header
+        text_column = None if table.text_position is None else header[table.text_position]
+        if not columns and text_column is None:
+            raise InputError(
+                f"{table.source.name} has no feature column left. For texts, name their column "
+                f"with {spell_option('text')}. Give images as a folder, or in Python as a list."
+            )
+        schema = Schema(
+            n_features=len(columns),
+            columns=columns,
+            text_column=text_column,
+            header=tuple(header),
+            no_header=table.source.no_header,
+            kind="text" if text_column else "table",
+        )
+        self._set_fitted(schema, inference.dropped)
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """Return a table as a float matrix.
+
+        Parameters
+        ----------
+        X : DataFrame, path, dict or 2-D array-like
+            A table with the feature columns; any others are ignored. A dict is one row. A table
+            without column names must have the features, or all training columns, in their order.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            In float64, with the columns of `get_feature_names_out`.
+
+        Raises
+        ------
+        InputError
+            If this instance is not fitted, a feature column is absent, or a numeric column has a
+            cell that is not a number.
+        """
+        schema = self._fitted_schema()
+        if isinstance(X, TrainingTable):
+            return _MatrixEncoder(X.source, schema).encode(X.columns)
+        batches = [batch.x for batch in self.transform_batches(X)]
+        return np.concatenate(batches) if batches else np.empty((0, len(schema.columns)))
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Fit on a table and return it as a float matrix, reading it only once.
+
+        Parameters
+        ----------
+        X : DataFrame, path or 2-D array-like
+            The training table, as for `fit`.
+        y : array-like of shape (n_samples,), optional
+            The labels, as for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            As from `transform`.
+        """
+        table = self._load(X)
+        return self.fit(table, y).transform(table)
+
+    def transform_batches(
+        self, X: Any, *, carry: Sequence[str] = (), lenient: bool = False
+    ) -> Iterator[TableBatch]:
+        """Transform a table in batches of rows, so that a file of any length fits in memory.
+
+        Parameters
+        ----------
+        X : DataFrame, path, dict or 2-D array-like
+            A table, as for `transform`.
+        carry : sequence of str, default=()
+            Columns whose cells to pass on as text, such as an id.
+        lenient : bool, default=False
+            Whether a cell that should be a number, and is not, is reported in the batch's
+            `problems`. By default it raises `InputError`.
+
+        Yields
+        ------
+        TableBatch
+            With the matrix `x`, and the `texts`, `problems`, `category_cells` and `carried`
+            columns of its rows.
+        """
+        schema = self._fitted_schema()
+        with self._open_fitted(X) as table:
+            encoder = _MatrixEncoder(table, schema)
+            carried = [table.find(name, spell_option("carry")) for name in carry]
+            parser = NumberParser(table, self.decimal)
+            batches = _limit_batch_size(table.batches) if schema.text_column else table.batches
+            for batch in batches:
+                parser.detect_decimal_mark(batch, encoder.numeric)
+                parsed = parse_batch(batch, parser, encoder.numeric, encoder.categorical.values())
+                if not lenient:
+                    check_numbers(batch, parser, parsed.numbers, suggest_options=False)
+                yield TableBatch(
+                    x=encoder.encode(parsed),
+                    texts=encoder.texts(batch),
+                    problems=_describe_problems(batch, parser, parsed),
+                    category_cells=encoder.category_cells(parsed),
+                    carried={table.header[p]: _as_text(batch.columns[p]) for p in carried},
+                )
+
+    def get_feature_names_out(self) -> Array:
+        """Return the names of the matrix's columns.
+
+        Returns
+        -------
+        ndarray of str objects
+            One name for each column of `transform`'s result.
+        """
+        return np.array([column.name for column in self._fitted_schema().columns], object)
+
+    def _options(self) -> TableOptions:
+        names = ("drop", "keep", "categories", "text", "no_header", "encoding", "decimal")
+        return TableOptions.checked({name: getattr(self, name) for name in names}, "TableSchema")
+
+    def _load(self, X: Any) -> TrainingTable:
+        # `nusa.read` passes a table that it has loaded, to get the labels in the same pass.
+        if isinstance(X, TrainingTable):
+            return X
+        options = self._options()
+        expected = [options.text] if options.text else []
+        with open_source(X, expected, options, streaming=False) as table:
+            return load_training_table(table, options, self.logger)
+
+    def _set_fitted(self, schema: Schema, dropped_columns: dict[str, str]) -> None:
+        self.schema_ = schema
+        self.categories_ = {
+            schema.columns[index].name: categories
+            for index, categories in schema.categorical.items()
+        }
+        self.dropped_columns_ = dropped_columns
+
+    def _fitted_schema(self) -> Schema:
+        if not hasattr(self, "schema_"):
+            raise InputError("This TableSchema is not fitted yet. Call fit with a table first.")
+        return self.schema_
+
+    @contextmanager
+    def _open_fitted(self, X: Any) -> Iterator[OpenTable]:
+        """Open a table that should have the fitted columns, and name them if it does not."""
+        schema = self.schema_
+        options = self._options()
+        if schema.no_header:
+            options = options.model_copy(update={"no_header": True})
+        with open_source(X, schema.names, options, streaming=True) as table:
+            if table.no_header or (schema.no_header and _has_default_column_names(X)):
+                table = name_columns_by_position(table, schema)
+            yield table
+
+
+class _MatrixEncoder:
+    """Builds the matrix of a schema from the parsed columns of one table."""
+
+    def __init__(self, table: OpenTable, schema: Schema) -> None:
+        self.positions = locate_columns(table, schema)
+        self.text_position = self.positions.pop() if schema.text_column else None
+        self.matchers = {index: Matcher(names) for index, names in schema.categorical.items()}
+        self.categorical = {index: self.positions[index] for index in self.matchers}
+        self.numeric = [p for index, p in enumerate(self.positions) if index not in self.matchers]
+
+    def encode(self, parsed: ParsedColumns) -> Array:
+        x = np.empty((len(parsed.row_numbers), len(self.positions)))
+        for index, position in enumerate(self.positions):
+            if index in self.matchers:
+                column = parsed.texts[position]
+                x[:, index] = self.matchers[index].codes(column.texts)[column.codes]
+            else:
+                x[:, index] = parsed.numbers[position]
+        return x
+
+    def category_cells(self, parsed: ParsedColumns) -> dict[int, Array]:
+        return {index: parsed.texts[p].to_array() for index, p in self.categorical.items()}
+
+    def texts(self, batch: CellBatch) -> list[str]:
+        if self.text_position is None:
+            return []
+        return list(map(cell_text, batch.columns[self.text_position]))
+
+
+def _has_default_column_names(X: Any) -> bool:
+    """Return whether `X` is a data frame whose columns pandas has numbered from 0."""
+    return is_frame(X) and list(X.columns) == list(range(X.shape[1]))
+
+
+def _limit_batch_size(batches: Iterator[CellBatch]) -> Iterator[CellBatch]:
+    for batch in batches:
+        for start in range(0, batch.n_rows, MAX_TEXTS_PER_BATCH):
+            yield batch.take(slice(start, start + MAX_TEXTS_PER_BATCH))
+
+
+def _describe_problems(
+    batch: CellBatch, parser: NumberParser, parsed: ParsedColumns
+) -> dict[int, str]:
+    """Return a message on the first invalid cell of each row that has one."""
+    problems: dict[int, str] = {}
+    for position, values in parsed.numbers.items():
+        for row in np.flatnonzero(values == INVALID).tolist():
+            reason = parser.describe_invalid(batch.columns[position][row])
+            problems.setdefault(row, f"column '{parser.table.header[position]}': {reason}")
+    return problems
+
+
+def _as_text(cells: Array) -> Array:
+    """Return cells as text. Strings are not normalised, so that an id comes back as it was."""
+    return np.array([cell if isinstance(cell, str) else cell_text(cell) for cell in cells], object)
