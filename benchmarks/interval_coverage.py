@@ -1,6 +1,8 @@
-"""How often the report's 95% intervals cover the truth, in worlds where the truth is known."""
+"""Measure by simulation how often the report's 95% confidence intervals cover the true value."""
 
-import sys
+import argparse
+from collections import defaultdict
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
@@ -14,81 +16,156 @@ from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study
 
 METHODS = ("a", "b")
-# Name: classes, known classes, splits drawn, seeds, rows a class, and what is drawn anew.
+METRICS = ("auroc", "aupr", "fpr95", "tpr_at_5")
+SOURCES_OF_VARIATION = ("classes", "samples", "seeds")
+
+# A score is skill × distance to the nearest known class + an offset for the class + noise.
+N_DIMENSIONS = 3  # of the space in which each class is a point
+SKILL = 1.2  # of method a
+SKILL_DIFFERENCE = 0.3  # by which b is worse
+SKILL_SD = 0.1  # over the seeds
+CLASS_OFFSET_SD = 0.3
+SHARED_NOISE_SD = 0.8  # the same for both methods, so that their errors are correlated
+METHOD_NOISE_SD = 0.6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """The size of a simulated study, and the sources of variation that each trial draws anew."""
+
+    n_classes: int
+    n_known: int
+    n_splits: int
+    n_seeds: int = 1
+    samples_per_class: int
+    resampled: tuple[str, ...]
+
+
 DESIGNS = {
-    "classes: all 56 splits of 8 with 5 known": (8, 5, 56, 1, 20, "classes"),
-    "classes: all 21 splits of 7 with 5 known": (7, 5, 21, 1, 20, "classes"),
-    "classes: 20 of 252 splits of 10": (10, 5, 20, 1, 20, "classes"),
-    "test rows: one split": (4, 2, 1, 1, 100, "rows"),
-    "test rows and seeds: one split, 5 seeds": (4, 2, 1, 5, 100, "rows seeds"),
-    "seeds: two splits, 3 seeds": (4, 2, 2, 3, 50, "seeds"),
+    "classes: all 56 class splits of 8 with 5 known": Design(
+        n_classes=8, n_known=5, n_splits=56, samples_per_class=20, resampled=("classes",)
+    ),
+    "classes: all 21 class splits of 7 with 5 known": Design(
+        n_classes=7, n_known=5, n_splits=21, samples_per_class=20, resampled=("classes",)
+    ),
+    "classes: 20 of the 252 class splits of 10": Design(
+        n_classes=10, n_known=5, n_splits=20, samples_per_class=20, resampled=("classes",)
+    ),
+    "test samples: one class split": Design(
+        n_classes=4, n_known=2, n_splits=1, samples_per_class=100, resampled=("samples",)
+    ),
+    "test samples and seeds: one class split, 5 seeds": Design(
+        n_classes=4,
+        n_known=2,
+        n_splits=1,
+        n_seeds=5,
+        samples_per_class=100,
+        resampled=("samples", "seeds"),
+    ),
+    "seeds: two class splits, 3 seeds": Design(
+        n_classes=4, n_known=2, n_splits=2, n_seeds=3, samples_per_class=50, resampled=("seeds",)
+    ),
 }
 
 
-def simulate(design, trial, handicap=0.3):
-    """A ranking of two methods in one world. Classes are points; near ones are hard to tell."""
-    n_classes, k, n_splits, n_seeds, n_rows, varies = design
+def simulate(design, trial, skill_difference=SKILL_DIFFERENCE):
+    """Return the ranking of the methods a and b in one trial.
 
-    def stream(name, number):
-        return np.random.default_rng([number, trial + 1 if name in varies else 0])
+    Each class is a random point, and an unknown class near a known one is hard to detect.
+    """
+    # A source that is not resampled has the same random numbers in every trial.
+    rngs = {
+        source: np.random.default_rng([number, trial + 1 if source in design.resampled else 0])
+        for number, source in enumerate(SOURCES_OF_VARIATION)
+    }
+    labels = np.repeat(np.arange(design.n_classes), design.samples_per_class)
+    centres = rngs["classes"].normal(size=(design.n_classes, N_DIMENSIONS))
+    class_offsets = rngs["classes"].normal(0, CLASS_OFFSET_SD, (len(METHODS), design.n_classes))
+    # New classes bring new samples with them.
+    noise_rng = rngs["classes"] if "classes" in design.resampled else rngs["samples"]
+    method_noise = METHOD_NOISE_SD * noise_rng.normal(size=(len(METHODS), len(labels)))
+    shared_noise = SHARED_NOISE_SD * noise_rng.normal(size=len(labels))
+    all_splits = list(combinations(range(design.n_classes), design.n_known))
+    chosen = rngs["classes"].permutation(len(all_splits))[: design.n_splits]
 
-    of_classes, of_rows, of_seeds = (
-        stream(n, i) for i, n in enumerate(["classes", "rows", "seeds"])
-    )
-    labels = np.repeat(np.arange(n_classes), n_rows)
-    places = of_classes.normal(size=(n_classes, 3))
-    levels = of_classes.normal(0, 0.3, (2, n_classes))  # each method's quirk on each class
-    noise = (of_classes if varies == "classes" else of_rows).normal(size=(3, len(labels)))
-    splits = list(combinations(range(n_classes), k))
-    splits = [splits[i] for i in of_classes.permutation(len(splits))[:n_splits]]
     results = {}
-    for split in splits:
-        novelty = np.linalg.norm(places[:, None] - places[list(split)], axis=2).min(1)
-        for m, method in enumerate(METHODS):
-            for seed in range(n_seeds):
-                skill = 1.2 - handicap * m + (of_seeds.normal(0, 0.1) if n_seeds > 1 else 0)
-                scores = (skill * novelty + levels[m])[labels] + 0.8 * noise[2] + 0.6 * noise[m]
-                job, evaluation = Job(split, method, seed), evaluate(scores, None, labels, split)
-                results[job] = Result(job, evaluation, "fast", 0, scores)
-    classes = Classes(tuple(range(n_classes)), tuple(map(str, range(n_classes))))
+    for split in (all_splits[index] for index in chosen):
+        distances = np.linalg.norm(centres[:, None] - centres[list(split)], axis=2).min(axis=1)
+        for number, method in enumerate(METHODS):
+            for seed in range(design.n_seeds):
+                skill = SKILL - skill_difference * number
+                if design.n_seeds > 1:
+                    skill += rngs["seeds"].normal(0, SKILL_SD)
+                class_scores = skill * distances + class_offsets[number]
+                scores = class_scores[labels] + shared_noise + method_noise[number]
+                job = Job(split=split, method=method, seed=seed)
+                evaluation = evaluate(scores, None, labels, split)
+                results[job] = Result(
+                    job=job, evaluation=evaluation, engine="fast", seconds=0, scores=scores
+                )
+    return Ranking.of(_as_study(results, labels, design.n_classes))
+
+
+def _as_study(results, labels, n_classes):
     run = Description.model_construct(
-        classes=classes,
+        classes=Classes(values=tuple(range(n_classes)), names=tuple(map(str, range(n_classes)))),
         labels=labels,
         data_options={},
         outside={},
         related_rows=False,
         evaluate_on="test",
     )
-    return Ranking.of(Study("", "not stated", {Path(): run}, dict.fromkeys(METHODS, {}), results))  # noqa: RUF024
-
-
-def coverage(design, trials):
-    """For each quantity, the share of intervals that hold its mean over all worlds."""
-    estimates = {}
-    for trial in range(trials):
-        ranking = simulate(design, trial)
-        found = {m: ranking.estimate("a", m) for m in ("auroc", "aupr", "fpr95", "tpr_at_5")}
-        for name, estimate in (found | {"difference": ranking.difference("a", "b")}).items():
-            estimates.setdefault(name, []).append(estimate)
-    shares = {}
-    for name, found in estimates.items():
-        truth = np.mean([estimate.value for estimate in found])
-        if shown := [estimate for estimate in found if estimate.low is not None]:
-            shares[name] = np.mean([low <= truth <= high for _, low, high in shown])
-    return shares
-
-
-def leads_claimed(design, trials, handicap):
-    """The share of worlds in which the first method is said to lead the second."""
-    return np.mean(
-        [simulate(design, trial, handicap).leads("a", "b", 1) for trial in range(trials)]
+    return Study(
+        title="",
+        protocol="not stated",
+        runs={Path(): run},
+        settings={method: {} for method in METHODS},
+        results=results,
     )
 
 
-if __name__ == "__main__":
+def coverage(design, n_trials):
+    """Return the share of intervals that hold the true value, by metric and for the difference.
+
+    The true value is taken to be the mean over all trials.
+    """
+    estimates = defaultdict(list)
+    for trial in range(n_trials):
+        ranking = simulate(design, trial)
+        for metric in METRICS:
+            estimates[metric].append(ranking.estimate("a", metric))
+        estimates["difference"].append(ranking.difference("a", "b"))
+
+    shares = {}
+    for name, per_trial in estimates.items():
+        true_value = np.mean([estimate.value for estimate in per_trial])
+        is_covered = [
+            estimate.low <= true_value <= estimate.high
+            for estimate in per_trial
+            if estimate.low is not None
+        ]
+        if is_covered:
+            shares[name] = np.mean(is_covered)
+    return shares
+
+
+def type_1_error_rate(design, n_trials):
+    """Return how often a is called significantly better than b, when both are equally good."""
+    rankings = (simulate(design, trial, skill_difference=0) for trial in range(n_trials))
+    return np.mean([ranking.is_significantly_better("a", "b", 1) for ranking in rankings])
+
+
+def main():
+    """Print the coverage of each design."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trials", type=int, nargs="?", default=1000)
+    n_trials = parser.parse_args().trials
     for title, design in DESIGNS.items():
-        trials = int(sys.argv[1]) if sys.argv[1:] else 1000
-        shares = coverage(design, trials)
-        if design[-1] == "classes":
-            shares["a lead claimed where there is none"] = leads_claimed(design, trials, 0)
+        shares = coverage(design, n_trials)
+        if "classes" in design.resampled:
+            shares["type I error rate"] = type_1_error_rate(design, n_trials)
         print(f"{title}: " + ", ".join(f"{name} {share:.3f}" for name, share in shares.items()))
+
+
+if __name__ == "__main__":
+    main()

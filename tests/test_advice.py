@@ -1,4 +1,4 @@
-"""What `run` recommends, and when it names a winner."""
+"""Which method `run` recommends, and when it calls one best."""
 
 import json
 import re
@@ -13,8 +13,8 @@ from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.store.loading import load_studies
 from support import blobs, save_features, study
 
-# Each sees the same thing through a noise of its own, which no seed changes.
-TWINS = """
+# Two equally good detectors: the same score, plus a noise for each that no seed changes.
+EQUAL_DETECTORS = """
 import numpy as np
 from nusa import Detector
 
@@ -32,52 +32,86 @@ class B(A): pass
 """
 
 
-@pytest.mark.parametrize("selection", [{"n_known": 3, "first": 1}, {"known": ["0,1,2"]}])
-def test_methods_that_differ_by_noise_alone_are_seldom_told_apart(selection):
-    Path("twins.py").write_text(TWINS)
-    winners = 0
+@pytest.fixture
+def eight_classes():
+    return save_features("f.npz", blobs(classes=8, rows=(40, 1, 80)))
+
+
+@pytest.mark.parametrize("class_splits", [{"n_known": 3, "first": 1}, {"known": ["0,1,2"]}])
+def test_one_of_two_equal_methods_is_seldom_called_best(class_splits):
+    Path("equal.py").write_text(EQUAL_DETECTORS)
+    n_called_best = 0
     for seed in range(20):
-        path = save_features("f.npz", blobs(classes=6, rows=(9, 1, 30 + seed), seed=seed))
-        study(path, str(seed), methods="twins.py:A,twins.py:B", repeats=5, **selection)
-        winners += " is best" in Ranking.of(load_studies([Path(str(seed))])[0]).answer()
-    assert winners <= 2
+        features = save_features("f.npz", blobs(classes=6, rows=(9, 1, 30 + seed), seed=seed))
+        folder = Path(str(seed))
+        study(features, folder, methods="equal.py:A,equal.py:B", repeats=5, **class_splits)
+        [results] = load_studies([folder])
+        if " is best" in Ranking.of(results).answer():
+            n_called_best += 1
+    assert n_called_best <= 2
 
 
-def test_the_default_is_recommended_unless_it_is_surely_behind():
-    path = save_features("f.npz", blobs(classes=8, rows=(40, 1, 80)))
-    close = compare(path, methods="nusa-kernel,mahalanobis,knn,pca", workers=1, sample=10)
-    assert (close.recommended, "Use the default" in close.advice) == ("nusa-kernel", True)
-    crippled = {"nusa-kernel": {"landmarks": 1, "unit_length": False}}
-    clear = compare(path, methods="nusa-kernel,knn", parameters=crippled, workers=1)
-    assert (clear.recommended, "more than other test rows" in clear.advice) == ("knn", True)
+def test_the_default_is_recommended_if_no_method_is_significantly_better(eight_classes):
+    methods = "nusa-kernel,mahalanobis,knn,pca"
+    comparison = compare(eight_classes, methods=methods, workers=1, sample=10)
+    assert comparison.recommended == "nusa-kernel"
+    assert "Use the default" in comparison.advice
 
 
-def test_the_share_caught_is_that_of_the_saved_model_whose_scores_are_centred():
-    rng, arrays = np.random.default_rng(0), {}
-    for part, rows in {"train": 400, "val": 2000, "test": 2000}.items():
-        y = np.arange(rows) % 4  # the last class lies beside a tight one, and two others are wide
-        noise = rng.normal(size=(rows, 3)) * np.array([0.1, 1, 1, 0.1])[y, None]
-        centres = np.array([[0, 0, 0], [9, 0, 0], [0, 9, 0], [0, 0, 0.5]])
-        arrays |= {f"{part}_x": centres[y] + noise, f"{part}_y": y}
-    path = save_features("f.npz", arrays)
-    found = compare(path, methods="nusa-kernel", known="0,1,2", workers=1)
-    real = Model.fit(path, known="0,1,2").predict(arrays["test_x"][3::4]).outlier.mean()
-    promised = int(re.search(r"saved model to catch about (\d+)%", found.advice)[1]) / 100
-    assert promised == pytest.approx(real, abs=0.07)
-    assert abs(found.ranking.tpr_at_5["nusa-kernel"] - real) > 0.2
+def test_a_significantly_better_method_is_recommended_over_the_default(eight_classes):
+    weakened = {"nusa-kernel": {"landmarks": 1, "unit_length": False}}
+    comparison = compare(eight_classes, methods="nusa-kernel,knn", parameters=weakened, workers=1)
+    assert comparison.recommended == "knn"
+    assert "the difference is significant" in comparison.advice
 
 
-def test_without_the_default_the_best_savable_method_is_named_with_its_equals():
-    path = save_features("f.npz", blobs(classes=8, rows=(40, 1, 80)))
+def test_the_advice_gives_the_true_positive_rate_of_the_saved_model():
+    # Classes 1 and 2 are wide, and the unknown class 3 lies next to the tight class 0. So it is
+    # detected only once the scores are centred by class, as a saved model does.
+    centres = np.array([[0, 0, 0], [9, 0, 0], [0, 9, 0], [0, 0, 0.5]])
+    spreads = np.array([0.1, 1, 1, 0.1])
+    rng = np.random.default_rng(0)
+    arrays = {}
+    for split, n_samples in {"train": 400, "val": 2000, "test": 2000}.items():
+        y = np.arange(n_samples) % 4
+        arrays[f"{split}_x"] = centres[y] + rng.normal(size=(n_samples, 3)) * spreads[y, None]
+        arrays[f"{split}_y"] = y
+    features = save_features("f.npz", arrays)
+
+    comparison = compare(features, methods="nusa-kernel", known="0,1,2", workers=1)
+    advised_rate = int(re.search(r"saved model to catch about (\d+)%", comparison.advice)[1]) / 100
+    unknown_samples = arrays["test_x"][arrays["test_y"] == 3]
+    actual_rate = Model.fit(features, known="0,1,2").predict(unknown_samples).outlier.mean()
+    assert advised_rate == pytest.approx(actual_rate, abs=0.07)
+    assert abs(comparison.ranking.tpr_at_5["nusa-kernel"] - actual_rate) > 0.2
+
+
+def test_without_the_default_the_best_savable_method_is_recommended(eight_classes):
     variant = {"four": {"method": "knn", "n_neighbors": 4}}
-    found = compare(path, methods="abod,knn,four,directional", parameters=variant, workers=1)
-    first, second = (name for name in found.ranking.index if name in ("knn", "four"))
-    assert (found.recommended, f"cannot be told from {second}" in found.advice) == (first, True)
+    methods = "abod,knn,four,directional"
+    comparison = compare(eight_classes, methods=methods, parameters=variant, workers=1)
+    first, second = (name for name in comparison.ranking.index if name in ("knn", "four"))
+    assert comparison.recommended == first
+    assert f"It is not significantly better than {second}" in comparison.advice
 
 
-def test_a_backbone_that_saw_the_unknown_classes_supports_no_recommendation(nusa):
+def test_the_advice_names_a_better_method_that_cannot_be_saved(eight_classes):
+    comparison = compare(eight_classes, methods="abod,directional", sample=2, workers=1)
+    assert comparison.advice.startswith(
+        "Use directional. abod ranks higher, but `nusa fit` cannot save it."
+    )
+
+
+def test_there_is_no_recommendation_if_no_method_can_be_saved(eight_classes):
+    comparison = compare(eight_classes, methods="abod", sample=2, workers=1)
+    assert comparison.recommended is None
+    assert "cannot save any of the methods" in comparison.advice
+
+
+def test_there_is_no_recommendation_if_the_backbone_saw_the_unknown_classes(nusa):
     meta = json.dumps({"backbone_classes": list(range(5))})
-    path = save_features("f.npz", blobs() | {"meta": meta})
-    assert compare(path, methods="knn", workers=1).recommended is None
-    out = nusa("run", "--features", path, "--methods", "knn", "--known", "0,1")[1]
-    assert ("nusa fit" in out, "--known 0,1 --out fair.npz" in out) == (False, True)
+    features = save_features("f.npz", blobs() | {"meta": meta})
+    assert compare(features, methods="knn", workers=1).recommended is None
+    _, out, _ = nusa("run", "--features", features, "--methods", "knn", "--known", "0,1")
+    assert "nusa fit" not in out
+    assert "--known 0,1 --out fair.npz" in out

@@ -1,13 +1,12 @@
 """The report's numbers, files and page."""
 
+import html
 import json
 import re
 import shlex
 import shutil
 import subprocess
 from collections import Counter
-from dataclasses import replace
-from html import unescape
 from itertools import combinations
 from pathlib import Path
 from urllib.request import urlopen
@@ -21,321 +20,404 @@ from nusa_experiments.evaluation.intervals import Estimate
 from nusa_experiments.evaluation.jobs import Job
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.paper import cifar
-from nusa_experiments.paper.claims import judge_claims
 from nusa_experiments.report.formats import Column, Table
-from nusa_experiments.report.paper_figures import legible_scale
-from nusa_experiments.report.section import section_of
-from nusa_experiments.report.style import Styles, drawing_style
+from nusa_experiments.report.page import write_report
+from nusa_experiments.report.paper_figures import scale_for_histogram
+from nusa_experiments.report.section import build_section
+from nusa_experiments.report.style import MethodStyles, drawing_style
+from nusa_experiments.report.tables import comparison_table
 from nusa_experiments.store.loading import load_studies, pool_backbones
 from support import QUICK, blobs, paint_images, refused, save_features, study
 
-AWKWARD = ["a_b & 5%", "<script>alert(1)</script>", "=1+1", r"$\x{ #~^|", '[é]*--`"']
+SCRIPT_NAME = "<script>alert(1)</script>"
+AWKWARD_CLASS_NAMES = ["a_b & 5%", SCRIPT_NAME, "=1+1", r"$\x{ #~^|", '[é]*--`"']
+PHONE = {"width": 375, "height": 700}
 
 
 @pytest.fixture(scope="module")
-def reported(tmp_path_factory):
-    """A report whose class, method and file names are all awkward."""
-    from nusa_experiments.report.page import write_report
-
+def report(tmp_path_factory):
+    """The folder of a report on seven methods. Class, method and file names need escaping."""
     folder = tmp_path_factory.mktemp("report")
-    features = save_features(folder / "a&b_$x^.npz", blobs() | {"classes": np.array(AWKWARD)})
+    arrays = blobs() | {"classes": np.array(AWKWARD_CLASS_NAMES)}
+    features = save_features(folder / "a&b_$x^.npz", arrays)
     variants = {f"_<i>{k}$%": {"method": "knn", "n_neighbors": k} for k in (1, 2, 9)}
-    flags = {"methods": ["nusa", "plain", "knn", "abod", *variants], "parameters": variants}
-    study(features, folder, all=True, **flags)
-    study(features, folder, known=["0,1,2"], **flags)
+    options = {"methods": ["nusa", "plain", "knn", "abod", *variants], "parameters": variants}
+    study(features, folder, all=True, **options)
+    study(features, folder, known=["0,1,2"], **options)
     write_report([folder], folder)
     return folder
 
 
-def test_the_tables_hold_the_means_of_metrics_csv(reported):
-    rows = pd.read_csv(reported / "metrics.csv")
-    wide = rows.pivot(index="known", columns="method", values="auroc")
-    ranking = pd.read_csv(reported / "tables/ranking.csv", index_col="method")
-    assert list(ranking.index) == list(wide.mean().sort_values(ascending=False).index)
-    assert ranking.difference["knn"] == pytest.approx((wide.knn - wide.nusa).mean(), abs=1e-5)
-    assert ranking.won["knn"] == pytest.approx((wide.knn > wide.nusa).mean())
-    summary = pd.read_csv(reported / "tables/summary.csv", index_col="method")
-    assert summary.oscr["plain"] == pytest.approx(
-        rows.oscr[rows.method == "plain"].mean(), abs=1e-5
-    )
-    assert (
-        len(list(reported.glob("figures/*.png"))) == len(list(reported.glob("figures/*.pdf"))) == 7
-    )
+@pytest.fixture
+def browser(program):
+    chromium = program("chromium", "chromium-browser")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+        yield browser
+        browser.close()
 
 
-def test_names_stay_text_in_csv_and_markdown(reported):
-    assert "'=1+1" in set(pd.read_csv(reported / "tables/unknown-classes.csv")["class"])
-    markdown = (reported / "tables/unknown-classes.md").read_text(encoding="utf-8")
+@pytest.fixture
+def moved_page(report, browser):
+    """The report's page in a browser, opened from a folder without the figures and tables."""
+    page = browser.new_page()
+    page.goto(Path(shutil.copy(report / "report.html", ".")).resolve().as_uri())
+    return page
+
+
+def read_text(path):
+    return Path(path).read_text(encoding="utf-8")
+
+
+def succeed(nusa, *arguments):
+    """Run a command that must succeed, and return its stdout and stderr."""
+    status, out, err = nusa(*arguments)
+    assert status == 0, (arguments, err)
+    return out, err
+
+
+def commands_on_page(path):
+    """Return the arguments of each `nusa` command that a page shows."""
+    snippets = re.findall("<pre>(.*?)</pre>", read_text(path), re.DOTALL)
+    lines = [line for snippet in snippets for line in html.unescape(snippet).splitlines()]
+    return [shlex.split(line)[1:] for line in lines]
+
+
+def load_ranking(folder="run"):
+    [results] = load_studies([Path(folder)])
+    return Ranking.of(results)
+
+
+# Tables
+
+
+def test_the_tables_hold_the_means_of_metrics_csv(report):
+    metrics = pd.read_csv(report / "metrics.csv")
+    auroc = metrics.pivot(index="known", columns="method", values="auroc")
+    ranking = pd.read_csv(report / "tables/ranking.csv", index_col="method")
+    assert list(ranking.index) == list(auroc.mean().sort_values(ascending=False).index)
+    assert ranking.difference["knn"] == pytest.approx((auroc.knn - auroc.nusa).mean(), abs=1e-5)
+    assert ranking.won["knn"] == pytest.approx((auroc.knn > auroc.nusa).mean())
+
+    summary = pd.read_csv(report / "tables/summary.csv", index_col="method")
+    plain_oscr = metrics.oscr[metrics.method == "plain"].mean()
+    assert summary.oscr["plain"] == pytest.approx(plain_oscr, abs=1e-5)
+
+
+def test_a_formula_is_escaped_in_csv(report):
+    assert "'=1+1" in set(pd.read_csv(report / "tables/unknown-classes.csv")["class"])
+
+
+def test_names_are_escaped_in_markdown(report):
+    markdown = read_text(report / "tables/unknown-classes.md")
     assert r"a\_b \& 5%" in markdown
     assert "<script>" not in markdown
 
 
-def test_the_latex_tables_compile(reported, program):
-    inputs = "\n\n".join(path.read_text(encoding="utf-8") for path in reported.glob("tables/*.tex"))
-    columns = [
-        Column("", "[a] long & stacked [heading]"),
-        Column("", "a_b AUROC", ".1f", group="a_b"),
-    ]
-    table = Table("", "", columns, [["x", Estimate(0.5, 0.4, 0.6)]], intervals_over="seeds alone")
-    inputs += (grouped := table.latex())
+def test_names_are_escaped_in_latex(report):
+    assert r"a\_b \& 5\%" in read_text(report / "tables/unknown-classes.tex")
+
+
+TABLE_WITH_INTERVAL = Table(
+    name="example",
+    caption="",
+    columns=[
+        Column("name", "[a] long & stacked [heading]"),
+        Column("auroc", "a_b AUROC", number_format=".1f", group="a_b"),
+    ],
+    rows=[{"name": "x", "auroc": Estimate(0.5, low=0.4, high=0.6)}],
+    interval_coverage="seeds only",
+)
+
+
+def test_the_latex_tables_compile(report, program):
+    tables = [read_text(path) for path in report.glob("tables/*.tex")]
     preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    Path("all.tex").write_text(f"{preamble}\n{inputs}\n\\end{{document}}", encoding="utf-8")
+    document = [preamble, *tables, TABLE_WITH_INTERVAL.to_latex(), r"\end{document}"]
+    Path("all.tex").write_text("\n\n".join(document), encoding="utf-8")
     command = [program("pdflatex"), "-halt-on-error", "-interaction=nonstopmode", "all.tex"]
-    done = subprocess.run(command, capture_output=True, errors="replace")
-    assert done.returncode == 0, done.stdout[-1500:]
-    assert r"a\_b \& 5\%" in inputs
-    assert "In brackets" not in inputs.removesuffix(grouped)
-    assert r"In brackets: 95\% intervals over seeds alone" in grouped
+    process = subprocess.run(command, capture_output=True, errors="replace")
+    assert process.returncode == 0, process.stdout[-1500:]
 
 
-def test_the_page_sorts_offline_without_errors(reported, program):
-    chromium, page_url = (
-        program("chromium", "chromium-browser"),
-        (reported / "report.html").as_uri(),
+def test_only_a_latex_table_with_intervals_says_what_they_cover(report):
+    note = r"In brackets: 95\% confidence intervals over seeds only"
+    assert note in TABLE_WITH_INTERVAL.to_latex()
+    for path in report.glob("tables/*.tex"):
+        assert "In brackets" not in read_text(path)
+
+
+def test_a_number_that_rounds_to_zero_has_no_minus():
+    table = Table(
+        name="example",
+        caption="",
+        columns=[Column("difference", "Difference", number_format="+.3f")],
+        rows=[{"difference": Estimate(-1e-4, low=-2e-4, high=1e-4)}],
     )
-    problems, requests = [], []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
-        page = browser.new_page(viewport={"width": 375, "height": 700})
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda problem: problems.append(problem))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(page_url)
-        cells = page.locator("table.ranking tbody td:nth-child(6)")
-        for descending in (True, False):
-            page.get_by_role("button", name="FPR95").click()
-            values = cells.evaluate_all("cells => cells.map(cell => Number(cell.dataset.value))")
-            assert values == sorted(values, reverse=descending)
-            assert len(set(values)) > 3
-        assert AWKWARD[1] in page.inner_text("body")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375
-        browser.close()
-    assert problems == []
-    assert [url for url in requests if not url.startswith("data:")] == [page_url]
+    assert table.texts() == [["+0.000 [+0.000, +0.000]"]]
 
 
-def test_a_page_that_is_moved_alone_keeps_its_downloads_and_lets_curves_be_chosen(
-    reported, program
-):
-    moved = Path(shutil.copy(reported / "report.html", ".")).resolve()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program("chromium", "chromium-browser")
-        )
-        page = browser.new_page()
-        page.goto(moved.as_uri())
-        offered = page.locator("a[download]").evaluate_all(
-            "all => all.map(a => [a.download, a.href])"
-        )
-        with page.expect_download() as arriving:
-            page.locator("a.png").first.click()
-        assert arriving.value.path().read_bytes().startswith(b"\x89PNG")
-        lines, boxes = page.locator("polyline:not(.off)"), page.locator(".curves input")
-        drawn = lines.count()
-        assert drawn == 2 * page.locator(".curves input:checked").count() < 2 * boxes.count() == 14
-        page.locator(".curves input:not(:checked)").first.click()
-        assert lines.count() == drawn + 2
-        for link in page.locator("nav a").all():
-            assert page.locator(link.get_attribute("href")).count() == 1
-        browser.close()
-    written = [*reported.glob("figures/*"), *reported.glob("tables/*")]
-    assert {name: urlopen(address).read() for name, address in offered} == {
-        path.name: path.read_bytes() for path in written
-    }
+def test_studies_with_the_same_title_keep_their_columns_side_by_side(features):
+    study(features, "a", methods="knn", known=["0,1"])
+    study(features, "b", methods="knn", known=["2,3"])
+    rankings = [load_ranking("a"), load_ranking("b")]
+    table = comparison_table([ranking.study for ranking in rankings])
+    assert table.texts() == [["knn", *(f"{ranking.mean('knn'):.3f}" for ranking in rankings)]]
 
 
-def test_no_tick_labels_overlap(reported):
-    [loaded] = load_studies([reported])
+# Figures
+
+
+@pytest.mark.parametrize("suffix", ["png", "pdf"])
+def test_every_figure_is_written(report, suffix):
+    assert len(list(report.glob(f"figures/*.{suffix}"))) == 7
+
+
+def visible_tick_labels(axis):
+    low, high = sorted(axis.get_view_interval())
+    ticks = zip(axis.get_ticklocs(), axis.get_ticklabels(), strict=False)
+    return [label for position, label in ticks if low <= position <= high and label.get_text()]
+
+
+def test_no_tick_labels_overlap(report):
+    [results] = load_studies([report])
+    styles = MethodStyles(results.methods)
     with drawing_style():
-        for drawing in section_of(loaded, None, Styles(loaded.methods), True).drawings:
-            drawing.figure.draw_without_rendering()
+        section = build_section(results, styles, baseline=None, is_only_study=True)
+        for report_figure in section.figures:
+            report_figure.figure.draw_without_rendering()
             boxes = [
                 label.get_window_extent()
-                for axes in drawing.figure.axes
-                for axis, (low, high) in [
-                    (axes.xaxis, axes.get_xlim()),
-                    (axes.yaxis, axes.get_ylim()),
-                ]
-                for place, label in zip(axis.get_ticklocs(), axis.get_ticklabels(), strict=False)
-                if min(low, high) <= place <= max(low, high) and label.get_text()
+                for axes in report_figure.figure.axes
+                for label in visible_tick_labels(axes.xaxis) + visible_tick_labels(axes.yaxis)
             ]
-            assert not any(a.overlaps(b) for a, b in combinations(boxes, 2)), drawing.name
+            assert not any(a.overlaps(b) for a, b in combinations(boxes, 2)), report_figure.name
 
 
-def printed_commands(page):
-    blocks = re.findall("<pre>(.*?)</pre>", Path(page).read_text(encoding="utf-8"), re.DOTALL)
-    return [shlex.split(line)[1:] for block in blocks for line in unescape(block).splitlines()]
+@pytest.mark.parametrize("sign", [1, -1])
+def test_extreme_scores_do_not_squeeze_a_histogram_into_a_few_bins(sign):
+    scores = sign * np.append(np.random.default_rng(0).lognormal(0, 3, 2000), 1e30)
+    scaled, _ = scale_for_histogram(scores)
+    counts, _ = np.histogram(scaled, bins=40)
+    assert counts.max() < 0.1 * len(scores)
+    assert (np.diff(scaled[np.argsort(scores)]) >= 0).all()
 
 
-def test_a_page_leads_with_the_advice_and_the_command_that_run_prints(nusa, features):
-    run = "run", "--features", features, "--methods", "knn,pca,nusa", "--seed", 3, "--workers", 1
-    printed = nusa(*run, "--n-known", 3, "--out", "run")[1]
-    assert nusa("report", "run")[::2] == (0, "")
-    fit, again = printed_commands("run/report.html")
-    assert shlex.join(["nusa", *fit]) in printed
-    assert nusa(*fit)[0] == nusa(*again)[0] == 0
-    page = Path("run/report.html").read_text(encoding="utf-8")
-    assert "The best and worst splits for knn" in page
+# The page in a browser
+
+
+def test_the_page_sorts_on_a_phone_offline_and_without_errors(report, browser):
+    page_url = (report / "report.html").as_uri()
+    problems = []
+    requested_urls = []
+    page = browser.new_page(viewport=PHONE)
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda problem: problems.append(problem))
+    page.on("request", lambda request: requested_urls.append(request.url))
+    page.goto(page_url)
+
+    fpr95_cells = page.locator("table.ranking tbody td:nth-child(6)")
+    for descending in (True, False):
+        page.get_by_role("button", name="FPR95").click()
+        values = fpr95_cells.evaluate_all("cells => cells.map(cell => Number(cell.dataset.value))")
+        assert values == sorted(values, reverse=descending)
+        assert len(set(values)) > 3
+    assert SCRIPT_NAME in page.inner_text("body")
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    assert problems == []
+    assert [url for url in requested_urls if not url.startswith("data:")] == [page_url]
+
+
+def test_a_moved_page_keeps_its_downloads(report, moved_page):
+    links = moved_page.locator("a[download]")
+    names_and_urls = links.evaluate_all("links => links.map(link => [link.download, link.href])")
+    offered = {name: urlopen(url).read() for name, url in names_and_urls}
+    paths = [*report.glob("figures/*"), *report.glob("tables/*")]
+    assert offered == {path.name: path.read_bytes() for path in paths}
+
+    with moved_page.expect_download() as download:
+        moved_page.locator("a.png").first.click()
+    assert download.value.path().read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_checkbox_shows_a_methods_two_curves(moved_page):
+    visible_curves = moved_page.locator("polyline:not(.off)")
+    n_checked = moved_page.locator(".curves input:checked").count()
+    assert moved_page.locator(".curves input").count() == 7
+    assert n_checked < 7
+    assert visible_curves.count() == 2 * n_checked
+    moved_page.locator(".curves input:not(:checked)").first.click()
+    assert visible_curves.count() == 2 * (n_checked + 1)
+
+
+def test_each_link_of_the_contents_has_its_heading(moved_page):
+    for link in moved_page.locator("nav a").all():
+        assert moved_page.locator(link.get_attribute("href")).count() == 1
+
+
+# What the page says
+
+
+def test_the_page_opens_with_the_advice_and_the_command_that_run_prints(nusa, features):
+    options = ["--methods", "knn,pca,nusa", "--n-known", 3, "--seed", 3, "--workers", 1]
+    printed, _ = succeed(nusa, "run", "--features", features, *options, "--out", "run")
+    _, warnings = succeed(nusa, "report", "run")
+    assert warnings == ""
+
+    fit_command, run_command = commands_on_page("run/report.html")
+    assert shlex.join(["nusa", *fit_command]) in printed
+    succeed(nusa, *fit_command)
+    succeed(nusa, *run_command)
+
+    page = read_text("run/report.html")
+    assert "The best and worst class splits for knn" in page
     assert page.index("Use knn") < page.index("catch about") < page.index("<nav")
+    # Nothing of the paper's page is shown. The style sheet may still have the word "claims".
     assert not re.search(r"no data yet|claims\b(?!.*[{;])|Figure \d|not stated", page)
+
+
+def test_a_methods_name_is_escaped_in_the_advice(features):
+    name = "<i>mine"
+    study(features, methods=[name], parameters={name: {"method": "knn"}}, known=["0,1"])
+    write_report([Path("run")], Path("run"))
+    page = read_text("run/report.html")
+    assert "Use &lt;i&gt;mine." in page
+    assert name not in page
+
+
+def test_a_mistyped_baseline_and_a_link_to_a_script_are_refused(nusa, features):
+    study(features, methods="knn,pca", known=["0,1"])
     refused(nusa("report", "run", "--baseline", "pcb"), "Did you mean 'pca'")
     refused(nusa("report", "run", "--link", "x=javascript:alert(1)"), "web address")
 
 
-def test_the_papers_page_names_a_command_for_all_that_it_lacks(nusa):
+def flags_for_speed(command):
+    if command[0] == "extract-features":
+        return ["--epochs", 1]
+    if command[0] == "null-noise":
+        return []
+    if "--n-known" in command:
+        return ["--workers", 1, "--first", 1]  # of the 252 class splits
+    return ["--workers", 1]
+
+
+def test_the_papers_page_gives_a_command_for_everything_that_is_missing(nusa):
     for seed, name in enumerate(cifar.CLASSES):
         shutil.move(paint_images(name, 1, seed=seed) / "ant", Path("IMAGES", name))
-    meta = json.dumps({"backbone_classes": list(range(10))})
-    data = blobs(classes=10, rows=(30, 1, 5)) | {"classes": np.array(cifar.CLASSES), "meta": meta}
-    quick = QUICK | {"nusa": {"min_steps": 0, "epochs": 1}, "iforest": {"n_estimators": 1}}
-    Path("quick.yaml").write_text(json.dumps({"workers": 1, "parameters": quick}))
-    run = "run", "--features", save_features("f.npz", data), "--config", "quick.yaml"
-    nusa(*run, "--methods", "pca", "--n-known", 3, "--first", 1, "--out", "run")
-    assert "Accuracy with and without NuSA: no data yet" in nusa("report", "run")[2]
-    commands = printed_commands("run/report.html")
-    assert Counter(words[0] for words in commands) == {
-        "run": 9,
-        "extract-features": 1,
-        "null-noise": 1,
+    arrays = blobs(classes=10, rows=(30, 1, 5))
+    arrays["classes"] = np.array(cifar.CLASSES)
+    arrays["meta"] = json.dumps({"backbone_classes": list(range(10))})
+    parameters = QUICK | {"nusa": {"min_steps": 0, "epochs": 1}, "iforest": {"n_estimators": 1}}
+    Path("quick.yaml").write_text(json.dumps({"workers": 1, "parameters": parameters}))
+    data = ["--features", save_features("f.npz", arrays), "--config", "quick.yaml"]
+    succeed(nusa, "run", *data, "--methods", "pca", "--n-known", 3, "--first", 1, "--out", "run")
+
+    _, warnings = succeed(nusa, "report", "run")
+    assert "Accuracy with and without NuSA: no data yet" in warnings
+    commands = commands_on_page("run/report.html")
+    subcommands = Counter(command[0] for command in commands)
+    assert subcommands == {"run": 9, "extract-features": 1, "null-noise": 1}
+    for command in commands:
+        succeed(nusa, *command, *flags_for_speed(command))
+
+    _, warnings = succeed(nusa, "report", "run", "--link", "More=../more.html")
+    assert "Accuracy with" not in warnings
+    page = read_text("run/report.html")
+    for text in ("arxiv.org/abs/2007.01263", "Figure 1. ", "Figure 4. ", '"../more.html">More'):
+        assert text in page
+
+
+def test_an_ablation_says_which_parameter_matters(nusa, features):
+    variants = {
+        "flipped": {"method": "nusa", "sign": "printed", "strength": 0.1},
+        "slow": {"method": "nusa", "learning_rate": 0.0099},
+        "fast": {"method": "nusa", "learning_rate": 0.0101},
     }
-    for words in commands:
-        fewer = ["--epochs", 1] if words[0] == "extract-features" else ["--workers", 1]
-        fewer += ["--first", 1] * ("--n-known" in words)  # of the 252
-        assert nusa(*words, *fewer * (words[0] != "null-noise"))[0] == 0, words
-    assert "Accuracy with" not in nusa("report", "run", "--link", "More=../more.html")[2]
-    page = Path("run/report.html").read_text(encoding="utf-8")
-    for part in ("arxiv.org/abs/2007.01263", "Figure 1. ", "Figure 4. ", '"../more.html">More'):
-        assert part in page
+    results = study(features, methods=["nusa", *variants], parameters=variants, n_known=3)
+    printed, _ = succeed(nusa, "report", "run")
+    assert "sign matters most" in printed
 
+    def mean_auroc(method):
+        evaluations = [result.evaluation for job, result in results.items() if job.method == method]
+        return np.mean([evaluation.metrics["auroc"] for evaluation in evaluations])
 
-def test_an_ablation_says_which_choice_matters(nusa, features):
-    variants = {"turned": {"sign": "printed", "strength": 0.1}, "slow": {"learning_rate": 0.0099}}
-    variants |= {"fast": {"learning_rate": 0.0101}}
-    parameters = {name: {"method": "nusa", **own} for name, own in variants.items()}
-    results = study(features, methods=["nusa", *variants], parameters=parameters, n_known=3)
-    assert "sign matters most" in nusa("report", "run")[1]
-    means = [
-        np.mean([r.evaluation.metrics["auroc"] for job, r in results.items() if job.method == name])
-        for name in ("nusa", "turned")
-    ]
     table = pd.read_csv("run/tables/choices.csv", index_col="parameter")
     assert list(table.index) == ["nusa: sign", "nusa: learning_rate"]
-    assert table.gap.iloc[0] == pytest.approx(np.ptp(means), abs=1e-5)
-    assert table.sure.iloc[1] == "no"
+    expected_range = abs(mean_auroc("nusa") - mean_auroc("flipped"))
+    assert table.gap["nusa: sign"] == pytest.approx(expected_range, abs=1e-5)
+    assert table.sure["nusa: learning_rate"] == "no"
 
 
-def test_a_number_that_rounds_to_zero_has_no_minus():
-    tiny = Estimate(-1e-4, -2e-4, 1e-4)
-    assert Table("", "", [Column("", "", "+.3f")], [[tiny]]).texts() == [
-        ["+0.000 [+0.000, +0.000]"]
-    ]
-
-
-def test_a_report_replaces_its_own_earlier_files_and_no_others(nusa, features):
-    study(features, "a", methods="nusa,plain", known=["0,1"])
-    study(features, "b", methods="knn", n_known=4)
-    assert nusa("report", "a", "--out", "out")[0] == 0
-    Path("out/figures/mine.png").write_text("mine")
-    Path("out/figures/figure2-accuracy.pdf").write_text("edited")
-    assert nusa("report", "b", "--out", "out")[0] == 0
-    assert {path.name for path in Path("out/figures").glob("[fm]*")} == {
-        *("figure2-accuracy.pdf", "mine.png", "figure3-curves.png", "figure3-curves.pdf")
-    }
-    Path("out/.report-files.json").unlink()  # as release 0.1 left a folder
-    assert nusa("report", "b", "--out", "out")[0] == 0
-    assert sorted(path.name for path in Path("out/figures").glob("[fm]*.p??"))[2:] == ["mine.png"]
-    for name in ("x/report.html", "y/tables/ranking.csv"):
-        Path(name).parent.mkdir(parents=True)
-        Path(name).write_text("mine")
-        refused(nusa("report", "b", "--out", name[0]), "overwrite", str(Path(name)))
-        assert [path.read_text() for path in Path(name[0]).rglob("*.*")] == ["mine"]
-
-
-def test_a_half_finished_run_is_ranked_on_the_common_splits(features):
+def test_a_half_finished_run_is_ranked_on_the_common_class_splits(features):
     study(features, methods="knn", n_known=2)
     results = study(features, methods="pca", n_known=2, first=3)
-    ranking = Ranking.of(load_studies([Path("run")])[0])
-    common = [results[Job((0, c), "knn", 0)].evaluation.metrics["auroc"] for c in (1, 2, 3)]
-    assert ranking.mean("knn") == pytest.approx(np.mean(common))
-    assert "3 splits that all methods have, of 10" in ranking.basis()
+    common_jobs = [Job(split=(0, label), method="knn", seed=0) for label in (1, 2, 3)]
+    expected = np.mean([results[job].evaluation.metrics["auroc"] for job in common_jobs])
+    ranking = load_ranking()
+    assert ranking.mean("knn") == pytest.approx(expected)
+    assert "3 class splits that all methods have (of 10)" in ranking.basis()
     assert ranking.estimate("knn").low is None
 
 
 def test_a_tie_has_no_winner(features):
     study(features, methods="knn,twin", known=["0,1"], parameters={"twin": {"method": "knn"}})
-    assert "cannot be told apart" in Ranking.of(load_studies([Path("run")])[0]).answer()
+    assert "knn and twin are tied" in load_ranking().answer()
+
+
+# Folders
+
+
+def test_a_report_removes_only_the_unedited_files_of_an_earlier_report(nusa, features):
+    def figure_files():
+        return {path.name for path in Path("out/figures").glob("[fm]*")}
+
+    study(features, "a", methods="nusa,plain", known=["0,1"])
+    study(features, "b", methods="knn", n_known=4)
+    succeed(nusa, "report", "a", "--out", "out")
+    Path("out/figures/mine.png").write_text("mine")
+    Path("out/figures/figure2-accuracy.pdf").write_text("edited")
+    succeed(nusa, "report", "b", "--out", "out")
+    expected = {"figure3-curves.png", "figure3-curves.pdf", "mine.png"}
+    assert figure_files() == expected | {"figure2-accuracy.pdf"}
+
+    Path("out/.report-files.json").unlink()  # release 0.1 wrote none: its files are known by name
+    succeed(nusa, "report", "b", "--out", "out")
+    assert figure_files() == expected
+
+
+@pytest.mark.parametrize("name", ["report.html", "tables/ranking.csv"])
+def test_a_report_does_not_overwrite_a_users_file(nusa, features, name):
+    study(features, methods="knn", n_known=4)
+    users_file = Path("out", name)
+    users_file.parent.mkdir(parents=True)
+    users_file.write_text("mine")
+    refused(nusa("report", "run", "--out", "out"), "overwrite", str(users_file))
+    assert [path.read_text() for path in Path("out").rglob("*.*")] == ["mine"]
+
+
+def save_backbone_features(path, backbone_classes):
+    """Save features as if from a backbone that was trained on these classes."""
+    arrays = blobs()
+    arrays["train_x"] += backbone_classes[-1]  # so that each backbone's features differ
+    meta = {"source": "s", "backbone": "b", "backbone_classes": backbone_classes}
+    return save_features(path, arrays | {"meta": json.dumps(meta)})
 
 
 def test_folders_merge_by_features_and_never_across_protocols(nusa):
-    def features(name, seen):
-        meta = {"source": "s", "backbone": "b", "backbone_classes": seen}
-        data = blobs()
-        return save_features(
-            name, data | {"train_x": data["train_x"] + seen[-1], "meta": json.dumps(meta)}
-        )
-
-    first, second = features("first.npz", [0, 1, 2]), features("second.npz", [0, 1, 3])
+    first = save_backbone_features("first.npz", [0, 1, 2])
+    second = save_backbone_features("second.npz", [0, 1, 3])
     study(first, "a", methods="knn", known=["0,1,2", "0,1"])
     study(first, "b", methods="knn", known=["0,1,2"], parameters={"knn": {"n_neighbors": 1}})
     study(second, "c", methods="knn", known=["0,1,3"])
-    studies = load_studies([Path(name) for name in "abc"])
-    assert [(s.protocol, s.methods, len(s.results)) for s in studies] == [
-        ("seen", ["knn"], 1),
-        ("unseen", ["knn", "knn (b)"], 2),
-        ("unseen", ["knn"], 1),
-    ]
+
+    merged = load_studies([Path("a"), Path("b"), Path("c")])
+    assert [results.protocol for results in merged] == ["seen", "unseen", "unseen"]
+    assert [results.methods for results in merged] == [["knn"], ["knn", "knn (b)"], ["knn"]]
+    assert [len(results.results) for results in merged] == [1, 2, 1]
+
     pooled = pool_backbones(load_studies([Path("a"), Path("c")]))
-    assert [(s.protocol, s.common_splits()) for s in pooled] == [
-        ("seen", [(0, 1)]),
-        ("unseen", [(0, 1, 2), (0, 1, 3)]),
-    ]
-    assert nusa("report", "a", "c")[0] == 0
+    assert [results.protocol for results in pooled] == ["seen", "unseen"]
+    assert [results.common_splits() for results in pooled] == [[(0, 1)], [(0, 1, 2), (0, 1, 3)]]
+
+    succeed(nusa, "report", "a", "c")
     assert pd.read_csv("results/report/tables/comparison.csv").shape == (1, 5)
-
-
-@pytest.mark.parametrize("good", [True, False])
-def test_each_claim_can_hold_fail_or_lack_data(good):
-    data = blobs(classes=10, rows=(9, 1, 9)) | {"classes": np.array(cifar.CLASSES)}
-    [template] = study(save_features("f.npz", data), methods="nusa", known=["0,2,5,7,9"]).values()
-    [small] = load_studies([Path("run")])
-    assert [claim.verdict for claim in judge_claims(small)] == ["not enough data"] * 4
-
-    names = [
-        "nusa",
-        "plain",
-        "abod",
-        "knn",
-        "lof",
-        "hbos",
-        "iforest",
-        "mcd",
-        "ocsvm",
-        "pca",
-        "autoencoder",
-        "vae",
-    ]
-    unknown, results = small.unknown_rows((0, 2, 5, 7, 9)), {}
-    for split in (s for k in range(2, 10) for s in combinations(range(10), k)):
-        for name in names:
-            rival = name in ("abod", "knn", "lof")
-            auroc = 0.8 if name == "nusa" else 0.9 if rival == good else 0.7
-            auroc = 0.7 if not good and name == "lof" else 0.9 if not good and rival else auroc
-            metrics = {"auroc": auroc, "accuracy": 0.9 - 0.02 * (name == "nusa" and not good)}
-            evaluation = replace(
-                template.evaluation, metrics=metrics, without_class=np.zeros((10 - len(split), 2))
-            )
-            scores = unknown + (np.arange(len(unknown)) == 0) * (9.0 if rival == good else 0)
-            job = Job(split, name, 0)
-            results[job] = replace(template, job=job, evaluation=evaluation, scores=scores)
-    full = replace(small, results=results, settings={name: {} for name in names})
-    assert [claim.verdict for claim in judge_claims(full)] == [
-        "holds" if good else "does not hold"
-    ] * 4
-
-
-@pytest.mark.parametrize("sign", [1, -1])
-def test_a_histogram_stays_legible_beside_extreme_scores(sign):
-    scores = sign * np.r_[np.random.default_rng(0).lognormal(0, 3, 2000), 1e30]
-    scaled, _ = legible_scale(scores)
-    assert np.histogram(scaled, 40)[0].max() < 0.1 * len(scores)
-    assert (np.diff(scaled[np.argsort(scores)]) >= 0).all()

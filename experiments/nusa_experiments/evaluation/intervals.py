@@ -1,187 +1,325 @@
-"""95% intervals for means over splits, which share their classes and their test rows."""
+"""95% confidence intervals for a metric's mean over class splits.
+
+Class splits share their classes and their test samples, so they are not independent, and the
+standard error over them would be far too small. Each estimator here measures one source of
+variation instead: the choice of classes, the test samples, or the seeds.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy import stats
 from scipy.special import expit, logit
-from scipy.stats import norm, rankdata, t
 
 from nusa.data.classes import ClassSplit
 from nusa.support.arrays import Array
 from nusa_experiments.evaluation.study import Study
 
-MIN_CLASSES, MIN_SEEDS, MIN_ROWS = 5, 3, 20
-Contrast = Mapping[str, float]  # a sum of methods' means: {"a": 1} or {"a": 1, "b": -1}
+UPPER_QUANTILE = 0.975  # of a two-sided 95% interval
+MIN_HALF_WIDTH = 1e-9  # below this nothing varied, which does not show that nothing can
+
+MIN_CLASSES = 5
+MIN_USABLE_SHARE = 0.9  # of the class splits, for the jackknife
+MIN_SEEDS = 3
+MIN_SAMPLES = 20  # known ones, and as many unknown ones
+
+# A weighted sum of methods' means: {"a": 1} is the mean of a, {"a": 1, "b": -1} a difference.
+Contrast = Mapping[str, float]
 
 
 class Estimate(NamedTuple):
+    """A value, with the ends of its 95% confidence interval if it has one."""
+
     value: float
     low: float | None = None
     high: float | None = None
 
 
-class Intervals(Protocol):
-    """One source of uncertainty."""
+class IntervalEstimator(Protocol):
+    """An estimator of confidence intervals.
 
-    covers: str
-    over: str  # the same in a word or two
+    Attributes
+    ----------
+    caption : str
+        A sentence that says which variation the intervals cover.
+    coverage : str
+        The same in a few words, to follow "95% confidence intervals over".
+    """
 
-    def around(self, value: float, contrast: Contrast, metric: str) -> Estimate: ...
+    caption: str
+    coverage: str
+
+    def estimate(self, value: float, contrast: Contrast, metric: str) -> Estimate:
+        """Return `value`, the observed `contrast` of `metric`, with its interval."""
+        ...
 
 
-def choose_intervals(
+def choose_estimator(
     study: Study, methods: Sequence[str], splits: Sequence[ClassSplit]
-) -> Intervals:
-    """The widest source of uncertainty that these results can measure."""
+) -> IntervalEstimator:
+    """Return the first estimator that the results allow: over classes, test samples or seeds."""
     if ClassJackknife.applies(study, splits):
         return ClassJackknife(study, methods, splits)
-    seeds = [{r.job.seed for r in study.by_method[m][s]} for m in methods for s in splits]
-    n_seeds = len(seeds[0]) if all(own == seeds[0] for own in seeds) else 0
-    over_seeds = Seeds(study, splits) if n_seeds >= MIN_SEEDS else None
-    if TestRows.applies(study, methods, splits):
-        return TestRows(study, methods, splits[0], over_seeds)
+    over_seeds = None
+    if SeedIntervals.applies(study, methods, splits):
+        over_seeds = SeedIntervals(study, splits)
+    if DeLongIntervals.applies(study, methods, splits):
+        return DeLongIntervals(study, methods, splits[0], over_seeds)
     return over_seeds or NoIntervals()
 
 
-def _symmetric(value: float, half_width: float, contrast: Contrast) -> Estimate:
-    if half_width < 1e-9:  # nothing varied, which is no proof that nothing can
+def _is_difference(contrast: Contrast) -> bool:
+    return len(contrast) > 1
+
+
+def _weighted_sum(values: Mapping[str, Array], contrast: Contrast) -> Array:
+    """Return the contrast of the methods' `values`, element by element."""
+    return np.sum([weight * values[method] for method, weight in contrast.items()], axis=0)
+
+
+def _symmetric_interval(value: float, half_width: float, contrast: Contrast) -> Estimate:
+    """Return value ± half_width, clipped to the values that the contrast can take."""
+    if half_width < MIN_HALF_WIDTH:
         return Estimate(value)
-    floor = 0.0 if len(contrast) == 1 else -1.0
-    return Estimate(value, max(value - half_width, floor), min(value + half_width, 1.0))
+    minimum = -1.0 if _is_difference(contrast) else 0.0
+    return Estimate(value, low=max(value - half_width, minimum), high=min(value + half_width, 1.0))
 
 
 class NoIntervals:
-    over = "nothing"
-    covers = (
-        "There is too little for intervals. They need many splits with two or more unknown "
-        "classes, or one split named with --known, or --repeats 3 or more."
+    """The estimator for results that are too few for any interval."""
+
+    coverage = "nothing"
+    caption = (
+        "There are too few results for confidence intervals. They need many class splits with two "
+        "or more unknown classes, or one class split named with --known, or --repeats 3 or more."
     )
 
-    def around(self, value: float, contrast: Contrast, metric: str) -> Estimate:
+    def estimate(self, value: float, contrast: Contrast, metric: str) -> Estimate:
+        """Return `value` without an interval."""
         return Estimate(value)
 
 
 class ClassJackknife:
-    """Leave each class out of the data in turn.
+    """The leave-one-class-out jackknife (Quenouille, 1956; Tukey, 1958), with Student's t.
 
-    Splits that know the class go, and the others lose its rows from their unknown ones. Each
-    number of known classes keeps its weight. Splits with one unknown class cannot take part.
+    Let m_c be the mean of a metric with class c left out, and m the mean of the n values m_c::
+
+        SE² = (n − 1) / n × Σ_c (m_c − m)²
+        interval = value ± t(0.975, n − 1) × SE
+
+    To leave a class out, the class splits in which it is known are dropped, and the others lose
+    its samples. The class splits with k known classes together keep their weight, for each k.
     """
 
-    over = "classes"
-    covers = (
-        "The 95% intervals cover the choice of classes, by a leave-one-class-out jackknife: "
-        "they say what to expect on other classes of this kind, and err on the wide side."
+    coverage = "classes"
+    caption = (
+        "The 95% confidence intervals cover the choice of classes (leave-one-class-out jackknife). "
+        "They show what to expect on other classes of this kind, and are conservative."
     )
 
-    @staticmethod
-    def usable(study: Study, splits: Sequence[ClassSplit]) -> list[ClassSplit]:
-        return [split for split in splits if len(split) < len(study.classes.values) - 1]
+    def __init__(self, study: Study, methods: Sequence[str], splits: Sequence[ClassSplit]) -> None:
+        weights = self._split_weights(study, self._usable_splits(study, splits))
+        # By method and metric: m_c for each class c.
+        self._jackknife_means = {
+            method: self._means_without_each_class(study, method, weights) for method in methods
+        }
 
     @classmethod
     def applies(cls, study: Study, splits: Sequence[ClassSplit]) -> bool:
-        usable, values = cls.usable(study, splits), study.classes.values
-        sizes = Counter(map(len, usable))
-        known = Counter((len(split), value) for split in usable for value in split)
-        return (
-            len(values) >= MIN_CLASSES
-            and len(usable) >= max(0.9 * len(splits), len(values))
-            and all(0 < known[k, value] < sizes[k] for k in sizes for value in values)
-        )
+        """Return whether there are enough classes and class splits to leave each class out."""
+        labels = study.classes.values
+        usable = cls._usable_splits(study, splits)
+        if len(labels) < MIN_CLASSES:
+            return False
+        if len(usable) < max(MIN_USABLE_SHARE * len(splits), len(labels)):
+            return False
+        # Among the class splits of each size, every class is sometimes known and sometimes not.
+        n_splits = Counter(len(split) for split in usable)
+        times_known = Counter((len(split), label) for split in usable for label in split)
+        return all(0 < times_known[k, label] < n_splits[k] for k in n_splits for label in labels)
 
-    def __init__(self, study: Study, methods: Sequence[str], splits: Sequence[ClassSplit]) -> None:
-        usable, values = self.usable(study, splits), study.classes.values
-        sizes = Counter(map(len, usable))
-        unknown = {split: np.searchsorted(values, study.classes.others(split)) for split in usable}
-        counts = {k: np.zeros(len(values)) for k in sizes}
-        for split in usable:
-            counts[len(split)][unknown[split]] += 1
-        self.left_out: dict[tuple[str, str], Array] = {}  # the mean without each class
-        for method in methods:
-            names = study.by_method[method][usable[0]][0].evaluation.metrics
-            total = np.zeros((len(values), len(names)))
-            for split in usable:
-                results, rows = study.by_method[method][split], unknown[split]
-                weight = sizes[len(split)] / len(usable) / counts[len(split)][rows] / len(results)
-                total[rows] += weight[:, None] * sum(r.evaluation.without_class for r in results)
-            self.left_out |= {(method, name): total[:, i] for i, name in enumerate(names)}
+    def estimate(self, value: float, contrast: Contrast, metric: str) -> Estimate:
+        """Return `value` with its 95% interval over the choice of classes."""
+        error, degrees_of_freedom = self.standard_error(contrast, metric)
+        half_width = stats.t.ppf(UPPER_QUANTILE, degrees_of_freedom) * error
+        return _symmetric_interval(value, half_width, contrast)
 
     def standard_error(self, contrast: Contrast, metric: str) -> tuple[float, int]:
-        """With its degrees of freedom."""
-        means = np.sum([w * self.left_out[method, metric] for method, w in contrast.items()], 0)
-        return np.sqrt((len(means) - 1) * means.var()), len(means) - 1
+        """Return the jackknife's standard error of a contrast, and its degrees of freedom."""
+        by_method = {method: self._jackknife_means[method][metric] for method in contrast}
+        means = _weighted_sum(by_method, contrast)
+        degrees_of_freedom = len(means) - 1
+        return np.sqrt(degrees_of_freedom * means.var()), degrees_of_freedom
 
-    def around(self, value: float, contrast: Contrast, metric: str) -> Estimate:
-        error, df = self.standard_error(contrast, metric)
-        return _symmetric(value, t.ppf(0.975, df) * error, contrast)
+    @staticmethod
+    def _usable_splits(study: Study, splits: Sequence[ClassSplit]) -> list[ClassSplit]:
+        """Return the class splits that still have an unknown class when one is left out."""
+        return [split for split in splits if len(split) < len(study.classes.values) - 1]
+
+    @staticmethod
+    def _split_weights(
+        study: Study, splits: Sequence[ClassSplit]
+    ) -> dict[ClassSplit, tuple[Array, Array]]:
+        """Return each class split's unknown classes, and its weight in the mean without each."""
+        labels = study.classes.values
+        n_splits = Counter(len(split) for split in splits)
+        unknown = {split: np.searchsorted(labels, study.classes.others(split)) for split in splits}
+        times_unknown = {k: np.zeros(len(labels)) for k in n_splits}
+        for split, classes in unknown.items():
+            times_unknown[len(split)][classes] += 1
+        weights = {}
+        for split, classes in unknown.items():
+            k = len(split)
+            weights[split] = (classes, n_splits[k] / len(splits) / times_unknown[k][classes])
+        return weights
+
+    @staticmethod
+    def _means_without_each_class(
+        study: Study, method: str, weights: Mapping[ClassSplit, tuple[Array, Array]]
+    ) -> dict[str, Array]:
+        """Return, by metric, the method's mean with each class left out in turn."""
+        results = study.by_method[method]
+        first_split = next(iter(weights))
+        metrics = results[first_split][0].evaluation.metrics
+        means = np.zeros((len(study.classes.values), len(metrics)))
+        for split, (classes, weight) in weights.items():
+            sum_over_seeds = sum(result.evaluation.without_class for result in results[split])
+            means[classes] += (weight / len(results[split]))[:, None] * sum_over_seeds
+        return dict(zip(metrics, means.T, strict=True))
 
 
-class Seeds:
-    """Student's t over the seeds' means, which are independent."""
+class SeedIntervals:
+    """Student's t interval over the seeds, which are independent of each other.
 
-    over = "seeds alone"
-    covers = "The 95% intervals cover the seeds only: these splits and test rows are held fixed."
+    With s the standard deviation of the n seeds' means over the class splits::
+
+        interval = value ± t(0.975, n − 1) × s / √n
+    """
+
+    coverage = "seeds only"
+    caption = (
+        "The 95% confidence intervals cover the seeds only: the class splits and the test samples "
+        "are held fixed."
+    )
 
     def __init__(self, study: Study, splits: Sequence[ClassSplit]) -> None:
-        self.study, self.splits = study, splits
-
-    def half_width(self, contrast: Contrast, metric: str) -> float:
-        def by_seed(method: str) -> Array:
-            results = [self.study.by_method[method][split] for split in self.splits]
-            return np.mean([[r.evaluation.metrics[metric] for r in rs] for rs in results], 0)
-
-        means = np.sum([weight * by_seed(method) for method, weight in contrast.items()], 0)
-        return t.ppf(0.975, len(means) - 1) * means.std(ddof=1) / np.sqrt(len(means))
-
-    def around(self, value: float, contrast: Contrast, metric: str) -> Estimate:
-        return _symmetric(value, self.half_width(contrast, metric), contrast)
-
-
-class TestRows:
-    """DeLong's variance of one split's AUROC, joined with the seeds' where there are enough."""
+        self._study = study
+        self._splits = splits
 
     @staticmethod
     def applies(study: Study, methods: Sequence[str], splits: Sequence[ClassSplit]) -> bool:
-        run = study.description
-        if len(splits) != 1 or run.related_rows or run.data_options.get("group"):
-            return False
-        unknown, split = study.unknown_rows(splits[0]), splits[0]
-        kept = (len(study.raw_scores(m, split)) == len(study.by_method[m][split]) for m in methods)
-        return min(unknown.sum(), (~unknown).sum()) >= MIN_ROWS and all(kept)
+        """Return whether all methods have the same seeds on every class split, and enough."""
+        seed_sets = [
+            {result.job.seed for result in study.by_method[method][split]}
+            for method in methods
+            for split in splits
+        ]
+        return len(seed_sets[0]) >= MIN_SEEDS and all(seeds == seed_sets[0] for seeds in seed_sets)
+
+    def estimate(self, value: float, contrast: Contrast, metric: str) -> Estimate:
+        """Return `value` with its 95% interval over the seeds."""
+        return _symmetric_interval(value, self.half_width(contrast, metric), contrast)
+
+    def half_width(self, contrast: Contrast, metric: str) -> float:
+        """Return half the width of a contrast's 95% interval."""
+        by_method = {method: self._mean_per_seed(method, metric) for method in contrast}
+        means = _weighted_sum(by_method, contrast)
+        n_seeds = len(means)
+        return stats.t.ppf(UPPER_QUANTILE, n_seeds - 1) * means.std(ddof=1) / np.sqrt(n_seeds)
+
+    def _mean_per_seed(self, method: str, metric: str) -> Array:
+        results = self._study.by_method[method]
+        values = [
+            [result.evaluation.metrics[metric] for result in results[split]]
+            for split in self._splits
+        ]
+        return np.mean(values, axis=0)
+
+
+class DeLongIntervals:
+    """DeLong's interval for the AUROC of one class split, over its test samples.
+
+    A sample's placement is the share of the other group (known or unknown) that it is ranked
+    correctly against. With s² the variance of the placements within a group (DeLong, DeLong and
+    Clarke-Pearson, 1988)::
+
+        Var(AUROC) = s²_unknown / n_unknown + s²_known / n_known
+
+    With enough seeds, the half-width over the seeds is added in quadrature. The interval of a
+    single AUROC is symmetric on the logit scale. Other metrics get no interval.
+    """
 
     def __init__(
-        self, study: Study, methods: Sequence[str], split: ClassSplit, seeds: Seeds | None
-    ):
-        self.unknown, self.seeds = study.unknown_rows(split), seeds
-        self.placements = {
-            method: np.mean([self._placements(s) for s in study.raw_scores(method, split)], 0)
+        self,
+        study: Study,
+        methods: Sequence[str],
+        split: ClassSplit,
+        over_seeds: SeedIntervals | None,
+    ) -> None:
+        self._is_unknown = study.unknown_rows(split)
+        self._over_seeds = over_seeds
+        self._placements = {}  # by method, as a mean over the seeds
+        for method in methods:
+            per_seed = [
+                _placements(scores, self._is_unknown) for scores in study.raw_scores(method, split)
+            ]
+            self._placements[method] = np.mean(per_seed, axis=0)
+
+        opening = "The 95% confidence intervals of AUROC cover the test samples (DeLong's method)"
+        if over_seeds:
+            self.coverage = "test samples and seeds"
+            self.caption = f"{opening} and the seeds, but not the choice of classes."
+        else:
+            self.coverage = "test samples only"
+            self.caption = f"{opening}, but not the seeds or the choice of classes."
+
+    @staticmethod
+    def applies(study: Study, methods: Sequence[str], splits: Sequence[ClassSplit]) -> bool:
+        """Return whether there is one class split, with stored scores of independent samples."""
+        run = study.description
+        has_dependent_samples = run.related_rows or run.data_options.get("group")
+        if len(splits) != 1 or has_dependent_samples:
+            return False
+        [split] = splits
+        is_unknown = study.unknown_rows(split)
+        if min(is_unknown.sum(), (~is_unknown).sum()) < MIN_SAMPLES:
+            return False
+        return all(
+            len(study.raw_scores(method, split)) == len(study.by_method[method][split])
             for method in methods
-        }
-        self.over = "rows and seeds" if seeds else "rows alone"
-        self.covers = "The 95% intervals of AUROC cover this split's test rows (DeLong)" + (
-            " and the seeds, not the choice of classes."
-            if seeds
-            else ", not the seeds or the choice of classes."
         )
 
-    def _placements(self, scores: Array) -> Array:
-        """For each row, the share of the other side's rows that it is ordered correctly against."""
-        unknown, below = self.unknown, rankdata(scores)
-        for side in (unknown, ~unknown):
-            below[side] = (below[side] - rankdata(scores[side])) / (~side).sum()
-        return np.where(unknown, below, 1 - below)
-
-    def around(self, value: float, contrast: Contrast, metric: str) -> Estimate:
+    def estimate(self, value: float, contrast: Contrast, metric: str) -> Estimate:
+        """Return `value` with its 95% interval over the test samples, if it is an AUROC."""
         if metric != "auroc":
             return Estimate(value)
-        placements = np.sum([w * self.placements[method] for method, w in contrast.items()], 0)
-        sides = placements[self.unknown], placements[~self.unknown]
-        rows = norm.ppf(0.975) * np.sqrt(sum(side.var(ddof=1) / len(side) for side in sides))
-        half_width = np.hypot(rows, self.seeds.half_width(contrast, metric) if self.seeds else 0)
-        if len(contrast) > 1 or not 0 < value < 1 or half_width < 1e-9:
-            return _symmetric(value, half_width, contrast)
-        # Near 1 an AUROC's error is skewed; on the logit scale it is nearly normal.
-        reach = half_width / (value * (1 - value))
-        return Estimate(value, *expit(logit(value) + np.array([-reach, reach])).tolist())
+        half_width = self._half_width(contrast)
+        if _is_difference(contrast) or not 0 < value < 1 or half_width < MIN_HALF_WIDTH:
+            return _symmetric_interval(value, half_width, contrast)
+        # Near 1 the error of an AUROC is skewed. On the logit scale it is nearly normal.
+        logit_half_width = half_width / (value * (1 - value))  # the delta method
+        return Estimate(
+            value,
+            low=float(expit(logit(value) - logit_half_width)),
+            high=float(expit(logit(value) + logit_half_width)),
+        )
+
+    def _half_width(self, contrast: Contrast) -> float:
+        placements = _weighted_sum(self._placements, contrast)
+        groups = (placements[self._is_unknown], placements[~self._is_unknown])
+        variance = sum(group.var(ddof=1) / len(group) for group in groups)
+        over_samples = stats.norm.ppf(UPPER_QUANTILE) * np.sqrt(variance)
+        over_seeds = self._over_seeds.half_width(contrast, "auroc") if self._over_seeds else 0
+        return np.hypot(over_samples, over_seeds)
+
+
+def _placements(scores: Array, is_unknown: Array) -> Array:
+    """Return for each sample the share of the other group that it is ranked correctly against."""
+    ranks = stats.rankdata(scores)
+    share_below = np.empty_like(ranks)
+    for group in (is_unknown, ~is_unknown):
+        # The rank among all samples, minus that within the group, counts the other group below.
+        share_below[group] = (ranks[group] - stats.rankdata(scores[group])) / (~group).sum()
+    return np.where(is_unknown, share_below, 1 - share_below)

@@ -1,17 +1,21 @@
-"""The commands that follow from a study's advice."""
+"""The commands that a user runs next, to follow the advice of a study."""
 
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from nusa.data.classes import ClassSplit
 from nusa.io.options import format_list
 from nusa.settings.methods import Method, departures
 from nusa_experiments.config.shell import as_flags, nusa_command
 from nusa_experiments.evaluation.advice import Advice
 from nusa_experiments.evaluation.ranking import Ranking
+from nusa_experiments.evaluation.study import Study
 
 
 class NextSteps(NamedTuple):
+    """Shell commands, and a line that introduces them."""
+
     purpose: str
     commands: list[str]
 
@@ -19,31 +23,73 @@ class NextSteps(NamedTuple):
 def next_steps(
     advice: Advice, ranking: Ranking, settings: Mapping[str, Any] | None = None
 ) -> NextSteps | None:
-    """The `fit` command stands alone: a config's splits or overridden keys cannot reach it."""
-    study, run = ranking.study, ranking.study.description
-    if "features" not in run.data_options:
+    """Return the command that fits the recommended method, or those for a fair comparison.
+
+    `settings` are further options for `nusa fit`. The result is None if there is nothing to run,
+    or if the data was passed in memory, so that no command can name it.
+    """
+    if "features" not in ranking.study.description.data_options:
         return None
     if advice.method:
-        setting = dict(study.settings[advice.method])
-        kind, _ = setting.pop("method"), setting.pop("revision", None)
-        changed = departures(Method(kind, kind, setting), len(run.classes.values), run.embeddings)
-        given = {key: value for key, value in run.data_options.items() if key != "outside"}
-        given |= {"seed": min(job.seed for job in study.results) or None, **(settings or {})}
-        given |= {"method": kind, "parameters": json.dumps(changed) if changed else None}
-        # A fair backbone has features for the classes that it was trained on, and no others.
-        own = tuple(v for v in run.classes.values if v in run.meta.get("backbone_classes", ()))
-        fair = 0 < len(own) < len(run.classes.values) - ("outlier_label" in given)
-        given |= {"known": run.classes.words(own)} if fair else {}
-        command = nusa_command("fit", *as_flags(given), "--out", "model.safetensors")
-        which = "the backbone's" if fair else "all"
-        return NextSteps(f"To fit it on {which} classes:", [command])
-    if study.protocol != "seen":
-        return None
-    known = "--known", format_list(run.classes.words(ranking.splits[len(ranking.splits) // 2]))
+        return _fit_steps(ranking.study, advice.method, settings or {})
+    if ranking.study.protocol == "seen":
+        return _fair_comparison_steps(ranking)
+    return None
+
+
+def _fit_steps(study: Study, method: str, settings: Mapping[str, Any]) -> NextSteps:
+    # Every option is spelt out, since the run's config file also holds settings that are not
+    # meant for `nusa fit`, such as its class splits.
+    options = dict(study.description.data_options)
+    options.pop("outside", None)
+    first_seed = min(job.seed for job in study.results)
+    options["seed"] = first_seed or None  # the default, 0, needs no flag
+    options.update(settings)
+    options["method"] = study.settings[method]["method"]
+    parameters = _non_default_parameters(study, method)
+    options["parameters"] = json.dumps(parameters) if parameters else None
+
+    purpose = "To fit it on all classes:"
+    if known := _backbone_class_split(study):
+        options["known"] = study.classes.words(known)
+        purpose = "To fit it on the classes that the backbone was trained on:"
+    command = nusa_command("fit", *as_flags(options), "--out", "model.safetensors")
+    return NextSteps(purpose=purpose, commands=[command])
+
+
+def _non_default_parameters(study: Study, method: str) -> dict[str, Any]:
+    parameters = dict(study.settings[method])
+    kind = parameters.pop("method")
+    parameters.pop("revision", None)
+    n_classes = len(study.classes.values)
+    return departures(Method(kind, kind, parameters), n_classes, study.description.embeddings)
+
+
+def _backbone_class_split(study: Study) -> ClassSplit | None:
+    """Return the classes that the backbone was trained on, if they are only some of the classes.
+
+    Its features are not meant to tell the other classes apart, so a model should leave them out.
+    """
+    run = study.description
+    trained_on = run.meta.get("backbone_classes", ())
+    known = tuple(label for label in run.classes.values if label in trained_on)
+    n_classes = len(run.classes.values)
+    if "outlier_label" in run.data_options:
+        n_classes -= 1  # the outliers are not a class to fit
+    return known if 0 < len(known) < n_classes else None
+
+
+def _fair_comparison_steps(ranking: Ranking) -> NextSteps:
+    middle_split = ranking.splits[len(ranking.splits) // 2]
+    known = format_list(ranking.study.classes.words(middle_split))
     return NextSteps(
-        "For a fair comparison, train a backbone on the known classes of your IMAGES alone:",
-        [
-            nusa_command("extract-features", "--data", "IMAGES", *known, "--out", "fair.npz"),
-            nusa_command("run", "--features", "fair.npz", *known, "--methods", "shortlist"),
+        purpose="For a fair comparison, train a backbone on only the known classes of your IMAGES:",
+        commands=[
+            nusa_command(
+                "extract-features", "--data", "IMAGES", "--known", known, "--out", "fair.npz"
+            ),
+            nusa_command(
+                "run", "--features", "fair.npz", "--known", known, "--methods", "shortlist"
+            ),
         ],
     )

@@ -1,4 +1,4 @@
-"""Rank a study's methods on the splits that all of them have."""
+"""Rank a study's methods on the class splits that all of them have."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,122 +10,191 @@ import numpy as np
 from nusa.data.classes import ClassSplit
 from nusa.settings.sweeps import is_swept
 from nusa.support.errors import format_names
-from nusa_experiments.evaluation.intervals import Estimate, Intervals, choose_intervals
-from nusa_experiments.evaluation.leads import chance_lead
+from nusa_experiments.evaluation.intervals import Estimate, IntervalEstimator, choose_estimator
+from nusa_experiments.evaluation.significance import critical_difference
 from nusa_experiments.evaluation.study import Study
 
+TIE_TOLERANCE = 1e-12
+MIN_VISIBLE_DIFFERENCE = 5e-4  # a smaller one would be printed as 0.000
+MAX_METHODS_LISTED = 5
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+NO_RANKING = "There is no ranking yet: no class split has a result from every method."
+SWEEP_NOTE = (
+    "The variants of a sweep are not considered, since choosing among them would be tuning on the "
+    "test samples. Choose one with --evaluate-on val, then run it alone by its name."
+)
+
+
+def format_count(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 seed" or "3 seeds"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 @dataclass
 class Ranking:
-    """Means over `splits`, each of which is first a mean over its seeds."""
+    """Methods compared by their mean metrics over some class splits.
+
+    Each class split counts once, as the mean over its seeds.
+
+    Attributes
+    ----------
+    study : Study
+        The results.
+    splits : sequence of ClassSplit
+        The class splits to average over. Every compared method has a result on each.
+    compared_methods : sequence of str
+        The methods to rank, in any order.
+    """
 
     study: Study
     splits: Sequence[ClassSplit]
-    among: Sequence[str]
+    compared_methods: Sequence[str]
 
     @classmethod
     def of(cls, study: Study) -> "Ranking | None":
-        """The ranking of all methods, unless they have no split in common."""
+        """Return the ranking of all methods, or None if they have no class split in common."""
         splits = study.common_splits()
-        return cls(study, splits, study.methods) if splits else None
+        if not splits:
+            return None
+        return cls(study=study, splits=splits, compared_methods=study.methods)
 
     @cached_property
     def methods(self) -> list[str]:
-        """Best first, by AUROC."""
-        return sorted(self.among, key=lambda method: -self.mean(method))
+        """The methods in order of mean AUROC, the highest first."""
+        return sorted(self.compared_methods, key=self.mean, reverse=True)
 
     @cached_property
-    def contenders(self) -> list[str]:
-        """Those that may be named best. To pick from a sweep on test rows is to tune on them."""
-        tuning = self.study.description.evaluate_on == "val"
-        sweeps = Counter(name.partition("[")[0] for name in self.study.methods if is_swept(name))
+    def eligible_methods(self) -> list[str]:
+        """The methods that may be called best, in order of mean AUROC.
+
+        Choosing among the variants of a sweep is tuning, so they are eligible only on the
+        validation split, or if a single variant was run.
+        """
+        if self.study.description.evaluate_on == "val":
+            return self.methods
+        n_variants = Counter(_sweep_name(name) for name in self.study.methods if is_swept(name))
         return [
             method
             for method in self.methods
-            if tuning or not is_swept(method) or sweeps[method.partition("[")[0]] == 1
+            if not is_swept(method) or n_variants[_sweep_name(method)] == 1
         ]
 
     @cached_property
-    def intervals(self) -> Intervals:
-        return choose_intervals(self.study, self.among, self.splits)
+    def interval_estimator(self) -> IntervalEstimator:
+        """The estimator of confidence intervals that these results allow."""
+        return choose_estimator(self.study, self.compared_methods, self.splits)
 
     def has(self, method: str, metric: str) -> bool:
-        return metric in self.study.by_method[method][self.splits[0]][0].evaluation.metrics
+        """Return whether a method has this metric. Only a classifier has accuracy and OSCR."""
+        first_result = self.study.by_method[method][self.splits[0]][0]
+        return metric in first_result.evaluation.metrics
 
     def mean(self, method: str, metric: str = "auroc") -> float:
+        """Return the mean of a metric over the class splits."""
         return float(self.study.values(method, self.splits, metric).mean())
 
     def estimate(self, method: str, metric: str = "auroc") -> Estimate | None:
+        """Return the mean with its confidence interval, or None if the method lacks the metric."""
         if not self.has(method, metric):
             return None
-        return self.intervals.around(self.mean(method, metric), {method: 1}, metric)
+        return self.interval_estimator.estimate(self.mean(method, metric), {method: 1}, metric)
 
     def difference(self, method: str, other: str, metric: str = "auroc") -> Estimate:
-        """The paired difference `method` − `other`."""
+        """Return the paired difference `method` − `other`, with its confidence interval."""
         value = self.mean(method, metric) - self.mean(other, metric)
-        return self.intervals.around(value, {method: 1, other: -1}, metric)
+        return self.interval_estimator.estimate(value, {method: 1, other: -1}, metric)
 
-    def share_won(self, method: str, other: str) -> float:
-        """The share of splits on which `method` has the higher AUROC; a tie counts half."""
-        ours, theirs = (self.study.values(name, self.splits, "auroc") for name in (method, other))
-        return float((np.sign(ours - theirs).mean() + 1) / 2)
+    def win_rate(self, method: str, other: str) -> float:
+        """Return the share of class splits where `method` has the higher AUROC. Ties count half."""
+        method_auroc = self.study.values(method, self.splits, "auroc")
+        other_auroc = self.study.values(other, self.splits, "auroc")
+        return float((np.sign(method_auroc - other_auroc).mean() + 1) / 2)
 
     def seconds(self, method: str) -> float:
+        """Return the mean CPU time to fit and score one class split."""
         results = self.study.by_method[method]
-        return float(np.mean([r.seconds for split in self.splits for r in results[split]]))
+        times = [result.seconds for split in self.splits for result in results[split]]
+        return float(np.mean(times))
+
+    def is_significantly_better(self, method: str, other: str, n_comparisons: int) -> bool:
+        """Return whether the mean AUROC of `method` is significantly above that of `other`.
+
+        The test is described in `critical_difference`. It is corrected for `n_comparisons`.
+        """
+        difference = self.mean(method) - self.mean(other)
+        return difference > 0 and difference > critical_difference(
+            self.study,
+            self.splits,
+            self.interval_estimator,
+            method=method,
+            other=other,
+            n_comparisons=n_comparisons,
+        )
+
+    def not_significantly_worse(self, best: str, methods: Sequence[str]) -> list[str]:
+        """Return those of `methods`, apart from `best`, that it does not significantly beat."""
+        others = [method for method in methods if method != best]
+        return [
+            other for other in others if not self.is_significantly_better(best, other, len(others))
+        ]
 
     def basis(self) -> str:
-        """A sentence on what was averaged."""
-        seeds = {len(self.study.by_method[m][split]) for m in self.among for split in self.splits}
-        span = counted(max(seeds), "seed")
-        span = span if len(seeds) == 1 else f"{min(seeds)} to {span}"
-        held = len({job.split for job in self.study.results})
-        some = f" that all methods have, of {held:,}" if held > len(self.splits) else ""
-        rows = {"test": "test", "val": "validation"}[self.study.description.evaluate_on]
-        return f"Means over {counted(len(self.splits), 'split')}{some}, and {span}, on {rows} rows."
+        """Return a sentence that says which class splits, seeds and samples were averaged."""
+        splits = format_count(len(self.splits), "class split")
+        n_stored_splits = len({job.split for job in self.study.results})
+        if n_stored_splits > len(self.splits):
+            splits = f"the {splits} that all methods have (of {n_stored_splits:,})"
 
-    def leads(self, method: str, other: str, rivals: int) -> bool:
-        """Whether `method`, picked from so many `rivals`, would lead on other rows and classes."""
-        gap = self.mean(method) - self.mean(other)
-        pair = method, other
-        return gap > 0 and gap > chance_lead(self.study, self.splits, self.intervals, pair, rivals)
+        seed_counts = {
+            len(self.study.by_method[method][split])
+            for method in self.compared_methods
+            for split in self.splits
+        }
+        seeds = format_count(max(seed_counts), "seed")
+        if len(seed_counts) > 1:
+            seeds = f"{min(seed_counts)} to {seeds}"
 
-    def level_with(self, method: str, others: Sequence[str]) -> list[str]:
-        """Those of `others` that `method` cannot be said to lead."""
-        return [m for m in others if m != method and not self.leads(method, m, len(others) - 1)]
+        samples = "validation" if self.study.description.evaluate_on == "val" else "test"
+        return f"Means over {splits} and {seeds}, on the {samples} samples."
 
     def answer(self) -> str:
-        """Which method comes first, by how much, and whether that would hold."""
-        if len(self.contenders) == len(self.methods):
-            return self._first_of(self.methods)
-        note = "No variant of a sweep is named on test rows: choose one with --evaluate-on val."
-        note += " Then run it alone, by its name."
-        return f"{self._first_of(self.contenders)} {note}" if self.contenders else note
+        """Return a paragraph on which method is first, by how much, and whether significantly."""
+        sentences = []
+        if self.eligible_methods:
+            sentences.append(self._describe_first(self.eligible_methods))
+        if len(self.eligible_methods) < len(self.methods):
+            sentences.append(SWEEP_NOTE)
+        return " ".join(sentences)
 
-    def _first_of(self, methods: Sequence[str]) -> str:
+    def _describe_first(self, methods: Sequence[str]) -> str:
         first = methods[0]
-        lead = f"a mean AUROC of {self.mean(first):.3f}"
+        auroc = f"{self.mean(first):.3f}"
+        if len(self.compared_methods) == 1:
+            return f"{first} has a mean AUROC of {auroc}. It is the only method in this run."
         if len(methods) == 1:
-            return f"{first} has {lead}." + " It is the only method in this run." * (
-                len(self.among) == 1
-            )
+            return f"{first} has a mean AUROC of {auroc}."
+
         second = methods[1]
-        gap = self.difference(first, second)
-        if gap.value < 1e-12:
-            return f"{first} has {lead}, and so has {second}: the two cannot be told apart."
-        margin = f"{gap.value:.{3 if gap.value >= 5e-4 else 5}f} above {second}"
+        difference = self.mean(first) - self.mean(second)
+        if difference < TIE_TOLERANCE:
+            return f"{first} and {second} are tied, with a mean AUROC of {auroc}."
+
+        decimals = 3 if difference >= MIN_VISIBLE_DIFFERENCE else 5
+        lead = f"That is {difference:.{decimals}f} above {second}"
         if len(self.splits) > 1:
-            margin += f", which it beats on {self.share_won(first, second):.0%} of the splits"
-        if level := self.level_with(first, methods):
+            lead += f", which it beats on {self.win_rate(first, second):.0%} of the class splits"
+        if close_methods := self.not_significantly_worse(first, methods):
             return (
-                f"These results name no winner. {first} has {lead}, {margin}; but allowing for "
-                f"other rows and other classes, it cannot be told apart from {format_names(level, 5)}."
+                f"{first} ranks first, with a mean AUROC of {auroc}. {lead}. Allowing for the "
+                f"choice of classes and samples, {first} is not significantly better than "
+                f"{format_names(close_methods, MAX_METHODS_LISTED)}."
             )
         return (
-            f"{first} is best, with {lead}: {margin}. That is more than other rows and other "
-            "classes could explain."
+            f"{first} is best, with a mean AUROC of {auroc}. {lead}. Its lead is significant, "
+            "allowing for the choice of classes and samples."
         )
+
+
+def _sweep_name(variant: str) -> str:
+    """Return "knn" for the variant "knn[n_neighbors=5]"."""
+    return variant.partition("[")[0]

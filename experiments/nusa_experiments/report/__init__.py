@@ -1,1 +1,1 @@
-"""Figures, tables, claims and the page, from stores alone."""
+"""The report on stored results: figures, tables and one HTML page. It trains nothing."""

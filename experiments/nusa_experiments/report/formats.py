@@ -1,155 +1,243 @@
-"""A table, and its forms as CSV, Markdown and LaTeX. Users' text stays text in each."""
+"""A table, and its export as CSV, Markdown and LaTeX, with users' text escaped in each."""
 
 import csv
 import io
 import re
-from dataclasses import dataclass, replace
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import groupby
-from textwrap import wrap
-from typing import NamedTuple
 
 from nusa.support.spreadsheet import escape_formula
 from nusa_experiments.evaluation.intervals import Estimate
 
 Cell = str | float | Estimate | None
-HEADING_WIDTH = 12  # characters, beyond which LaTeX stacks a heading
-LATEX = {
-    **{char: f"\\{char}" for char in "&%$#_{}"},
-    **{char: f"{{{char}}}" for char in "[]*"},  # at the start of a row they would be options
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    '"': r"\texttt{\char34}",
-    "−": "$-$",
-}
+Row = Mapping[str, Cell]  # by the keys of the columns; a key that is left out is an empty cell
 
-
-class Column(NamedTuple):
-    key: str  # its name in CSV
-    title: str
-    spec: str = ""  # the format of a number; empty for text
-    wraps: bool = False  # sentences, which LaTeX must break into lines
-    group: str = ""  # the start of its title, which LaTeX sets once above such neighbours
-
-    def value(self, cell: Cell) -> str:
-        if cell is None or isinstance(cell, str):
-            return cell or ""
-        spec = self.spec.replace(".", "z.")  # a number that rounds to zero has no minus
-        return format(cell.value if isinstance(cell, Estimate) else cell, spec)
-
-    def interval(self, cell: Cell) -> str:
-        if not isinstance(cell, Estimate) or cell.low is None:
-            return ""
-        return f"[{self.value(cell.low)}, {self.value(cell.high)}]"
+MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]<>|&$~#@]")
+LATEX_ESCAPES = str.maketrans(
+    {
+        **{char: f"\\{char}" for char in "&%$#_{}"},
+        **{char: f"{{{char}}}" for char in "[]*"},  # at the start of a row they would be options
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        '"': r"\texttt{\char34}",
+        "−": "$-$",
+    }
+)
+LATEX_HEADING_WIDTH = 12  # characters; a longer heading is broken into lines
 
 
 @dataclass(frozen=True)
-class Table:
-    name: str  # of its files
-    caption: str
-    columns: list[Column]
-    rows: list[list[Cell]]
-    narrow: bool = False  # leave the intervals out of Markdown and LaTeX
-    intervals_over: str = ""  # which LaTeX prints under them, since a caption gets lost
+class Column:
+    """A column of a table.
 
-    def pick(self, name: str, keys: list[str], narrow: bool = False) -> "Table":
-        """The table with those of these columns that it has."""
-        kept = [i for i, column in enumerate(self.columns) if column.key in keys]
-        rows = [[row[i] for i in kept] for row in self.rows]
-        columns = [self.columns[i] for i in kept]
-        return replace(self, name=name, columns=columns, rows=rows, narrow=narrow)
+    Attributes
+    ----------
+    key : str
+        Its key in the rows, which no other column of the table has.
+    title : str
+        Its heading.
+    csv_name : str
+        Its name in CSV, if that is not `key`.
+    number_format : str
+        A format specification such as ".3f", or empty for a column of text.
+    wraps : bool
+        Whether it holds long text, to be broken into lines.
+    group : str
+        A prefix of the title that neighbouring columns share. LaTeX sets it once above them.
+    """
+
+    key: str
+    title: str
+    _: KW_ONLY
+    csv_name: str = ""
+    number_format: str = ""
+    wraps: bool = False
+    group: str = ""
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the column holds numbers."""
+        return bool(self.number_format)
+
+    def format_value(self, cell: Cell) -> str:
+        """Return a cell's text or number, without any interval."""
+        value = _point_value(cell)
+        if value is None:
+            return ""
+        if isinstance(value, str):
+            return value
+        # With "z", a number that rounds to zero has no minus sign.
+        return format(value, self.number_format.replace(".", "z."))
+
+    def format_interval(self, cell: Cell) -> str:
+        """Return a cell's confidence interval as "[low, high]", or "" if it has none."""
+        if not isinstance(cell, Estimate) or cell.low is None:
+            return ""
+        return f"[{self.format_value(cell.low)}, {self.format_value(cell.high)}]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """A table of the report.
+
+    Attributes
+    ----------
+    name : str
+        The stem of its files.
+    caption : str
+        What it shows.
+    columns : sequence of Column
+        The columns, from left to right.
+    rows : sequence of mapping
+        Each row's cells, by the keys of the columns.
+    show_intervals : bool
+        Whether Markdown and LaTeX show the confidence intervals. CSV always has them.
+    interval_coverage : str
+        What the intervals cover. LaTeX prints it below the table, since it omits the caption.
+    """
+
+    name: str
+    caption: str
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+    show_intervals: bool = True
+    interval_coverage: str = ""
+
+    def pick(self, name: str, keys: Sequence[str], narrow: bool = False) -> "Table":
+        """Return a table with only the columns in `keys`, and if `narrow`, without intervals."""
+        columns = [column for column in self.columns if column.key in keys]
+        return replace(self, name=name, columns=columns, show_intervals=not narrow)
 
     def texts(self) -> list[list[str]]:
-        """Each cell as it is printed."""
-        return [
-            [
-                f"{column.value(cell)} {'' if self.narrow else column.interval(cell)}".strip()
-                for column, cell in zip(self.columns, row, strict=True)
-            ]
-            for row in self.rows
-        ]
+        """Return the rows with each cell formatted, but not escaped."""
+        return [[self._format_cell(row, column) for column in self.columns] for row in self.rows]
 
-    def csv(self) -> str:
-        """Plain numbers, with an interval's ends in columns of their own."""
-        columns: dict[str, list[Cell]] = {}
-        for i, column in enumerate(self.columns):
-            cells = [row[i] for row in self.rows]
-            columns[column.key] = [c.value if isinstance(c, Estimate) else c for c in cells]
+    def to_csv(self) -> str:
+        """Return the table as CSV. An interval's ends get the columns NAME_low and NAME_high."""
+        columns: dict[str, Sequence[str | float | None]] = {}
+        for column in self.columns:
+            cells = [row.get(column.key) for row in self.rows]
+            name = column.csv_name or column.key
+            columns[name] = [_point_value(cell) for cell in cells]
             if any(isinstance(cell, Estimate) for cell in cells):
                 for end in ("low", "high"):
-                    columns[f"{column.key}_{end}"] = [getattr(cell, end, None) for cell in cells]
-        out = io.StringIO()
-        csv.writer(out, lineterminator="\n").writerows(
-            [
-                escape_formula(c) if isinstance(c, str) else "" if c is None else f"{c:z.6g}"
-                for c in row
-            ]
-            for row in [list(columns), *zip(*columns.values(), strict=True)]
-        )
-        return out.getvalue()
+                    columns[f"{name}_{end}"] = [getattr(cell, end, None) for cell in cells]
 
-    def markdown(self) -> str:
-        def escaped(text: str) -> str:
-            return re.sub(r"([\\`*_\[\]<>|&$~#@])", r"\\\1", " ".join(text.split()))
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(map(_csv_field, columns))
+        for values in zip(*columns.values(), strict=True):
+            writer.writerow(map(_csv_field, values))
+        return text.getvalue()
 
+    def to_markdown(self) -> str:
+        """Return the table as GitHub's Markdown, followed by its caption."""
         lines = [
-            [escaped(column.title) for column in self.columns],
-            ["--:" if column.spec else "---" for column in self.columns],
-            *(
-                [
-                    text if c.spec else escaped(text)
-                    for c, text in zip(self.columns, row, strict=True)
-                ]
-                for row in self.texts()
-            ),
+            _markdown_row(_escape_markdown(column.title) for column in self.columns),
+            _markdown_row("--:" if column.is_numeric else "---" for column in self.columns),
         ]
-        return (
-            "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{escaped(self.caption)}\n"
-        )
-
-    def latex(self) -> str:
-        """A `tabular` that needs booktabs alone."""
-
-        def escaped(text: str) -> str:
-            return re.sub("-(?=-)", "-{}", " ".join(text.split()).translate(str.maketrans(LATEX)))
-
-        def cell(column: Column, text: str) -> str:
-            return (
-                "$" + text.replace("%", r"\%").replace(" [", r"\;[") + "$"
-                if column.spec and text
-                else escaped(text)
-            )
-
-        def line(cells: list[str]) -> str:
-            return " & ".join(cells) + r" \\"
-
-        def heading(column: Column) -> str:
-            title = column.title.removeprefix(column.group)
-            parts = wrap(title, HEADING_WIDTH, break_long_words=False, break_on_hyphens=False)
-            if len(parts) < 2 or column.wraps:
-                return escaped(title)
-            stacked = r"\\".join(map(escaped, parts))
-            return rf"\shortstack[{'r' if column.spec else 'l'}]{{{stacked}}}"
-
-        groups = [(name, len(list(own))) for name, own in groupby(c.group for c in self.columns)]
-        above = [rf"\multicolumn{{{count}}}{{c}}{{{escaped(name)}}}" for name, count in groups]
-        note = escaped(f"In brackets: 95% intervals over {self.intervals_over}.")
-        below = rf"\multicolumn{{{len(self.columns)}}}{{l}}{{\footnotesize {note}}}"
-        kinds = ("r" if c.spec else r"p{0.26\linewidth}" if c.wraps else "l" for c in self.columns)
-        lines = [
-            f"% {' '.join(self.caption.split())}",
-            rf"\begin{{tabular}}{{{''.join(kinds)}}}",
-            r"\toprule",
-            *[line(above)] * (len(groups) > 1),
-            line(list(map(heading, self.columns))),
-            r"\midrule",
-            *(line(list(map(cell, self.columns, row))) for row in self.texts()),
-            r"\bottomrule",
-            *[line([below])] * bool(self.intervals_over and not self.narrow),
-            r"\end{tabular}",
-        ]
+        for texts in self.texts():
+            lines.append(_markdown_row(map(_markdown_cell, self.columns, texts)))
+        lines += ["", _escape_markdown(self.caption)]
         return "\n".join(lines) + "\n"
+
+    def to_latex(self) -> str:
+        """Return the table as a `tabular` that needs only booktabs. The caption is a comment."""
+        alignments = "".join(map(_latex_alignment, self.columns))
+        lines = [f"% {_one_line(self.caption)}", rf"\begin{{tabular}}{{{alignments}}}", r"\toprule"]
+
+        groups = [
+            _latex_multicolumn(len(list(columns)), "c", _escape_latex(group))
+            for group, columns in groupby(self.columns, key=lambda column: column.group)
+        ]
+        if len(groups) > 1:
+            lines.append(_latex_row(groups))
+        lines.append(_latex_row(map(_latex_heading, self.columns)))
+        lines.append(r"\midrule")
+        for texts in self.texts():
+            lines.append(_latex_row(map(_latex_cell, self.columns, texts)))
+        lines.append(r"\bottomrule")
+
+        if self.show_intervals and self.interval_coverage:
+            note = f"In brackets: 95% confidence intervals over {self.interval_coverage}."
+            footnote = rf"\footnotesize {_escape_latex(note)}"
+            lines.append(_latex_row([_latex_multicolumn(len(self.columns), "l", footnote)]))
+        lines.append(r"\end{tabular}")
+        return "\n".join(lines) + "\n"
+
+    def _format_cell(self, row: Row, column: Column) -> str:
+        cell = row.get(column.key)
+        interval = column.format_interval(cell) if self.show_intervals else ""
+        return f"{column.format_value(cell)} {interval}".strip()
+
+
+def _point_value(cell: Cell) -> str | float | None:
+    return cell.value if isinstance(cell, Estimate) else cell
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _csv_field(value: str | float | None) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return escape_formula(value)
+    return f"{value:z.6g}"
+
+
+def _escape_markdown(text: str) -> str:
+    return MARKDOWN_SPECIAL.sub(r"\\\g<0>", _one_line(text))
+
+
+def _markdown_cell(column: Column, text: str) -> str:
+    return text if column.is_numeric else _escape_markdown(text)
+
+
+def _markdown_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _escape_latex(text: str) -> str:
+    escaped = _one_line(text).translate(LATEX_ESCAPES)
+    return re.sub("-(?=-)", "-{}", escaped)  # LaTeX would join two hyphens into a dash
+
+
+def _latex_alignment(column: Column) -> str:
+    if column.is_numeric:
+        return "r"
+    return r"p{0.26\linewidth}" if column.wraps else "l"
+
+
+def _latex_heading(column: Column) -> str:
+    title = column.title.removeprefix(column.group)
+    lines = textwrap.wrap(
+        title, LATEX_HEADING_WIDTH, break_long_words=False, break_on_hyphens=False
+    )
+    if len(lines) <= 1 or column.wraps:
+        return _escape_latex(title)
+    stacked = r"\\".join(map(_escape_latex, lines))
+    return rf"\shortstack[{_latex_alignment(column)}]{{{stacked}}}"
+
+
+def _latex_cell(column: Column, text: str) -> str:
+    if not column.is_numeric or not text:
+        return _escape_latex(text)
+    formula = text.replace("%", r"\%").replace(" [", r"\;[")
+    return f"${formula}$"
+
+
+def _latex_multicolumn(n_columns: int, alignment: str, content: str) -> str:
+    return rf"\multicolumn{{{n_columns}}}{{{alignment}}}{{{content}}}"
+
+
+def _latex_row(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"

@@ -1,4 +1,4 @@
-"""Put a report's files in place of an earlier report's, and of no others."""
+"""Write a report's files. They replace an earlier report's files, but never a user's."""
 
 import hashlib
 import json
@@ -9,9 +9,14 @@ from pathlib import Path
 
 from nusa.support.files import atomic_write, check_overwrite
 
-MANIFEST = ".report-files.json"
-# A report of format 1 has no manifest, but its files have these names.
-FORMAT_1_FILES = re.compile(
+PAGE = "report.html"
+PAGE_MARK = b"<title>Open-set report: "  # tells our page from another of the same name
+PAGE_MARK_WITHIN = 1000  # bytes from the start
+
+MANIFEST = ".report-files.json"  # the hash of each file as it was written
+HASH_LENGTH = 16
+# Release 0.1 wrote no manifest, but its files have these names.
+RELEASE_0_1_FILES = re.compile(
     r"figures/([0-9]+-[^/]+/)?(figure[234]-(accuracy|curves|histograms)|auroc-by-(known|cost)"
     r"|unknown-classes|ablation)\.(png|pdf)"
     r"|tables/([0-9]+-[^/]+/)?(ranking|summary|splits|claims|comparison|unknown-classes)"
@@ -19,53 +24,66 @@ FORMAT_1_FILES = re.compile(
 )
 
 
-def publish(out: Path, files: Mapping[str, bytes]) -> None:
-    """Write `files` under `out`, and remove those of the last report that it does not have."""
-    earlier = _earlier_files(out)
-    check_overwrite(out / "report.html", "a report", _is_report)
-    for name in files.keys() - earlier.keys() - {"report.html"}:
+def write_files(out: Path, files: Mapping[str, bytes]) -> None:
+    """Write `files` under `out`, and remove the earlier report's files that are not among them.
+
+    Raises `InputError`, before writing anything, if a file of the user's is in the way.
+    """
+    old_hashes = _earlier_report_hashes(out)
+    check_overwrite(out / PAGE, "a report", _is_report_page)
+    for name in files.keys() - old_hashes.keys() - {PAGE}:
         check_overwrite(
             out / name, "a report's file", lambda path: path.read_bytes() in files.values()
         )
-    written = {name: _hash(content) for name, content in files.items()}
-    _write(out / MANIFEST, json.dumps(earlier | written).encode())  # in case this is cut short
+
+    new_hashes = {name: _hash(content) for name, content in files.items()}
+    # List both reports' files first, so that all are still known as ours after an interruption.
+    _write(out / MANIFEST, json.dumps(old_hashes | new_hashes).encode())
     for name, content in files.items():
         _write(out / name, content)
-    for name in earlier.keys() - written.keys():
-        if _hash((out / name).read_bytes()) == earlier[name]:  # an edited file is its editor's
-            (out / name).unlink()
-            with suppress(OSError):
-                (out / name).parent.rmdir()
-    _write(out / MANIFEST, json.dumps(written, indent=0).encode())
+    for name in old_hashes.keys() - new_hashes.keys():
+        _remove_if_unchanged(out / name, old_hashes[name])
+    _write(out / MANIFEST, json.dumps(new_hashes, indent=0).encode())
 
 
-def _earlier_files(out: Path) -> dict[str, str]:
-    """The hash, as written, of each figure and table of the last report that is still there."""
-    present = {
+def _earlier_report_hashes(out: Path) -> dict[str, str]:
+    """Return the hash, as written, of each figure and table left by an earlier report."""
+    existing = {
         path.relative_to(out).as_posix(): path
         for folder in ("figures", "tables")
         for path in (out / folder).rglob("*")
         if path.is_file()
     }
-    with suppress(OSError, ValueError, AttributeError):
-        listed = json.loads((out / MANIFEST).read_bytes())
-        return {name: hashed for name, hashed in listed.items() if name in present}
-    if not (out / "report.html").is_file() or not _is_report(out / "report.html"):
+    with suppress(OSError, ValueError, AttributeError):  # the manifest is absent or damaged
+        manifest = json.loads((out / MANIFEST).read_bytes())
+        return {name: file_hash for name, file_hash in manifest.items() if name in existing}
+    if not (out / PAGE).is_file() or not _is_report_page(out / PAGE):
         return {}
     return {
-        n: _hash(path.read_bytes()) for n, path in present.items() if FORMAT_1_FILES.fullmatch(n)
+        name: _hash(path.read_bytes())
+        for name, path in existing.items()
+        if RELEASE_0_1_FILES.fullmatch(name)
     }
 
 
-def _is_report(path: Path) -> bool:
+def _remove_if_unchanged(path: Path, written_hash: str) -> None:
+    """Remove a file unless the user has edited it, and then its folder if that is empty."""
+    if _hash(path.read_bytes()) != written_hash:
+        return
+    path.unlink()
+    with suppress(OSError):
+        path.parent.rmdir()
+
+
+def _is_report_page(path: Path) -> bool:
     with path.open("rb") as file:
-        return b"<title>Open-set report: " in file.read(1000)
+        return PAGE_MARK in file.read(PAGE_MARK_WITHIN)
 
 
 def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
+    return hashlib.sha256(content).hexdigest()[:HASH_LENGTH]
 
 
 def _write(path: Path, content: bytes) -> None:
-    with atomic_write(path) as scratch:
-        scratch.write_bytes(content)
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(content)

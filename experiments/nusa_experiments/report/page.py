@@ -12,16 +12,19 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nusa.support.errors import InputError, did_you_mean
 from nusa_experiments.config.shell import nusa_command
-from nusa_experiments.evaluation.study import PROTOCOLS
+from nusa_experiments.evaluation.study import PROTOCOLS, Study
 from nusa_experiments.report import tables
 from nusa_experiments.report.formats import Table
-from nusa_experiments.report.output import publish
-from nusa_experiments.report.section import Section, leaders, section_of
-from nusa_experiments.report.style import Missing, Styles, drawing_style, rendered
+from nusa_experiments.report.output import PAGE, write_files
+from nusa_experiments.report.section import Section, build_section
+from nusa_experiments.report.style import MethodStyles, MissingFigure, drawing_style, rendered
 from nusa_experiments.store.loading import load_studies, pool_backbones
 
-PAIRED = ["method", "auroc", "difference", "won", "seconds"]
+Files = dict[str, bytes]  # contents, by path within the report's folder
+
+FIGURE_FORMATS = ("png", "pdf")
 FIGURE_1 = "figures/figure1-null-noise"
+MAX_TITLE_LENGTH = 60  # characters of a study's title that name its subfolder
 
 
 def write_report(
@@ -30,89 +33,147 @@ def write_report(
     baseline: str | None = None,
     links: Mapping[str, str] | None = None,
 ) -> list[Section]:
-    """Report on these run folders, into the folder `out`. `links` are addresses by their titles."""
-    for address in (links := links or {}).values():
-        if urlsplit(address).scheme not in ("", "http", "https"):
-            raise InputError(f"--link {address} must be a web address, or a path from the page.")
+    """Write the report on some run folders, and return its sections.
+
+    Parameters
+    ----------
+    folders : sequence of Path
+        Run folders. Those with the same features and protocol are merged into one study.
+    out : Path
+        The folder that receives report.html, figures/ and tables/.
+    baseline : str, optional
+        The method that the others are compared with. By default nusa, or else the best method.
+    links : mapping, optional
+        The URLs of related pages, by their titles.
+
+    Returns
+    -------
+    list of Section
+        A section for each study.
+    """
+    links = links or {}
+    _check_links(links)
     studies = pool_backbones(load_studies(folders))
     if not studies:
         raise InputError(f"{', '.join(map(str, folders))}: no results yet. `nusa run` makes them.")
     methods = list(dict.fromkeys(method for study in studies for method in study.methods))
     if baseline is not None:
         baseline = _find_baseline(baseline, methods)
-    sections, subfolders, styles, files = [], [], Styles(methods), dict[str, bytes]()
+
+    styles = MethodStyles(methods)
+    subfolders = _subfolders(studies)
+    sections = []
+    files: Files = {}
     with drawing_style():
-        for number, study in enumerate(studies, 1):
-            sections.append(section := section_of(study, baseline, styles, len(studies) == 1))
-            words = re.findall("[a-z0-9]+", f"{number} {study.title[:60].lower()}")
-            subfolders.append("-".join(words) + "/" if len(studies) > 1 else "")
-            files |= _files(section, subfolders[-1])
+        for study, subfolder in zip(studies, subfolders, strict=True):
+            section = build_section(
+                study, styles, baseline=baseline, is_only_study=len(studies) == 1
+            )
+            sections.append(section)
+            files |= _section_files(section, subfolder)
+
     comparison = None
-    if len(studies) > 1 or studies[0].members:
-        comparison = tables.comparison_table([s for one in studies for s in (one, *one.members)])
-        files |= _table_files(comparison, "")
-    embedded = files | (_figure_1(sections[0], out) if sections[0].about_paper else {})
-    templates = Environment(
+    studies_and_members = [member for study in studies for member in (study, *study.members)]
+    if len(studies_and_members) > 1:
+        comparison = tables.comparison_table(studies_and_members)
+        files |= _table_files(comparison, subfolder="")
+
+    embedded = dict(files)
+    if sections[0].reproduces_paper:
+        embedded |= _include_figure_1(sections[0], out)
+    template = _template_environment(embedded, styles).get_template("report.html")
+    page = template.render(
+        sections=sections, subfolders=subfolders, comparison=comparison, links=links
+    )
+    write_files(out, files | {PAGE: page.encode()})
+    return sections
+
+
+def _check_links(links: Mapping[str, str]) -> None:
+    for url in links.values():
+        if urlsplit(url).scheme not in ("", "http", "https"):
+            raise InputError(f"--link {url} must be a web address, or a path relative to the page.")
+
+
+def _find_baseline(name: str, methods: list[str]) -> str:
+    """Return the method called `name`. A user's method may be named without its "@hash"."""
+    if name in methods:
+        return name
+    matches = [method for method in methods if method.partition("@")[0] == name]
+    if len(matches) != 1:
+        raise InputError(
+            f"--baseline {name} must name exactly one of the run's methods. "
+            f"{did_you_mean(name, methods)}"
+        )
+    return matches[0]
+
+
+def _subfolders(studies: Sequence[Study]) -> list[str]:
+    """Return each study's subfolder of figures/ and tables/, as a prefix of its file names."""
+    if len(studies) == 1:
+        return [""]
+    subfolders = []
+    for number, study in enumerate(studies, start=1):
+        words = re.findall("[a-z0-9]+", study.title[:MAX_TITLE_LENGTH].lower())
+        subfolders.append("-".join([str(number), *words]) + "/")
+    return subfolders
+
+
+def _include_figure_1(section: Section, out: Path) -> Files:
+    """Return the files of Figure 1, or note in `section` that they are missing.
+
+    That figure needs the images, so `nusa null-noise` draws it.
+    """
+    names = [f"{FIGURE_1}.{file_format}" for file_format in FIGURE_FORMATS]
+    if all((out / name).is_file() for name in names):
+        return {name: (out / name).read_bytes() for name in names}
+    command = nusa_command("null-noise", "--data", "IMAGES", "--out", str(out / f"{FIGURE_1}.png"))
+    section.missing.insert(
+        0, MissingFigure(title="Null-space noise, from your IMAGES", command=command)
+    )
+    return {}
+
+
+def _section_files(section: Section, subfolder: str) -> Files:
+    files = {}
+    for figure in section.figures:
+        for file_format in FIGURE_FORMATS:
+            name = f"figures/{subfolder}{figure.name}.{file_format}"
+            files[name] = rendered(figure.figure, file_format)
+    for table in section.tables.values():
+        for printable in tables.printable_tables(table):
+            files |= _table_files(printable, subfolder)
+    return files
+
+
+def _table_files(table: Table, subfolder: str) -> Files:
+    stem = f"tables/{subfolder}{table.name}"
+    return {
+        f"{stem}.csv": table.to_csv().encode(),
+        f"{stem}.md": table.to_markdown().encode(),
+        f"{stem}.tex": table.to_latex().encode(),
+    }
+
+
+def _template_environment(embedded: Files, styles: MethodStyles) -> Environment:
+    """Return the Jinja environment of a page that holds the `embedded` files as data URLs."""
+    environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {
-        "files": {name: _data_address(name, content) for name, content in embedded.items()},
-        "styles": styles,
-        "leaders": leaders,
-        "protocols": PROTOCOLS,
-        "dumps": json.dumps,
-    }
-    page = templates.get_template("report.html").render(
-        sections=sections, subfolders=subfolders, comparison=comparison, links=links
+    environment.globals.update(
+        data_urls={name: _data_url(name, content) for name, content in embedded.items()},
+        figure_1=FIGURE_1,
+        styles=styles,
+        protocols=PROTOCOLS,
     )
-    publish(out, files | {"report.html": page.encode()})
-    return sections
+    environment.filters["to_json"] = json.dumps
+    return environment
 
 
-def _find_baseline(name: str, methods: list[str]) -> str:
-    found = [name] if name in methods else [m for m in methods if m.partition("@")[0] == name]
-    if len(found) != 1:
-        raise InputError(
-            f"--baseline {name} is not one method of the run. {did_you_mean(name, methods)}"
-        )
-    return found[0]
-
-
-def _figure_1(section: Section, out: Path) -> dict[str, bytes]:
-    """It needs the images, so another command draws it."""
-    names = [f"{FIGURE_1}.{form}" for form in ("png", "pdf")]
-    if all((out / name).is_file() for name in names):
-        return {name: (out / name).read_bytes() for name in names}
-    command = nusa_command("null-noise", "--data", "IMAGES", "--out", str(out / names[0]))
-    section.missing.insert(0, Missing("Noise that a network cannot see, from your IMAGES", command))
-    return {}
-
-
-def _files(section: Section, subfolder: str) -> dict[str, bytes]:
-    files: dict[str, bytes] = {}
-    for drawing in section.drawings:
-        name = f"figures/{subfolder}{drawing.name}"
-        files |= {f"{name}.{form}": rendered(drawing.figure, form) for form in ("png", "pdf")}
-    for table in section.tables.values():
-        parts = [table]
-        if table.name == "ranking":  # too wide for paper as one table
-            summary = table.pick("summary", ["method", *tables.METRIC_TITLES], narrow=True)
-            parts = [table.pick("ranking", PAIRED), summary]
-        for part in parts:
-            files |= _table_files(part, subfolder)
-    return files
-
-
-def _table_files(table: Table, subfolder: str) -> dict[str, bytes]:
-    forms = {"csv": table.csv(), "md": table.markdown(), "tex": table.latex()}
-    return {f"tables/{subfolder}{table.name}.{form}": text.encode() for form, text in forms.items()}
-
-
-def _data_address(name: str, content: bytes) -> str:
-    """The page holds its downloads, so that it can be passed on alone."""
-    kind = mimetypes.types_map.get(Path(name).suffix, "text/plain")
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+def _data_url(name: str, content: bytes) -> str:
+    media_type = mimetypes.types_map.get(Path(name).suffix, "text/plain")
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

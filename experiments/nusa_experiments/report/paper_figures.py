@@ -1,157 +1,272 @@
-"""The paper's four figures."""
+"""The four figures of the NuSA paper."""
 
+import math
 from collections import Counter
+from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from nusa.data.classes import ClassSplit
 from nusa.io.options import format_list
 from nusa.support.arrays import Array
 from nusa_experiments.evaluation.metrics import GRID
-from nusa_experiments.evaluation.ranking import Ranking, counted
+from nusa_experiments.evaluation.ranking import Ranking, format_count
 from nusa_experiments.evaluation.study import Study
-from nusa_experiments.paper.claims import FIGURE_2_SPLITS, PAPER_SPLIT, is_cifar
+from nusa_experiments.paper.claims import FIGURE_2_SPLITS, NETWORKS, PAPER_SPLIT, is_cifar
 from nusa_experiments.report import style
-from nusa_experiments.report.style import Drawing, Missing, Styles
+from nusa_experiments.report.style import Curves, MethodStyles, MissingFigure, ReportFigure
 
 if TYPE_CHECKING:
     from nusa_experiments.paper.null_noise import NullNoise
 
-BINS = 40
-TAIL = 0.005  # this share of the scores, at each end, falls into the outermost bin
+ERROR_BAR_OFFSETS = {"nusa": -0.08, "plain": 0.08}  # along the x axis, so that both can be seen
+MIN_ACCURACY_RANGE = 0.04  # of the y axis, so that a tiny difference does not look large
+
+N_BINS = 40
+TAIL_SHARE = 0.005  # of the scores; at each end they are clipped into the outermost bin
+# Scores are skewed if half of them lie within these shares of their range.
+MIN_SPREAD_OF_OUTER_HALF = 2 / N_BINS
+MIN_SPREAD_OF_MIDDLE_HALF = 0.12
+HISTOGRAM_COLOURS = {"known": style.BLUE, "unknown": style.ORANGE}
+HISTOGRAM_OPACITY = 0.6
 
 
 def figure_1(example: "NullNoise") -> Figure:
-    figure = style.new_figure(1.95)
+    """Show an image, noise from the null space of a network's first layer, and their sum."""
+    figure = style.new_figure(height=1.95)
     figure.set_layout_engine("constrained", rect=(0, 0, 1, 0.95))  # square images crowd the titles
+    image_score, sum_score = example.scores
     panels = {
-        f"Image\nscore {example.scores[0]:.3f}": example.image,
+        f"Image\nscore {image_score:.3f}": example.image,
         "Null-space\nnoise": example.noise,
-        f"Sum\nscore {example.scores[1]:.3f}": example.image + example.noise,
+        f"Sum\nscore {sum_score:.3f}": example.image + example.noise,
     }
     for axes, (title, pixels) in zip(figure.subplots(1, 3), panels.items(), strict=True):
-        axes.imshow((pixels + 0.5).clip(0, 1), interpolation="nearest")
+        axes.imshow((pixels + 0.5).clip(0, 1), interpolation="nearest")  # pixels are centred on 0
         axes.set_title(title)
         axes.set_axis_off()
+    dataset_name = example.source.partition(", at most")[0]
     figure.supxlabel(
-        f"Both are classified as {style.short(example.label)}; no logit moves\nby more than "
-        f"{example.logit_change:.0e}. Clipped for display only.\n"
-        f"{style.short(example.source.split(', at most')[0], 50)}",
+        f"Both are classified as {style.shorten(example.label)}; no logit moves\n"
+        f"by more than {example.logit_change:.0e}. Clipped for display only.\n"
+        f"{style.shorten(dataset_name, max_length=50)}",
         fontsize=7,
     )
     return figure
 
 
-def figure_2(study: Study, styles: Styles) -> Drawing | Missing:
-    title, pair = "Accuracy with and without NuSA", ("nusa", "plain")
-    by_size = {k: list(g)[:FIGURE_2_SPLITS] for k, g in groupby(study.common_splits(pair), len)}
-    if not by_size:
-        words = "--all", "--first", str(FIGURE_2_SPLITS), "--methods", "nusa,plain"
-        return Missing(title, study.supply(*words))
-    figure = style.new_figure(2.2)
-    axes, handles = figure.subplots(), []
-    for shift, method in zip((-0.08, 0.08), pair, strict=True):
-        values = [study.values(method, splits, "accuracy") for splits in by_size.values()]
-        spread = [v.std(ddof=1) if len(v) > 1 else np.nan for v in values]
-        places, means = np.array(list(by_size)) + shift, [v.mean() for v in values]
-        look = styles.marked(method)
-        handles.append(axes.errorbar(places, means, spread, capsize=2, elinewidth=0.8, **look)[0])
-    axes.set(xlabel="Known classes", ylabel="Accuracy on known rows")
-    style.count_axis(axes, list(by_size))
-    if (span := np.ptp(axes.get_ylim())) < 0.04:  # do not blow a tiny difference up
-        low, high = axes.get_ylim()
-        axes.set_ylim(low - (0.04 - span) / 2, high + (0.04 - span) / 2)
-    style.add_legend(figure, handles, pair)
-    caption = (
-        f"Mean and standard deviation over the run's first {FIGURE_2_SPLITS} splits, at most, for "
-        f"each number of known classes: {counted(sum(map(len, by_size.values())), 'split')} in all."
+def figure_2(study: Study, styles: MethodStyles) -> ReportFigure | MissingFigure:
+    """Plot the accuracy with and without NuSA against the number of known classes."""
+    title = "Accuracy with and without NuSA"
+    splits_by_size = {
+        size: list(splits)[:FIGURE_2_SPLITS]
+        for size, splits in groupby(study.common_splits(NETWORKS), key=len)
+    }
+    if not splits_by_size:
+        command = study.supply(
+            "--all", "--first", str(FIGURE_2_SPLITS), "--methods", ",".join(NETWORKS)
+        )
+        return MissingFigure(title=title, command=command)
+
+    sizes = list(splits_by_size)
+    figure = style.new_figure(height=2.2)
+    axes = figure.subplots()
+    lines = []
+    for method in NETWORKS:
+        accuracies = [study.values(method, splits_by_size[size], "accuracy") for size in sizes]
+        line, _caps, _bars = axes.errorbar(
+            x=np.array(sizes) + ERROR_BAR_OFFSETS[method],
+            y=[values.mean() for values in accuracies],
+            yerr=[values.std(ddof=1) if len(values) > 1 else np.nan for values in accuracies],
+            capsize=2,
+            elinewidth=0.8,
+            **styles.line_with_marker(method),
+        )
+        lines.append(line)
+    axes.set_ylabel("Accuracy on known classes")
+    style.set_known_classes_axis(axes, sizes)
+    _widen_y_axis(axes, min_range=MIN_ACCURACY_RANGE)
+    style.add_legend(figure, lines, NETWORKS)
+
+    n_splits = sum(len(splits) for splits in splits_by_size.values())
+    return ReportFigure(
+        name="figure2-accuracy",
+        title=title,
+        caption=(
+            f"Mean and standard deviation over the first {FIGURE_2_SPLITS} class splits, or fewer, "
+            f"for each number of known classes: {format_count(n_splits, 'class split')} in all."
+        ),
+        figure=figure,
+        paper_number=2,
     )
-    return Drawing("figure2-accuracy", title, caption, figure, 2)
+
+
+def _widen_y_axis(axes: Axes, min_range: float) -> None:
+    low, high = axes.get_ylim()
+    padding = (min_range - (high - low)) / 2
+    if padding > 0:
+        axes.set_ylim(low - padding, high + padding)
 
 
 def figure_3(
-    study: Study, ranking: Ranking | None, shown: list[str], styles: Styles
-) -> Drawing | Missing:
-    title, half = "Mean ROC and precision-recall curves", len(study.classes.values) / 2
+    study: Study, ranking: Ranking | None, methods: Sequence[str], styles: MethodStyles
+) -> ReportFigure | MissingFigure:
+    """Plot mean ROC and precision-recall curves, with about half of the classes known.
+
+    The figure shows `methods`. The page also gets the curves of all other methods.
+    """
+    title = "Mean ROC and precision-recall curves"
+    n_classes = len(study.classes.values)
     if ranking is None:
-        names = format_list(study.settings)
-        return Missing(title, study.supply("--n-known", str(max(2, int(half))), "--methods", names))
-    k = min(Counter(map(len, ranking.splits)), key=lambda size: abs(size - half))
-    splits = [split for split in ranking.splits if len(split) == k]
-    curves = {
-        method: np.mean(
-            [np.mean([(r.evaluation.roc, r.evaluation.pr) for r in results[s]], 0) for s in splits],
-            0,
-        )
-        for method in Ranking(study, splits, ranking.among).methods
-        for results in [study.by_method[method]]
-    }
-    figure, methods = style.new_figure(4.8), [method for method in curves if method in shown]
+        n_known = max(2, n_classes // 2)
+        command = study.supply("--n-known", str(n_known), "--methods", format_list(study.settings))
+        return MissingFigure(title=title, command=command)
+
+    n_known = min(map(len, ranking.splits), key=lambda size: abs(size - n_classes / 2))
+    splits = [split for split in ranking.splits if len(split) == n_known]
+    best_first = Ranking(study, splits, ranking.compared_methods).methods
+    curves = {method: _mean_curves(study, method, splits) for method in best_first}
+    plotted = [method for method in best_first if method in methods]
+
+    figure = style.new_figure(height=4.8)
     roc_axes, pr_axes = figure.subplots(2)
-    handles = []
-    for method in methods:
-        handles += roc_axes.plot(GRID, curves[method][0], **styles.line(method))
-        pr_axes.plot(GRID, curves[method][1], **styles.line(method))
-    roc_axes.plot([0, 1], [0, 1], color="#CCCCCC", linewidth=0.6, zorder=0)
+    lines = []
+    for method in plotted:
+        lines += roc_axes.plot(GRID, curves[method].true_positive_rate, **styles.line(method))
+        pr_axes.plot(GRID, curves[method].precision, **styles.line(method))
+    roc_axes.plot([0, 1], [0, 1], color="#CCCCCC", linewidth=0.6, zorder=0)  # chance
     roc_axes.set(
-        xlabel="Known rows flagged", ylabel="Unknown rows flagged", xlim=(0, 1), ylim=(0, 1.01)
+        xlabel="False positive rate", ylabel="True positive rate", xlim=(0, 1), ylim=(0, 1.01)
     )
-    pr_axes.set(xlabel="Recall of unknown rows", ylabel="Precision", xlim=(0, 1), ylim=(None, 1.01))
-    style.add_legend(figure, handles, methods)
-    caption = f"Means over {counted(len(splits), 'split')} with {k} known classes."
-    if len(methods) < len(curves):
-        caption += " The downloads show the leaders and the NuSA methods."
-    return Drawing("figure3-curves", title, caption, figure, 3, curves)
+    pr_axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(None, 1.01))
+    style.add_legend(figure, lines, plotted)
 
-
-def figure_4(study: Study, shown: list[str]) -> Drawing | Missing:
-    title = "Scores of known and unknown rows"
-    kept = Counter(job.split for job, result in study.results.items() if result.scores is not None)
-    if not kept:
-        split = PAPER_SPLIT if is_cifar(study) else min(study.results).split
-        known = format_list(study.classes.words(split))
-        return Missing(
-            title, study.supply("--known", known, "--methods", format_list(study.methods))
-        )
-    split = PAPER_SPLIT if is_cifar(study) and PAPER_SPLIT in kept else kept.most_common(1)[0][0]
-    methods = [method for method in study.methods if study.raw_scores(method, split)]
-    methods = [method for method in methods if method in shown] or methods
-    columns = min(2, len(methods))
-    rows, unknown = -(-len(methods) // columns), study.unknown_rows(split)
-    figure = style.new_figure(0.7 + 0.78 * rows + 0.6 * (rows == 1))
-    edges = np.linspace(0, 1, BINS + 1)
-    for number, method in enumerate(methods):
-        axes = figure.add_subplot(rows, columns, number + 1)
-        scaled, logarithmic = legible_scale(study.raw_scores(method, split)[0])
-        for side, colour in ((~unknown, style.KNOWN), (unknown, style.UNKNOWN)):
-            heights = np.histogram(scaled[side], edges)[0] / side.sum()
-            axes.stairs(heights, edges, fill=True, color=colour, alpha=0.6, linewidth=0)
-        axes.set_title(style.short(method, 20) + " (log)" * logarithmic, pad=2)
-        axes.set(xlim=(0, 1), xticks=[0, 0.5, 1], xticklabels=["0", "0.5", "1"], yticks=[])
-        axes.tick_params(labelbottom=number >= len(methods) - columns)
-        axes.spines["left"].set_visible(False)
-    figure.supylabel("Share of the rows", fontsize=8)
-    patches = [Patch(color=colour, alpha=0.6) for colour in (style.KNOWN, style.UNKNOWN)]
-    style.add_legend(figure, patches, ["known", "unknown"])
     caption = (
-        f"Known classes: {', '.join(study.classes.name[value] for value in split)}; first seed. "
-        f"Scores are scaled to [0, 1], and higher is more outlying. The outermost bins also "
-        f"hold the {TAIL:.1%} beyond each end, and (log) marks scores so skewed that their "
-        "logarithm is shown."
+        f"Means over {format_count(len(splits), 'class split')} with {n_known} known classes. "
+        "Unknown samples are the positives."
     )
-    return Drawing("figure4-histograms", title, caption, figure, 4)
+    if len(plotted) < len(curves):
+        caption += " The downloads show the best methods and the NuSA methods."
+    return ReportFigure(
+        name="figure3-curves",
+        title=title,
+        caption=caption,
+        figure=figure,
+        paper_number=3,
+        curves=curves,
+    )
 
 
-def legible_scale(scores: Array) -> tuple[Array, bool]:
-    """Scores in [0, 1], in their order, so that extremes do not squeeze the rest into one bin."""
-    low, first, median, third, high = np.quantile(scores, [TAIL, 0.25, 0.5, 0.75, 1 - TAIL])
+def _mean_curves(study: Study, method: str, splits: Sequence[ClassSplit]) -> Curves:
+    """Return a method's curves, averaged over the seeds and then over the class splits."""
+    roc_curves = []
+    pr_curves = []
+    for split in splits:
+        results = study.by_method[method][split]
+        roc_curves.append(np.mean([result.evaluation.roc for result in results], axis=0))
+        pr_curves.append(np.mean([result.evaluation.pr for result in results], axis=0))
+    return Curves(
+        true_positive_rate=np.mean(roc_curves, axis=0), precision=np.mean(pr_curves, axis=0)
+    )
+
+
+def figure_4(study: Study, methods: Sequence[str]) -> ReportFigure | MissingFigure:
+    """Plot histograms of the scores on one class split.
+
+    The figure shows those of `methods` whose scores are stored, or failing that, any method's.
+    """
+    title = "Scores of known and unknown samples"
+    split = _split_with_scores(study)
+    if split is None:
+        suggested = PAPER_SPLIT if is_cifar(study) else min(study.results).split
+        known = format_list(study.classes.words(suggested))
+        command = study.supply("--known", known, "--methods", format_list(study.methods))
+        return MissingFigure(title=title, command=command)
+
+    with_scores = [method for method in study.methods if study.raw_scores(method, split)]
+    plotted = [method for method in with_scores if method in methods] or with_scores
+    n_columns = min(2, len(plotted))
+    n_rows = math.ceil(len(plotted) / n_columns)
+    height = 0.7 + 0.78 * n_rows
+    if n_rows == 1:
+        height += 0.6  # room for the y label
+    figure = style.new_figure(height)
+    is_unknown = study.unknown_rows(split)
+    for index, method in enumerate(plotted):
+        axes = figure.add_subplot(n_rows, n_columns, index + 1)
+        first_seed_scores = study.raw_scores(method, split)[0]
+        _plot_histograms(axes, method, first_seed_scores, is_unknown)
+        is_bottom_panel = index >= len(plotted) - n_columns
+        axes.tick_params(labelbottom=is_bottom_panel)
+    figure.supylabel("Share of samples", fontsize=8)
+    patches = [
+        Patch(color=colour, alpha=HISTOGRAM_OPACITY) for colour in HISTOGRAM_COLOURS.values()
+    ]
+    style.add_legend(figure, patches, HISTOGRAM_COLOURS)
+
+    known_names = ", ".join(study.classes.name[label] for label in split)
+    return ReportFigure(
+        name="figure4-histograms",
+        title=title,
+        caption=(
+            f"Known classes: {known_names}; first seed. Scores are scaled to [0, 1], and higher is "
+            f"more outlying. The lowest and the highest {TAIL_SHARE:.1%} are clipped into the "
+            "outermost bins. Skewed scores are on a logarithmic scale, marked (log)."
+        ),
+        figure=figure,
+        paper_number=4,
+    )
+
+
+def _split_with_scores(study: Study) -> ClassSplit | None:
+    """Return the paper's class split if it has stored scores, or else the one with the most."""
+    n_results = Counter(
+        job.split for job, result in study.results.items() if result.scores is not None
+    )
+    if is_cifar(study) and PAPER_SPLIT in n_results:
+        return PAPER_SPLIT
+    return max(n_results, key=lambda split: n_results[split], default=None)
+
+
+def _plot_histograms(axes: Axes, method: str, scores: Array, is_unknown: Array) -> None:
+    scaled, is_logarithmic = scale_for_histogram(scores)
+    edges = np.linspace(0, 1, N_BINS + 1)
+    groups = {"known": scaled[~is_unknown], "unknown": scaled[is_unknown]}
+    for group, values in groups.items():
+        counts, _ = np.histogram(values, edges)
+        axes.stairs(
+            counts / len(values),
+            edges,
+            fill=True,
+            color=HISTOGRAM_COLOURS[group],
+            alpha=HISTOGRAM_OPACITY,
+            linewidth=0,
+        )
+    name = style.shorten(method, max_length=20)
+    axes.set_title(f"{name} (log)" if is_logarithmic else name, pad=2)
+    axes.set(xlim=(0, 1), xticks=[0, 0.5, 1], xticklabels=["0", "0.5", "1"], yticks=[])
+    axes.spines["left"].set_visible(False)
+
+
+def scale_for_histogram(scores: Array) -> tuple[Array, bool]:
+    """Return the scores scaled to [0, 1], and whether the scale is logarithmic.
+
+    So that extreme scores do not squeeze the rest into one bin, the tails are clipped, and skewed
+    scores of one sign are replaced by their logarithm. The order of the scores is kept.
+    """
+    quantiles = [TAIL_SHARE, 0.25, 0.5, 0.75, 1 - TAIL_SHARE]
+    low, lower_quartile, median, upper_quartile, high = np.quantile(scores, quantiles)
     scores = scores.clip(low, high)
-    half_in_two_bins = min(median - low, high - median) < 2 / BINS * (high - low)
-    squeezed = half_in_two_bins or third - first < 0.12 * (high - low)
-    logarithmic = bool(squeezed and (low > 0 or high < 0))
-    if logarithmic:
+    is_skewed = min(median - low, high - median) < MIN_SPREAD_OF_OUTER_HALF * (
+        high - low
+    ) or upper_quartile - lower_quartile < MIN_SPREAD_OF_MIDDLE_HALF * (high - low)
+    has_one_sign = low > 0 or high < 0
+    is_logarithmic = bool(is_skewed and has_one_sign)
+    if is_logarithmic:
         scores = np.sign(scores) * np.log(np.abs(scores))
-    return (scores - scores.min()) / (np.ptp(scores) or 1), logarithmic
+    return (scores - scores.min()) / (np.ptp(scores) or 1), is_logarithmic

@@ -1,123 +1,197 @@
-"""The figures that go beyond the paper."""
+"""The report's figures that the paper does not have."""
 
+import math
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import FormatStrFormatter, NullFormatter, PercentFormatter
 
 from nusa.io.options import format_list
-from nusa_experiments.evaluation.choices import choices
+from nusa.support.arrays import Array
+from nusa_experiments.evaluation.ablation import ParameterEffect
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.report import style
-from nusa_experiments.report.style import Drawing, Missing, Styles
-from nusa_experiments.report.tables import UnknownClasses
+from nusa_experiments.report.style import MethodStyles, MissingFigure, ReportFigure
+from nusa_experiments.report.unknown_classes import UnknownClassResults
 
-MAX_CLASSES_SHOWN = 15
 NUSA_METHODS = ("nusa", "nusa-plus", "nusa-kernel")
+MAX_CLASSES_SHOWN = 15
+MAX_TIME_TICKS = 3
+MIN_SECONDS_SHOWN = 1e-3  # a logarithmic axis has no zero
 
 
-def by_known_classes(ranking: Ranking, shown: list[str], styles: Styles) -> Drawing | Missing:
-    study, title = ranking.study, "AUROC against the number of known classes"
-    by_size = {k: list(group) for k, group in groupby(ranking.splits, len)}
-    if len(by_size) < 2:
-        words = "--all", "--sample", "20", "--methods", format_list(study.methods)
-        return Missing(title, study.supply(*words))
-    figure = style.new_figure(2.6)
-    axes, handles = figure.subplots(), []
-    for method in shown:
-        means = [study.values(method, splits, "auroc").mean() for splits in by_size.values()]
-        handles += axes.plot(list(by_size), means, **styles.marked(method))
-    axes.set(xlabel="Known classes", ylabel="Mean AUROC")
-    style.count_axis(axes, list(by_size))
-    style.add_legend(figure, handles, shown)
-    caption = "Means over the splits that all methods have."
-    return Drawing("auroc-by-known", title, caption, figure)
+def auroc_by_known_classes(
+    ranking: Ranking, methods: Sequence[str], styles: MethodStyles
+) -> ReportFigure | MissingFigure:
+    """Plot the mean AUROC of `methods` against the number of known classes."""
+    study = ranking.study
+    title = "AUROC against the number of known classes"
+    splits_by_size = {size: list(splits) for size, splits in groupby(ranking.splits, key=len)}
+    sizes = list(splits_by_size)
+    if len(sizes) == 1:
+        command = study.supply("--all", "--sample", "20", "--methods", format_list(study.methods))
+        return MissingFigure(title=title, command=command)
 
-
-def by_cost(ranking: Ranking) -> Drawing:
-    """A row for each method, since a legend of many markers cannot be read."""
-    methods = ranking.methods
-    figure = style.new_figure(0.65 + 0.15 * len(methods))
-    quality, cost = figure.subplots(1, 2, sharey=True)
-    for place, method in enumerate(methods):
-        colour = "black" if method in NUSA_METHODS else style.KNOWN
-        quality.plot(ranking.mean(method), place, "o", color=colour)
-        cost.plot(max(ranking.seconds(method), 1e-3), place, "o", color=colour)
-    quality.set_yticks(range(len(methods)), [style.short(method, 18) for method in methods])
-    quality.set(xlabel="Mean AUROC", ylim=(len(methods) - 0.5, -0.5))
-    quality.margins(x=0.1)
-    quality.locator_params("x", nbins=3)
-    cost.set(xscale="log", xlabel="CPU s for one split")
-    low, high = np.log10(cost.get_xlim())
-    low, high = int(np.floor(low)), int(np.ceil(high))
-    cost.set_xlim(10.0**low, 10.0**high)
-    cost.set_xticks(10.0 ** np.arange(high, low - 1, -1 - (high - low) // 3))
-    cost.xaxis.set_major_formatter(FormatStrFormatter("%g"))
-    cost.xaxis.set_minor_formatter(NullFormatter())
-    for axes in (quality, cost):
-        axes.grid(color="#E5E5E5", linewidth=0.6)
-    caption = "Time to fit and to score all rows, with all that a method shares with others."
-    return Drawing("auroc-by-cost", "AUROC and cost", caption, figure)
-
-
-def unknown_classes(ranking: Ranking, unknown: UnknownClasses) -> Drawing:
-    names = [style.short(name, 14) for name in ranking.study.description.unknown_names]
-    rows = unknown.hardest_first()[:MAX_CLASSES_SHOWN]
-    figure = style.new_figure(1.0 + 0.17 * len(rows) + 0.9 * (unknown.taken_for is not None))
-    if unknown.taken_for is None:
-        dots = figure.subplots()
-    else:
-        dots, grid = figure.subplots(1, 2, sharey=True, width_ratios=(1, 1.7))
-        shares = unknown.taken_for[rows]
-        peak = np.nan_to_num(shares, nan=-1).max(0)
-        columns = sorted(i for i in np.argsort(-peak)[:MAX_CLASSES_SHOWN] if peak[i] >= 0)
-        image = grid.imshow(shares[:, columns], cmap="cividis", vmin=0, vmax=1, aspect="auto")
-        grid.set_xticks(range(len(columns)), [names[i] for i in columns], rotation=90)
-        grid.tick_params(left=False)
-        figure.colorbar(image, location="top", label="Rows taken for", format=PercentFormatter(1))
-    dots.plot(unknown.auroc[rows], range(len(rows)), "o", color="black")
-    dots.set_yticks(range(len(rows)), [names[i] for i in rows])
-    dots.set(xlabel="AUROC", ylabel="Unknown class", ylim=(len(rows) - 0.5, -0.5))
-    dots.margins(x=0.15)
-    dots.locator_params("x", nbins=4)
-    dots.tick_params("x", labelrotation=90)  # the panel is narrow
-    dots.grid(axis="y", color="#E5E5E5", linewidth=0.6)
-    return Drawing("unknown-classes", "Which unknown classes are hard", unknown.caption, figure)
-
-
-def ablation(ranking: Ranking) -> Drawing | None:
-    """The renamed variants of a method beside the method itself, grouped by what they change."""
-    study, settings = ranking.study, ranking.study.settings
-    if not (found := choices(ranking)):
-        return None
-    sizes = [len(choice.variants) + 1 for choice in found]
-    figure = style.new_figure(0.5 + 0.15 * sum(sizes) + 0.3 * len(sizes))
-    panels = figure.subplots(
-        len(sizes), 2, sharex="col", sharey="row", height_ratios=sizes, squeeze=False
+    figure = style.new_figure(height=2.6)
+    axes = figure.subplots()
+    lines = []
+    for method in methods:
+        means = [study.values(method, splits_by_size[size], "auroc").mean() for size in sizes]
+        lines += axes.plot(sizes, means, **styles.line_with_marker(method))
+    axes.set_ylabel("Mean AUROC")
+    style.set_known_classes_axis(axes, sizes)
+    style.add_legend(figure, lines, methods)
+    return ReportFigure(
+        name="auroc-by-known",
+        title=title,
+        caption="Means over the class splits that all methods have.",
+        figure=figure,
     )
-    for row, (base, key, names, *_) in zip(panels, found, strict=True):
-        value = {name: settings[name].get(key, 1) for name in [base, *names]}
-        numeric = all(isinstance(v, int | float) for v in value.values())
-        order = sorted(value, key=value.__getitem__) if numeric else list(value)
-        for axes, metric in zip(row, ("auroc", "accuracy"), strict=True):
-            for place, name in enumerate(n for n in order if ranking.has(n, metric)):
-                by_seed = defaultdict(list)
-                for result in (r for s in ranking.splits for r in study.by_method[name][s]):
-                    by_seed[result.job.seed].append(result.evaluation.metrics[metric])
-                means, colour = (
-                    [np.mean(v) for v in by_seed.values()],
-                    "black" if name == base else style.KNOWN,
-                )
-                axes.plot([min(means), max(means)], [place, place], color=colour)
-                axes.plot(ranking.mean(name, metric), place, "o", color=colour)
-            axes.grid(color="#E5E5E5", linewidth=0.6)
-            axes.margins(x=0.1)
-            axes.locator_params("x", nbins=3)
-        row[0].set_yticks(range(len(order)), [style.short(str(value[name]), 14) for name in order])
-        row[0].set_ylim(len(order) - 0.4, -0.6)
-        row[0].set_title(f"{base}: {key}", loc="left", pad=2)
-    panels[-1, 0].set_xlabel("Mean AUROC")
-    panels[-1, 1].set_xlabel("Mean accuracy")
-    caption = f"{ranking.basis()} Lines span the seeds' means. Black is the method as it stands."
-    return Drawing("ablation", "One parameter at a time", caption, figure)
+
+
+def auroc_and_cost(ranking: Ranking) -> ReportFigure:
+    """Plot each method's mean AUROC and its CPU time, in two panels."""
+    # Each method has a line of its own: a scatter plot would need a legend too long to read.
+    methods = ranking.methods
+    figure = style.new_figure(height=0.65 + style.TEXT_LINE_HEIGHT * len(methods))
+    auroc_axes, time_axes = figure.subplots(1, 2, sharey=True)
+    for y, method in enumerate(methods):
+        colour = "black" if method in NUSA_METHODS else style.BLUE
+        auroc_axes.plot(ranking.mean(method), y, "o", color=colour)
+        time_axes.plot(max(ranking.seconds(method), MIN_SECONDS_SHOWN), y, "o", color=colour)
+
+    labels = [style.shorten(method, max_length=18) for method in methods]
+    auroc_axes.set_yticks(range(len(methods)), labels)
+    auroc_axes.set(xlabel="Mean AUROC", ylim=(len(methods) - 0.5, -0.5))
+    auroc_axes.margins(x=0.1)
+    auroc_axes.locator_params("x", nbins=3)
+    time_axes.set(xscale="log", xlabel="CPU time (s)")
+    _tick_powers_of_ten(time_axes)
+    for axes in (auroc_axes, time_axes):
+        axes.grid(**style.GRID_LINES)
+    return ReportFigure(
+        name="auroc-by-cost",
+        title="AUROC and CPU time",
+        caption=(
+            "The time to fit and score one class split, including work that is shared with other "
+            "methods."
+        ),
+        figure=figure,
+    )
+
+
+def _tick_powers_of_ten(axes: Axes) -> None:
+    """Widen a logarithmic x axis to whole powers of ten, and label a few of them."""
+    log_low, log_high = np.log10(axes.get_xlim())
+    lowest = math.floor(log_low)
+    highest = math.ceil(log_high)
+    step = 1 + (highest - lowest) // MAX_TIME_TICKS
+    axes.set_xlim(10.0**lowest, 10.0**highest)
+    axes.set_xticks(10.0 ** np.arange(highest, lowest - 1, -step))
+    axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def unknown_classes(ranking: Ranking, results: UnknownClassResults) -> ReportFigure:
+    """Plot the AUROC on the hardest unknown classes, and the classes they are predicted as."""
+    names = [style.shorten(name, max_length=14) for name in ranking.study.description.unknown_names]
+    hardest = results.hardest_first()[:MAX_CLASSES_SHOWN]
+    height = 1.0 + 0.17 * len(hardest)
+    if results.confusion is None:
+        figure = style.new_figure(height)
+        auroc_axes = figure.subplots()
+    else:
+        figure = style.new_figure(height + 0.9)  # room for the colour bar and the class names
+        auroc_axes, confusion_axes = figure.subplots(1, 2, sharey=True, width_ratios=(1, 1.7))
+        _plot_confusion(confusion_axes, results.confusion[hardest], names)
+
+    positions = range(len(hardest))
+    auroc_axes.plot(results.auroc[hardest], positions, "o", color="black")
+    auroc_axes.set_yticks(positions, [names[index] for index in hardest])
+    auroc_axes.set(xlabel="AUROC", ylabel="Unknown class", ylim=(len(hardest) - 0.5, -0.5))
+    auroc_axes.margins(x=0.15)
+    auroc_axes.locator_params("x", nbins=4)
+    auroc_axes.tick_params("x", labelrotation=90)  # the panel is narrow
+    auroc_axes.grid(axis="y", **style.GRID_LINES)
+    return ReportFigure(
+        name="unknown-classes",
+        title="The hardest unknown classes",
+        caption=results.caption,
+        figure=figure,
+    )
+
+
+def _plot_confusion(axes: Axes, confusion: Array, class_names: Sequence[str]) -> None:
+    """Draw the columns of a confusion matrix that hold its largest shares."""
+    largest_share = np.nan_to_num(confusion, nan=-1).max(axis=0)  # -1: the class is never known
+    most_predicted = np.argsort(-largest_share)[:MAX_CLASSES_SHOWN]
+    columns = sorted(column for column in most_predicted if largest_share[column] >= 0)
+    image = axes.imshow(confusion[:, columns], cmap="cividis", vmin=0, vmax=1, aspect="auto")
+    axes.set_xticks(range(len(columns)), [class_names[column] for column in columns], rotation=90)
+    axes.set_xlabel("Predicted class")
+    axes.tick_params(left=False)
+    axes.figure.colorbar(
+        image, location="top", label="Share of samples", format=PercentFormatter(xmax=1)
+    )
+
+
+def ablation(ranking: Ranking, effects: Sequence[ParameterEffect]) -> ReportFigure:
+    """Plot the AUROC and accuracy at each parameter value, a row of panels for each parameter."""
+    n_values = [len(effect.variants) + 1 for effect in effects]
+    figure = style.new_figure(
+        height=0.5 + style.TEXT_LINE_HEIGHT * sum(n_values) + 0.3 * len(effects)
+    )
+    panels = figure.subplots(
+        len(effects), 2, sharex="col", sharey="row", height_ratios=n_values, squeeze=False
+    )
+    for (auroc_axes, accuracy_axes), effect in zip(panels, effects, strict=True):
+        labels = _value_labels(ranking, effect)
+        _plot_variants(auroc_axes, ranking, list(labels), "auroc", unchanged=effect.method)
+        _plot_variants(accuracy_axes, ranking, list(labels), "accuracy", unchanged=effect.method)
+        auroc_axes.set_yticks(range(len(labels)), list(labels.values()))
+        auroc_axes.set_ylim(len(labels) - 0.4, -0.6)
+        auroc_axes.set_title(f"{effect.method}: {effect.parameter}", loc="left", pad=2)
+    auroc_axes, accuracy_axes = panels[-1]
+    auroc_axes.set_xlabel("Mean AUROC")
+    accuracy_axes.set_xlabel("Mean accuracy")
+    return ReportFigure(
+        name="ablation",
+        title="Ablation, one parameter at a time",
+        caption=(
+            f"{ranking.basis()} A line spans the means of the single seeds. Black is the "
+            "unchanged method."
+        ),
+        figure=figure,
+    )
+
+
+def _value_labels(ranking: Ranking, effect: ParameterEffect) -> dict[str, str]:
+    """Return the parameter's value for the method and each variant; numbers in ascending order."""
+    names = [effect.method, *effect.variants]
+    # The setting "revision" is stored only if it is above 1.
+    values = {name: ranking.study.settings[name].get(effect.parameter, 1) for name in names}
+    if all(isinstance(value, int | float) for value in values.values()):
+        names.sort(key=lambda name: values[name])
+    return {name: style.shorten(str(values[name]), max_length=14) for name in names}
+
+
+def _plot_variants(
+    axes: Axes, ranking: Ranking, methods: Sequence[str], metric: str, unchanged: str
+) -> None:
+    """Draw each method's mean as a dot, and the range of its seeds' means as a line."""
+    methods_with_metric = [method for method in methods if ranking.has(method, metric)]
+    for y, method in enumerate(methods_with_metric):
+        per_seed = defaultdict(list)
+        for split in ranking.splits:
+            for result in ranking.study.by_method[method][split]:
+                per_seed[result.job.seed].append(result.evaluation.metrics[metric])
+        seed_means = [np.mean(values) for values in per_seed.values()]
+        colour = "black" if method == unchanged else style.BLUE
+        axes.plot([min(seed_means), max(seed_means)], [y, y], color=colour)
+        axes.plot(ranking.mean(method, metric), y, "o", color=colour)
+    axes.grid(**style.GRID_LINES)
+    axes.margins(x=0.1)
+    axes.locator_params("x", nbins=3)

@@ -1,8 +1,9 @@
-"""The look of every figure: one column wide, with one colour-blind-safe style for each method."""
+"""The look of every figure: one column wide, with a colour-blind-safe style for each method."""
 
 import io
+import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,14 +14,46 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from nusa.detectors.registry import DEFAULT_METHOD, METHODS
+from nusa.support.arrays import Array
 
-WIDTH = 3.4  # inches
+# Sizes are in inches.
+FIGURE_WIDTH = 3.4
+TEXT_LINE_HEIGHT = 0.15  # of a line in a legend, or of a tick label
+MAX_LABEL_LENGTH_IN_THREE_COLUMNS = 12  # characters
+KEPT_SUFFIX_LENGTH = 8  # characters at the end of a shortened name, where variants differ
+
 # Okabe and Ito's palette, without its yellow, which is faint on white.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9")
-KNOWN, UNKNOWN = COLOURS[0], COLOURS[3]
-DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
+BLUE = "#0072B2"
+VERMILION = "#D55E00"
+GREEN = "#009E73"
+ORANGE = "#E69F00"
+PURPLE = "#CC79A7"
+SKY_BLUE = "#56B4E9"
+COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY_BLUE)
+INDIGO = "#332288"
+GREY = "#777777"
+
+SOLID = "-"
+DASHED = (0, (4, 1.5))
+DOTTED = (0, (1, 1.2))
+DASH_DOTTED = (0, (5, 1.2, 1, 1.2))
+LINE_STYLES = (SOLID, DASHED, DOTTED, DASH_DOTTED)
 MARKERS = "os^DvP*X<>"
-RC: dict[Any, Any] = {
+MARKER_SHIFT = 3  # for each further line style, so that a colour does not repeat its marker
+LINE_WIDTH = 1.1
+BOLD_LINE = {"linestyle": SOLID, "linewidth": 1.7, "zorder": 3}
+GRID_LINES: dict[str, Any] = {"color": "#E5E5E5", "linewidth": 0.6}
+
+FIXED_LINES: dict[str, dict[str, Any]] = {
+    "nusa": {"color": "black", **BOLD_LINE},
+    DEFAULT_METHOD: {"color": INDIGO, **BOLD_LINE},
+    "plain": {"color": GREY, "linestyle": DASHED},
+}
+FIXED_MARKERS = {"nusa": "o", "plain": "s"}
+SVG_WIDTH_SCALE = 1.5
+SVG_DASH_SCALE = 2
+
+RC_PARAMS: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8,
     "legend.fontsize": 7,
@@ -29,104 +62,150 @@ RC: dict[Any, Any] = {
     "legend.frameon": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "lines.linewidth": 1.1,
+    "lines.linewidth": LINE_WIDTH,
     "lines.markersize": 3.5,
-    "pdf.fonttype": 42,
+    "pdf.fonttype": 42,  # TrueType, which publishers accept
     "savefig.dpi": 300,
-    "text.parse_math": False,  # a `$` in a class name is a dollar
+    "text.parse_math": False,  # a `$` in a class name is a dollar sign
 }
 
 
 @dataclass(frozen=True)
-class Drawing:
-    name: str  # of its files
+class Curves:
+    """A method's mean ROC and precision-recall curves, at the x values of `metrics.GRID`."""
+
+    true_positive_rate: Array
+    precision: Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportFigure:
+    """A Matplotlib figure, with what the page says about it.
+
+    Attributes
+    ----------
+    name : str
+        The stem of its files.
+    title, caption : str
+        The text below it on the page.
+    figure : Figure
+        The figure itself.
+    paper_number : int or None
+        The number of the paper's figure that it reproduces.
+    curves : mapping or None
+        All methods' curves. If given, the page draws them, and lets the reader choose among them.
+    """
+
+    name: str
     title: str
     caption: str
     figure: Figure
-    number: int | None = None  # in the paper
-    curves: dict[str, Any] | None = None  # each method's ROC and precision, for the reader to pick
+    paper_number: int | None = None
+    curves: Mapping[str, Curves] | None = None
 
 
-@dataclass(frozen=True)
-class Missing:
-    """A figure that the store has no data for."""
+@dataclass(frozen=True, kw_only=True)
+class MissingFigure:
+    """A figure that the run has no data for, and the command that computes the data."""
 
     title: str
     command: str
 
 
-class Styles:
-    """A built-in method looks the same in every report, and any other throughout one."""
+class MethodStyles:
+    """The colour, line style and marker of each method.
+
+    A built-in method looks the same in every report, and any other method throughout one report.
+    """
 
     def __init__(self, methods: Iterable[str]) -> None:
-        others = dict.fromkeys([*METHODS, *methods])
-        self.order = [name for name in others if name not in ("nusa", "plain")]
+        all_methods = dict.fromkeys([*METHODS, *methods])
+        self._order = [method for method in all_methods if method not in FIXED_MARKERS]
 
     def line(self, method: str) -> dict[str, Any]:
-        if method == "nusa":
-            return {"color": "black", "linestyle": "-", "linewidth": 1.7, "zorder": 3}
-        if method == DEFAULT_METHOD:
-            return {"color": "#332288", "linestyle": "-", "linewidth": 1.7, "zorder": 3}
-        if method == "plain":
-            return {"color": "#777777", "linestyle": DASHES[1]}
-        group, colour = divmod(self.order.index(method), len(COLOURS))
-        return {"color": COLOURS[colour], "linestyle": DASHES[group % len(DASHES)]}
+        """Return Matplotlib's keywords for the method's line."""
+        if method in FIXED_LINES:
+            return dict(FIXED_LINES[method])
+        cycle, colour = divmod(self._order.index(method), len(COLOURS))
+        return {"color": COLOURS[colour], "linestyle": LINE_STYLES[cycle % len(LINE_STYLES)]}
 
-    def stroke(self, method: str) -> dict[str, Any]:
-        """The line as SVG's attributes."""
-        look = self.line(method)
-        dashes = () if look["linestyle"] == "-" else look["linestyle"][1]
-        return {
-            "stroke": look["color"],
-            "stroke-width": 1.5 * look.get("linewidth", 1.1),
-            "stroke-dasharray": " ".join(str(2 * length) for length in dashes) or None,
+    def line_with_marker(self, method: str) -> dict[str, Any]:
+        """Return Matplotlib's keywords for the method's line, with a marker at each point."""
+        if method in FIXED_MARKERS:
+            marker = FIXED_MARKERS[method]
+        else:
+            cycle, colour = divmod(self._order.index(method), len(COLOURS))
+            marker = MARKERS[(colour + MARKER_SHIFT * cycle) % len(MARKERS)]
+        return {**self.line(method), "marker": marker}
+
+    def svg_attributes(self, method: str) -> dict[str, Any]:
+        """Return the method's line as the attributes of an SVG element."""
+        line = self.line(method)
+        attributes = {
+            "stroke": line["color"],
+            "stroke-width": SVG_WIDTH_SCALE * line.get("linewidth", LINE_WIDTH),
         }
-
-    def marked(self, method: str) -> dict[str, Any]:
-        if method in ("nusa", "plain"):
-            return self.line(method) | {"marker": "o" if method == "nusa" else "s"}
-        group, colour = divmod(self.order.index(method), len(COLOURS))
-        return self.line(method) | {"marker": MARKERS[(colour + 3 * group) % len(MARKERS)]}
+        if line["linestyle"] != SOLID:
+            _offset, dashes = line["linestyle"]
+            attributes["stroke-dasharray"] = " ".join(str(SVG_DASH_SCALE * dash) for dash in dashes)
+        return attributes
 
 
 @contextmanager
 def drawing_style() -> Iterator[None]:
-    """Draw and save figures within this."""
-    with matplotlib.rc_context(matplotlib.rcParamsDefault | RC), warnings.catch_warnings():
+    """Apply the report's Matplotlib settings. Figures must be both drawn and saved within it."""
+    with matplotlib.rc_context(matplotlib.rcParamsDefault | RC_PARAMS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
 def new_figure(height: float) -> Figure:
-    return Figure(figsize=(WIDTH, height), layout="constrained")
+    """Return an empty figure that is one column wide and `height` inches high."""
+    return Figure(figsize=(FIGURE_WIDTH, height), layout="constrained")
 
 
-def short(name: str, length: int = 24) -> str:
-    """A name that leaves room for the plot."""
-    return name if len(name) <= length else f"{name[: length - 9]}…{name[-8:]}"
+def shorten(name: str, max_length: int = 24) -> str:
+    """Return the name, with an ellipsis in its middle if it is longer than `max_length`."""
+    if len(name) <= max_length:
+        return name
+    suffix = f"…{name[-KEPT_SUFFIX_LENGTH:]}"
+    return name[: max_length - len(suffix)] + suffix
 
 
-def add_legend(figure: Figure, handles: list[Any], names: Iterable[str]) -> None:
+def add_legend(figure: Figure, handles: Sequence[Any], names: Iterable[str]) -> None:
     """Put a legend below the axes, and make the figure taller by its height."""
-    labels = [short(name) for name in names]
-    columns = 3 if max(map(len, labels)) <= 12 else 2
-    figure.set_figheight(figure.get_figheight() + 0.15 * -(-len(labels) // columns))
-    # Explicit handles, because matplotlib hides labels that start with an underscore.
-    legend = figure.legend(handles, ["x"] * len(labels), loc="outside lower center", ncols=columns,
-                           handlelength=2.6, columnspacing=1.2)  # fmt: skip
+    labels = [shorten(name) for name in names]
+    n_columns = 3 if max(map(len, labels)) <= MAX_LABEL_LENGTH_IN_THREE_COLUMNS else 2
+    n_lines = math.ceil(len(labels) / n_columns)
+    figure.set_figheight(figure.get_figheight() + TEXT_LINE_HEIGHT * n_lines)
+    # Matplotlib would hide a label that starts with an underscore, so the labels are set later.
+    placeholders = ["x"] * len(labels)
+    legend = figure.legend(
+        handles,
+        placeholders,
+        loc="outside lower center",
+        ncols=n_columns,
+        handlelength=2.6,
+        columnspacing=1.2,
+    )
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)
 
 
-def rendered(figure: Figure, form: str, title: str = "") -> bytes:
-    """The figure as "png" or "pdf", with any `title` but no date in its metadata."""
-    out = io.BytesIO()
-    metadata: dict[str, Any] = {"CreationDate": None} if form == "pdf" else {}
-    figure.savefig(out, format=form, metadata=metadata | ({"Title": title} if title else {}))
-    return out.getvalue()
-
-
-def count_axis(axes: Axes, counts: list[int]) -> None:
-    """Make the x axis one of whole numbers around these."""
+def set_known_classes_axis(axes: Axes, counts: Sequence[int]) -> None:
+    """Make the x axis show these numbers of known classes, with ticks at whole numbers."""
+    axes.set_xlabel("Number of known classes")
     axes.set_xlim(min(counts) - 0.5, max(counts) + 0.5)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def rendered(figure: Figure, file_format: str, title: str = "") -> bytes:
+    """Return the figure as a "png" or "pdf" file, with any `title` in its metadata."""
+    metadata: dict[str, Any] = {}
+    if file_format == "pdf":
+        metadata["CreationDate"] = None  # so that the same figure gives the same bytes
+    if title:
+        metadata["Title"] = title
+    file = io.BytesIO()
+    figure.savefig(file, format=file_format, metadata=metadata)
+    return file.getvalue()

@@ -1,16 +1,17 @@
 """The report's tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from nusa.support.arrays import Array
-from nusa_experiments.evaluation.choices import choices
+from nusa_experiments.evaluation.ablation import ParameterEffect
+from nusa_experiments.evaluation.intervals import Estimate
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study
-from nusa_experiments.paper.claims import Claim, departing_methods, judge_claims
-from nusa_experiments.report.formats import Cell, Column, Table
+from nusa_experiments.paper.claims import Claim, methods_with_changed_parameters
+from nusa_experiments.report.formats import Cell, Column, Row, Table
+from nusa_experiments.report.unknown_classes import UnknownClassResults
 
 METRIC_TITLES = {
     "auroc": "AUROC",
@@ -20,185 +21,252 @@ METRIC_TITLES = {
     "oscr": "OSCR",
     "accuracy": "Accuracy",
 }
-METHOD = Column("method", "Method")
-EXTREME_SPLITS = 5
+OOD_TABLE_METRICS = ("fpr95", "auroc")
+N_EXTREME_SPLITS = 5  # the best class splits that are shown, and as many of the worst
+
+METHOD_COLUMN = Column("method", "Method")
+METRIC_COLUMNS = {
+    metric: Column(metric, title, number_format=".3f") for metric, title in METRIC_TITLES.items()
+}
 
 
 def ranking_table(ranking: Ranking, baseline: str | None) -> Table:
-    """Every metric, the cost, and the paired difference from the baseline."""
-    first, *rest = (Column(key, title, ".3f") for key, title in METRIC_TITLES.items())
-    paired = [
-        Column("difference", f"AUROC − {baseline}", "+.3f"),
-        Column("won", f"Splits won over {baseline}", ".0%"),
-    ]
-    rows: list[list[Cell]] = []
+    """Return each method's metrics and CPU time, and its paired difference from any `baseline`."""
+    columns = [METHOD_COLUMN, METRIC_COLUMNS["auroc"]]
+    if baseline:
+        columns.append(Column("difference", f"AUROC − {baseline}", number_format="+.3f"))
+        columns.append(Column("won", f"Win rate against {baseline}", number_format=".0%"))
+    columns += [column for metric, column in METRIC_COLUMNS.items() if metric != "auroc"]
+    columns.append(Column("seconds", "CPU (s)", number_format=".3f"))
+
+    rows = []
     for method in ranking.methods:
-        versus: list[Cell] = [None, None] if baseline else []
+        row: dict[str, Cell] = {"method": method, "seconds": ranking.seconds(method)}
+        for metric in METRIC_COLUMNS:
+            row[metric] = ranking.estimate(method, metric)
         if baseline and method != baseline:
-            versus = [ranking.difference(method, baseline), ranking.share_won(method, baseline)]
-        auroc, *others = (ranking.estimate(method, metric) for metric in METRIC_TITLES)
-        rows.append([method, auroc, *versus, *others, ranking.seconds(method)])
-    columns = [
-        METHOD,
-        first,
-        *(paired if baseline else []),
-        *rest,
-        Column("seconds", "CPU s", ".3f"),
-    ]
-    caption = f"{ranking.basis()} {ranking.intervals.covers}"
-    bracketed = any(getattr(cell, "low", None) is not None for row in rows for cell in row)
+            row["difference"] = ranking.difference(method, baseline)
+            row["won"] = ranking.win_rate(method, baseline)
+        rows.append(row)
+
+    estimator = ranking.interval_estimator
+    has_intervals = any(
+        isinstance(cell, Estimate) and cell.low is not None for row in rows for cell in row.values()
+    )
     return Table(
-        "ranking", caption, columns, rows, intervals_over=ranking.intervals.over * bracketed
+        name="ranking",
+        caption=f"{ranking.basis()} {estimator.caption}",
+        columns=columns,
+        rows=rows,
+        interval_coverage=estimator.coverage if has_intervals else "",
     )
 
 
-@dataclass(frozen=True)
-class UnknownClasses:
-    """How each class fares while it is unknown. Axes follow `unknown_names`."""
-
-    auroc: Array  # (classes,); NaN for a class that is never unknown
-    taken_for: Array | None  # (unknown, known): the mean share of rows, in splits with that pair
-    caption: str
-
-    @classmethod
-    def of(cls, ranking: Ranking, method: str) -> "UnknownClasses":
-        study, candidates = ranking.study, [method, *ranking.methods]
-        classifier = next((name for name in candidates if ranking.has(name, "accuracy")), None)
-        caption = f"The AUROC of {method} for each unknown class alone, hardest first."
-        if classifier:
-            caption += f" A share is how many of its rows {classifier} takes for that known class."
-        values, count = study.classes.values, len(study.description.unknown_names)
-        auroc, shares = np.zeros((2, count)), np.zeros((2, count, len(values)))
-        for split in ranking.splits:
-            unknown = np.array(study.description.unknowns(split))
-            results = study.by_method[method][split]
-            auroc[0, unknown] += np.mean([r.evaluation.class_auroc for r in results], 0)
-            auroc[1, unknown] += 1
-            if classifier:
-                counts = np.sum(
-                    [r.evaluation.confusion for r in study.by_method[classifier][split]], 0
-                )
-                pairs = np.ix_(unknown, np.searchsorted(values, split))
-                shares[0][pairs] += counts / counts.sum(1, keepdims=True)
-                shares[1][pairs] += 1
-        with np.errstate(invalid="ignore"):
-            return cls(auroc[0] / auroc[1], shares[0] / shares[1] if classifier else None, caption)
-
-    def hardest_first(self) -> list[int]:
-        return [int(i) for i in np.argsort(self.auroc) if not np.isnan(self.auroc[i])]
+def printable_tables(table: Table) -> list[Table]:
+    """Return the tables that `table` is exported as. The ranking is too wide for paper as one."""
+    if table.name != "ranking":
+        return [table]
+    return [
+        table.pick("ranking", ["method", "auroc", "difference", "won", "seconds"]),
+        table.pick("summary", ["method", *METRIC_COLUMNS], narrow=True),
+    ]
 
 
-def unknown_table(study: Study, unknown: UnknownClasses) -> Table:
-    columns = [Column("class", "Unknown class"), Column("auroc", "AUROC", ".3f")]
-    if unknown.taken_for is not None:
-        columns += [Column("taken_for", "Most often taken for"), Column("share", "Share", ".0%")]
+def unknown_classes_table(study: Study, results: UnknownClassResults) -> Table:
+    """Return each unknown class's AUROC, and the known class that it is most often predicted as."""
+    columns = [Column("class", "Unknown class"), METRIC_COLUMNS["auroc"]]
+    if results.confusion is not None:
+        columns.append(Column("taken_for", "Most often predicted as"))
+        columns.append(Column("share", "Share", number_format=".0%"))
+
     rows = []
-    for i in unknown.hardest_first():
-        row: list[Cell] = [study.description.unknown_names[i], unknown.auroc[i]]
-        if unknown.taken_for is not None:
-            j = int(np.nanargmax(unknown.taken_for[i]))
-            row += [study.classes.names[j], unknown.taken_for[i, j]]
+    for unknown in results.hardest_first():
+        row = {"class": study.description.unknown_names[unknown], "auroc": results.auroc[unknown]}
+        if results.confusion is not None:
+            predicted = int(np.nanargmax(results.confusion[unknown]))
+            row["taken_for"] = study.classes.names[predicted]
+            row["share"] = results.confusion[unknown, predicted]
         rows.append(row)
-    return Table("unknown-classes", unknown.caption, columns, rows)
+    return Table(name="unknown-classes", caption=results.caption, columns=columns, rows=rows)
 
 
 def splits_table(ranking: Ranking, method: str) -> Table:
-    """The splits on which a method does best and worst."""
-    classes, values = ranking.study.classes, ranking.study.values(method, ranking.splits, "auroc")
-    order = np.argsort(-values, kind="stable").tolist()
-    shown = dict.fromkeys(order[:EXTREME_SPLITS] + order[-EXTREME_SPLITS:])
-    rank = {index: place for place, index in enumerate(order, 1)}
+    """Return the class splits on which a method has its highest and its lowest AUROC."""
+    run = ranking.study.description
+    auroc = ranking.study.values(method, ranking.splits, "auroc")
+    best_first = np.argsort(-auroc, kind="stable")
 
-    def named(split: tuple[int, ...]) -> tuple[str, str]:
-        run = ranking.study.description
-        unknown = (run.unknown_names[position] for position in run.unknowns(split))
-        return ", ".join(classes.name[value] for value in split), ", ".join(unknown)
-
-    columns = [
-        Column("rank", "Rank", "d"),
-        Column("known", "Known classes", wraps=True),
-        Column("unknown", "Unknown classes", wraps=True),
-        Column("auroc", "AUROC", ".3f"),
-    ]
-    rows: list[list[Cell]] = [[rank[i], *named(ranking.splits[i]), values[i]] for i in shown]
-    return Table("splits", f"The best and worst splits for {method}.", columns, rows)
+    rows = []
+    for rank, index in enumerate(best_first, start=1):
+        if N_EXTREME_SPLITS < rank <= len(best_first) - N_EXTREME_SPLITS:
+            continue
+        split = ranking.splits[index]
+        known = [run.classes.name[label] for label in split]
+        unknown = [run.unknown_names[position] for position in run.unknowns(split)]
+        row = {
+            "rank": rank,
+            "known": ", ".join(known),
+            "unknown": ", ".join(unknown),
+            "auroc": auroc[index],
+        }
+        rows.append(row)
+    return Table(
+        name="splits",
+        caption=f"The best and worst class splits for {method}.",
+        columns=[
+            Column("rank", "Rank", number_format="d"),
+            Column("known", "Known classes", wraps=True),
+            Column("unknown", "Unknown classes", wraps=True),
+            METRIC_COLUMNS["auroc"],
+        ],
+        rows=rows,
+    )
 
 
 def outside_table(ranking: Ranking) -> Table | None:
-    """As OpenOOD lays it out: a row for each method, FPR95 and AUROC for each set, then means."""
-    study = ranking.study
-    if not (sets := list(study.description.outside)):
+    """Return FPR95 and AUROC on each OOD set, laid out as in OpenOOD; None without OOD sets."""
+    groups = list(ranking.study.description.outside)
+    if not groups:
         return None
-    metrics = ("fpr95", "auroc")
+    caption = (
+        "Each OOD set against the known samples. OOD samples are the positives, as in OpenOOD."
+    )
+    # By method: an array of shape (groups, metrics).
+    values = {method: _metrics_per_ood_set(ranking, method) for method in ranking.methods}
+    if len(groups) > 1:
+        groups.append("Mean")
+        values = {
+            method: np.vstack([per_set, per_set.mean(axis=0)]) for method, per_set in values.items()
+        }
+        caption += " Each set counts once in the mean. A ranking on these sets pools their samples."
 
-    def means(method: str) -> Array:
-        of_splits = (study.by_method[method][split] for split in ranking.splits)
+    metric_columns = [
+        Column(
+            key=f"{metric} {position}",  # a user's OOD set may be called "Mean" too
+            title=f"{group} {METRIC_TITLES[metric]}",
+            csv_name=f"{metric} {group}",
+            number_format=".3f",
+            group=group,
+        )
+        for position, group in enumerate(groups)
+        for metric in OOD_TABLE_METRICS
+    ]
+
+    def overall_auroc(method: str) -> float:
+        return values[method][-1, OOD_TABLE_METRICS.index("auroc")]  # of the mean, or the only set
+
+    rows = []
+    for method in sorted(ranking.methods, key=overall_auroc, reverse=True):
+        row: dict[str, Cell] = {"method": method}
+        for column, value in zip(metric_columns, values[method].flat, strict=True):
+            row[column.key] = value
+        if ranking.has(method, "accuracy"):
+            row["accuracy"] = ranking.mean(method, "accuracy")
+        rows.append(row)
+    columns = [METHOD_COLUMN, *metric_columns, METRIC_COLUMNS["accuracy"]]
+    return Table(name="outside", caption=caption, columns=columns, rows=rows)
+
+
+def _metrics_per_ood_set(ranking: Ranking, method: str) -> Array:
+    """Return the means over seeds and class splits, with shape (OOD sets, metrics)."""
+    ood_sets = ranking.study.description.outside
+    per_split = []
+    for split in ranking.splits:
+        per_seed = []
+        for result in ranking.study.by_method[method][split]:
+            by_set = result.evaluation.outside
+            per_seed.append(
+                [[by_set[name][metric] for metric in OOD_TABLE_METRICS] for name in ood_sets]
+            )
+        per_split.append(np.mean(per_seed, axis=0))
+    return np.mean(per_split, axis=0)
+
+
+def ablation_table(ranking: Ranking, effects: Sequence[ParameterEffect]) -> Table:
+    """Return how far the values of each parameter move the mean AUROC."""
+    settings = ranking.study.settings
+    rows: list[Row] = []
+    for effect in effects:
         values = [
-            np.mean([[[r.evaluation.outside[s][m] for m in metrics] for s in sets] for r in rs], 0)
-            for rs in of_splits
+            settings[name].get(effect.parameter) for name in (effect.method, *effect.variants)
         ]
-        by_set = np.mean(values, 0)
-        return np.vstack([by_set, by_set.mean(0)]) if len(sets) > 1 else by_set
-
-    names = [*sets, "Mean"] if len(sets) > 1 else sets
-    columns = [
-        Column(f"{m} {s}", f"{s} {METRIC_TITLES[m]}", ".3f", group=s)
-        for s in names
-        for m in metrics
-    ]
-    rows: list[list[Cell]] = []
-    for method in sorted(ranking.methods, key=lambda method: -means(method)[-1, 1]):
-        accuracy = ranking.mean(method, "accuracy") if ranking.has(method, "accuracy") else None
-        rows.append([method, *means(method).ravel().tolist(), accuracy])
-    caption = "Each outside set against the known rows. Its rows are the positives, as in OpenOOD."
-    if len(sets) > 1:
-        caption += " In the means each set counts once; a ranking on these sets pools their rows."
+        rows.append(
+            {
+                "parameter": f"{effect.method}: {effect.parameter}",
+                "values": "; ".join(map(str, values)),
+                "lowest": effect.lowest_auroc,
+                "highest": effect.highest_auroc,
+                "gap": effect.auroc_range,
+                "sure": "yes" if effect.is_significant else "no",
+            }
+        )
     return Table(
-        "outside", caption, [METHOD, *columns, Column("accuracy", "Accuracy", ".3f")], rows
+        name="choices",
+        caption=(
+            "The first value is that of the unchanged method. The significance test compares the "
+            "lowest AUROC with the highest, and allows for the choice of classes and samples and "
+            "for the number of values. The ranking's intervals compare each value with one "
+            f"baseline instead. {ranking.basis()}"
+        ),
+        columns=[
+            Column("parameter", "Parameter"),
+            Column("values", "Values tried", wraps=True),
+            Column("lowest", "Lowest AUROC", number_format=".3f"),
+            Column("highest", "Highest AUROC", number_format=".3f"),
+            Column("gap", "Range", number_format=".3f"),
+            Column("sure", "Significant"),
+        ],
+        rows=rows,
     )
 
 
-def choices_table(ranking: Ranking) -> Table | None:
-    if not (found := choices(ranking)):
-        return None
-    columns = [
-        Column("parameter", "Parameter"),
-        Column("values", "Values tried", wraps=True),
-        *(Column(key, f"{key.capitalize()} AUROC", ".3f") for key in ("lowest", "highest")),
-        Column("gap", "Gap", ".3f"),
-        Column("sure", "Beyond chance"),
-    ]
-    rows: list[list[Cell]] = []
-    for method, key, variants, lowest, highest, sure in found:
-        values = (str(ranking.study.settings[name].get(key)) for name in (method, *variants))
-        row: list[Cell] = [f"{method}: {key}", "; ".join(values), lowest, highest, highest - lowest]
-        rows.append([*row, "yes" if sure else "no"])
-    caption = (
-        "The first value is the method's own. Beyond chance tests the gap between the lowest and "
-        "the highest, allowing for rows, classes and the number of values; the ranking's intervals "
-        f"set each value against one method. {ranking.basis()}"
-    )
-    return Table("choices", caption, columns, rows)
+def claims_table(study: Study, claims: Sequence[Claim]) -> Table:
+    """Return the paper's claims, each with its verdict, evidence and rule."""
+    rows = []
+    for claim in claims:
+        evidence = claim.finding.evidence
+        if claim.finding.command:
+            evidence += f" Add the missing results with: {claim.finding.command}"
+        row = {
+            "claim": claim.statement,
+            "verdict": claim.finding.outcome,
+            "number": evidence,
+            "rule": claim.rule,
+        }
+        rows.append(row)
 
-
-def claims_table(study: Study) -> Table:
-    columns = [Column(key, key.capitalize(), wraps=key != "verdict") for key in Claim._fields]
-    caption = (
-        "The claims are about CIFAR-10's own splits, so each rule needs all that the paper used."
-    )
-    if changed := departing_methods(study):
+    caption = "Each rule needs all of the CIFAR-10 class splits that the paper used for its claim."
+    if changed := methods_with_changed_parameters(study):
         caption += f" This run departs from the paper's parameters for {', '.join(changed)}."
-    return Table("claims", caption, columns, [list(claim) for claim in judge_claims(study)])
+    return Table(
+        name="claims",
+        caption=caption,
+        columns=[
+            Column("claim", "Claim", wraps=True),
+            Column("verdict", "Verdict"),
+            Column("number", "Evidence", wraps=True),
+            Column("rule", "Rule", wraps=True),
+        ],
+        rows=rows,
+    )
 
 
 def comparison_table(studies: Sequence[Study]) -> Table:
-    """Each study's mean AUROC, side by side."""
-    rankings = [ranking for study in studies if (ranking := Ranking.of(study))]
-    titles = [ranking.study.title for ranking in rankings]
-    methods = dict.fromkeys(method for ranking in rankings for method in ranking.methods)
-    rows: list[list[Cell]] = [
-        [method, *(r.mean(method) if method in r.among else None for r in rankings)]
-        for method in methods
-    ]
-    caption = "Mean AUROC. Each column has its own features and splits."
-    return Table("comparison", caption, [METHOD, *(Column(t, t, ".3f") for t in titles)], rows)
+    """Return the mean AUROC of each method, with a column for each study."""
+    columns = [METHOD_COLUMN]
+    rows: dict[str, dict[str, Cell]] = {}  # by method
+    for position, study in enumerate(studies):
+        ranking = Ranking.of(study)
+        if ranking is None:
+            continue
+        key = f"study {position}"  # two studies can have the same title
+        columns.append(Column(key, study.title, csv_name=study.title, number_format=".3f"))
+        for method in ranking.methods:
+            row = rows.setdefault(method, {"method": method})
+            row[key] = ranking.mean(method)
+    return Table(
+        name="comparison",
+        caption="Mean AUROC. The columns differ in their features and class splits.",
+        columns=columns,
+        rows=list(rows.values()),
+    )

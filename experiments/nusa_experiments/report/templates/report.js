@@ -1,45 +1,52 @@
-// A click on a heading sorts by its column. Empty cells stay last.
-for (const heading of document.querySelectorAll("th")) {
-  heading.addEventListener("click", () => {
-    const table = heading.closest("table");
-    const numeric = heading.classList.contains("number");
-    const order = heading.getAttribute("aria-sort");
-    const descending = order ? order === "ascending" : numeric;
-    for (const other of table.querySelectorAll("th")) other.removeAttribute("aria-sort");
-    heading.setAttribute("aria-sort", descending ? "descending" : "ascending");
+// Sort a table by the column of `heading`: numbers descending first, and text ascending first.
+function sortByColumn(heading) {
+  const table = heading.closest("table");
+  const isNumeric = heading.classList.contains("number");
+  const previousOrder = heading.getAttribute("aria-sort");
+  const descending = previousOrder ? previousOrder === "ascending" : isNumeric;
+  for (const other of table.querySelectorAll("th")) other.removeAttribute("aria-sort");
+  heading.setAttribute("aria-sort", descending ? "descending" : "ascending");
 
-    const rows = [...table.tBodies[0].rows].sort((first, second) => {
-      const [a, b] = [first, second].map((row) => row.cells[heading.cellIndex]);
-      if (!a.textContent || !b.textContent) return !a.textContent - !b.textContent;
-      const difference = numeric
-        ? a.dataset.value - b.dataset.value
-        : a.textContent.localeCompare(b.textContent, undefined, { numeric: true });
-      return descending ? -difference : difference;
-    });
-    table.tBodies[0].append(...rows);
+  const rows = [...table.tBodies[0].rows].sort((firstRow, secondRow) => {
+    const first = firstRow.cells[heading.cellIndex];
+    const second = secondRow.cells[heading.cellIndex];
+    // Empty cells come last in either order.
+    if (!first.textContent) return second.textContent ? 1 : 0;
+    if (!second.textContent) return -1;
+    const difference = isNumeric
+      ? first.dataset.value - second.dataset.value
+      : first.textContent.localeCompare(second.textContent, undefined, { numeric: true });
+    return descending ? -difference : difference;
   });
+  table.tBodies[0].append(...rows);
 }
 
-// A figure's PNG is in the page once, as the image.
+for (const heading of document.querySelectorAll("th")) {
+  heading.addEventListener("click", () => sortByColumn(heading));
+}
+
+// The page holds each PNG only once, as the image, so its download link points there.
 for (const link of document.querySelectorAll("a.png")) {
   link.href = link.closest("figure").querySelector("img").src;
 }
 
-for (const box of document.querySelectorAll(".curves input")) {
-  const draw = () => {
-    for (const line of box.closest("figure").querySelectorAll(`.line-${box.value}`)) {
-      line.classList.toggle("off", !box.checked);
+// A method's checkbox shows or hides its curves.
+for (const checkbox of document.querySelectorAll(".curves input")) {
+  const updateCurves = () => {
+    for (const line of checkbox.closest("figure").querySelectorAll(`.line-${checkbox.value}`)) {
+      line.classList.toggle("off", !checkbox.checked);
     }
   };
-  box.addEventListener("change", draw);
-  addEventListener("pageshow", draw); // a browser may restore the boxes on reload
+  checkbox.addEventListener("change", updateCurves);
+  addEventListener("pageshow", updateCurves); // a browser may restore the checkboxes on reload
 }
 
-let folded = [];
+// Collapsed studies are opened while the page is printed.
+let collapsedStudies = [];
 addEventListener("beforeprint", () => {
-  folded = [...document.querySelectorAll("details.study:not([open])")];
-  for (const details of folded) details.open = true;
+  collapsedStudies = [...document.querySelectorAll("details.study:not([open])")];
+  for (const details of collapsedStudies) details.open = true;
 });
 addEventListener("afterprint", () => {
-  for (const details of folded) details.open = false;
+  for (const details of collapsedStudies) details.open = false;
 });
