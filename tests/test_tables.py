@@ -1,4 +1,4 @@
-"""Tables as people save them."""
+"""Reading table files: their formats, headers, number notations, labels and errors."""
 
 import csv
 import gzip
@@ -25,29 +25,37 @@ TABLE = blob_table(classes=3, columns=3, rows=(20, 1, 1))
 CLEAN = TABLE.to_csv(index=False, lineterminator="\n")
 
 
-def read(content, name="t.csv", **flags):
+def read(content, name="t.csv", **options):
+    """Write a frame, text or bytes to a file (unless None), and return it read and split."""
     if isinstance(content, pd.DataFrame):
         content = content.to_csv(index=False)
     if content is not None:
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return prepare(nusa.read(name, **{"label": "kind"} | flags), Experiment(), SILENT)[0]
+    dataset = nusa.read(name, **{"label": "kind"} | options)
+    return prepare(dataset, Experiment(), SILENT)[0]
 
 
 def all_rows(dataset):
-    return np.concatenate([part.x for part in dataset.parts.values()])
+    return np.concatenate([split.x for split in dataset.parts.values()])
 
 
-def test_rows_keep_their_values_and_labels_and_divide_60_20_20():
+def test_rows_keep_their_values_and_labels():
     dataset = read(CLEAN)
     assert dataset.schema.names == ["size 0", "size 1", "size 2"]
-    assert [(part.y == 0).sum() for part in dataset.parts.values()] == [12, 4, 4]
-    found = {
+    rows = {
         (*x, dataset.classes.name[y])
-        for p in dataset.parts.values()
-        for x, y in zip(p.x, p.y, strict=True)
+        for split in dataset.parts.values()
+        for x, y in zip(split.x, split.y, strict=True)
     }
-    assert found == set(TABLE.itertuples(index=False, name=None))
-    assert read(CLEAN, division_seed=3).fingerprint() != dataset.fingerprint()
+    assert rows == set(TABLE.itertuples(index=False, name=None))
+
+
+def test_a_class_is_split_60_20_20():
+    assert [(split.y == 0).sum() for split in read(CLEAN).parts.values()] == [12, 4, 4]
+
+
+def test_another_seed_gives_another_split():
+    assert read(CLEAN, division_seed=3).fingerprint() != read(CLEAN).fingerprint()
 
 
 @given(
@@ -60,7 +68,7 @@ def test_rows_keep_their_values_and_labels_and_divide_60_20_20():
     numbered=st.booleans(),
 )
 def test_any_way_of_saving_gives_the_clean_result(
-    notation, quoting, ending, top, padding, upper, numbered
+    *, notation, quoting, ending, top, padding, upper, numbered
 ):
     delimiter, decimal = notation
     frame = TABLE.rename(columns=str.upper) if upper else TABLE
@@ -88,10 +96,10 @@ def test_parquet_and_xlsx_give_the_clean_result():
     st.integers(0, 200),
     st.sampled_from(["csv", "csv", "csv", "xlsx", "parquet"]),
 )
-def test_any_bytes_are_read_or_refused_by_name(junk, at, suffix):
+def test_a_corrupted_file_is_read_or_refused_by_name(junk, offset, suffix):
     whole = CLEAN.encode()
     try:
-        dataset = read(whole[:at] + junk + whole[at:], f"t.{suffix}")
+        dataset = read(whole[:offset] + junk + whole[offset:], f"t.{suffix}")
     except InputError as error:
         assert f"t.{suffix}" in str(error) or "too small" in str(error)
     else:
@@ -112,8 +120,9 @@ def test_any_bytes_are_read_or_refused_by_name(junk, at, suffix):
         ("1,23,4", None, None),
     ],
 )
-def test_number_notations(cell, point, comma):
-    assert (parse_number(cell, "."), parse_number(cell, ",")) == (point, comma)
+def test_a_number_is_parsed_with_either_decimal_mark(cell, point, comma):
+    assert parse_number(cell, ".") == point
+    assert parse_number(cell, ",") == comma
 
 
 def test_a_workbooks_numbers_are_never_parsed_as_text():
@@ -124,20 +133,33 @@ def test_a_workbooks_numbers_are_never_parsed_as_text():
     assert read(None, "t.xlsx").fingerprint() == clean.fingerprint()
 
 
-def test_other_formats_and_encodings_give_the_clean_result():
-    expected, body = read(CLEAN).fingerprint(), CLEAN.partition("\n")[2]
-    attributes = "".join(f"@attribute 'size {i}' real\n" for i in range(3))
-    arff = f"% a note\n@relation t\n{attributes}@attribute kind {{ant, bee, cat}}\n@data\n{body}"
-    nameless = {"no_header": True, "label": 4}
-    for found in (
-        read(gzip.compress(CLEAN.encode()), "t.csv.gz"),
-        read(arff, "t.arff"),
-        read(CLEAN.encode("utf-16"), encoding="utf-16"),
-        read(body, "t.data", **nameless),
-        read(body.replace(",", "   "), "t.data", **nameless),
-        read("A title\n" + body.replace(",", ";").replace(".", ","), **nameless),
-    ):
-        assert found.fingerprint() == expected
+BODY = CLEAN.partition("\n")[2]
+ARFF_ATTRIBUTES = "".join(f"@attribute 'size {i}' real\n" for i in range(3))
+ARFF = f"% a note\n@relation t\n{ARFF_ATTRIBUTES}@attribute kind {{ant, bee, cat}}\n@data\n{BODY}"
+NO_HEADER = {"no_header": True, "label": 4}
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "options"),
+    [
+        pytest.param(gzip.compress(CLEAN.encode()), "t.csv.gz", {}, id="gzip"),
+        pytest.param(ARFF, "t.arff", {}, id="arff"),
+        pytest.param(CLEAN.encode("utf-16"), "t.csv", {"encoding": "utf-16"}, id="utf-16"),
+        pytest.param(BODY, "t.data", NO_HEADER, id="no header"),
+        pytest.param(BODY.replace(",", "   "), "t.data", NO_HEADER, id="spaces"),
+        pytest.param(
+            "A title\n" + BODY.replace(",", ";").replace(".", ","),
+            "t.csv",
+            NO_HEADER,
+            id="title and decimal commas",
+        ),
+    ],
+)
+def test_other_formats_and_encodings_give_the_clean_result(content, name, options):
+    assert read(content, name, **options).fingerprint() == read(CLEAN).fingerprint()
+
+
+def test_a_truncated_gzip_file_is_refused():
     with pytest.raises(InputError, match="truncated"):
         read(gzip.compress(CLEAN.encode())[:-20], "t.csv.gz")
 
@@ -145,9 +167,9 @@ def test_other_formats_and_encodings_give_the_clean_result():
 @pytest.mark.parametrize("label", ["1", "ant"])
 def test_a_first_row_of_data_never_becomes_the_header(label):
     rows = TABLE.replace("ant", label).sort_values("kind").to_csv(index=False, header=False)
-    for flags in ({"label": label}, {"label": None, "no_label": True}):
+    for options in ({"label": label}, {"label": None, "no_label": True}):
         with pytest.raises(InputError, match="no header"):
-            read(rows, **flags)
+            read(rows, **options)
 
 
 @pytest.mark.parametrize("names", [[0, 1, 2, "kind"], [7157, 672, 1956, "kind"], [0, 1, 2, 3]])
@@ -156,7 +178,7 @@ def test_numbers_may_name_columns(names):
     assert found.fingerprint() == read(CLEAN).fingerprint()
 
 
-def test_a_class_too_small_to_divide_is_left_out_as_if_it_had_never_been_there():
+def test_a_class_too_small_to_split_is_left_out_without_changing_the_rest():
     assert read(CLEAN + "1,2,3,asp\n").fingerprint() == read(CLEAN).fingerprint()
 
 
@@ -165,7 +187,7 @@ def test_labels_that_differ_in_case_are_kept_apart_on_request():
     assert read(frame, categories="kind").classes.names == ("Ant", "ant", "cat")
 
 
-def test_an_open_decimal_mark_is_asked_for():
+def test_an_ambiguous_decimal_mark_must_be_given():
     text = "a;kind\n" + "".join(
         f"{1 + i % 7}.{i * i % 900 + 100};{'xyz'[i % 3]}\n" for i in range(30)
     )
@@ -196,34 +218,34 @@ def test_row_numbers_are_left_out(name, values):
     assert read(frame).fingerprint() == read(BY_CLASS).fingerprint()
 
 
-def test_a_column_that_may_be_row_numbers_needs_the_users_word():
+def test_a_column_that_may_be_row_numbers_must_be_kept_or_dropped():
     frame = TABLE.assign(age=COUNT**2)
     with pytest.raises(InputError, match="drop='age', or keep='age'"):
         read(frame)
-    assert (read(frame, keep="age").n_columns, read(frame, drop="AGE").n_columns) == (4, 3)
+    assert read(frame, keep="age").n_columns == 4
+    assert read(frame, drop="AGE").n_columns == 3
 
 
-def test_identical_rows_and_groups_stay_on_one_side():
-    frame = pd.concat([TABLE, TABLE[:20]]).assign(
-        site=lambda f: [f"s{i // 2}" for i in range(len(f))]
-    )
-    dataset = read(frame, group="site")
-    part_of = {tuple(x): name for name, part in dataset.parts.items() for x in part.x}
-    assert sum(len(np.unique(part.x, axis=0)) for part in dataset.parts.values()) == len(TABLE)
-    sides = [part_of[tuple(row)] for row in frame.iloc[:, :3].to_numpy()]
-    assert frame.assign(side=sides).groupby("site").side.nunique().max() == 1
+def test_duplicates_and_groups_stay_in_one_split():
+    frame = pd.concat([TABLE, TABLE[:20]])
+    frame = frame.assign(site=[f"s{row // 2}" for row in range(len(frame))])
+    splits = read(frame, group="site").parts
+    assert sum(len(np.unique(split.x, axis=0)) for split in splits.values()) == len(TABLE)
+    split_of = {tuple(x): name for name, split in splits.items() for x in split.x}
+    frame = frame.assign(split=[split_of[tuple(x)] for x in frame.iloc[:, :3].to_numpy()])
+    assert frame.groupby("site").split.nunique().max() == 1
 
 
 @given(st.integers(0, 999), st.integers(20, 400))
-def test_division_keeps_every_row_and_every_group(seed, n_groups):
+def test_a_stratified_split_keeps_every_row_and_divides_no_group(seed, n_groups):
     rng = np.random.default_rng(seed)
-    labels, groups = rng.integers(3, size=300), rng.integers(n_groups, size=300)
-    parts = stratified_split(
-        labels, groups, {"a": 0.6, "b": 0.2, "c": 0.2}, seed, dict(enumerate("xyz"))
-    )
-    assert sorted(np.concatenate(list(parts.values()))) == list(range(300))
-    assert sum(len(set(groups[rows])) for rows in parts.values()) == len(set(groups))
-    assert 150 <= len(parts["a"]) <= 210
+    labels = rng.integers(3, size=300)
+    groups = rng.integers(n_groups, size=300)
+    shares = {"a": 0.6, "b": 0.2, "c": 0.2}
+    splits = stratified_split(labels, groups, shares, seed, dict(enumerate("xyz")))
+    assert sorted(np.concatenate(list(splits.values()))) == list(range(300))
+    assert sum(len(set(groups[rows])) for rows in splits.values()) == len(set(groups))
+    assert 150 <= len(splits["a"]) <= 210
 
 
 def test_labels_may_be_any_integers_or_text():
@@ -250,7 +272,7 @@ def with_cell(column, value):
     [
         (with_cell("size 1", "oops"), "row 6, column 'size 1': 'oops'.*categories='size 1'"),
         (TABLE.assign(cost=[f"${i * i}" for i in range(len(TABLE))]), "row 2, column 'cost'"),
-        (CLEAN.partition("\n")[2], "no header.*no_header=True"),
+        (BODY, "no header.*no_header=True"),
         (CLEAN + "1,2,3,ant,,,,,,,,4\n", "row 71 has 12 cells"),
         (CLEAN.replace(",cat\n", ',"cat\n', 2), "quote left open"),
         (CLEAN.encode("utf-16-le"), "not UTF-8"),
@@ -271,7 +293,7 @@ def with_cell(column, value):
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
 )
-def test_bad_tables(content, message):
+def test_a_bad_table_is_refused_with_its_cause(content, message):
     with pytest.raises(InputError, match=message):
         read(content)
 
@@ -280,5 +302,9 @@ def test_too_many_rows_are_refused_before_any_is_parsed(monkeypatch):
     monkeypatch.setattr(limits, "MAX_ROWS", 100)
     with pytest.raises(InputError, match="limit is 100"):
         read("a,kind\r" + "1,x,too wide\r" * 101)
+
+
+def test_blank_lines_and_quoted_line_breaks_do_not_count_against_the_row_limit(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ROWS", 100)
     two_lines = "".join(f'{i * i % 53}.5,"x\ny"\n\n' for i in range(100))
     assert len(all_rows(read("a,kind\n" + two_lines))) == 100
