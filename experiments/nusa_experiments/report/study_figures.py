@@ -161,8 +161,8 @@ def ablation(ranking: Ranking, effects: Sequence[ParameterEffect]) -> ReportFigu
         name="ablation",
         title="Ablation, one parameter at a time",
         caption=(
-            f"{ranking.basis()} A line spans the means of the single seeds. Black is the "
-            "unchanged method."
+            f"{ranking.basis()} A line shows the range over the seeds. Black is the unchanged "
+            "method."
         ),
         figure=figure,
     )
