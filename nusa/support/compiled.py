@@ -1,7 +1,8 @@
-"""What the compiled CPU kernels share."""
+"""What the numba kernels share: compiler options, the Adam update and aligned arrays."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -9,46 +10,84 @@ from numpy.typing import DTypeLike
 
 from nusa.support.arrays import Array
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # torch's defaults for Adam
-Adam = tuple[float, float, float, float, float, float, float]
+# The defaults of `torch.optim.Adam`.
+BETA1 = 0.9
+BETA2 = 0.999
+EPSILON = 1e-8
+
+CACHE_LINE_BYTES = 64
+NUMBA_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz"},
+}
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile on first use, and keep the code if there is a folder to keep it in.
+    """Return the function compiled by numba on first use, and cached on disk if possible.
 
-    Sums may be reordered, so that they vectorise. NaN keeps its meaning, and division stays exact.
+    The compiler may reorder sums and fuse them with products, which lets it vectorise loops.
+    NaN keeps its meaning, and division stays exact. Nothing checks array bounds.
     """
-    options |= {"nogil": True, "error_model": "numpy"}
-    options["fastmath"] = {"reassoc", "contract", "nsz"}
+    options = NUMBA_OPTIONS | options
     try:
         return njit(cache=True, **options)(function)
     except RuntimeError:  # a read-only install, and no writable home
         return njit(**options)(function)
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """Return the function `compiled` into its callers, for a helper of an inner loop."""
+    return compiled(function, inline="always")
+
+
+def compiled_without_allocation(function: Callable[..., Any]) -> Any:
+    """Return the function `compiled` without reference counting, which slows short kernels.
+
+    Its array views then cost nothing. Neither it nor its callees can create an array.
+    """
+    return compiled(function, _nrt=False)
+
+
+class AdamFactors(NamedTuple):
+    """The numbers that all parameters share in one step of Adam."""
+
+    beta1: float
+    one_minus_beta1: float
+    beta2: float
+    one_minus_beta2: float
+    epsilon: float  # with the bias correction of the second moment folded in
+    step_size: float  # the learning rate, with both bias corrections folded in
+
+
 @compiled
-def adam_factors(step: int, rate: float, weight_decay: float) -> Adam:
-    """What each moment keeps and takes, the decay, and ε and the rate with their bias corrected."""
+def adam_factors(step: int, learning_rate: float, dtype: Any) -> AdamFactors:
+    """Return the factors of Adam's `step`, which counts from 1, in the parameters' `dtype`."""
     correction = np.sqrt(1 - BETA2**step)
-    size = rate * correction / (1 - BETA1**step)
-    return BETA1, 1 - BETA1, BETA2, 1 - BETA2, weight_decay, EPSILON * correction, size
+    return AdamFactors(
+        beta1=dtype(BETA1),
+        one_minus_beta1=dtype(1 - BETA1),
+        beta2=dtype(BETA2),
+        one_minus_beta2=dtype(1 - BETA2),
+        epsilon=dtype(EPSILON * correction),
+        step_size=dtype(learning_rate * correction / (1 - BETA1**step)),
+    )
 
 
-@compiled
-def adam_step(state: Array, step: int, rate: float) -> None:
-    """One step of `torch.optim.Adam` on the rows of `state`: values, gradient and two moments."""
-    values, gradient, mean, square = state[0], state[1], state[2], state[3]
-    keep1, take1, keep2, take2, _, epsilon, size = adam_factors(step, rate, 0.0)
-    for i in range(len(values)):
-        g = gradient[i]
-        m, v = keep1 * mean[i] + take1 * g, keep2 * square[i] + take2 * g * g
-        mean[i], square[i] = m, v
-        values[i] -= size * m / (np.sqrt(v) + epsilon)
+@inlined
+def adam_update(
+    value: float, gradient: float, first_moment: float, second_moment: float, adam: AdamFactors
+) -> tuple[float, float, float]:
+    """Return a parameter's value and its two moments after a step of `torch.optim.Adam`."""
+    first_moment = adam.beta1 * first_moment + adam.one_minus_beta1 * gradient
+    second_moment = adam.beta2 * second_moment + adam.one_minus_beta2 * gradient * gradient
+    value -= adam.step_size * first_moment / (np.sqrt(second_moment) + adam.epsilon)
+    return value, first_moment, second_moment
 
 
-def aligned_zeros(rows: int, width: int, dtype: DTypeLike) -> Array:
-    """At least (rows, width) zeros, with each row starting on a cache line."""
-    width = -(-width // 16) * 16  # a cache line holds 16 float32 numbers
-    block = np.zeros(rows * width + 16, dtype)
-    start = -block.ctypes.data % 64 // block.itemsize
-    return block[start : start + rows * width].reshape(rows, width)
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return zeros that start on a cache line, so that no vector load straddles two lines."""
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    buffer = np.zeros(n_bytes + CACHE_LINE_BYTES, np.uint8)
+    start = -buffer.ctypes.data % CACHE_LINE_BYTES
+    return buffer[start : start + n_bytes].view(dtype).reshape(shape)

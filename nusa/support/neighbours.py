@@ -1,117 +1,166 @@
-"""Exact nearest neighbours in memory that is linear in the rows.
+"""Exact nearest neighbours, in memory that is linear in the number of samples.
 
-A float32 matrix product bounds each distance from below. Only rows that the bound cannot rule out
-are measured, from their differences in float64, so the result is exact.
+A float32 matrix product gives a lower bound on each squared distance. Only the samples that their
+bound cannot rule out are measured, from their differences in float64, so the result is exact.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from nusa.support.arrays import Array
-from nusa.support.compiled import compiled
+from nusa.support.compiled import compiled_without_allocation, inlined
 
-QUERY_BLOCK, ROW_BLOCK = 256, 768  # their products stay in the CPU's cache
-SCREEN = 32  # rows that are ruled out together
+# The bounds between a batch of queries and a batch of samples stay in the CPU's cache.
+QUERY_BATCH_SIZE = 256
+SAMPLE_BATCH_SIZE = 768
+SCREEN_SIZE = 32  # samples that one vectorised comparison rules out together
+
+# These keep scaled coordinates and their squares within the range of float32.
+MAX_COORDINATE = 1e12
+MIN_LIMIT = 1e-30
+MAX_LIMIT = 1e38
+RADIUS_MARGIN = 1.001  # so that rounding cannot exclude a sample at exactly the radius
 
 
-class _Lists(NamedTuple):
-    """For each query its nearest rows so far, in order."""
+class _Search(NamedTuple):
+    """The state of a search: for each query, the nearest samples so far, in order."""
 
-    squared: Array  # (queries, k)
-    rows: Array
-    limits: Array  # (queries,), float32: the bound that a nearer row cannot pass
-    to_bound: float  # from a squared distance
+    queries: Array
+    samples: Array
+    squared_distances: Array  # (n_queries, k)
+    indices: Array  # (n_queries, k)
+    query_limits: Array  # float32: a sample whose bound is above its query's limit is not nearer
+    sample_limits: Array  # the same array in a symmetric search, and otherwise −∞
+    bound_scale: float  # turns a squared distance into the units of the bounds
+    symmetric: bool  # the queries are the samples, and each pair is visited once
+
+
+class _LowerBounds:
+    """Float32 factors whose product is slack · (‖q‖² + ‖s‖²) − 2 q·s, a bound on ‖q − s‖².
+
+    Coordinates are centred and divided by `unit`. The slack is below 1 by more than the product's
+    rounding error. Clipping the coordinates of a far query only shortens its distances.
+    """
+
+    def __init__(self, samples: Array) -> None:
+        self.centre = samples.mean(axis=0)
+        self.unit = float(np.abs(samples - self.centre).max()) or 1.0
+        relative_error = 4 * (samples.shape[1] + 4) * float(np.finfo(np.float32).eps)
+        self.slack = 1 - relative_error
+
+    def query_factor(self, queries: Array) -> Array:
+        """Return the rows [q, slack · ‖q‖², 1]."""
+        scaled, norms = self._scaled(queries)
+        return np.hstack([scaled, norms, np.ones_like(norms)], dtype=np.float32)
+
+    def sample_factor(self, samples: Array) -> Array:
+        """Return the rows [−2 s, 1, slack · ‖s‖²]."""
+        scaled, norms = self._scaled(samples)
+        return np.hstack([-2 * scaled, np.ones_like(norms), norms], dtype=np.float32)
+
+    def _scaled(self, x: Array) -> tuple[Array, Array]:
+        scaled = np.clip((x - self.centre) / self.unit, -MAX_COORDINATE, MAX_COORDINATE)
+        return scaled, self.slack * np.einsum("ij,ij->i", scaled, scaled)[:, None]
 
 
 def nearest(
-    queries: Array, rows: Array, k: int, within: Array | float = np.inf
+    queries: Array, samples: Array, k: int, within: Array | float = np.inf
 ) -> tuple[Array, Array]:
-    """Distances and indices (queries, k) of the nearest rows, nearest first, ties by index.
+    """Return the distances and indices (n_queries, k) of each query's k nearest samples.
 
-    Rows beyond a query's distance in `within` may be left out. Where there are fewer than k rows,
-    the distance is infinite and the index -1.
+    The nearest comes first, and of equally near samples the one with the lower index. Samples
+    beyond a query's radius in `within` may be left out. Where there are fewer than k samples, the
+    distance is infinite and the index is −1.
     """
-    return _search(queries, rows, k, within, mutual=False)
+    return _search(queries, samples, k, within, symmetric=False)
 
 
-def nearest_others(rows: Array, k: int) -> tuple[Array, Array]:
-    """The same for each of the rows among the others. Each pair is looked at once."""
-    return _search(rows, rows, k, np.inf, mutual=True)
+def nearest_others(samples: Array, k: int) -> tuple[Array, Array]:
+    """Return `nearest` for each of the samples among the other samples."""
+    return _search(samples, samples, k, np.inf, symmetric=True)
 
 
 def _search(
-    queries: Array, rows: Array, k: int, within: Array | float, mutual: bool
+    queries: Array, samples: Array, k: int, radius: Array | float, symmetric: bool
 ) -> tuple[Array, Array]:
-    queries, rows = (np.ascontiguousarray(a, dtype=np.float64) for a in (queries, rows))
-    centre = rows.mean(0)
-    unit = float(np.abs(rows - centre).max()) or 1.0
-    slack = 1 - 4 * (rows.shape[1] + 4) * float(np.finfo(np.float32).eps)
+    """Visit each batch of samples for each batch of queries."""
+    queries = np.ascontiguousarray(queries, dtype=np.float64)
+    samples = np.ascontiguousarray(samples, dtype=np.float64)
+    bounds = _LowerBounds(samples)
+    sample_factor = bounds.sample_factor(samples)
+    limits = np.clip((RADIUS_MARGIN * radius / bounds.unit) ** 2, MIN_LIMIT, MAX_LIMIT)
+    query_limits = np.full(len(queries), limits, np.float32)
+    search = _Search(
+        queries=queries,
+        samples=samples,
+        squared_distances=np.full((len(queries), k), np.inf),
+        indices=np.full((len(queries), k), -1, np.int32),
+        query_limits=query_limits,
+        sample_limits=query_limits if symmetric else np.full(len(samples), -np.inf, np.float32),
+        bound_scale=bounds.unit**-2,
+        symmetric=symmetric,
+    )
+    for first_query in range(0, len(queries), QUERY_BATCH_SIZE):
+        query_end = first_query + QUERY_BATCH_SIZE
+        query_factor = bounds.query_factor(queries[first_query:query_end])
+        candidates = sample_factor[:query_end] if symmetric else sample_factor
+        for first_sample in range(0, len(candidates), SAMPLE_BATCH_SIZE):
+            batch = candidates[first_sample : first_sample + SAMPLE_BATCH_SIZE]
+            _visit_batch(search, query_factor @ batch.T, first_query, first_sample)
+    return np.sqrt(search.squared_distances, out=search.squared_distances), search.indices
 
-    def lifted(x: Array, factor: float, length_column: int) -> Array:
-        """Rows whose dot product is slack (‖q‖² + ‖r‖²) − 2 q·r. Clipping only shortens it."""
-        scaled = np.clip((x - centre) / unit, -1e12, 1e12)
-        out = np.ones((len(x), x.shape[1] + 2), np.float32)
-        out[:, :-2] = factor * scaled
-        out[:, length_column] = slack * np.einsum("ij,ij->i", scaled, scaled)
-        return out
 
-    right, shape = lifted(rows, -2, -1), (len(queries), k)
-    limits = np.full(len(queries), np.clip((1.001 * within / unit) ** 2, 1e-30, 1e38), np.float32)
-    lists = _Lists(np.full(shape, np.inf), np.full(shape, -1, np.int32), limits, unit**-2)
-    for start in range(0, len(queries), QUERY_BLOCK):
-        left = lifted(queries[start : start + QUERY_BLOCK], 1, -2)
-        wanted = right[: start + len(left)] if mutual else right
-        for first in range(0, len(wanted), ROW_BLOCK):
-            bounds = left @ wanted[first : first + ROW_BLOCK].T
-            _admit(bounds, start, first, queries, rows, lists, mutual)
-    return np.sqrt(lists.squared, out=lists.squared), lists.rows
+@compiled_without_allocation
+def _visit_batch(search: _Search, bounds: Array, first_query: int, first_sample: int) -> None:
+    """Measure the pairs that their `bounds` (queries, samples) do not rule out.
 
-
-@compiled
-def _admit(
-    bounds: Array, start: int, first: int, queries: Array, rows: Array, lists: _Lists, mutual: bool
-) -> None:
-    """Offer the rows from `first` on to the queries from `start` on.
-
-    If `mutual`, only those before a query are offered to it, and it is offered to them in turn.
+    A symmetric search pairs a query only with earlier samples, and updates both of a pair.
     """
-    squared, index, limits, to_bound = lists
-    theirs = limits[first:] if mutual else np.full(bounds.shape[1], -np.inf, np.float32)
+    limits = search.query_limits
+    sample_limits = search.sample_limits[first_sample:]
     for i in range(len(bounds)):
-        q = start + i
-        count = min(bounds.shape[1], q - first) if mutual else bounds.shape[1]
-        for group in range(0, count, SCREEN):
-            screened, limit = (
-                range(np.uint64(group), np.uint64(min(group + SCREEN, count))),
-                limits[q],
-            )
+        query = first_query + i
+        n_samples = bounds.shape[1]
+        if search.symmetric:
+            n_samples = min(n_samples, query - first_sample)
+        for start in range(0, n_samples, SCREEN_SIZE):
+            end = min(start + SCREEN_SIZE, n_samples)
+            limit = limits[query]
             any_near = False
-            for j in screened:
-                any_near |= (bounds[i, j] <= limit) | (bounds[i, j] <= theirs[j])
+            # Unsigned indices spare numba's test for negative ones, so that the loop vectorises.
+            for j in range(np.uint64(start), np.uint64(end)):
+                any_near |= (bounds[i, j] <= limit) | (bounds[i, j] <= sample_limits[j])
             if not any_near:
                 continue
-            for r in range(first + group, first + min(group + SCREEN, count)):
-                if bounds[i, r - first] > max(limits[q], theirs[r - first]):
-                    continue
-                distance = 0.0
-                for c in range(rows.shape[1]):
-                    distance += (queries[q, c] - rows[r, c]) ** 2
-                last = _insert(squared, index, q, r, distance)
-                limits[q] = min(limits[q], last * to_bound + 1e-30)
-                if mutual:
-                    limits[r] = _insert(squared, index, r, q, distance) * to_bound + 1e-30
+            for position in range(start, end):
+                if bounds[i, position] <= max(limits[query], sample_limits[position]):
+                    _measure(search, query, first_sample + position)
 
 
-@partial(compiled, forceinline=True)
-def _insert(squared: Array, index: Array, query: int, row: int, distance: float) -> float:
-    """Put the row in the query's list if it is near enough. Gives the list's last distance."""
-    place = last = squared.shape[1] - 1
-    if distance < squared[query, last]:
-        while place and squared[query, place - 1] > distance:
-            squared[query, place] = squared[query, place - 1]
-            index[query, place] = index[query, place - 1]
+@inlined
+def _measure(search: _Search, query: int, sample: int) -> None:
+    """Compute the exact distance of a pair, and offer the sample to the query."""
+    squared_distance = 0.0
+    for feature in range(search.samples.shape[1]):
+        squared_distance += (search.queries[query, feature] - search.samples[sample, feature]) ** 2
+    _offer(search, query, sample, squared_distance)
+    if search.symmetric:
+        _offer(search, sample, query, squared_distance)
+
+
+@inlined
+def _offer(search: _Search, query: int, sample: int, squared_distance: float) -> None:
+    """Insert the sample among the query's neighbours if it is near enough, and lower the limit."""
+    distances = search.squared_distances
+    last = distances.shape[1] - 1
+    if squared_distance < distances[query, last]:
+        place = last
+        while place > 0 and distances[query, place - 1] > squared_distance:
+            distances[query, place] = distances[query, place - 1]
+            search.indices[query, place] = search.indices[query, place - 1]
             place -= 1
-        squared[query, place], index[query, place] = distance, row
-    return squared[query, last]
+        distances[query, place] = squared_distance
+        search.indices[query, place] = sample
+        limit = distances[query, last] * search.bound_scale + MIN_LIMIT
+        search.query_limits[query] = min(search.query_limits[query], limit)

@@ -1,277 +1,353 @@
-"""A compiled CPU kernel that trains PyOD's autoencoders, with a hand-written backward pass.
+"""A numba kernel that trains PyOD's autoencoders, with a hand-written backward pass.
 
-ReLU and dropout leave two activations in three at zero, and the products pass over those.
-Units come in groups of WIDTH, padded with zeros, and every array has rows of one group:
-
-- `state` (3 × rows, WIDTH): each row of parameters, then Adam's two moments of it. A group of a
-  layer's outputs has a row of weights for each input, then a bias, batch norm's scale and shift.
-- `work` (3, groups × batch, WIDTH): activations, which start with the input; their gradients;
-  and what a layer keeps for its backward pass.
-- `running` (3, groups, WIDTH): batch norm's means, variances and last 1/σ.
+The units of all layers, starting with the input, are numbered in groups of GROUP_SIZE. See
+`linear_kernels` for why. A layer is a linear map followed by what its `kind` says.
 """
 
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nusa.support.arrays import Array
-from nusa.support.compiled import Adam, adam_factors, compiled
-from nusa_experiments.fast.lanes import (
-    WIDTH,
-    as_wide,
-    first_half,
-    load,
-    lowest_bit,
-    nonzero,
-    root,
-    store,
-    surviving,
-    total,
-    zeros,
+from nusa.support.compiled import adam_factors, compiled_without_allocation, inlined
+from nusa_experiments.fast.linear_kernels import (
+    GROUP_SIZE,
+    Activations,
+    Optimizer,
+    ParameterRows,
+    backward_dense,
+    backward_sparse,
+    forward_dense,
+    forward_sparse,
+    mark_nonzero,
+    slice_activations,
+    slice_parameters,
+    update_row,
+)
+from nusa_experiments.fast.stack_array import stack_zeros
+
+# The kinds of layer. Dropout follows each ReLU. A LATENT layer, in a VAE, gives the means and
+# then the log variances of the latent vector, and samples it.
+LINEAR, RELU, BATCH_NORM_RELU, LATENT = range(4)
+
+# A record, not a NamedTuple, so that one compiled kernel serves any number of layers.
+LAYER = np.dtype(
+    [
+        ("kind", np.int64),
+        ("n_inputs", np.int64),
+        ("first_input_group", np.int64),
+        ("first_group", np.int64),  # of its outputs, and the end of its inputs
+        ("end_group", np.int64),
+        ("first_row", np.int64),  # in `Network.parameters`
+    ]
 )
 
-# What follows a layer's matrix product. SAMPLE's outputs are the code's means, then log variances.
-LINEAR, RELU, NORM_RELU, SAMPLE = range(4)
-# The columns of a layout, which has a row for each layer: its first row in `state`, and its
-# first group in `work`.
-KIND, INPUTS, OUTPUTS, START, GROUP = range(5)
-BIAS, SCALE, SHIFT, EXTRA_ROWS = range(4)
-NORM_EPSILON, NORM_MOMENTUM = np.float32(1e-5), np.float32(0.1)
-LOG_VARIANCE_RANGE = (-30.0, 20.0)
-HALF, ONE = np.float32(0.5), np.float32(1)
-WORD = 32  # rows of a batch whose activity in one unit is one number's bits
+# A group of outputs has a row of weights for each input, and then these rows.
+N_EXTRA_ROWS = 3
+BIAS, NORM_SCALE, NORM_SHIFT = range(N_EXTRA_ROWS)
+
+# What batch norm keeps for each unit.
+N_STATISTICS = 3
+RUNNING_MEAN, RUNNING_VARIANCE, BATCH_INVERSE_STD = range(N_STATISTICS)
+
+# The defaults of `torch.nn.BatchNorm1d`, and the limits in PyOD's VAE.
+NORM_EPSILON = np.float32(1e-5)
+NORM_MOMENTUM = np.float32(0.1)
+MIN_LOG_VARIANCE = np.float32(-30)
+MAX_LOG_VARIANCE = np.float32(20)
+
+# Dropout's hash multiplies by 2³² / φ, and then takes two rounds of MurmurHash3's finaliser.
+GOLDEN_RATIO = np.uint32(0x9E3779B1)
+FIRST_SHIFT = np.uint32(16)
+FIRST_FACTOR = np.uint32(0x85EBCA6B)
+SECOND_SHIFT = np.uint32(13)
+SECOND_FACTOR = np.uint32(0xC2B2AE35)
+N_HASHES = 2**32
+
+# Plain Python numbers would turn float32 arithmetic into float64.
+ZERO = np.float32(0)
+HALF = np.float32(0.5)
+ONE = np.float32(1)
 
 
-@compiled
+class Network(NamedTuple):
+    """An autoencoder's parameters and working memory, in float32."""
+
+    layers: Array  # of dtype LAYER
+    parameters: ParameterRows
+    activations: Activations
+    gradients: Array  # (groups, batch, GROUP_SIZE): of the loss by the activations
+    saved: Array  # the same shape: what batch norm and sampling keep for the backward pass
+    norm_statistics: Array  # (groups, N_STATISTICS, GROUP_SIZE)
+
+
+class RandomDraws(NamedTuple):
+    """The random draws of one epoch."""
+
+    batches: Array  # (steps, batch): indices of samples
+    noise: Array  # (steps, batch, latent dimensions)
+    dropout_seeds: Array  # (steps,)
+
+
+class Rates(NamedTuple):
+    """The hyperparameters of training."""
+
+    learning_rate: float
+    weight_decay: float
+    dropout: float
+
+
+@compiled_without_allocation
 def train_epoch(
-    state: Array,
-    running: Array,
-    work: Array,
-    layout: Array,
-    x: Array,
-    batches: Array,
-    noise: Array,
-    keys: Array,
-    done: int,
-    rate: float,
-    weight_decay: float,
-    dropout: float,
+    network: Network, x: Array, draws: RandomDraws, steps_before: int, rates: Rates
 ) -> None:
-    """A step for each row of `batches`, with its `noise` (batch, code) and its dropout key.
+    """Take a step of Adam on each batch of `x`, which is (samples, groups, GROUP_SIZE)."""
+    n_layers = len(network.layers)
+    for step in range(len(draws.batches)):
+        _gather(x, draws.batches[step], network.activations.values)
+        noise = draws.noise[step]
+        for number in range(n_layers):
+            _forward(network, number, noise, draws.dropout_seeds[step], rates.dropout)
+        _set_loss_gradient(network)
+        optimizer = Optimizer(
+            adam=adam_factors(steps_before + step + 1, rates.learning_rate, np.float32),
+            weight_decay=np.float32(rates.weight_decay),
+        )
+        for number in range(n_layers - 1, -1, -1):
+            _backward(network, number, noise.shape[1], rates.dropout, optimizer)
 
-    `x` is (rows × groups, WIDTH).
+
+@compiled_without_allocation
+def _gather(x: Array, batch: Array, activations: Array) -> None:
+    """Copy the samples of a batch to the input units."""
+    for position in range(len(batch)):
+        sample = batch[position]
+        for group in range(x.shape[1]):
+            for k in range(x.shape[2]):
+                activations[group, position, k] = x[sample, group, k]
+
+
+@inlined
+def _group_parameters(
+    network: Network, layer: Any, group: int
+) -> tuple[ParameterRows, ParameterRows]:
+    """Return the rows of weights, and the extra rows, of one group of a layer's outputs."""
+    start = layer.first_row + (group - layer.first_group) * (layer.n_inputs + N_EXTRA_ROWS)
+    end = start + layer.n_inputs
+    weights = slice_parameters(network.parameters, start, end)
+    return weights, slice_parameters(network.parameters, end, end + N_EXTRA_ROWS)
+
+
+@compiled_without_allocation
+def _forward(network: Network, number: int, noise: Array, seed: int, dropout: float) -> None:
+    """Compute the activations of layer `number` from those of the layer before."""
+    layer = network.layers[number]
+    inputs = slice_activations(network.activations, layer.first_input_group, layer.first_group)
+    if number > 0:
+        mark_nonzero(inputs)
+    for group in range(layer.first_group, layer.end_group):
+        weights, extra_rows = _group_parameters(network, layer, group)
+        outputs = network.activations.values[group]
+        _fill_rows(outputs, extra_rows.values[BIAS])
+        if number > 0:
+            forward_sparse(inputs, weights.values, outputs)
+        else:
+            forward_dense(inputs.values, weights.values, outputs)
+        if layer.kind == BATCH_NORM_RELU:
+            _batch_norm(outputs, network.saved[group], extra_rows, network.norm_statistics[group])
+        if layer.kind in (RELU, BATCH_NORM_RELU):
+            relu_dropout(outputs, seed + group * outputs.size, dropout)
+    if layer.kind == LATENT:
+        first = layer.first_group
+        _sample_latent(network.activations.values[first:], network.saved[first:], noise)
+
+
+@compiled_without_allocation
+def _set_loss_gradient(network: Network) -> None:
+    """Set the output's gradient of the mean squared error: 2 (output − input) / n_values."""
+    values = network.activations.values
+    batch_size = values.shape[1]
+    factor = np.float32(2 / (network.layers[0].n_inputs * batch_size))
+    first_output = network.layers[-1].first_group
+    for group in range(first_output, len(values)):
+        for sample in range(batch_size):
+            for k in range(GROUP_SIZE):
+                error = values[group, sample, k] - values[group - first_output, sample, k]
+                network.gradients[group, sample, k] = factor * error
+
+
+@compiled_without_allocation
+def _backward(
+    network: Network, number: int, n_latent: int, dropout: float, optimizer: Optimizer
+) -> None:
+    """Update the parameters of layer `number`, and set the gradient of its inputs."""
+    layer = network.layers[number]
+    inputs = slice_activations(network.activations, layer.first_input_group, layer.first_group)
+    input_gradients = network.gradients[layer.first_input_group : layer.first_group]
+    if number > 0:
+        input_gradients.fill(0)
+    if layer.kind == LATENT:
+        first = layer.first_group
+        _backward_sampling(network.gradients[first:], network.saved[first:], n_latent)
+    for group in range(layer.first_group, layer.end_group):
+        weights, extra_rows = _group_parameters(network, layer, group)
+        gradients = network.gradients[group]
+        if layer.kind in (RELU, BATCH_NORM_RELU):
+            _backward_relu_dropout(gradients, dropout)
+        if layer.kind == BATCH_NORM_RELU:
+            inverse_std = network.norm_statistics[group, BATCH_INVERSE_STD]
+            _backward_batch_norm(
+                gradients, network.saved[group], extra_rows, inverse_std, optimizer
+            )
+        _update_bias(extra_rows, gradients, optimizer)
+        if number > 0:
+            backward_sparse(inputs, input_gradients, weights, gradients, optimizer)
+        else:
+            backward_dense(inputs.values, weights, gradients, optimizer)
+
+
+@compiled_without_allocation
+def _fill_rows(matrix: Array, row: Array) -> None:
+    """Do `matrix[:] = row`, which numba would not vectorise."""
+    for i in range(len(matrix)):
+        for k in range(len(row)):
+            matrix[i, k] = row[k]
+
+
+@compiled_without_allocation
+def _update_bias(extra_rows: ParameterRows, gradients: Array, optimizer: Optimizer) -> None:
+    """Update the bias, whose gradient is the sum of the outputs' gradients over the batch."""
+    bias_gradient = stack_zeros()
+    for sample in range(len(gradients)):
+        for k in range(GROUP_SIZE):
+            bias_gradient[k] += gradients[sample, k]
+    update_row(extra_rows, BIAS, bias_gradient, optimizer)
+
+
+@compiled_without_allocation
+def relu_dropout(outputs: Array, seed: int, dropout: float) -> None:
+    """Apply ReLU and dropout in place. Entry i is dropped if the hash of `seed + i` is low.
+
+    Unlike a generator's draws, the hashes do not depend on each other, so the loop vectorises.
     """
-    size, groups, active = batches.shape[1], layout[0, GROUP], work[0]
-    for step in range(len(batches)):
-        for i in range(size):
-            for group in range(groups):
-                store(active, group * size + i, load(x, batches[step, i] * groups + group))
-        forward(state, running, work, layout, noise[step], keys[step], dropout)
-        adam = adam_factors(done + step + 1, rate, weight_decay)
-        backward(state, running, work, layout, noise[step], dropout, adam)
+    values = outputs.flat
+    threshold = np.uint32(dropout * N_HASHES)
+    scale = np.float32(1 / (1 - dropout))
+    for i in range(outputs.size):
+        dropped = _hash(np.uint32(seed + i)) < threshold
+        values[i] = ZERO if dropped | (values[i] <= 0) else scale * values[i]
 
 
-@compiled
-def forward(
-    state: Array,
-    running: Array,
-    work: Array,
-    layout: Array,
-    noise: Array,
-    key: int,
-    dropout: float,
+@compiled_without_allocation
+def _backward_relu_dropout(gradients: Array, dropout: float) -> None:
+    """Scale the gradients as dropout scaled the units. Those of inactive units are zero already."""
+    values = gradients.flat
+    scale = np.float32(1 / (1 - dropout))
+    for i in range(gradients.size):
+        values[i] *= scale
+
+
+@inlined
+def _hash(number: np.uint32) -> np.uint32:
+    """Return 32 well-mixed bits. The casts undo numba's widening to 64 bits."""
+    bits = np.uint32(number * GOLDEN_RATIO)
+    bits = np.uint32((bits ^ (bits >> FIRST_SHIFT)) * FIRST_FACTOR)
+    return np.uint32((bits ^ (bits >> SECOND_SHIFT)) * SECOND_FACTOR)
+
+
+@inlined
+def _index(sample: int, unit: int) -> tuple[int, int, int]:
+    """Return where a unit's value for a sample is, in an array (groups, batch, GROUP_SIZE)."""
+    return unit // GROUP_SIZE, sample, unit % GROUP_SIZE
+
+
+@compiled_without_allocation
+def _sample_latent(outputs: Array, slopes: Array, noise: Array) -> None:
+    """Replace each mean μ by z = μ + noise · exp(log σ² / 2), and each log σ² by zero.
+
+    Saves ∂z / ∂log σ² in `slopes`, at the place of log σ².
+    """
+    batch_size, n_latent = noise.shape
+    for unit in range(n_latent):
+        for sample in range(batch_size):
+            at_variance = _index(sample, n_latent + unit)
+            log_variance = outputs[at_variance]
+            clamped = min(max(log_variance, MIN_LOG_VARIANCE), MAX_LOG_VARIANCE)
+            deviation = noise[sample, unit] * np.exp(HALF * clamped)
+            outputs[_index(sample, unit)] += deviation
+            outputs[at_variance] = 0
+            slopes[at_variance] = HALF * deviation if clamped == log_variance else ZERO
+
+
+@compiled_without_allocation
+def _backward_sampling(gradients: Array, slopes: Array, n_latent: int) -> None:
+    """Set the gradient of each log σ² from that of z. The gradient of μ is that of z."""
+    for unit in range(n_latent):
+        for sample in range(gradients.shape[1]):
+            at_variance = _index(sample, n_latent + unit)
+            gradients[at_variance] = gradients[_index(sample, unit)] * slopes[at_variance]
+
+
+@compiled_without_allocation
+def _batch_norm(
+    outputs: Array, normalized: Array, extra_rows: ParameterRows, statistics: Array
 ) -> None:
-    below, size, active, kept = 0, len(noise), work[0], work[2]
-    for layer in layout:
-        kind, n_in, n_out, start, first = layer
-        for group in range(first, first + _groups(n_out)):
-            weights = state[3 * (start + (group - first) * (n_in + EXTRA_ROWS)) :]
-            own = group * size
-            out = active[own : own + size]
-            if n_out <= WIDTH // 2:
-                _product(weights, n_in, active[below * size :], out, first_half(zeros()))
-            else:
-                _product(weights, n_in, active[below * size :], out, zeros())
-            if kind == NORM_RELU:
-                _normalise(out, kept[own:], weights[3 * n_in :], running[:, group])
-            if kind in (RELU, NORM_RELU):
-                relu_dropout(out, key + own * WIDTH, dropout)
-        if kind == SAMPLE:
-            _sample(active[first * size :], kept[first * size :], noise)
-        below = first
+    """Replace x by scale · x̂ + shift, where x̂ = (x − mean) / √(variance + ε) over the batch.
+
+    Saves x̂ in `normalized`, and updates the `statistics`.
+    """
+    batch_size = len(outputs)
+    per_sample = np.float32(1 / batch_size)
+    mean = stack_zeros()
+    for sample in range(batch_size):
+        for k in range(GROUP_SIZE):
+            mean[k] += per_sample * outputs[sample, k]
+    variance = stack_zeros()
+    for sample in range(batch_size):
+        for k in range(GROUP_SIZE):
+            deviation = outputs[sample, k] - mean[k]
+            variance[k] += per_sample * deviation * deviation
+
+    running_mean = statistics[RUNNING_MEAN]
+    running_variance = statistics[RUNNING_VARIANCE]
+    inverse_std = statistics[BATCH_INVERSE_STD]
+    unbiased = np.float32(batch_size / (batch_size - 1))
+    for k in range(GROUP_SIZE):
+        running_mean[k] += NORM_MOMENTUM * (mean[k] - running_mean[k])
+        running_variance[k] += NORM_MOMENTUM * (unbiased * variance[k] - running_variance[k])
+        inverse_std[k] = ONE / np.sqrt(variance[k] + NORM_EPSILON)
+
+    scale = extra_rows.values[NORM_SCALE]
+    shift = extra_rows.values[NORM_SHIFT]
+    for sample in range(batch_size):
+        for k in range(GROUP_SIZE):
+            normalized[sample, k] = (outputs[sample, k] - mean[k]) * inverse_std[k]
+            outputs[sample, k] = scale[k] * normalized[sample, k] + shift[k]
 
 
-@compiled
-def backward(
-    state: Array,
-    running: Array,
-    work: Array,
-    layout: Array,
-    noise: Array,
-    dropout: float,
-    adam: Adam,
+@compiled_without_allocation
+def _backward_batch_norm(
+    gradients: Array,
+    normalized: Array,
+    extra_rows: ParameterRows,
+    inverse_std: Array,
+    optimizer: Optimizer,
 ) -> None:
-    """After `forward`, descend the mean squared error: each row as soon as it has been read."""
-    size, active, deltas, kept = len(noise), work[0], work[1], work[2]
-    last, mean = layout[-1, GROUP] * size, 2 / (layout[0, INPUTS] * size)
-    for i in range(len(active) - last):
-        store(deltas, last + i, mean * (load(active, last + i) - load(active, i)))
-    for number in range(len(layout) - 1, -1, -1):
-        kind, n_in, n_out, start, first = layout[number]
-        below = (layout[number - 1, GROUP] if number else 0) * size
-        boost = 1 if layout[number - 1, KIND] == SAMPLE else 1 / (1 - dropout)
-        inputs = active[below : first * size]
-        passed, bits = deltas[below : first * size if number else 0], _active_rows(inputs, size)
-        for i in range(len(passed)):
-            store(passed, i, zeros())
-        if kind == SAMPLE:
-            _unsample(deltas[first * size :], kept[first * size :], noise)
-        for group in range(first, first + _groups(n_out)):
-            weights = state[3 * (start + (group - first) * (n_in + EXTRA_ROWS)) :]
-            own = group * size
-            delta, bias = deltas[own : own + size], zeros()
-            if kind == NORM_RELU:
-                _unnormalise(delta, kept[own:], weights[3 * n_in :], running[2, group:], adam)
-            for i in range(size):
-                bias = bias + load(delta, i)
-            _descend(weights, n_in + BIAS, bias, adam)
-            if n_out <= WIDTH // 2:
-                _unproduct(weights, n_in, inputs, bits, delta, passed, adam, first_half(zeros()))
-            else:
-                _unproduct(weights, n_in, inputs, bits, delta, passed, adam, zeros())
-        for i in range(len(passed)):
-            store(passed, i, boost * load(passed, i))
+    """Replace g by scale / σ · (g − mean(g) − x̂ mean(g x̂)), and update the scale and shift."""
+    batch_size = len(gradients)
+    shift_gradient = stack_zeros()
+    scale_gradient = stack_zeros()
+    for sample in range(batch_size):
+        for k in range(GROUP_SIZE):
+            shift_gradient[k] += gradients[sample, k]
+            scale_gradient[k] += gradients[sample, k] * normalized[sample, k]
 
-
-@compiled
-def _groups(units: int) -> int:
-    return (units + WIDTH - 1) // WIDTH
-
-
-@compiled
-def _product(weights: Array, n_in: int, inputs: Array, out: Array, zero: Any) -> None:
-    """In as many lanes as `zero` has."""
-    size = len(out)
-    for group in range(_groups(n_in)):  # outermost, so that its weights stay in the first cache
-        for i in range(size):
-            row = np.uint64(group * size + i)
-            sums = as_wide(load(out, i) if group else load(weights, 3 * (n_in + BIAS)), zero)
-            bits = nonzero(load(inputs, row))
-            while bits:
-                j, bits = lowest_bit(bits), bits & (bits - 1)
-                weight = load(weights, 3 * (group * WIDTH + j))
-                sums = sums + inputs[row, np.uint64(j)] * weight
-            store(out, i, sums)
-
-
-@compiled
-def _active_rows(inputs: Array, size: int) -> Array:
-    """(words, units): for each unit, a bit for each row of the batch in which it is not zero."""
-    groups = len(inputs) // size
-    bits = np.zeros(((size + WORD - 1) // WORD, groups * WIDTH), np.uint32)
-    for group in range(groups):
-        for i in range(size):
-            row, bit = np.uint64(group * size + i), np.uint32(1 << i % WORD)
-            word, first = np.uint64(i // WORD), np.uint64(group * WIDTH)
-            for j in range(np.uint64(WIDTH)):
-                bits[word, first + j] |= bit if inputs[row, j] != 0 else np.uint32(0)
-    return bits
-
-
-@compiled
-def _unproduct(
-    weights: Array,
-    n_in: int,
-    inputs: Array,
-    active: Array,
-    delta: Array,
-    passed: Array,
-    adam: Adam,
-    zero: Any,
-) -> None:
-    """Update the weights. Add the active inputs' gradient to `passed`, unless it is empty."""
-    for j in range(n_in):
-        sums, lane = zero, np.uint64(j % WIDTH)
-        for word in range(len(active)):
-            bits = np.int64(active[word, j])
-            while bits:
-                i, bits = word * WORD + lowest_bit(bits), bits & (bits - 1)
-                row, change = np.uint64(j // WIDTH * len(delta) + i), as_wide(load(delta, i), zero)
-                sums = sums + inputs[row, lane] * change
-                if len(passed):
-                    passed[row, lane] += total(load(weights, 3 * j) * change)
-        _descend(weights, j, sums, adam)
-
-
-@compiled
-def _sample(out: Array, kept: Array, noise: Array) -> None:
-    """Leaves the code in place of its means. Keeps its slope by each log variance in that place."""
-    (size, half), (low, high) = noise.shape, LOG_VARIANCE_RANGE
-    for j in range(half):
-        for i in range(size):
-            place = (half + j) // WIDTH * size + i, (half + j) % WIDTH
-            step = noise[i, j] * np.exp(HALF * np.float32(min(max(out[place], low), high)))
-            out[j // WIDTH * size + i, j % WIDTH] += step
-            kept[place], out[place] = HALF * step * (low <= out[place] <= high), 0
-
-
-@compiled
-def _unsample(delta: Array, kept: Array, noise: Array) -> None:
-    size, half = noise.shape
-    for j in range(half):
-        for i in range(size):
-            place = (half + j) // WIDTH * size + i, (half + j) % WIDTH
-            delta[place] = delta[j // WIDTH * size + i, j % WIDTH] * kept[place]
-
-
-@compiled
-def relu_dropout(out: Array, key: int, dropout: float) -> None:
-    cut, boost = np.uint32(dropout * 2**32), 1 / (1 - dropout)
-    for i in range(len(out)):
-        store(out, i, boost * surviving(load(out, i), np.uint32(key + i * WIDTH), cut))
-
-
-@partial(compiled, forceinline=True)
-def _descend(state: Array, row: int, gradient: Any, adam: Adam) -> None:
-    """A step of `torch.optim.Adam` on one row of parameters."""
-    keep1, take1, keep2, take2, decay, epsilon, size = adam
-    value = load(state, 3 * row)
-    gradient = gradient + decay * value
-    mean = keep1 * load(state, 3 * row + 1) + take1 * gradient
-    square = keep2 * load(state, 3 * row + 2) + take2 * gradient * gradient
-    store(state, 3 * row, value - size * mean / (root(square) + epsilon))
-    store(state, 3 * row + 1, mean)
-    store(state, 3 * row + 2, square)
-
-
-@compiled
-def _normalise(out: Array, normal: Array, rest: Array, running: Array) -> None:
-    size, moments = len(out), np.empty((3, WIDTH), np.float32)
-    mean, variance = zeros(), zeros()
-    for i in range(size):
-        mean = mean + load(out, i)
-    mean = mean * (1 / size)
-    for i in range(size):
-        variance = variance + (load(out, i) - mean) * (load(out, i) - mean)
-    store(moments, 0, mean)
-    store(moments, 1, variance * (1 / size))
-    for j in range(WIDTH):
-        running[0, j] += NORM_MOMENTUM * (moments[0, j] - running[0, j])
-        running[1, j] += NORM_MOMENTUM * (moments[1, j] * size / (size - 1) - running[1, j])
-        running[2, j] = moments[2, j] = ONE / np.sqrt(moments[1, j] + NORM_EPSILON)
-    for i in range(size):
-        store(normal, i, (load(out, i) - mean) * load(moments, 2))
-        store(out, i, load(normal, i) * load(rest, 3 * SCALE) + load(rest, 3 * SHIFT))
-
-
-@compiled
-def _unnormalise(delta: Array, normal: Array, rest: Array, inverse: Array, adam: Adam) -> None:
-    along, sums, share = zeros(), zeros(), 1 / len(delta)
-    for i in range(len(delta)):
-        along, sums = along + load(delta, i) * load(normal, i), sums + load(delta, i)
-    gain = load(rest, 3 * SCALE) * load(inverse, 0)
-    _descend(rest, SCALE, along, adam)
-    _descend(rest, SHIFT, sums, adam)
-    for i in range(len(delta)):
-        store(delta, i, gain * (load(delta, i) - share * (sums + along * load(normal, i))))
+    scale = extra_rows.values[NORM_SCALE]
+    per_sample = np.float32(1 / batch_size)
+    for sample in range(batch_size):
+        for k in range(GROUP_SIZE):
+            through_statistics = shift_gradient[k] + normalized[sample, k] * scale_gradient[k]
+            centred = gradients[sample, k] - per_sample * through_statistics
+            gradients[sample, k] = scale[k] * inverse_std[k] * centred
+    update_row(extra_rows, NORM_SCALE, scale_gradient, optimizer)
+    update_row(extra_rows, NORM_SHIFT, shift_gradient, optimizer)

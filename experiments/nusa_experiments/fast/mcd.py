@@ -1,4 +1,9 @@
-"""The minimum covariance determinant by concentration steps, from fewer starts than FastMCD."""
+"""The fast path of `mcd`: concentration steps from fewer starts than scikit-learn's FastMCD.
+
+The minimum covariance determinant is the Gaussian fitted to the subset of samples, of a given size,
+whose covariance has the smallest determinant. A concentration step (Rousseeuw and Van Driessen,
+1999) refits a Gaussian to the samples nearest to it, which never raises the determinant.
+"""
 
 import math
 from functools import partial
@@ -13,143 +18,231 @@ from nusa.detectors.mcd import MCD
 from nusa.support.arrays import Array, apply_in_batches, is_varying
 from nusa.support.compiled import aligned_zeros, compiled
 from nusa_experiments.evaluation.jobs import Context
-from nusa_experiments.fast.lanes import DOUBLE_WIDTH, load, store
 from nusa_experiments.fast.path import PerSplitPath
 
-MIN_ROWS = 1500  # below this scikit-learn takes other routes, and is quick
-STARTS, START_ROWS, POOL_ROWS = 32, 300, 1500
-# Each round: the rows that it looks at, its steps at most, and the candidates that it keeps.
-ROUNDS = ((1500, 4, 8), (3000, 8, 3), (None, 2, 1), (None, 30, 1))
-SAME = 0.3  # candidates whose means are within this squared distance head for one optimum
-INLIERS = 0.975  # the χ² quantile of the final reweighting
-CACHED_COLUMNS = 128  # beyond which a block of rows outgrows the first cache, and BLAS is quicker
 
+class Gaussian(NamedTuple):
+    """A mean and a covariance."""
 
-class Estimate(NamedTuple):
     log_determinant: float
     mean: Array
-    whiten: Array  # the inverse of the covariance's Cholesky factor
+    whitening: Array  # the inverse of the covariance's Cholesky factor, lower triangular
+
+
+class Round(NamedTuple):
+    """One round of the search, which improves each candidate on a random subsample."""
+
+    n_samples: int | None  # None for all samples
+    min_support_per_feature: int  # enlarges the subsample of data with many features
+    max_steps: int
+    n_kept: int  # candidates that go on to the next round
+
+
+ROUNDS = (
+    Round(n_samples=1500, min_support_per_feature=3, max_steps=4, n_kept=8),
+    Round(n_samples=3000, min_support_per_feature=4, max_steps=8, n_kept=3),
+    Round(n_samples=None, min_support_per_feature=0, max_steps=2, n_kept=1),
+    Round(n_samples=None, min_support_per_feature=0, max_steps=30, n_kept=1),
+)
+
+N_STARTS = 32
+RANDOM_START_SAMPLES = 300
+RANDOM_START_STEPS = 2
+LOCAL_START_SAMPLES = 1500
+START_SUPPORT_PER_FEATURE = 3
+
+MIN_SAMPLES = 1500  # with fewer, scikit-learn uses other algorithms, and is quick
+SAME_OPTIMUM = 0.3  # candidates whose means are within this squared distance will converge
+INLIER_QUANTILE = 0.975  # of χ², for the final reweighting
+MIN_RELATIVE_PIVOT = 1e-12  # below it, the reference's pseudo-inverse starts to drop directions
+
+MAX_KERNEL_FEATURES = 128  # with more, a batch outgrows the L1 cache, and BLAS is quicker
+KERNEL_BATCH_SIZE = 64
+TERMS_PER_PASS = 4  # as written out in `_distances_kernel`
 
 
 class ConcentrationSteps(PerSplitPath):
+    """A search for the same optimum as FastMCD's, followed by the same reweighting."""
+
     def serves(self, detector: Detector, context: Context) -> bool:
+        """Return whether the detector is `mcd`."""
         return isinstance(detector, MCD)
 
     def score(self, detector: MCD, x: Array, queries: Array) -> Array | None:
-        (n, d), centre = x.shape, x.mean(0)
-        fraction = detector.parameters.support_fraction
-        support = min(math.ceil((n + d + 1) / 2), n) if fraction is None else int(fraction * n)
-        if n < MIN_ROWS or d < 2:
+        """Return squared Mahalanobis distances, or None for small data or a singular covariance."""
+        n_samples, n_features = x.shape
+        if n_samples < MIN_SAMPLES or n_features == 1:
             return None
+        n_support = _support_size(n_samples, n_features, detector.parameters.support_fraction)
+        centre = x.mean(axis=0)
         x = x - centre
         try:
-            raw = least_determinant(x, support, np.random.default_rng(detector.seed))
-            distances = _distances(x, raw) / _consistency(d, support / n)
-            final = _estimate(x[distances < chi2.ppf(INLIERS, d)])
+            raw = minimize_determinant(x, n_support, np.random.default_rng(detector.seed))
+            correction = _consistency_factor(n_features, n_support / n_samples)
+            distances = squared_distances(x, raw) / correction
+            reweighted = _fit_gaussian(x[distances < chi2.ppf(INLIER_QUANTILE, n_features)])
         except np.linalg.LinAlgError:
             return None
-        return _distances(queries - centre, final) / _consistency(d, INLIERS)
+        correction = _consistency_factor(n_features, INLIER_QUANTILE)
+        return squared_distances(queries - centre, reweighted) / correction
 
 
-def least_determinant(x: Array, support: int, rng: np.random.Generator) -> Estimate:
-    """Of the covariances of `support` rows, the smallest that the search finds."""
-    n, d = x.shape
-    candidates = _starts(x, support / n, rng)
-    for number, (size, steps, kept) in enumerate(ROUNDS):
-        rows = x[rng.permutation(n)[: size and max(size, (number + 3) * d * n // support)]]
-        count = math.ceil(len(rows) * support / n)
-        results = [_concentrate(rows, count, start, steps) for start in candidates]
-        candidates = _best_distinct(results)[:kept]
+def _support_size(n_samples: int, n_features: int, fraction: float | None) -> int:
+    """Return the size of the subset, as scikit-learn chooses it."""
+    if fraction is None:
+        return min(math.ceil((n_samples + n_features + 1) / 2), n_samples)
+    return int(fraction * n_samples)
+
+
+def _consistency_factor(n_features: int, fraction: float) -> float:
+    """Return by how much a Gaussian's covariance shrinks if only its central `fraction` is used."""
+    return fraction / chi2.cdf(chi2.ppf(fraction, n_features), n_features + 2)
+
+
+def minimize_determinant(x: Array, n_support: int, rng: np.random.Generator) -> Gaussian:
+    """Return the Gaussian of `n_support` samples with the smallest determinant that is found."""
+    n_samples, n_features = x.shape
+    candidates = _starting_points(x, n_support / n_samples, rng)
+    for round_ in ROUNDS:
+        min_size = round_.min_support_per_feature * n_features * n_samples // n_support
+        size = max(round_.n_samples or n_samples, min_size)
+        subsample = x[rng.permutation(n_samples)[:size]]
+        n_nearest = math.ceil(len(subsample) * n_support / n_samples)
+        improved = [_concentrate(subsample, n_nearest, c, round_.max_steps) for c in candidates]
+        candidates = _best_distinct(improved)[: round_.n_kept]
     return candidates[0]
 
 
-def _starts(x: Array, share: float, rng: np.random.Generator) -> list[Estimate]:
-    """Half are random rows, as FastMCD's are. Half are the rows around one row.
+def _starting_points(x: Array, fraction: float, rng: np.random.Generator) -> list[Gaussian]:
+    """Return Gaussians fitted to random samples, as in FastMCD, and to a sample's neighbours.
 
-    On rows in classes the optima are sets of classes, which few random starts lead to.
+    If the data has classes, the optima are sets of classes, which few random starts lead to.
     """
-    n, d = x.shape
-    few, many = (min(n, max(size, math.ceil(3 * d / share))) for size in (START_ROWS, POOL_ROWS))
-    pool, starts = x[rng.choice(n, many, replace=False)], []
-    scaled = pool / np.where(is_varying(pool), pool.std(0), 1)
-    for centre in scaled[: STARTS // 2]:
-        near = np.argsort(((scaled - centre) ** 2).sum(1))
-        starts.append(_estimate(pool[near[: math.ceil(share * many)]]))
-        drawn, count = x[rng.choice(n, few, replace=False)], math.ceil(share * few)
-        starts.append(_concentrate(drawn, count, _estimate(drawn[:count]), 2))
+    n_samples, n_features = x.shape
+    min_size = math.ceil(START_SUPPORT_PER_FEATURE * n_features / fraction)
+    n_drawn = min(n_samples, max(RANDOM_START_SAMPLES, min_size))
+    n_pooled = min(n_samples, max(LOCAL_START_SAMPLES, min_size))
+    pool = x[rng.choice(n_samples, n_pooled, replace=False)]
+    scaled = pool / np.where(is_varying(pool), pool.std(axis=0), 1)
+
+    starts = []
+    for centre in scaled[: N_STARTS // 2]:
+        by_distance = np.argsort(((scaled - centre) ** 2).sum(axis=1))
+        starts.append(_fit_gaussian(pool[by_distance[: math.ceil(fraction * n_pooled)]]))
+
+        drawn = x[rng.choice(n_samples, n_drawn, replace=False)]
+        n_nearest = math.ceil(fraction * n_drawn)
+        start = _fit_gaussian(drawn[:n_nearest])
+        starts.append(_concentrate(drawn, n_nearest, start, RANDOM_START_STEPS))
     return starts
 
 
-def _best_distinct(estimates: list[Estimate]) -> list[Estimate]:
-    kept: list[Estimate] = []
-    for estimate in sorted(estimates, key=lambda estimate: estimate.log_determinant):
-        if all(_distances(estimate.mean[None], better)[0] > SAME for better in kept):
-            kept.append(estimate)
+def _best_distinct(candidates: list[Gaussian]) -> list[Gaussian]:
+    """Return the candidates, best first, without those that are close to a better one."""
+    kept: list[Gaussian] = []
+    for candidate in sorted(candidates, key=lambda gaussian: gaussian.log_determinant):
+        mean = candidate.mean[None]
+        if all(squared_distances(mean, better)[0] > SAME_OPTIMUM for better in kept):
+            kept.append(candidate)
     return kept
 
 
-def _concentrate(x: Array, count: int, estimate: Estimate, steps: int) -> Estimate:
-    """Refit on the `count` rows nearest to the estimate until they stay the same."""
-    chosen = np.zeros(len(x), bool)
-    total, products = np.zeros(x.shape[1]), np.zeros((x.shape[1], x.shape[1]))
-    for _ in range(steps + 1):
-        previous, chosen = chosen, np.zeros(len(x), bool)
-        chosen[np.argpartition(_distances(x, estimate), count - 1)[:count]] = True
-        entering, leaving = x[chosen & ~previous], x[previous & ~chosen]
-        if not len(entering):
+def _concentrate(x: Array, n_nearest: int, gaussian: Gaussian, max_steps: int) -> Gaussian:
+    """Refit the Gaussian to its `n_nearest` samples until they stay the same.
+
+    The moments are updated by the samples that enter and leave, which are soon few.
+    """
+    n_samples, n_features = x.shape
+    support = np.zeros(n_samples, bool)
+    total = np.zeros(n_features)
+    products = np.zeros((n_features, n_features))
+    for _ in range(max_steps + 1):
+        previous = support
+        support = np.zeros(n_samples, bool)
+        support[np.argpartition(squared_distances(x, gaussian), n_nearest - 1)[:n_nearest]] = True
+        entering = x[support & ~previous]
+        leaving = x[previous & ~support]
+        if len(entering) == 0:
             break
-        total += entering.sum(0) - leaving.sum(0)
+        total += entering.sum(axis=0) - leaving.sum(axis=0)
         products += entering.T @ entering - leaving.T @ leaving
-        estimate = _from_moments(total / count, products / count)
-    return estimate
+        gaussian = _from_moments(total / n_nearest, products / n_nearest)
+    return gaussian
 
 
-def _estimate(x: Array) -> Estimate:
-    if len(x) <= x.shape[1]:
-        raise np.linalg.LinAlgError
-    return _from_moments(x.mean(0), x.T @ x / len(x))
+def _fit_gaussian(x: Array) -> Gaussian:
+    """Return the maximum-likelihood Gaussian. Raises LinAlgError if it is singular."""
+    n_samples, n_features = x.shape
+    if n_samples <= n_features:
+        raise np.linalg.LinAlgError("fewer samples than a covariance needs")
+    return _from_moments(x.mean(axis=0), x.T @ x / n_samples)
 
 
-def _from_moments(mean: Array, second: Array) -> Estimate:
-    covariance = second - np.outer(mean, mean)
+def _from_moments(mean: Array, second_moment: Array) -> Gaussian:
+    """Return the Gaussian with E[x] and E[xxᵀ]. Raises LinAlgError if it is nearly singular."""
+    covariance = second_moment - np.outer(mean, mean)
     factor, failed = lapack.dpotrf(covariance, lower=True)
     pivots = np.diag(factor) ** 2
-    # Near to singular, the reference's pseudo-inverse starts to drop directions.
-    if failed or pivots.min() < 1e-12 * covariance.trace():
-        raise np.linalg.LinAlgError
-    return Estimate(np.log(pivots).sum(), mean, lapack.dtrtri(factor, lower=True)[0])
+    if failed or pivots.min() < MIN_RELATIVE_PIVOT * covariance.trace():
+        raise np.linalg.LinAlgError("the covariance is nearly singular")
+    whitening, _ = lapack.dtrtri(factor, lower=True)
+    return Gaussian(log_determinant=np.log(pivots).sum(), mean=mean, whitening=whitening)
 
 
-def _distances(x: Array, estimate: Estimate) -> Array:
-    if x.shape[1] > CACHED_COLUMNS:
-        return apply_in_batches(partial(_by_product, estimate=estimate), x, 16 * x.shape[1])
-    x, whiten = map(np.ascontiguousarray, (x, estimate.whiten))
-    block = aligned_zeros(x.shape[1], DOUBLE_WIDTH, np.float64)
-    return _by_lanes(x, estimate.mean, whiten, block)
+def squared_distances(x: Array, gaussian: Gaussian) -> Array:
+    """Return each sample's squared Mahalanobis distance, ‖whitening @ (sample − mean)‖²."""
+    n_features = x.shape[1]
+    if n_features > MAX_KERNEL_FEATURES:
+        values_per_sample = 16 * n_features  # for batches that fit in the L2 cache
+        return apply_in_batches(partial(_distances_blas, gaussian), x, values_per_sample)
+    n_padded = math.ceil(n_features / TERMS_PER_PASS) * TERMS_PER_PASS
+    whitening = np.zeros((n_features, n_padded))
+    whitening[:, :n_features] = gaussian.whitening
+    centred = aligned_zeros((n_padded, KERNEL_BATCH_SIZE), np.float64)
+    whitened = aligned_zeros((KERNEL_BATCH_SIZE,), np.float64)
+    return _distances_kernel(np.ascontiguousarray(x), gaussian.mean, whitening, centred, whitened)
 
 
-def _by_product(x: Array, estimate: Estimate) -> Array:
-    white = blas.dtrmm(1.0, estimate.whiten, (x - estimate.mean).T, lower=True, overwrite_b=True)
-    return np.einsum("ij,ij->j", white, white)
+def _distances_blas(gaussian: Gaussian, x: Array) -> Array:
+    """Return `squared_distances` by a triangular matrix product."""
+    centred = (x - gaussian.mean).T
+    whitened = blas.dtrmm(1.0, gaussian.whitening, centred, lower=True, overwrite_b=True)
+    return np.einsum("ij,ij->j", whitened, whitened)
 
 
 @compiled
-def _by_lanes(x: Array, mean: Array, whiten: Array, block: Array) -> Array:
-    """With a row in each lane."""
-    n, d = x.shape
-    distances = np.zeros(((n + DOUBLE_WIDTH - 1) // DOUBLE_WIDTH, DOUBLE_WIDTH))
-    for number in range(len(distances)):
-        for lane, row in enumerate(x[number * DOUBLE_WIDTH : (number + 1) * DOUBLE_WIDTH]):
-            for j in range(d):
-                block[j, lane] = row[j] - mean[j]
-        for i in range(d):
-            white = whiten[i, 0] * load(block, 0)
-            for j in range(np.uint64(1), np.uint64(i + 1)):
-                white = white + whiten[i, j] * load(block, j)
-            store(distances, number, load(distances, number) + white * white)
-    return distances.ravel()[:n]
+def _distances_kernel(
+    x: Array, mean: Array, whitening: Array, centred: Array, whitened: Array
+) -> Array:
+    """Return `squared_distances`, with the innermost loops vectorised over a batch of samples.
 
-
-def _consistency(d: int, share: float) -> float:
-    """Undoes the shrinking of a Gaussian's covariance when only its central `share` is used."""
-    return share / chi2.cdf(chi2.ppf(share, d), d + 2)
+    `centred` (features, batch) and `whitened` (batch,) are working memory. The features of
+    `whitening` and `centred` are padded with zeros to a multiple of TERMS_PER_PASS.
+    """
+    n_samples, n_features = x.shape
+    distances = np.zeros(n_samples)
+    for start in range(0, n_samples, KERNEL_BATCH_SIZE):
+        batch = x[start : start + KERNEL_BATCH_SIZE]
+        batch_distances = distances[start : start + KERNEL_BATCH_SIZE]
+        for sample in range(len(batch)):
+            for j in range(n_features):
+                centred[j, sample] = batch[sample, j] - mean[j]
+        for i in range(n_features):
+            # Several terms in a pass save loads and stores of the running sum.
+            for number in range(i // TERMS_PER_PASS + 1):
+                j = number * TERMS_PER_PASS
+                w0 = whitening[i, j]
+                w1 = whitening[i, j + 1]
+                w2 = whitening[i, j + 2]
+                w3 = whitening[i, j + 3]
+                for sample in range(KERNEL_BATCH_SIZE):
+                    whitened[sample] += (
+                        w0 * centred[j, sample]
+                        + w1 * centred[j + 1, sample]
+                        + w2 * centred[j + 2, sample]
+                        + w3 * centred[j + 3, sample]
+                    )
+            for sample in range(len(batch)):
+                batch_distances[sample] += whitened[sample] ** 2
+                whitened[sample] = 0
+    return distances

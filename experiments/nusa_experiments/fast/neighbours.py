@@ -1,9 +1,11 @@
-"""knn, lof and abod for every split, from one table of each row's nearest rows in each class."""
+"""The fast path of `knn`, `lof` and `abod`: neighbour tables that all class splits share."""
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
+from enum import Enum, auto
+from itertools import count
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -14,192 +16,198 @@ from nusa.detectors.base import Detector
 from nusa.detectors.knn import KNN
 from nusa.detectors.lof import LOF, outlier_factor, reach_density
 from nusa.support.arrays import Array, duplicate_ids, first_occurrences
-from nusa.support.compiled import compiled
 from nusa.support.logger import ProgressLogger
-from nusa.support.neighbours import nearest
 from nusa_experiments.evaluation.clock import work_seconds
 from nusa_experiments.evaluation.jobs import Context, Job, Scored
+from nusa_experiments.fast.neighbour_table import BYTES_PER_ENTRY, NeighbourTable, TableFiller
 from nusa_experiments.fast.path import FastPath
 
 MAX_TABLE_BYTES = 1.5e9
-SHARED_FROM = 2  # splits that a row is in, on average; with fewer, each does better by itself
-ENTRY_BYTES = 12  # a float64 distance and an int32 row
+# If a training sample is in fewer class splits than this, on average, sharing saves no time.
+MIN_SPLITS_PER_SAMPLE = 2
+
+
+class TableKind(Enum):
+    """Whose neighbours a table holds, and among which training samples."""
+
+    WITH_DUPLICATES = auto()  # the queries', among all; for knn, if the samples have duplicates
+    TRAINING = auto()  # the training samples', among the distinct ones; for lof
+    DISTINCT = auto()  # the queries', among the distinct ones
 
 
 @dataclass
-class Table:
-    """Sorted distances and training rows (classes, queries, k)."""
+class SharedTables:
+    """The neighbour tables of a run."""
 
-    distances: Array
-    rows: Array
-    seconds: float = 0  # of making it, for each split
-
-    def merged(
-        self, classes: Array, queries: Array, k: int, identity: Array, apart: bool
-    ) -> tuple[Array, Array]:
-        """The k nearest within these classes. With `identity`, distinct; if `apart`, not at 0."""
-        return _merge(self.distances, self.rows, classes, queries, k, identity, apart)
-
-
-@dataclass
-class Tables:
-    """The tables: "all" rows for knn; "distinct" ones for lof and abod; "train" for lof."""
-
-    classes: ClassSplit
-    train_rows: Array  # the queries of the "train" table
-    identity: Array
-    tables: dict[str, Table] = field(default_factory=dict)
-
-    def read_by(self, detector: Detector) -> list[Table]:
-        """The table of its queries, and for lof that of the training rows."""
-        name = "all" if isinstance(detector, KNN) and "all" in self.tables else "distinct"
-        return [self.tables[n] for n in [name, *["train"] * isinstance(detector, LOF)]]
+    classes: ClassSplit  # the classes of all splits, in the tables' order
+    train_indices: Array  # the training samples of those classes: the TRAINING table's queries
+    duplicate_ids: Array | None  # of all training samples; None if they are all distinct
+    tables: dict[TableKind, NeighbourTable] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:
-        return sum(table.rows.size * ENTRY_BYTES for table in self.tables.values())
+        """The memory that the tables take."""
+        return sum(table.indices.size * BYTES_PER_ENTRY for table in self.tables.values())
+
+    def query_kind(self, detector: Detector) -> TableKind:
+        """Return the kind of table that has the queries' neighbours for this detector."""
+        if isinstance(detector, KNN) and self.duplicate_ids is not None:
+            return TableKind.WITH_DUPLICATES
+        return TableKind.DISTINCT
+
+    def seconds_per_split(self, detector: Detector) -> float:
+        """Return one class split's share of the time spent on the tables that a detector reads."""
+        seconds = self.tables[self.query_kind(detector)].seconds_per_split
+        if isinstance(detector, LOF):
+            seconds += self.tables[TableKind.TRAINING].seconds_per_split
+        return seconds
 
 
 class Neighbours(FastPath):
+    """Exact neighbours for every class split, from one search in each class."""
+
     def serves(self, detector: Detector, context: Context) -> bool:
-        # An encoder that learns is fitted for each split, and changes who is near.
-        schema, scale = context.encoding
-        if not isinstance(detector, KNN | LOF | ABOD) or scale == "standard" or schema.categorical:
+        """Return whether the detector uses neighbours, and distances are equal in all splits."""
+        if not isinstance(detector, KNN | LOF | ABOD):
+            return False
+        # Scaling, category encoding and imputation are fitted to each class split.
+        encoding = context.encoding
+        if encoding.scale == "standard" or encoding.schema.categorical:
             return False
         return not (np.isnan(context.train.x).any() or np.isnan(context.queries).any())
 
     def prepare(
         self, context: Context, jobs: Sequence[Job], logger: ProgressLogger
-    ) -> Tables | None:
+    ) -> SharedTables | None:
+        """Return the filled tables, or None if they would save no time or be too large."""
+        y = context.train.y
+        splits = {job.split for job in jobs}
+        classes = tuple(sorted(set().union(*splits)))
+        train_indices = np.flatnonzero(np.isin(y, classes))
+        n_uses = sum(np.isin(y, split).sum() for split in splits)
+        if n_uses < MIN_SPLITS_PER_SAMPLE * len(train_indices):
+            return None
+
+        ids = duplicate_ids(context.train.x)
+        has_duplicates = ids.max() + 1 < len(ids)
+        shared = SharedTables(
+            classes=classes,
+            train_indices=train_indices,
+            duplicate_ids=ids if has_duplicates else None,
+        )
         detectors = [context.methods[name].build() for name in {job.method for job in jobs}]
-
-        def depth(*kinds: type[Detector]) -> int:
-            return max(
-                (d.parameters.n_neighbors for d in detectors if isinstance(d, kinds)), default=0
-            )
-
-        x, y, queries = context.train.x, context.train.y, context.queries
-        classes = tuple(sorted({value for job in jobs for value in job.split}))
-        shared = Tables(classes, np.flatnonzero(np.isin(y, classes)), duplicate_ids(x))
-        members = sum(np.isin(y, split).sum() for split in {job.split for job in jobs})
-        if members < SHARED_FROM * len(shared.train_rows):
-            return None
-        wanted = {
-            "all": (queries, depth(KNN)),
-            # The query itself may be among the rows.
-            "train": (x[shared.train_rows], depth(LOF) and depth(LOF) + 1),
-            "distinct": (queries, max(depth(LOF), depth(ABOD) and depth(ABOD) + 1)),
-        }
-        if shared.identity.max() + 1 == len(x):  # without copies, one table serves all three
-            wanted["distinct"] = queries, max(wanted.pop("all")[1], wanted["distinct"][1])
-        if (
-            sum(len(classes) * len(q) * k for q, k in wanted.values()) * ENTRY_BYTES
-            > MAX_TABLE_BYTES
-        ):
+        shapes = _table_shapes(shared, detectors, len(context.queries))
+        if sum(map(math.prod, shapes.values())) * BYTES_PER_ENTRY > MAX_TABLE_BYTES:
             logger.warning(
-                "A shared neighbour table would be too large, so each split has its own."
+                "A shared neighbour table would be too large, so each class split searches for "
+                "its own neighbours."
             )
             return None
-        for name, (asking, k) in wanted.items():
-            if k:
-                shape = len(classes), len(asking), k
-                shared.tables[name] = Table(np.empty(shape), np.empty(shape, np.int32))
-
-        labels, enough = y[shared.train_rows], np.full(len(shared.train_rows), np.inf)
-
-        def fill(name: str, own: bool, position: int) -> None:
-            """A training row's own class is in all its splits, so no farther row is ever read."""
-            members, table = np.flatnonzero(y == classes[position]), shared.tables[name]
-            rows = members if name == "all" else members[first_occurrences(x[members])]
-            (asking, k), train = wanted[name], name == "train"
-            chosen = (labels == classes[position]) == own if train else slice(None)
-            near, found = nearest(asking[chosen], x[rows], k, enough[chosen] if train else np.inf)
-            table.distances[position, chosen], table.rows[position, chosen] = near, rows[found]
-            if own:
-                enough[chosen] = near[:, -1]
-
-        progress, done = logger.progress("Neighbour table"), 0
-        progress(0, total := len(classes) * len(shared.tables))
-        pool = ThreadPoolExecutor(context.threads)
-        try:
-            for name, table in shared.tables.items():
-                start = work_seconds()
-                with threadpool_limits(1):
-                    if name == "train":
-                        list(pool.map(partial(fill, name, True), range(len(classes))))
-                    for _ in pool.map(partial(fill, name, False), range(len(classes))):
-                        progress(done := done + 1, total)
-                table.seconds = (work_seconds() - start) / len({job.split for job in jobs})
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        shared.tables = {kind: NeighbourTable.empty(*shape) for kind, shape in shapes.items()}
+        _fill_tables(shared, context, len(splits), logger)
         return shared
 
     def run(
-        self, context: Context, jobs: Sequence[Job], shared: Tables | None
+        self, context: Context, jobs: Sequence[Job], shared: SharedTables | None
     ) -> dict[Job, Scored]:
-        done = {}
+        """Return the scores of the jobs that the tables can serve."""
+        if shared is None:
+            return {}
+        results = {}
         for job in jobs:
             start = work_seconds()
-            if shared and (scores := _score(context, job, shared)) is not None:
-                tables = sum(table.seconds for table in shared.read_by(context.detector(job)))
-                done[job] = Scored(scores, None, work_seconds() - start + tables)
-        return done
+            detector = context.detector(job)
+            scores = _score(context, detector, job.split, shared)
+            if scores is not None:
+                seconds = work_seconds() - start + shared.seconds_per_split(detector)
+                results[job] = Scored(scores=scores, predicted=None, seconds=seconds)
+        return results
 
 
-def _score(context: Context, job: Job, shared: Tables) -> Array | None:
-    detector, x, y = context.detector(job), context.train.x, context.train.y
-    k, classes = detector.parameters.n_neighbors, np.searchsorted(shared.classes, job.split)
-    queries, angles = np.arange(len(context.queries)), isinstance(detector, ABOD)
-    with_copies = isinstance(detector, KNN) and "all" in shared.tables
-    identity = shared.identity[: 0 if with_copies or shared.identity.max() + 1 == len(y) else None]
-    table = shared.read_by(detector)[0]
-    # One row beyond k must exist: with fewer, PyOD lowers k or fails, and the reference decides.
-    known = np.isin(y, job.split)
-    if len(np.unique(identity[known]) if len(identity) else y[known]) <= k:
+def _table_shapes(
+    shared: SharedTables, detectors: list[Detector], n_queries: int
+) -> dict[TableKind, tuple[int, int, int]]:
+    """Return (n_classes, n_queries, k) for each table that the detectors need."""
+    depths = dict.fromkeys(TableKind, 0)
+    for detector in detectors:
+        k = detector.parameters.n_neighbors
+        kind = shared.query_kind(detector)
+        # abod, and lof for a training sample, skip a neighbour that is equal to the query.
+        depths[kind] = max(depths[kind], k + 1 if isinstance(detector, ABOD) else k)
+        if isinstance(detector, LOF):
+            depths[TableKind.TRAINING] = max(depths[TableKind.TRAINING], k + 1)
+    lengths = dict.fromkeys(TableKind, n_queries) | {TableKind.TRAINING: len(shared.train_indices)}
+    return {kind: (len(shared.classes), lengths[kind], k) for kind, k in depths.items() if k > 0}
+
+
+def _fill_tables(
+    shared: SharedTables, context: Context, n_splits: int, logger: ProgressLogger
+) -> None:
+    """Fill the tables, with the classes spread over the run's threads."""
+    x = context.train.x
+    y = context.train.y
+    progress = logger.progress("Neighbour table")
+    n_searches = len(shared.classes) * len(shared.tables)
+    n_done = count(1)
+    progress(0, n_searches)
+    pool = ThreadPoolExecutor(context.threads)
+    try:
+        for kind, table in shared.tables.items():
+            start = work_seconds()
+            members = [np.flatnonzero(y == label) for label in shared.classes]
+            if kind != TableKind.WITH_DUPLICATES and shared.duplicate_ids is not None:
+                members = [indices[first_occurrences(x[indices])] for indices in members]
+            filler = TableFiller(
+                table=table,
+                x=x,
+                class_members=members,
+                pool=pool,
+                on_class_done=lambda: progress(next(n_done), n_searches),
+            )
+            with threadpool_limits(1):
+                if kind == TableKind.TRAINING:
+                    positions = np.searchsorted(shared.classes, y[shared.train_indices])
+                    filler.fill_for_training_samples(x[shared.train_indices], positions)
+                else:
+                    filler.fill(context.queries)
+            table.seconds_per_split = (work_seconds() - start) / n_splits
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C takes effect at once
+
+
+def _score(
+    context: Context, detector: Detector, split: ClassSplit, shared: SharedTables
+) -> Array | None:
+    """Return the queries' scores for one class split, or None if it has too few samples."""
+    k = detector.parameters.n_neighbors
+    kind = shared.query_kind(detector)
+    ids = None if kind == TableKind.WITH_DUPLICATES else shared.duplicate_ids
+    is_known = np.isin(context.train.y, split)
+    n_samples = is_known.sum() if ids is None else len(np.unique(ids[is_known]))
+    if n_samples <= k:  # PyOD then lowers k or fails, so the detector itself decides
         return None
-    distances, rows = table.merged(classes, queries, k, identity, angles)
+
+    classes = np.searchsorted(shared.classes, split)
+    queries = np.arange(len(context.queries))
+    distances, neighbours = shared.tables[kind].merge(
+        classes, queries, k, duplicate_ids=ids, skip_equal=isinstance(detector, ABOD)
+    )
     if isinstance(detector, KNN):
         return distances[:, -1]
-    if isinstance(detector, LOF):
-        own = shared.tables["train"].merged(
-            classes, np.flatnonzero(known[shared.train_rows]), k, identity, True
-        )
-        k_distances, densities = np.zeros((2, len(y)))
-        k_distances[known] = own[0][:, -1]
-        densities[known] = reach_density(*own, k_distances)
-        return outlier_factor(distances, rows, k_distances, densities)
-    return angle_scores(context.queries, x, rows)
+    if isinstance(detector, ABOD):
+        return angle_scores(context.queries, context.train.x, neighbours)
+    k_distances, densities = _fit_lof(shared, classes, is_known, k)
+    return outlier_factor(distances, neighbours, k_distances, densities)
 
 
-@compiled
-def _merge(
-    distances: Array,
-    rows: Array,
-    classes: Array,
-    queries: Array,
-    k: int,
-    identity: Array,
-    apart: bool,
-) -> tuple[Array, Array]:
-    near, found = np.empty((len(queries), k)), np.empty((len(queries), k), np.int32)
-    taken = np.empty(len(classes), np.int64)
-    for i, q in enumerate(queries):
-        taken[:] = 0
-        count = 0
-        while count < k:
-            best, distance, row = -1, np.inf, 0
-            for c in range(len(classes)):
-                if taken[c] < distances.shape[2]:
-                    d = distances[classes[c], q, taken[c]]
-                    if d < distance or (d == distance and rows[classes[c], q, taken[c]] < row):
-                        best, distance, row = c, d, rows[classes[c], q, taken[c]]
-            if best < 0:
-                raise ValueError("too few training rows")
-            taken[best] += 1
-            repeats = apart and distance == 0
-            for j in range(count if len(identity) else 0):
-                repeats |= identity[found[i, j]] == identity[row]
-            if not repeats:
-                near[i, count], found[i, count] = distance, row
-                count += 1
-    return near, found
+def _fit_lof(shared: SharedTables, classes: Array, is_known: Array, k: int) -> tuple[Array, Array]:
+    """Return the k-distance and the density of each training sample, or 0 if it is not known."""
+    queries = np.flatnonzero(is_known[shared.train_indices])
+    distances, neighbours = shared.tables[TableKind.TRAINING].merge(
+        classes, queries, k, duplicate_ids=shared.duplicate_ids, skip_equal=True
+    )
+    k_distances = np.zeros(len(is_known))
+    k_distances[is_known] = distances[:, -1]
+    densities = np.zeros(len(is_known))
+    densities[is_known] = reach_density(distances, neighbours, k_distances)
+    return k_distances, densities

@@ -1,13 +1,14 @@
-"""The fast paths by name."""
+"""The fast paths, by name."""
 
 from nusa_experiments.fast.autoencoders import Autoencoders
+from nusa_experiments.fast.hbos import Histograms
 from nusa_experiments.fast.iforest import IsolationForest
 from nusa_experiments.fast.mcd import ConcentrationSteps
 from nusa_experiments.fast.neighbours import Neighbours
 from nusa_experiments.fast.networks import Networks
 from nusa_experiments.fast.ocsvm import NystromSVM
 from nusa_experiments.fast.path import FastPath
-from nusa_experiments.fast.pyod_shortcuts import Histograms, PrincipalComponents
+from nusa_experiments.fast.pca import PrincipalComponents
 
 PATHS: dict[str, FastPath] = {
     "networks": Networks(),

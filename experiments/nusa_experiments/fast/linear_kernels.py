@@ -1,0 +1,209 @@
+"""The forward and backward pass of a linear layer, for the autoencoder kernel.
+
+ReLU and dropout leave about three activations in four at zero, and the sparse functions skip
+those. The dense functions are for the first layer, whose inputs are the data.
+
+Units come in groups of GROUP_SIZE, padded with zeros, so that each innermost loop has a fixed
+length and compiles to a few vector instructions. A function handles one group of outputs:
+
+- `outputs` and `output_gradients` are (batch, GROUP_SIZE).
+- `weights` are (inputs, GROUP_SIZE): row j holds the weights from input j.
+
+Measure the speed after any change. Numba vectorises these loops only while they index arrays by
+`range` (iterating over an array loses its layout) and their helpers are `inlined`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from nusa.support.arrays import Array
+from nusa.support.compiled import AdamFactors, adam_update, compiled_without_allocation, inlined
+from nusa_experiments.fast.stack_array import LENGTH, stack_zeros
+
+GROUP_SIZE = LENGTH
+SAMPLES_PER_MASK = 32
+
+
+class ParameterRows(NamedTuple):
+    """Rows of trainable numbers, with Adam's moments. Each array is (rows, GROUP_SIZE)."""
+
+    values: Array
+    first_moments: Array
+    second_moments: Array
+
+
+class Optimizer(NamedTuple):
+    """One step of Adam with weight decay, in float32."""
+
+    adam: AdamFactors
+    weight_decay: np.float32
+
+
+class Activations(NamedTuple):
+    """The values of groups of units in a batch, and bit masks of those that are not zero."""
+
+    values: Array  # (groups, batch, GROUP_SIZE)
+    unit_masks: Array  # (groups, batch), uint64: a bit for each unit
+    sample_masks: Array  # (groups, batch / SAMPLES_PER_MASK, GROUP_SIZE), uint32: for each sample
+
+
+@inlined
+def slice_parameters(parameters: ParameterRows, start: int, end: int) -> ParameterRows:
+    """Return a view of some rows."""
+    return ParameterRows(
+        values=parameters.values[start:end],
+        first_moments=parameters.first_moments[start:end],
+        second_moments=parameters.second_moments[start:end],
+    )
+
+
+@inlined
+def slice_activations(activations: Activations, start: int, end: int) -> Activations:
+    """Return a view of some groups."""
+    return Activations(
+        values=activations.values[start:end],
+        unit_masks=activations.unit_masks[start:end],
+        sample_masks=activations.sample_masks[start:end],
+    )
+
+
+@compiled_without_allocation
+def mark_nonzero(activations: Activations) -> None:
+    """Set the bit masks from the values."""
+    activations.sample_masks.fill(0)
+    for group in range(len(activations.values)):
+        values = activations.values[group]
+        for sample in range(len(values)):
+            unit_mask = np.uint64(0)
+            for unit in range(GROUP_SIZE):
+                unit_mask |= np.uint64(values[sample, unit] != 0) << np.uint64(unit)
+            activations.unit_masks[group, sample] = unit_mask
+
+            sample_masks = activations.sample_masks[group, sample // SAMPLES_PER_MASK]
+            bit = np.uint32(1 << sample % SAMPLES_PER_MASK)
+            for unit in range(GROUP_SIZE):
+                sample_masks[unit] |= bit if values[sample, unit] != 0 else np.uint32(0)
+
+
+@compiled_without_allocation
+def forward_sparse(inputs: Activations, weights: Array, outputs: Array) -> None:
+    """Add `inputs @ weights` to `outputs`."""
+    # The input groups are outermost so that a group's weights stay in the L1 cache.
+    for group in range(len(inputs.values)):
+        values = inputs.values[group]
+        group_weights = weights[group * GROUP_SIZE :]
+        for sample in range(len(outputs)):
+            sums = stack_zeros()
+            mask = inputs.unit_masks[group, sample]
+            while mask:
+                unit, mask = _pop_lowest_bit(mask)
+                if unit >= len(group_weights):  # padding, which is NaN if training has diverged
+                    break
+                _add_multiple(sums, values[sample, unit], group_weights[unit])
+            _add(outputs[sample], sums)
+
+
+@compiled_without_allocation
+def backward_sparse(
+    inputs: Activations,
+    input_gradients: Array,
+    weights: ParameterRows,
+    output_gradients: Array,
+    optimizer: Optimizer,
+) -> None:
+    """Add `output_gradients @ weightsᵀ` to the nonzero inputs' gradients, and update the weights.
+
+    The weights' gradient is `inputsᵀ @ output_gradients`. A row is updated once it is read.
+    """
+    for row in range(len(weights.values)):
+        row_weights = weights.values[row]
+        group, unit = divmod(row, GROUP_SIZE)
+        weight_gradient = stack_zeros()
+        for number in range(inputs.sample_masks.shape[1]):
+            mask = np.uint64(inputs.sample_masks[group, number, unit])
+            while mask:
+                bit, mask = _pop_lowest_bit(mask)
+                sample = number * SAMPLES_PER_MASK + bit
+                activation = inputs.values[group, sample, unit]
+                input_gradient = np.float32(0)
+                for k in range(GROUP_SIZE):
+                    weight_gradient[k] += activation * output_gradients[sample, k]
+                    input_gradient += row_weights[k] * output_gradients[sample, k]
+                input_gradients[group, sample, unit] += input_gradient
+        update_row(weights, row, weight_gradient, optimizer)
+
+
+@compiled_without_allocation
+def forward_dense(inputs: Array, weights: Array, outputs: Array) -> None:
+    """Add `inputs @ weights` to `outputs`, for `inputs` (groups, batch, GROUP_SIZE).
+
+    Takes two samples at a time, which share each load of a row of weights.
+    """
+    for group in range(len(inputs)):
+        values = inputs[group]
+        group_weights = weights[group * GROUP_SIZE : (group + 1) * GROUP_SIZE]
+        for first in range(0, len(outputs), 2):
+            second = min(first + 1, len(outputs) - 1)
+            first_sums = stack_zeros()
+            second_sums = stack_zeros()
+            for unit in range(len(group_weights)):
+                _add_multiple(first_sums, values[first, unit], group_weights[unit])
+                _add_multiple(second_sums, values[second, unit], group_weights[unit])
+            _add(outputs[first], first_sums)
+            if second != first:
+                _add(outputs[second], second_sums)
+
+
+@compiled_without_allocation
+def backward_dense(
+    inputs: Array, weights: ParameterRows, output_gradients: Array, optimizer: Optimizer
+) -> None:
+    """Update the weights by their gradient `inputsᵀ @ output_gradients`, two rows at a time."""
+    n_rows = len(weights.values)
+    for row in range(0, n_rows, 2):
+        group, unit = divmod(row, GROUP_SIZE)
+        first_gradient = stack_zeros()
+        second_gradient = stack_zeros()
+        for sample in range(len(output_gradients)):
+            gradient = output_gradients[sample]
+            _add_multiple(first_gradient, inputs[group, sample, unit], gradient)
+            _add_multiple(second_gradient, inputs[group, sample, unit + 1], gradient)
+        update_row(weights, row, first_gradient, optimizer)
+        if row + 1 < n_rows:
+            update_row(weights, row + 1, second_gradient, optimizer)
+
+
+@inlined
+def update_row(parameters: ParameterRows, row: int, gradient: Array, optimizer: Optimizer) -> None:
+    """Take the optimizer's step on one row of parameters."""
+    values = parameters.values[row]
+    first_moments = parameters.first_moments[row]
+    second_moments = parameters.second_moments[row]
+    for k in range(GROUP_SIZE):
+        with_decay = gradient[k] + optimizer.weight_decay * values[k]
+        values[k], first_moments[k], second_moments[k] = adam_update(
+            values[k], with_decay, first_moments[k], second_moments[k], optimizer.adam
+        )
+
+
+@inlined
+def _pop_lowest_bit(mask: np.uint64) -> tuple[np.int64, np.uint64]:
+    """Return the position of the lowest bit that is set, and the mask without that bit."""
+    position = trailing_zeros(mask)  # type: ignore[call-arg]  # numba supplies the first argument
+    return np.int64(position), mask & (mask - np.uint64(1))
+
+
+@inlined
+def _add(total: Array, vector: Array) -> None:
+    """Do `total += vector`."""
+    for k in range(GROUP_SIZE):
+        total[k] += vector[k]
+
+
+@inlined
+def _add_multiple(total: Array, factor: np.float32, vector: Array) -> None:
+    """Do `total += factor * vector`."""
+    for k in range(GROUP_SIZE):
+        total[k] += factor * vector[k]
