@@ -2,36 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from nusa.io.cells import CellBatch, OpenTable, cell_text
+from nusa.io.cells import OpenTable
 from nusa.io.frames import is_frame, label_array
-from nusa.io.numbers import INVALID, NumberParser
 from nusa.io.options import DecimalMark, TableOptions
 from nusa.io.sources import open_source
-from nusa.preprocessing.categories import Matcher
 from nusa.preprocessing.column_inference import ColumnInference, TrainingTable, load_training_table
-from nusa.preprocessing.column_matching import locate_columns, name_columns_by_position
-from nusa.preprocessing.parsing import ParsedColumns, check_numbers, parse_batch
+from nusa.preprocessing.column_matching import name_columns_by_position
 from nusa.preprocessing.schema import Schema
+from nusa.preprocessing.table_transformer import TableBatch, TableTransformer
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, spell_option
 from nusa.support.keywords import suggests_keywords
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
-
-MAX_TEXTS_PER_BATCH = 8192  # a text's embedding takes far more memory than its cell
-
-
-class TableBatch(NamedTuple):
-    """Consecutive rows of a table, transformed."""
-
-    x: Array  # (rows, features)
-    texts: list[str]  # the cells of the text column, if there is one
-    problems: dict[int, str]  # why a row cannot be used, by its index in the batch
-    category_cells: dict[int, Array]  # the text of each categorical feature, by feature index
-    carried: dict[str, Array]  # the text of the columns to carry, by name
 
 
 class TableSchema:
@@ -216,7 +202,7 @@ class TableSchema:
         """
         schema = self._fitted_schema()
         if isinstance(X, TrainingTable):
-            return _MatrixEncoder(X.source, schema).encode(X.columns)
+            return TableTransformer(X.source, schema).to_matrix(X.columns)
         batches = [batch.x for batch in self.transform_batches(X)]
         return np.concatenate(batches) if batches else np.empty((0, len(schema.columns)))
 
@@ -261,22 +247,8 @@ class TableSchema:
         """
         schema = self._fitted_schema()
         with self._open_fitted(X) as table:
-            encoder = _MatrixEncoder(table, schema)
-            carried = [table.find(name, spell_option("carry")) for name in carry]
-            parser = NumberParser(table, self.decimal)
-            batches = _limit_batch_size(table.batches) if schema.text_column else table.batches
-            for batch in batches:
-                parser.detect_decimal_mark(batch, encoder.numeric)
-                parsed = parse_batch(batch, parser, encoder.numeric, encoder.categorical.values())
-                if not lenient:
-                    check_numbers(batch, parser, parsed.numbers, suggest_options=False)
-                yield TableBatch(
-                    x=encoder.encode(parsed),
-                    texts=encoder.texts(batch),
-                    problems=_describe_problems(batch, parser, parsed),
-                    category_cells=encoder.category_cells(parsed),
-                    carried={table.header[p]: _as_text(batch.columns[p]) for p in carried},
-                )
+            transformer = TableTransformer(table, schema, self.decimal, carry)
+            yield from transformer.transform_batches(lenient)
 
     def get_feature_names_out(self) -> Array:
         """Return the names of the matrix's columns.
@@ -327,58 +299,6 @@ class TableSchema:
             yield table
 
 
-class _MatrixEncoder:
-    """Builds the matrix of a schema from the parsed columns of one table."""
-
-    def __init__(self, table: OpenTable, schema: Schema) -> None:
-        self.positions = locate_columns(table, schema)
-        self.text_position = self.positions.pop() if schema.text_column else None
-        self.matchers = {index: Matcher(names) for index, names in schema.categorical.items()}
-        self.categorical = {index: self.positions[index] for index in self.matchers}
-        self.numeric = [p for index, p in enumerate(self.positions) if index not in self.matchers]
-
-    def encode(self, parsed: ParsedColumns) -> Array:
-        x = np.empty((len(parsed.row_numbers), len(self.positions)))
-        for index, position in enumerate(self.positions):
-            if index in self.matchers:
-                column = parsed.texts[position]
-                x[:, index] = self.matchers[index].codes(column.texts)[column.codes]
-            else:
-                x[:, index] = parsed.numbers[position]
-        return x
-
-    def category_cells(self, parsed: ParsedColumns) -> dict[int, Array]:
-        return {index: parsed.texts[p].to_array() for index, p in self.categorical.items()}
-
-    def texts(self, batch: CellBatch) -> list[str]:
-        if self.text_position is None:
-            return []
-        return list(map(cell_text, batch.columns[self.text_position]))
-
-
 def _has_default_column_names(X: Any) -> bool:
     """Return whether `X` is a data frame whose columns pandas has numbered from 0."""
     return is_frame(X) and list(X.columns) == list(range(X.shape[1]))
-
-
-def _limit_batch_size(batches: Iterator[CellBatch]) -> Iterator[CellBatch]:
-    for batch in batches:
-        for start in range(0, batch.n_rows, MAX_TEXTS_PER_BATCH):
-            yield batch.take(slice(start, start + MAX_TEXTS_PER_BATCH))
-
-
-def _describe_problems(
-    batch: CellBatch, parser: NumberParser, parsed: ParsedColumns
-) -> dict[int, str]:
-    """Return a message on the first invalid cell of each row that has one."""
-    problems: dict[int, str] = {}
-    for position, values in parsed.numbers.items():
-        for row in np.flatnonzero(values == INVALID).tolist():
-            reason = parser.describe_invalid(batch.columns[position][row])
-            problems.setdefault(row, f"column '{parser.table.header[position]}': {reason}")
-    return problems
-
-
-def _as_text(cells: Array) -> Array:
-    """Return cells as text. Strings are not normalised, so that an id comes back as it was."""
-    return np.array([cell if isinstance(cell, str) else cell_text(cell) for cell in cells], object)

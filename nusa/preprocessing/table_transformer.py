@@ -1,0 +1,110 @@
+"""Apply a fitted schema to one open table. This is the work behind `TableSchema.transform`."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nusa.io.cells import CellBatch, OpenTable, cell_text
+from nusa.io.numbers import INVALID, NumberParser
+from nusa.preprocessing.categories import Matcher
+from nusa.preprocessing.column_matching import locate_columns
+from nusa.preprocessing.parsing import ParsedColumns, check_numbers, parse_batch
+from nusa.preprocessing.schema import Schema
+from nusa.support.arrays import Array
+from nusa.support.errors import spell_option
+
+MAX_TEXTS_PER_BATCH = 8192  # a text's embedding takes far more memory than its cell
+
+
+class TableBatch(NamedTuple):
+    """Consecutive rows of a table, transformed."""
+
+    x: Array  # (rows, features)
+    texts: list[str]  # the cells of the text column, if there is one
+    problems: dict[int, str]  # why a row cannot be used, by its index in the batch
+    category_cells: dict[int, Array]  # the text of each categorical feature, by feature index
+    carried: dict[str, Array]  # the text of the columns to carry, by name
+
+
+class TableTransformer:
+    """Turns the cells of one table into the matrix that a schema describes.
+
+    An index is a column of the matrix, and a position is a column of the table.
+    """
+
+    def __init__(
+        self,
+        table: OpenTable,
+        schema: Schema,
+        decimal: str | None = None,
+        carry: Sequence[str] = (),
+    ) -> None:
+        self.table = table
+        self.parser = NumberParser(table, decimal)
+        self.positions = locate_columns(table, schema)
+        self.text_position = self.positions.pop() if schema.text_column else None
+        self.carried_positions = [table.find(name, spell_option("carry")) for name in carry]
+        self.matchers = {
+            index: Matcher(categories) for index, categories in schema.categorical.items()
+        }
+        self.categorical_positions = [self.positions[index] for index in self.matchers]
+        self.numeric_positions = [
+            position for index, position in enumerate(self.positions) if index not in self.matchers
+        ]
+
+    def to_matrix(self, parsed: ParsedColumns) -> Array:
+        """Return the matrix of parsed columns: a whole training table, or a batch to predict."""
+        x = np.empty((len(parsed.row_numbers), len(self.positions)))
+        for index, position in enumerate(self.positions):
+            if index in self.matchers:
+                column = parsed.texts[position]
+                x[:, index] = self.matchers[index].codes(column.texts)[column.codes]
+            else:
+                x[:, index] = parsed.numbers[position]
+        return x
+
+    def transform_batches(self, lenient: bool) -> Iterator[TableBatch]:
+        """Read the table to its end. Unless `lenient`, a cell that is not a number is an error."""
+        for batch in self.table.batches:
+            if self.text_position is None:
+                yield self._transform(batch, lenient)
+                continue
+            for start in range(0, batch.n_rows, MAX_TEXTS_PER_BATCH):
+                rows = slice(start, start + MAX_TEXTS_PER_BATCH)
+                yield self._transform(batch.take(rows), lenient)
+
+    def _transform(self, batch: CellBatch, lenient: bool) -> TableBatch:
+        self.parser.detect_decimal_mark(batch, self.numeric_positions)
+        parsed = parse_batch(batch, self.parser, self.numeric_positions, self.categorical_positions)
+        if not lenient:
+            check_numbers(batch, self.parser, parsed.numbers, suggest_options=False)
+        texts = []
+        if self.text_position is not None:
+            texts = list(map(cell_text, batch.columns[self.text_position]))
+        return TableBatch(
+            x=self.to_matrix(parsed),
+            texts=texts,
+            problems=self._describe_problems(batch, parsed) if lenient else {},
+            category_cells={
+                index: parsed.texts[self.positions[index]].to_array() for index in self.matchers
+            },
+            carried={
+                self.table.header[position]: _as_text(batch.columns[position])
+                for position in self.carried_positions
+            },
+        )
+
+    def _describe_problems(self, batch: CellBatch, parsed: ParsedColumns) -> dict[int, str]:
+        """Return a message on the first invalid cell of each row that has one."""
+        problems: dict[int, str] = {}
+        for position, values in parsed.numbers.items():
+            for row in np.flatnonzero(values == INVALID).tolist():
+                reason = self.parser.describe_invalid(batch.columns[position][row])
+                problems.setdefault(row, f"column '{self.table.header[position]}': {reason}")
+        return problems
+
+
+def _as_text(cells: Array) -> Array:
+    """Return cells as text. Strings are not normalised, so that an id comes back as it was."""
+    return np.array([cell if isinstance(cell, str) else cell_text(cell) for cell in cells], object)
