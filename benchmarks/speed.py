@@ -15,16 +15,16 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from nusa import make_detector
-from nusa.pipeline import split_seed
-from nusa.preprocessing.column_encoder import Encoding
+from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.settings.methods import expand_sets, resolve_method
 from nusa.settings.settings import Experiment, load_settings
 from nusa.support.devices import keep_freed_memory
+from nusa.support.hashing import split_seed
 from nusa.support.logger import SILENT
 from nusa_experiments.comparison import read_features, run_settings
 from nusa_experiments.config.description import environment
 from nusa_experiments.config.splits import select_splits
-from nusa_experiments.execution.preparation import prepare, unsuitable
+from nusa_experiments.execution.preparation import prepare, unsuitable_methods
 from nusa_experiments.store.database import open_store
 
 LOOP_SPLITS = 3
@@ -69,8 +69,8 @@ def plain_loop(settings, split, name):
     """A method's seconds and AUROC on one split: PyOD itself, or one torch net at a time."""
     data = divided(settings)
     train, test = data.parts["train"].of(split), data.parts["test"].of(data.classes.values)
-    encoder, seed = Encoding(data.schema, data.scale).fit(train.x), split_seed(0, split)
-    x, queries = encoder(train.x), encoder(test.x)
+    encoder, seed = ColumnEncoder(data.scale).fit(train.x, None, data.schema), split_seed(0, split)
+    x, queries = encoder.transform(train.x), encoder.transform(test.x)
     # So that importing and compiling are not timed.
     warm = PYOD[name](seed) if name in PYOD else make_detector(name, min_steps=0).reference()
     warm.fit(few := x[:200, :8].copy(), *[np.arange(200) % 2] * (name not in PYOD))
@@ -90,7 +90,7 @@ def side_by_side(**flags):
     splits = select_splits(settings, data.classes)
     looped = splits[:: len(splits) // LOOP_SPLITS or 1][:LOOP_SPLITS]
     methods = [resolve_method(name, {}) for name in expand_sets(settings.methods, {})]
-    skipped = unsuitable(methods, data, splits, SILENT)
+    skipped = unsuitable_methods(methods, data, splits, SILENT)
     names = [method.name for method in methods if method.name not in skipped]
     with ProcessPoolExecutor(min(2, cpu_count()), get_context("spawn"), one_thread) as pool:
         fast_run = pool.submit(fast_engine, settings)

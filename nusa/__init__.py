@@ -3,27 +3,40 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from nusa.support.optional import explain_missing_libraries
+
 if TYPE_CHECKING:
     from nusa.api.estimators import NuSAClassifier, OpenSetClassifier
     from nusa.api.model import Model
     from nusa.api.reading import read
     from nusa.api.with_nusa import WithNuSA
+    from nusa.calibration.calibrator import ConformalCalibrator
+    from nusa.calibration.range_guard import RangeGuard
     from nusa.classifiers.projection import row_space_ratio
     from nusa.data.dataset import Dataset
     from nusa.detectors.base import Detector
     from nusa.detectors.registry import make_detector
+    from nusa.pipeline import OpenSetPipeline
     from nusa.prediction import Prediction
-    from nusa.support.errors import InputError
+    from nusa.preprocessing.table_schema import TableSchema
+    from nusa.support.errors import InputError, UnsuitableError
+    from nusa.support.logger import ProgressLogger
 
 __version__ = "0.2.0"
 __all__ = [
+    "ConformalCalibrator",
     "Dataset",
     "Detector",
     "InputError",
     "Model",
     "NuSAClassifier",
     "OpenSetClassifier",
+    "OpenSetPipeline",
     "Prediction",
+    "ProgressLogger",
+    "RangeGuard",
+    "TableSchema",
+    "UnsuitableError",
     "WithNuSA",
     "make_detector",
     "read",
@@ -32,13 +45,19 @@ __all__ = [
 
 # Imported on first use: torch takes seconds to load, and `nusa --help` must not wait for it.
 _MODULES = {
+    "ConformalCalibrator": "calibration.calibrator",
     "Dataset": "data.dataset",
     "Detector": "detectors.base",
     "InputError": "support.errors",
     "Model": "api.model",
     "NuSAClassifier": "api.estimators",
     "OpenSetClassifier": "api.estimators",
+    "OpenSetPipeline": "pipeline",
     "Prediction": "prediction",
+    "ProgressLogger": "support.logger",
+    "RangeGuard": "calibration.range_guard",
+    "TableSchema": "preprocessing.table_schema",
+    "UnsuitableError": "support.errors",
     "WithNuSA": "api.with_nusa",
     "make_detector": "detectors.registry",
     "read": "api.reading",
@@ -46,6 +65,7 @@ _MODULES = {
 }
 
 
+@explain_missing_libraries()
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'nusa' has no attribute '{name}'")

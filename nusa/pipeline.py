@@ -1,84 +1,531 @@
-"""The one fitting path: an encoder, then a detector with any head. Every entry point takes it."""
+"""The open-set pipeline: schema → encoder → classifier → detector → calibration.
 
-import hashlib
-from typing import Any, NamedTuple, Self
+`Model`, the scikit-learn classifiers and `nusa run` all fit and predict through it.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy, deepcopy
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from nusa.calibration.calibrator import ConformalCalibrator, RawScores
+from nusa.calibration.conformal import threshold_rank
+from nusa.calibration.range_guard import RangeGuard
+from nusa.calibration.summary import CalibrationSummary
+from nusa.classifiers.base import Classification, Classifier
+from nusa.classifiers.estimator import EstimatorClassifier
+from nusa.classifiers.kernel import KernelHead, KernelHyperparameters
 from nusa.classifiers.linear import LinearHead
-from nusa.data.classes import ClassSplit
-from nusa.data.dataset import Dataset
-from nusa.detectors.base import Classifies, Detector, GivesLogits
-from nusa.detectors.on_head import UsesBackboneLayer
-from nusa.detectors.registry import detector_class
-from nusa.preprocessing.column_encoder import ColumnEncoder, Encoding
-from nusa.support.arrays import Array
+from nusa.data.reader import Batch, Reader
+from nusa.detectors.base import Classifies, Detector, HasClassicalThreshold, LearnsFromOutliers
+from nusa.detectors.classifier_based import ClassifierDetector, UsesBackboneLayer
+from nusa.detectors.registry import DEFAULT_METHOD, make_detector, method_name
+from nusa.io.frames import is_frame, label_array, number_rows
+from nusa.io.options import Scale
+from nusa.prediction import Prediction
+from nusa.preprocessing.column_encoder import ColumnEncoder
+from nusa.preprocessing.encoder import OUTPUT, Encoder, TransformerEncoder
+from nusa.preprocessing.schema import Schema
+from nusa.preprocessing.table_schema import TableSchema
+from nusa.splitting.policy import find_train_duplicates, group_indices, n_calibration_folds
+from nusa.splitting.stratified import stratified_folds
+from nusa.support.arrays import Array, row_hashes
+from nusa.support.config import Hyperparameters
+from nusa.support.errors import InputError, UnsuitableError, format_names
+from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
+from nusa.support.optional import explain_missing_libraries
+
+Auto = Literal["auto"]
 
 
-def split_seed(seed: int, known: ClassSplit) -> int:
-    """The seed of every random stream of one seed and set of known classes."""
-    return int.from_bytes(hashlib.sha256(repr((seed, known)).encode()).digest()[:4]) // 2
+class OpenSetPipeline:
+    """A classifier that can say "none of my classes", built from parts that you can replace.
 
+    A sample goes through these steps:
 
-def resolve_parameters(
-    method: str, given: dict[str, Any], n_classes: int, embeddings: bool, where: str
-) -> dict[str, Any]:
-    """All parameters of a built-in method for a data set, checked."""
-    parameters = detector_class(method).Parameters.checked(given, where)
-    return parameters.resolved(n_classes, embeddings).model_dump(mode="json")
+    1. The **schema** turns it into a row of numbers: a category becomes an index, and a missing
+       value NaN.
+    2. The **encoder** turns that row into finite, scaled features.
+    3. The **classifier** gives the likeliest known class.
+    4. The **detector** gives an outlier score. It can read the classifier's forward pass.
+    5. The **range guard** checks the row of step 1 against the training ranges, and the
+       **calibrator** turns its answer and the score into a p-value and an outlier flag.
 
+    `fit` trains steps 1 to 4, and `calibrate` sets step 5 from known samples that `fit` did not
+    see. The parts that you pass in are copied, not changed.
 
-def backbone_heads(data: Dataset) -> dict[ClassSplit, LinearHead]:
-    """The backbone's last layer, by the known classes that it can serve."""
-    layer = data.backbone_layer()
-    return {layer[0]: LinearHead(layer[1], layer[2])} if layer else {}
+    Parameters
+    ----------
+    schema : TableSchema, Schema or "auto", default="auto"
+        "auto" infers the column types of a data frame, and takes an array as numbers. A `Schema` is
+        the result of an earlier fit, and is used as it is.
+    encoder : Encoder, scikit-learn transformer or "auto", default="auto"
+        "auto" imputes missing values, one-hot encodes categories, and scales as `scale` says.
+    classifier : Classifier, scikit-learn classifier, "auto" or None, default="auto"
+        "auto" is the detector's own classifier if it has one, and otherwise the kernel head. None
+        is the same without the kernel head, for when only scores are needed.
+    detector : Detector or str, default="nusa-kernel"
+        An unfitted detector, or the name of a built-in method.
+    range_guard : RangeGuard, "auto" or None, default="auto"
+        "auto" is `RangeGuard()`. With None no sample is out of range.
+    calibrator : ConformalCalibrator, "auto" or None, default="auto"
+        "auto" is `ConformalCalibrator()`, with a false-alarm rate of 0.05. With None the pipeline
+        cannot be calibrated, and gives only raw scores.
+    scale : {"standard", "none", "embedding"}, default="standard"
+        Standardize the columns, leave them as they are, or treat them as an embedding: unscaled,
+        and compared by direction.
+    backbone_layer : LinearHead, optional
+        The last layer of the network that made the features, if it has exactly the known classes.
+        Detectors that read logits then read its logits.
 
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The known classes.
+    schema_, encoder_, classifier_, detector_, range_guard_ : object
+        The fitted parts. `classifier_` and `range_guard_` may be None.
+    calibrator_ : ConformalCalibrator or None
+        None until the pipeline is calibrated.
+    summary_ : CalibrationSummary or None
+        The false alarms and the accuracy on the calibration samples, by class.
 
-class Stage(NamedTuple):
-    """A fitted detector, and the encoder that feeds it."""
+    See Also
+    --------
+    Model : Also reads files, text and images, splits the data, and can be saved.
 
-    encoder: ColumnEncoder
-    detector: Detector
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from sklearn.model_selection import train_test_split
+    >>> from nusa import OpenSetPipeline
+    >>> x, y = load_wine(return_X_y=True)
+    >>> train_x, held_x, train_y, _ = train_test_split(x, y, random_state=0)
+    >>> pipeline = OpenSetPipeline(classifier=LogisticRegression(), detector="knn")
+    >>> pipeline = pipeline.fit(train_x, train_y).calibrate(held_x)
+    >>> prediction = pipeline.predict([x[0], 10 * x[0]])
+    >>> prediction.nearest_class.tolist(), prediction.outlier.tolist()
+    ([0, 0], [False, True])
+    """
 
-    @classmethod
-    def fit(
-        cls,
-        detector: Detector,
-        encoding: Encoding,
-        x: Array,
-        y: Array,
-        outliers: Array | None = None,
-        own_head: LinearHead | None = None,
-    ) -> Self:
-        """Fit on coded rows of known classes 0..k-1; with `outliers`, on known against those.
+    classes_: Array
+    schema_: Schema
+    encoder_: Encoder
+    classifier_: Classifier[Any] | None
+    detector_: Detector
+    range_guard_: RangeGuard | None
+    calibrator_: ConformalCalibrator | None = None
+    summary_: CalibrationSummary | None = None
+    _training_hashes: Array | None = None  # to find calibration samples that were trained on
 
-        `own_head` is the backbone's last layer, if that has just these classes.
+    def __init__(
+        self,
+        *,
+        schema: TableSchema | Schema | Auto = "auto",
+        encoder: Any = "auto",
+        classifier: Any = "auto",
+        detector: Detector | str = DEFAULT_METHOD,
+        range_guard: RangeGuard | Auto | None = "auto",
+        calibrator: ConformalCalibrator | Auto | None = "auto",
+        scale: Scale = "standard",
+        backbone_layer: LinearHead | None = None,
+    ) -> None:
+        self.schema = schema
+        self.encoder = encoder
+        self.classifier = classifier
+        self.detector = detector
+        self.range_guard = range_guard
+        self.calibrator = calibrator
+        self.scale = scale
+        self.backbone_layer = backbone_layer
+
+    @explain_missing_libraries()
+    def fit(self, X: Any, y: Any = None, *, groups: Any = None, outliers: Any = None) -> Self:
+        """Fit the schema, the encoder, the classifier and the detector, and measure the ranges.
+
+        An earlier calibration is dropped.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_columns)
+            Samples of the known classes.
+        y : array-like of shape (n_samples,), optional
+            Their labels. By default they are one class, 0.
+        groups : array-like of shape (n_samples,), optional
+            Dependent samples, such as those of one patient, have the same value. By default only
+            identical samples are dependent.
+        outliers : DataFrame or array-like, optional
+            Examples of outliers, for a detector that learns from them. Others ignore them.
+
+        Returns
+        -------
+        self
         """
-        encoder = encoding.fit(x, detector.centred)
-        if outliers is not None:
-            x, y = np.concatenate([x, outliers]), np.repeat([0, 1], [len(x), len(outliers)])
-        if own_head and isinstance(detector, UsesBackboneLayer):
-            detector.fit_with_layer(encoder(x), y, own_head)
+        self._check_settings()
+        self.calibrator_ = self.summary_ = None
+        self.schema_ = self._fit_schema(X, y)
+        x = self._read(X).x.astype(np.float64, copy=False)
+        labels = np.zeros(len(x), int) if y is None else label_array(y, len(x))
+        self.classes_, class_indices = np.unique(labels, return_inverse=True)
+        outlier_x = None if outliers is None else self._read(outliers).x
+        self._fit_encoder_to_detector(x, class_indices, outlier_x)
+
+        self.range_guard_ = _copy_of(self.range_guard, auto=RangeGuard)
+        if self.range_guard_ is not None:
+            self.range_guard_.fit(x, group_indices(x, groups), self.schema_, self._has_embeddings)
+        self._training_hashes = None if self.calibrator is None else np.unique(row_hashes(x))
+        return self
+
+    def calibrate(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        predicted: Array | None = None,
+        logger: ProgressLogger = DEFAULT_LOGGER,
+    ) -> Self:
+        """Set the range guard and the threshold from known samples that `fit` did not see.
+
+        Copies of training samples are left out, with a warning.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_columns)
+            Samples of the known classes. A false-alarm rate r needs at least 1 / r − 1 of them.
+        y : array-like of shape (n_samples,), optional
+            Their labels, which serve only for the accuracy in `summary_`.
+        groups : array-like of shape (n_samples,), optional
+            As in `fit`. No group should also have training samples.
+        predicted : ndarray of shape (n_samples,), optional
+            Indices into `classes_` from a classifier outside the pipeline, to use in place of its
+            own.
+        logger : ProgressLogger, optional
+            Receives the warning. By default it goes to the `logging` logger "nusa".
+
+        Returns
+        -------
+        self
+        """
+        x = self._read(X).x.astype(np.float64, copy=False)
+        calibrator = self._new_calibrator()
+        if self._training_hashes is None:
+            raise InputError("A loaded model cannot be calibrated again. Fit it again.")
+        true_classes = None if y is None else self._class_indices(label_array(y, len(x)))
+        is_new = ~find_train_duplicates(x, self._training_hashes, "calibration", logger)
+        threshold_rank(int(is_new.sum()), calibrator.false_alarm_rate)  # refuses too few samples
+        groups = group_indices(x, groups)[is_new]
+        x = x[is_new]
+
+        if self.range_guard_ is not None:
+            self.range_guard_.calibrate(x, groups, calibrator.false_alarm_rate)
+        raw, _ = self.raw_scores(Batch(x), None if predicted is None else predicted[is_new])
+        true_classes = None if true_classes is None else true_classes[is_new]
+        self._fit_calibrator(calibrator, raw, true_classes, groups, out_of_fold=False)
+        return self
+
+    def fit_calibrate(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        seed: int = 0,
+        logger: ProgressLogger = DEFAULT_LOGGER,
+    ) -> Self:
+        """Fit on all samples, and calibrate on their out-of-fold scores.
+
+        This suits data that is too small to hold samples out. Each sample is scored by a fit that
+        saw neither it nor its group, so the parts are fitted 6 or 11 times.
+
+        Parameters
+        ----------
+        X, y, groups
+            As in `fit`.
+        seed : int, default=0
+            Decides the folds.
+        logger : ProgressLogger, optional
+            Receives the progress.
+
+        Returns
+        -------
+        self
+        """
+        calibrator = self._new_calibrator()
+        self.fit(X, y, groups=groups)
+        x = self._read(X).x.astype(np.float64, copy=False)
+        threshold_rank(len(x), calibrator.false_alarm_rate)  # refuses too few samples
+        labels = np.zeros(len(x), int) if y is None else label_array(y, len(x))
+        true_classes = self._class_indices(labels)
+        groups = group_indices(x, groups)
+
+        folds = stratified_folds(true_classes, groups, n_calibration_folds(len(x)), seed)
+        scores, predicted = self._score_out_of_fold(x, true_classes, folds, logger)
+        out_of_range = np.zeros(len(x), bool)
+        if self.range_guard_ is not None:
+            rate = calibrator.false_alarm_rate
+            out_of_range = self.range_guard_.calibrate_out_of_fold(x, groups, rate)
+        raw = RawScores(
+            score=scores, predicted=predicted, guard_distance=out_of_range.astype(float)
+        )
+        self._fit_calibrator(calibrator, raw, true_classes, groups, out_of_fold=True)
+        return self
+
+    def predict(self, X: Any) -> Prediction:
+        """Return each sample's likeliest known class, and whether it is an outlier.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_columns)
+            A data frame's columns are matched by name.
+
+        Returns
+        -------
+        Prediction
+            With an entry for every sample. One that cannot be read is an outlier with a `problem`.
+        """
+        self._check_fitted()
+        if self.calibrator_ is None:
+            raise InputError("Call calibrate first, with known samples that fit did not see.")
+        if not isinstance(X, Batch):
+            batches = Reader(self.schema_, lenient=True).batches(X)
+            return Prediction.concatenate([self.predict(batch) for batch in batches])
+
+        prediction = Prediction.unscored(len(X.x), X.problems or {}, X.files)
+        readable = np.flatnonzero(prediction.problem == "")
+        if len(readable) == 0:
+            return prediction
+        kinds = None if X.blank_or_noise is None else X.blank_or_noise[readable]
+        raw, confidence = self.raw_scores(Batch(X.x[readable], blank_or_noise=kinds))
+        decisions = self.calibrator_.predict(raw)
+        return prediction.with_scores(readable, self.classes_, raw.predicted, confidence, decisions)
+
+    def outlier_score(self, X: Any) -> Array:
+        """Return the detector's uncalibrated score of each sample. Higher is more outlying.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_columns)
+            The samples.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        x = self._read(X).x
+        name = self.detector_.encoder_output
+        return self.detector_.outlier_score(self.encoder_.encode(x, {name})[name])
+
+    def forward(self, X: Any) -> tuple[Array, Classification | None]:
+        """Return the detector's scores and the classifier's answer, which need no calibration.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_columns)
+            The samples.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,)
+            A higher score is more outlying.
+        classification : Classification or None
+            It has `predicted`, as indices into `classes_`, and `logits`. None without a classifier.
+        """
+        x = self._read(X).x
+        detector = self.detector_
+        features = self.encoder_.encode(x, {OUTPUT, detector.encoder_output})
+        if isinstance(detector, ClassifierDetector) and detector.classifier_ is self.classifier_:
+            return detector.score_and_classify(features[OUTPUT])
+        scores = detector.outlier_score(features[detector.encoder_output])
+        if self.classifier_ is None:
+            return scores, None
+        return scores, self.classifier_.classify(features[OUTPUT])
+
+    def raw_scores(self, X: Any, predicted: Array | None = None) -> tuple[RawScores, Array]:
+        """Return the calibrator's input for some samples, and the classifier's confidence.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_columns)
+            The samples.
+        predicted : ndarray of shape (n_samples,), optional
+            As in `calibrate`. The confidence is then NaN.
+
+        Returns
+        -------
+        raw : RawScores
+            The detector's `score`, the `predicted` class index and the `guard_distance`.
+        confidence : ndarray of shape (n_samples,)
+            The probability of the predicted class among the known ones.
+        """
+        batch = self._read(X)
+        scores, predicted, confidence = self._score_and_classify(batch, predicted)
+        distance = np.zeros(len(scores))
+        if self.range_guard_ is not None:
+            distance = self.range_guard_.distance(batch.x, batch.blank_or_noise)
+        return RawScores(score=scores, predicted=predicted, guard_distance=distance), confidence
+
+    @property
+    def _has_embeddings(self) -> bool:
+        return self.scale == "embedding"
+
+    def _check_settings(self) -> None:
+        if self.scale not in ("standard", "none", "embedding"):
+            raise InputError(
+                f"scale must be 'standard', 'none' or 'embedding', not {self.scale!r}."
+            )
+        if not isinstance(self.detector, Detector | str):
+            raise InputError(
+                f"detector must be a method's name or a nusa.Detector, not {self.detector!r:.60}."
+            )
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "schema_"):
+            raise InputError("This OpenSetPipeline is not fitted. Call fit first.")
+
+    def _fit_schema(self, X: Any, y: Any) -> Schema:
+        if isinstance(self.schema, Schema):
+            return self.schema
+        if isinstance(self.schema, TableSchema) or is_frame(X):
+            schema = _copy_of(self.schema, auto=TableSchema).fit(X, y).schema_
+            if schema.text_column:
+                raise InputError("OpenSetPipeline has no text encoder. Use nusa.Model for text.")
+            return schema
+        return Schema.for_array(number_rows(X).shape[1])
+
+    def _read(self, X: Any) -> Batch:
+        """Pass samples through the schema, unless they are a `Batch`, which has been."""
+        self._check_fitted()
+        return X if isinstance(X, Batch) else Reader(self.schema_).read_all(X)
+
+    def _class_indices(self, labels: Array) -> Array:
+        if unknown := np.setdiff1d(labels, self.classes_).tolist():
+            raise InputError(f"These labels are not known classes: {format_names(unknown)}.")
+        return np.searchsorted(self.classes_, labels)
+
+    def _fit_encoder_to_detector(self, x: Array, y: Array, outlier_x: Array | None) -> None:
+        """Fit steps 2 to 4. The detector goes first, since it may fit a classifier of its own."""
+        encoder = _copy_of(self.encoder, auto=lambda: ColumnEncoder(self.scale))
+        self.encoder_ = encoder if isinstance(encoder, Encoder) else TransformerEncoder(encoder)
+        self.encoder_.fit(x, y, self.schema_)
+        self.detector_ = self._new_detector()
+        features = self.encoder_.encode(x, {OUTPUT, self.detector_.encoder_output})
+        with _naming_the_method(method_name(self.detector_)):
+            self._fit_detector(features[self.detector_.encoder_output], y, outlier_x)
+        with _naming_the_method(DEFAULT_METHOD):
+            self.classifier_ = self._fit_classifier(features[OUTPUT], y)
+
+    def _new_detector(self) -> Detector:
+        given = self.detector
+        detector = make_detector(given) if isinstance(given, str) else deepcopy(given)
+        if isinstance(parameters := getattr(detector, "parameters", None), Hyperparameters):
+            detector.parameters = parameters.resolved(len(self.classes_), self._has_embeddings)
+        return detector
+
+    def _fit_detector(self, features: Array, y: Array, outlier_x: Array | None) -> None:
+        detector = self.detector_
+        if isinstance(detector, LearnsFromOutliers):
+            if outlier_x is None:
+                raise InputError(f"{method_name(detector)} needs examples of outliers to fit.")
+            is_outlier = np.repeat([0, 1], [len(features), len(outlier_x)])
+            detector.fit(np.concatenate([features, self.encoder_.transform(outlier_x)]), is_outlier)
+        elif self.backbone_layer is not None and isinstance(detector, UsesBackboneLayer):
+            detector.fit_with_layer(features, y, self.backbone_layer)
         else:
-            detector.fit(encoder(x), y)
-        return cls(encoder, detector)
+            detector.fit(features, y)
 
-    def scores(self, x: Array) -> Array:
-        return self.detector.outlier_score(self.encoder(x))
+    def _fit_classifier(self, features: Array, y: Array) -> Classifier[Any] | None:
+        if self.classifier not in ("auto", None):
+            given = deepcopy(self.classifier)
+            classifier = given if isinstance(given, Classifier) else EstimatorClassifier(given)
+            return classifier.fit(features, y)
+        if isinstance(self.detector_, ClassifierDetector):
+            return self.detector_.classifier_
+        if isinstance(self.detector_, Classifies):
+            return EstimatorClassifier(self.detector_)  # which is already fitted
+        if self.classifier is None or len(self.classes_) == 1:
+            return None
+        defaults = KernelHyperparameters().resolved(len(self.classes_), self._has_embeddings)
+        return KernelHead(defaults, self.detector_.seed).fit(features, y)
 
-    def likeliest(self, x: Array) -> tuple[Array, Array]:
-        """The likeliest class of each row, and its probability, from a built-in classifier."""
-        detector, rows = self.detector, self.encoder(x)
-        assert isinstance(detector, GivesLogits) and isinstance(detector, Classifies)
-        logits = detector.logits(rows)
-        if np.isnan(logits).any():  # a model of format 1 that has no probabilities
-            return detector.predict(rows), logits[:, 0]
-        labels, positions = getattr(detector, "classes", None), logits.argmax(1)
-        confidence = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
-        return positions if labels is None else labels[positions], confidence
+    def _score_and_classify(
+        self, batch: Batch, predicted: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """Return finite scores, the predicted class indices and their probabilities."""
+        scores, classification = self.forward(batch)
+        scores = np.asarray(scores, np.float64)
+        if not np.isfinite(scores).all():
+            raise InputError(f"Row {np.isfinite(scores).argmin() + 1} is too large to score.")
+        if predicted is not None:
+            return scores, predicted, np.full(len(scores), np.nan)
+        if len(self.classes_) == 1:
+            return scores, np.zeros(len(scores), int), np.ones(len(scores))
+        if classification is None:
+            raise InputError("This pipeline has no classifier. Fit it with classifier='auto'.")
+        return scores, classification.predicted, classification.confidence
 
-    def classes(self, x: Array) -> Array | None:
-        """The likeliest class of each row, if the method classifies."""
-        if isinstance(self.detector, Classifies):
-            return self.detector.predict(self.encoder(x))
-        return None
+    def _score_out_of_fold(
+        self, x: Array, y: Array, folds: Array, logger: ProgressLogger
+    ) -> tuple[Array, Array]:
+        """Return each sample's score and predicted class from a fit on the other folds."""
+        scores = np.empty(len(x))
+        predicted = np.empty(len(x), int)
+        progress = logger.progress("Calibrating out of fold")
+        used_folds = np.unique(folds)
+        for n_done, fold in enumerate(used_folds, start=1):
+            held_out = folds == fold
+            classes_in_training, training_y = np.unique(y[~held_out], return_inverse=True)
+            refitted = copy(self)
+            refitted._fit_encoder_to_detector(x[~held_out], training_y, outlier_x=None)
+            fold_scores, fold_predicted, _ = refitted._score_and_classify(Batch(x[held_out]))
+            training_share = (~held_out).mean()
+            scores[held_out] = fold_scores / training_share**self.detector_.sample_size_exponent
+            predicted[held_out] = classes_in_training[fold_predicted]
+            progress(n_done, len(used_folds))
+        return scores, predicted
+
+    def _new_calibrator(self) -> ConformalCalibrator:
+        if self.calibrator is None:
+            raise InputError("A pipeline with calibrator=None cannot be calibrated.")
+        return _copy_of(self.calibrator, auto=ConformalCalibrator)
+
+    def _fit_calibrator(
+        self,
+        calibrator: ConformalCalibrator,
+        raw: RawScores,
+        true_classes: Array | None,
+        groups: Array,
+        out_of_fold: bool,
+    ) -> None:
+        classical_threshold = None
+        if calibrator.threshold == "classical":
+            if not isinstance(self.detector_, HasClassicalThreshold):
+                raise InputError(f"{method_name(self.detector_)} has no classical threshold.")
+            classical_threshold = self.detector_.classical_threshold(calibrator.false_alarm_rate)
+        n_classes = len(self.classes_)
+        self.calibrator_ = calibrator.fit(
+            raw,
+            n_classes,
+            groups=groups,
+            embeddings=self._has_embeddings,
+            classical_threshold=classical_threshold,
+        )
+        flagged = calibrator.flag_calibration_samples(raw)
+        self.summary_ = CalibrationSummary.count(
+            true_classes, raw.predicted, flagged, n_classes, out_of_fold
+        )
+
+
+def _copy_of(part: Any, auto: Any) -> Any:
+    """Return a copy of a part, or `auto()` if the part is "auto"."""
+    return auto() if isinstance(part, str) and part == "auto" else deepcopy(part)
+
+
+@contextmanager
+def _naming_the_method(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UnsuitableError as error:
+        raise UnsuitableError(f"{name} does not suit this data. {error}") from error

@@ -1,28 +1,56 @@
-"""What a model says of rows, as arrays, as a data frame and as CSV."""
+"""What a model says about samples: as arrays, as a data frame and as CSV."""
 
 import csv
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TextIO
+from typing import NamedTuple, Self, TextIO
 
 import numpy as np
 import pandas as pd
 
+from nusa.calibration.calibrator import Decisions
 from nusa.support.arrays import Array
 from nusa.support.files import check_overwrite, starts_with
 from nusa.support.spreadsheet import escape_formula
 
-COLUMNS = ("class", "nearest_class", "outlier", "score", "p_value", "confidence", "problem")
+ARRAY_COLUMNS = ("nearest_class", "outlier", "score", "p_value", "confidence", "problem")
+COLUMNS = ("class", *ARRAY_COLUMNS)
+# Every release's CSV files begin with these, after "row" or "file".
+LEADING_COLUMNS = ("class", "nearest_class", "outlier", "score", "p_value")
+NO_CLASS = -1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
-    """Algorithm 1 for each row. One that cannot be scored is an outlier with no class or score.
+    """The class and the outlier flag of each sample, as arrays of shape (n_samples,).
 
-    Its arrays are `nearest_class` (the likeliest known class, outlier or not), `outlier`, `score`,
-    `p_value`, `confidence` (that class's probability among the known ones) and `problem` (why the
-    row could not be scored, or "").
+    A sample that cannot be scored is an outlier with a `problem`, no class, and NaN for numbers.
+
+    Attributes
+    ----------
+    nearest_class : ndarray
+        The likeliest known class, whether or not the sample is an outlier.
+    outlier : ndarray of bool
+        Whether the sample belongs to none of the known classes.
+    score : ndarray of float
+        The calibrated outlier score. Higher is more outlying.
+    p_value : ndarray of float
+        The share of known calibration samples that score at least as high.
+    confidence : ndarray of float
+        The probability of `nearest_class` among the known classes. It does not tell whether the
+        sample is known.
+    problem : ndarray of str
+        Why the sample could not be scored, or "".
+    class_index : ndarray of int
+        The position of `nearest_class` among the model's classes, or -1.
+    extra : dict of str to ndarray
+        The column "why" and the carried columns, if they were asked for.
+    files : list of str or None
+        The names of the image files.
+    index : pandas.Index or None
+        The index of the input, if that was a data frame.
     """
 
     nearest_class: Array
@@ -31,36 +59,105 @@ class Prediction:
     p_value: Array
     confidence: Array
     problem: Array
-    extra: dict[str, Array] = field(default_factory=dict)  # `why`, and the carried columns
-    files: list[str] | None = None  # of photos
-    index: pd.Index | None = None  # of a data frame
+    class_index: Array
+    extra: dict[str, Array] = field(default_factory=dict)
+    files: list[str] | None = None
+    index: pd.Index | None = None
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        arrays: list[Any] = [np.concatenate([getattr(p, c) for p in parts]) for c in COLUMNS[1:]]
-        arrays.append(
-            {key: np.concatenate([p.extra[key] for p in parts]) for key in parts[0].extra}
+    def unscored(cls, n_samples: int, problems: Mapping[int, str], files: list[str] | None) -> Self:
+        """Return a prediction in which no sample has a class or a score yet.
+
+        :meta private:
+        """
+        problem = np.full(n_samples, "", object)
+        problem[list(problems)] = list(problems.values())
+        return cls(
+            nearest_class=np.full(n_samples, None),
+            outlier=np.ones(n_samples, bool),
+            score=np.full(n_samples, np.nan),
+            p_value=np.full(n_samples, np.nan),
+            confidence=np.full(n_samples, np.nan),
+            problem=problem,
+            class_index=np.full(n_samples, NO_CLASS),
+            files=files,
         )
-        arrays.append([name for part in parts for name in part.files or ()] or None)
-        return cls(*arrays)
+
+    def with_scores(
+        self, rows: Array, classes: Array, predicted: Array, confidence: Array, decisions: Decisions
+    ) -> Self:
+        """Return a copy with the classes and the decisions of these rows filled in.
+
+        :meta private:
+        """
+
+        def filled(unscored: Array, values: Array) -> Array:
+            if len(rows) == len(self):  # which also keeps the labels' own dtype
+                return values
+            merged = unscored.copy()
+            merged[rows] = values
+            return merged
+
+        return replace(
+            self,
+            nearest_class=filled(self.nearest_class, classes[predicted]),
+            outlier=filled(self.outlier, decisions.outlier),
+            score=filled(self.score, decisions.score),
+            p_value=filled(self.p_value, decisions.p_value),
+            confidence=filled(self.confidence, confidence),
+            class_index=filled(self.class_index, predicted),
+        )
+
+    @classmethod
+    def concatenate(cls, batches: Sequence[Self]) -> Self:
+        """Return the predictions for consecutive batches as one.
+
+        Parameters
+        ----------
+        batches : sequence of Prediction
+            Such as those of `Model.stream`.
+
+        Returns
+        -------
+        Prediction
+        """
+        arrays = {
+            name: np.concatenate([getattr(batch, name) for batch in batches])
+            for name in (*ARRAY_COLUMNS, "class_index")
+        }
+        extra = {
+            name: np.concatenate([batch.extra[name] for batch in batches])
+            for name in batches[0].extra
+        }
+        files = [name for batch in batches for name in batch.files or ()]
+        return cls(**arrays, extra=extra, files=files or None, index=None)
 
     @property
     def why(self) -> Array:
-        """For a flagged row, the columns that most make it an outlier; if that was asked for."""
+        """For each flagged sample, the columns that most make it an outlier. Needs `why=True`."""
         return self.extra["why"]
 
     def to_frame(self) -> pd.DataFrame:
-        """The columns of `nusa predict`, with the input's index or the photos' files as index."""
-        columns = {name: getattr(self, name) for name in COLUMNS[1:]} | self.extra
-        known = pd.Series(self.nearest_class).convert_dtypes().mask(self.outlier).array
-        files = pd.Index(self.files, name="file") if self.files else None
-        index = files if self.index is None else self.index
-        return pd.DataFrame({"class": known, **columns}, index)
+        """Return the columns of `nusa predict`, indexed as the input was, or by image file.
+
+        Returns
+        -------
+        DataFrame
+            The arrays, after a column "class" that is `nearest_class` but missing for an outlier.
+        """
+        known_class = pd.Series(self.nearest_class).convert_dtypes().mask(self.outlier).array
+        columns = {"class": known_class} | {name: getattr(self, name) for name in ARRAY_COLUMNS}
+        index = self.index
+        if index is None and self.files:
+            index = pd.Index(self.files, name="file")
+        return pd.DataFrame(columns | self.extra, index=index)
 
     def __len__(self) -> int:
+        """Return the number of samples."""
         return len(self.outlier)
 
     def __repr__(self) -> str:
+        """Show the data frame."""
         return repr(self.to_frame())
 
     def _repr_html_(self) -> str:
@@ -68,13 +165,15 @@ class Prediction:
 
 
 class Counts(NamedTuple):
-    rows: int
-    outliers: int  # among the rows that could be scored
+    """How many samples were written."""
+
+    samples: int
+    outliers: int  # among the samples that could be scored
     problems: int
 
 
 def carried_name(name: str, taken: Iterable[str]) -> str:
-    """A carried column's name in the output, where it must not pass for one of ours."""
+    """Return a carried column's name in the output: prefixed if it would clash with another."""
     reserved = {"row", "file", "why", "group", *COLUMNS, *map(str.casefold, taken)}
     while name.casefold() in reserved:
         name = f"input_{name}"
@@ -83,37 +182,42 @@ def carried_name(name: str, taken: Iterable[str]) -> str:
 
 def check_overwrite_predictions(path: Path) -> None:
     """Refuse to write to `path` if it holds anything but predictions."""
-    names = ",".join(COLUMNS[:5])
+    names = ",".join(LEADING_COLUMNS)
     check_overwrite(path, "predictions", starts_with(f"row,{names}", f"file,{names}"))
 
 
-def write_predictions(predictions: Iterable[Prediction], out: TextIO) -> Counts:
-    """Write a line for each row."""
-    writer, done, flagged, problems = csv.writer(out, lineterminator="\n"), 0, 0, 0
-    for block in predictions:
-        if not done:
-            writer.writerow(
-                ["file" if block.files else "row", *COLUMNS, *map(escape_formula, block.extra)]
-            )
-        nearest, outlier = block.nearest_class.tolist(), block.outlier.tolist()
-        names = {
-            label: "" if label is None else escape_formula(str(label)) for label in set(nearest)
-        }
-        numbers = block.score, block.p_value, block.confidence
-        columns = [
-            map(escape_formula, block.files)
-            if block.files
-            else range(done + 1, done + len(block) + 1),
-            ("" if out else names[label] for label, out in zip(nearest, outlier, strict=True)),
-            map(names.get, nearest),
-            map(int, outlier),
-            *([f"{v:.8g}" if v == v else "" for v in values.tolist()] for values in numbers),
-            *(
-                [t and escape_formula(t) for t in texts]
-                for texts in (block.problem, *block.extra.values())
-            ),
-        ]
-        writer.writerows(zip(*columns, strict=True))
-        bad = int((block.problem != "").sum())
-        done, flagged, problems = done + len(block), flagged + sum(outlier) - bad, problems + bad
-    return Counts(done, flagged, problems)
+def write_predictions(batches: Iterable[Prediction], out: TextIO) -> Counts:
+    """Write the predictions as CSV, one batch at a time."""
+    writer = csv.writer(out, lineterminator="\n")
+    n_samples = n_outliers = n_problems = 0
+    for batch in batches:
+        if n_samples == 0:
+            key = "file" if batch.files else "row"
+            writer.writerow([key, *COLUMNS, *map(escape_formula, batch.extra)])
+        writer.writerows(zip(*_csv_columns(batch, first_row=n_samples + 1), strict=True))
+        has_problem = batch.problem != ""
+        n_samples += len(batch)
+        n_outliers += int((batch.outlier & ~has_problem).sum())
+        n_problems += int(has_problem.sum())
+    return Counts(samples=n_samples, outliers=n_outliers, problems=n_problems)
+
+
+def _csv_columns(batch: Prediction, first_row: int) -> list[Iterable[object]]:
+    """Return the cells of each CSV column. Python's lists are quicker here than arrays."""
+    keys: Iterable[object] = range(first_row, first_row + len(batch))
+    if batch.files:
+        keys = map(escape_formula, batch.files)
+    labels = batch.nearest_class.tolist()
+    outliers = batch.outlier.tolist()
+    names = {label: "" if label is None else escape_formula(str(label)) for label in set(labels)}
+    nearest_classes = [names[label] for label in labels]
+    classes = ["" if flag else name for name, flag in zip(nearest_classes, outliers, strict=True)]
+    numbers = [
+        ["" if math.isnan(value) else f"{value:.8g}" for value in column.tolist()]
+        for column in (batch.score, batch.p_value, batch.confidence)
+    ]
+    texts = [
+        [text and escape_formula(text) for text in column]
+        for column in (batch.problem, *batch.extra.values())
+    ]
+    return [keys, classes, nearest_classes, map(int, outliers), *numbers, *texts]

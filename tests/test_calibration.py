@@ -10,8 +10,8 @@ from scipy.stats import norm
 
 import nusa
 from nusa import InputError, Model
-from nusa.calibration.calibrator import Judged, Rule
-from nusa.calibration.conformal import Calibration, clump_size
+from nusa.calibration.calibrator import ConformalCalibrator, RawScores
+from nusa.calibration.conformal import ConformalThreshold, estimate_design_effect
 from nusa.data.reader import Reader
 from nusa.settings.settings import Experiment
 from nusa_experiments.execution.preparation import prepare
@@ -20,8 +20,8 @@ from support import Heard, mixed_trees, trees
 
 def test_the_conformal_rate_is_exact_and_its_interval_covers():
     rng = np.random.default_rng(0)
-    calibrations = [Calibration(rng.random(59), 0.05) for _ in range(1500)]
-    rates = np.array([1 - c.threshold for c in calibrations])  # of uniform scores
+    calibrations = [ConformalThreshold(rng.random(59), 0.05) for _ in range(1500)]
+    rates = np.array([1 - c.value for c in calibrations])  # of uniform scores
     low, high = calibrations[0].rate_interval()
     assert rates.mean() == pytest.approx(0.05, abs=0.002)
     assert ((low <= rates) & (rates <= high)).mean() == pytest.approx(0.95, abs=0.015)
@@ -29,14 +29,14 @@ def test_the_conformal_rate_is_exact_and_its_interval_covers():
 
 @given(st.lists(st.integers(-9, 9), min_size=19, max_size=80), st.sampled_from([0.05, 0.1, 0.29]))
 def test_a_row_is_an_outlier_just_when_its_p_value_is_at_most_the_rate(scores, rate):
-    calibration, new = Calibration(np.array(scores, float), rate), np.arange(-10, 10.5, 0.5)
+    calibration, new = ConformalThreshold(np.array(scores, float), rate), np.arange(-10, 10.5, 0.5)
     expected = np.array([(1 + sum(s >= v for s in scores)) / (len(scores) + 1) for v in new])
     np.testing.assert_allclose(calibration.p_values(new), expected)
-    np.testing.assert_array_equal(new > calibration.threshold, expected <= rate)
+    np.testing.assert_array_equal(new > calibration.value, expected <= rate)
 
 
 def far(model, rows):
-    return model.decision.guard.distance(Reader(model.schema).read_all(rows).x) > 0
+    return model.pipeline.range_guard_.distance(Reader(model.schema).read_all(rows).x) > 0
 
 
 @pytest.mark.parametrize("rows", [100, 2000])
@@ -103,21 +103,26 @@ def test_fit_points_out_a_class_that_takes_the_false_alarms(nusa):
 def test_among_embeddings_a_wide_class_is_centred_but_a_tight_one_is_not():
     nearest = np.arange(3000) % 3
     scores = np.random.default_rng(0).normal(4.0 * nearest)
-    held_out = Judged(scores, nearest, np.zeros(3000))
-    assert Rule.fit(held_out, 3, 0.05).centres == pytest.approx([0, 4, 8], abs=0.15)
-    rule = Rule.fit(held_out, 3, 0.05, embeddings=True)
-    assert rule.centres == pytest.approx([4, 4, 8], abs=0.15)
-    fresh = Judged(np.random.default_rng(1).normal(4.0 * nearest), nearest, np.zeros(3000))
-    assert rule.verdict(fresh).outlier.mean() == pytest.approx(0.05, abs=0.015)
+    held_out = RawScores(scores, nearest, np.zeros(3000))
+    assert ConformalCalibrator().fit(held_out, 3).scaling_.centres == pytest.approx(
+        [0, 4, 8], abs=0.15
+    )
+    rule = ConformalCalibrator().fit(held_out, 3, embeddings=True)
+    assert rule.scaling_.centres == pytest.approx([4, 4, 8], abs=0.15)
+    fresh = RawScores(np.random.default_rng(1).normal(4.0 * nearest), nearest, np.zeros(3000))
+    assert rule.predict(fresh).outlier.mean() == pytest.approx(0.05, abs=0.015)
 
 
 def test_a_class_with_too_few_rows_shares_the_common_threshold():
     x, y = unequal(np.random.default_rng(0))
     model = Model.fit(x[:690], y[:690], per_class=True, feedback=(heard := Heard()))
-    assert "share the common threshold: 2." in heard.text
+    assert "share the overall threshold: 2." in heard.text
     model.save("m.safetensors")
-    rule = Model.load("m.safetensors").decision.rule
-    assert (list(rule.own), rule.centres.argmax()) == ([0, 1], 2)  # and is still centred
+    rule = Model.load("m.safetensors").calibrator
+    assert (list(rule.class_thresholds_), rule.scaling_.centres.argmax()) == (
+        [0, 1],
+        2,
+    )  # and is still centred
 
 
 def test_a_small_table_is_calibrated_out_of_fold_at_the_rate_asked_for():
@@ -126,7 +131,7 @@ def test_a_small_table_is_calibrated_out_of_fold_at_the_rate_asked_for():
         for seed in range(30)
     ]
     assert 0.02 < np.mean(rates) < 0.06  # the folds' fits have fewer rows, so it errs low
-    with pytest.raises(InputError, match="at least 19 calibration rows"):
+    with pytest.raises(InputError, match="at least 19 calibration samples"):
         Model.fit(trees(18), label="label")
 
 
@@ -145,7 +150,7 @@ def rate(frame, fresh, **options):
 def test_ocsvm_scores_out_of_fold_are_on_the_final_fits_scale():
     x = np.random.default_rng(0).normal(size=(3900, 4))
     model = Model.fit(x[:900], method="ocsvm", false_alarm_rate=0.002)
-    held, new = model.calibration.scores, model.predict(x[900:]).score
+    held, new = model.calibrator.overall_threshold_.scores, model.predict(x[900:]).score
     assert len(held) == 900
     assert np.quantile(held, 0.9) == pytest.approx(np.quantile(new, 0.9), rel=0.1)
 
@@ -172,12 +177,14 @@ def test_rows_in_groups_are_flagged_at_the_rate_asked_for_and_the_interval_cover
     groups = np.repeat(np.arange(30), 20)
     for _ in range(400):
         scores = np.sqrt(0.8) * rng.normal(size=30)[groups] + np.sqrt(0.2) * rng.normal(size=600)
-        calibration = Calibration(scores, 0.05, None, clump_size(scores, groups, 0.05))
-        np.testing.assert_array_equal(
-            scores > calibration.threshold, calibration.p_values(scores) <= 0.05
+        calibration = ConformalThreshold(
+            scores, 0.05, None, estimate_design_effect(scores, groups, 0.05)
         )
-        both = calibration, Calibration(scores, 0.05)
-        rates.append(norm.sf([one.threshold for one in both]))
+        np.testing.assert_array_equal(
+            scores > calibration.value, calibration.p_values(scores) <= 0.05
+        )
+        both = calibration, ConformalThreshold(scores, 0.05)
+        rates.append(norm.sf([one.value for one in both]))
         low, high = np.transpose([one.rate_interval() for one in both])
         covered.append((low <= rates[-1]) & (rates[-1] <= high))
     ours, as_if_unrelated = np.mean(rates, 0)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from nusa import InputError, Model, make_detector
+from nusa import InputError, Model, OpenSetPipeline, make_detector
 from nusa.detectors.base import Classifies
 from nusa.detectors.registry import METHODS
 from support import QUICK, SAVABLE, STUDY_METHODS, blobs, save_features, study
@@ -98,6 +98,24 @@ def test_awkward_columns_and_rows_give_finite_scores_that_still_rank(name, case)
 
 
 @savable
+def test_a_method_scores_and_classifies_the_same_after_saving_and_loading(name):
+    # `Model.fit` returns a pipeline that is already rebuilt from its stored state, so the one to
+    # compare with is fitted here.
+    pipeline = OpenSetPipeline(detector=make_detector(name, **quick(name)))
+    pipeline.fit(X, Y, outliers=X[:30] + 2).calibrate(DATA["val_x"])
+    Model(list(range(5)), pipeline, embedder=None, profile=None, metadata={}).save("m.safetensors")
+    loaded = Model.load("m.safetensors").pipeline
+
+    queries = np.concatenate([QUERIES, QUERIES + 2, 30 * QUERIES])
+    np.testing.assert_allclose(
+        loaded.outlier_score(queries), pipeline.outlier_score(queries), rtol=1e-9, atol=1e-12
+    )
+    pd.testing.assert_frame_equal(
+        loaded.predict(queries).to_frame(), pipeline.predict(queries).to_frame(), rtol=1e-9
+    )
+
+
+@savable
 def test_a_saved_model_gives_the_same_answers_whatever_rows_surround_a_row(name):
     (made := model(name)).save("m.safetensors")
     loaded, whole = Model.load("m.safetensors"), made.predict(QUERIES)
@@ -125,7 +143,7 @@ def test_a_far_row_is_an_outlier_with_the_smallest_p_value(name):
     found = made.predict(far)
     assert found.outlier.all()
     assert set(found.p_value) == {1 / 20}
-    assert found.score.min() > made.calibration.scores.max()
+    assert found.score.min() > made.calibrator.overall_threshold_.scores.max()
 
 
 @savable
@@ -150,5 +168,5 @@ def test_run_fit_and_model_fit_make_the_same_detector(nusa, scale):
         if scale == "standard":  # bare arrays do not say that they are embeddings
             models.append(Model.fit(X[train], Y[train], DATA["val_x"][held], **options))
         for made in models:
-            scores = made.decision.scorer.stage.scores(QUERIES)
+            scores = made.pipeline.outlier_score(QUERIES)
             np.testing.assert_allclose(scores, result.scores, 1e-7, 1e-7, err_msg=job.method)

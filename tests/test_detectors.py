@@ -68,7 +68,7 @@ def test_abod_is_pyods_on_distinct_rows_and_passes_over_duplicates():
 @pytest.mark.parametrize("name", ["knn", "lof"])
 def test_our_neighbour_methods_are_pyods(name):
     expected = make_detector(name).reference().fit(X, Y)
-    assert type(expected.estimator).__module__.startswith("pyod")
+    assert type(expected.estimator_).__module__.startswith("pyod")
     np.testing.assert_allclose(fitted(name).outlier_score(QUERIES), expected.outlier_score(QUERIES))
 
 
@@ -98,7 +98,7 @@ def test_mahalanobis_still_ranks_beside_a_column_that_is_constant_within_each_cl
     detector = fitted("mahalanobis", np.c_[X, 0.1 * Y + 0.7])
     scores = detector.outlier_score(np.c_[QUERIES, np.float32(0.1 * labels + 0.7)])
     plain = fitted("mahalanobis")
-    own_class = plain._distances(QUERIES)[np.arange(len(labels)), labels]
+    own_class = -2 * plain.classifier_output(QUERIES).logits[np.arange(len(labels)), labels]
     np.testing.assert_allclose(scores, own_class, rtol=1e-5)
 
 
@@ -106,15 +106,15 @@ def test_the_default_width_grows_with_the_classes():
     rng, y = np.random.default_rng(0), np.arange(6000) % 100
     x = rng.normal(size=(100, 12))[y] + 0.4 * rng.normal(size=(6000, 12))
     detector = make_detector("msp").fit(x[:5000], y[:5000])
-    assert detector.head.weights.w1.shape == (200, 12)
+    assert detector.classifier_.weights_.w1.shape == (200, 12)
     assert (detector.predict(x[5000:]) == y[5000:]).mean() > 0.9
-    assert fitted("msp").head.weights.w1.shape == (32, 12)
+    assert fitted("msp").classifier_.weights_.w1.shape == (32, 12)
 
 
 def test_a_detector_reads_the_head_that_it_is_given():
-    head = fitted("nusa").head
+    head = fitted("nusa").classifier_
     scores = make_detector("max-logit").fit(X, Y, head).outlier_score(QUERIES)
-    np.testing.assert_array_equal(scores, -head.logits(QUERIES).max(1))
+    np.testing.assert_array_equal(scores, -head.classify(QUERIES).logits.max(1))
 
 
 @pytest.mark.parametrize("name", ["autoencoder", "vae"])
@@ -130,18 +130,24 @@ def test_a_constant_column_does_not_reach_an_autoencoder(name):
 )
 def test_logit_scores_agree_with_pytorch_ood(name, theirs, shift):
     detector = fitted(name)
-    expected = getattr(oracle, theirs).score(torch.tensor(detector.logits(QUERIES))) + shift
+    expected = (
+        getattr(oracle, theirs).score(torch.tensor(detector.classifier_output(QUERIES).logits))
+        + shift
+    )
     np.testing.assert_allclose(detector.outlier_score(QUERIES), expected, atol=1e-12)
-    np.testing.assert_array_equal(detector.logits(QUERIES), fitted("plain").logits(QUERIES))
+    np.testing.assert_array_equal(
+        detector.classifier_output(QUERIES).logits,
+        fitted("plain").classifier_output(QUERIES).logits,
+    )
 
 
 def test_vim_agrees_with_pytorch_ood_given_the_same_logits():
     # Columns of unequal spread keep the subspace well defined in the oracle's float32.
     x, queries = (rows * np.geomspace(3, 0.1, 12) for rows in (X, QUERIES))
     ours = fitted("vim", x)
-    line = LinearRegression().fit(x, ours.logits(x))
+    line = LinearRegression().fit(x, ours.classifier_output(x).logits)
     theirs = oracle.ViM(None, 6, torch.tensor(line.coef_), torch.tensor(line.intercept_))
-    theirs._get_logits = lambda rows: torch.tensor(ours.logits(rows.numpy()))
+    theirs._get_logits = lambda rows: torch.tensor(ours.classifier_output(rows.numpy()).logits)
     expected = theirs.fit_features(torch.tensor(x), None).predict_features(torch.tensor(queries))
     np.testing.assert_allclose(ours.outlier_score(queries), expected, atol=1e-3)
     assert [principal_dimension(d) for d in (64, 768, 2048)] == [32, 512, 1000]
@@ -177,8 +183,8 @@ def test_each_sign_of_nusa_plus_notices_its_own_kind_of_outlier():
         assert roc_auc_score(np.arange(600) >= 300, scores) > 0.97
     assert max(len(array) for array in detector.state().values()) <= 12  # it keeps no rows
     np.testing.assert_allclose(
-        detector.null @ detector.null.T,
-        null_space(first := detector.head.weights.w1) @ null_space(first).T,
+        detector.null_basis_ @ detector.null_basis_.T,
+        null_space(first := detector.classifier_.weights_.w1) @ null_space(first).T,
         atol=1e-12,
     )
 
@@ -213,5 +219,5 @@ def test_knn_ratio_is_the_log_likelihood_ratio_of_two_uniform_distributions():
     detector = fitted("knn-ratio", x, np.r_[np.zeros(3000, int), np.ones(2000, int)])
     low, high = detector.outlier_score(np.array([[0.4], [1.5]]))
     assert -np.inf < low < -1 <= detector.classical_threshold(0.05) <= 1 < high < np.inf
-    detector.k = np.array([300])  # where both have density 1, the ratio is 1
+    detector.k_ = np.array([300])  # where both have density 1, the ratio is 1
     assert detector.outlier_score(np.array([[0.95]]))[0] == pytest.approx(0, abs=0.2)

@@ -359,7 +359,7 @@ def test_everything_runs_without_the_fast_package(features, monkeypatch):
 
 
 def test_a_method_that_raises_in_a_fast_path_fails_alone(nusa, features, monkeypatch):
-    monkeypatch.setattr("nusa.detectors.logits.Energy._score", lambda self, x: 1 / 0)
+    monkeypatch.setattr("nusa.detectors.logits.Energy._score_output", lambda self, x: 1 / 0)
     command = ["run", "--features", features, "--n-known", 4, "--workers", 1, "--out", "run"]
     with recording_paths() as path_of_job:
         status, _, err = nusa(*command, "--methods", "msp,energy,nusa")

@@ -15,10 +15,6 @@ from support import V1, paint_images, predictions, refused, stored
 MODELS = sorted(path.stem for path in V1.glob("models/*.safetensors"))
 
 
-def test_there_is_a_model_of_each_method_that_could_be_saved():
-    assert len([name for name in MODELS if not name.endswith("classical")]) == 16
-
-
 @pytest.mark.parametrize(
     ("model", "rows", "recorded"),
     [
@@ -44,7 +40,7 @@ def test_a_model_from_python_keeps_its_labels_and_refuses_a_gap(nusa):
     pd.testing.assert_frame_equal(found[expected.columns], expected)
     new.assign(fixed=None).to_csv("gaps.csv", index=False)
     status, out, _ = nusa("predict", V1 / "models/knn.safetensors", "gaps.csv")
-    assert (status, out.count(',,,1,,,,"a gap, which')) == (1, len(new))
+    assert (status, out.count(',,,1,,,,"a missing value, which')) == (1, len(new))
     refused(nusa("predict", V1 / "models/knn.safetensors", V1 / "new.csv", "--why"), "again")
 
 

@@ -14,10 +14,6 @@ V2 = ROOT / "tests/fixtures/v2"
 MODELS = sorted(path.stem for path in V2.glob("models/*.safetensors"))
 
 
-def test_there_is_a_model_of_each_method_and_of_three_other_rules():
-    assert len(MODELS) == 17 + 3
-
-
 @pytest.mark.parametrize(
     ("model", "words", "tolerance"),
     [

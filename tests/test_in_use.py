@@ -15,7 +15,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from nusa import InputError, Model
 from nusa.export import methods
 from nusa.export.methods import GRAPHS
-from nusa.monitoring import batch
+from nusa.monitoring import scan
 from support import (
     SAVABLE,
     V1,
@@ -150,7 +150,7 @@ def with_new_kinds(rows):
 
 @pytest.mark.parametrize("sample", [2000, 120])
 def test_review_finds_the_new_kinds_and_its_groups_join_back(nusa, model, monkeypatch, sample):
-    monkeypatch.setattr(batch, "SAMPLE", sample)
+    monkeypatch.setattr(scan, "RESERVOIR_SIZE", sample)
     monkeypatch.setattr("nusa.io.cells.CHUNK_CELLS", 3000)
     frame, kind = with_new_kinds(1000)
     frame.assign(Group=[f"={i + 1}" for i in frame.index]).to_csv("new.csv", index=False)
@@ -186,7 +186,7 @@ def test_review_of_very_few_rows(model):
         (review := model.review(rows)).save("r")
         assert review.rows == len(rows)
     assert (review.drift, review.flagged) == (True, 9)
-    with pytest.raises(InputError, match="No row could be scored"):
+    with pytest.raises(InputError, match="No sample could be scored"):
         model.review(TRAIN[:2].assign(a="x"))
 
 
@@ -281,6 +281,6 @@ def test_export_refuses(nusa, model, monkeypatch):
     refused(nusa("export", V1 / "models/knn.safetensors", "--out", "m.onnx"), "nusa-kernel", "vim")
     Path("theirs.onnx").write_text("mine")
     refused(nusa("export", "m.safetensors", "--out", "theirs.onnx"), "overwrite")
-    monkeypatch.setattr(methods, "FARTHEST", 1.0)
+    monkeypatch.setattr(methods, "MAX_SQUARED_DISTANCE", 1.0)
     refused(nusa("export", "m.safetensors", "--out", "m.onnx"), "disagrees with predict")
     assert not Path("m.onnx").exists()

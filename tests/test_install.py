@@ -181,3 +181,36 @@ def test_a_missing_library_is_both_an_input_error_and_an_import_error(error_clas
 def test_another_missing_module_keeps_its_own_error():
     with pytest.raises(ModuleNotFoundError, match="a_users_module"), explain_missing_libraries():
         import a_users_module  # noqa: F401
+
+
+@pytest.mark.parametrize(
+    ("statement", "library"),
+    [
+        ("from nusa import WithNuSA", "torch"),
+        ("from nusa_experiments import compare", "pip install"),
+        ("nusa.make_detector('knn').fit(x).outlier_score(x)", "numba"),
+        ("nusa.make_detector('energy').fit(x, y)", "numba"),
+        ("nusa.make_detector('iforest').fit(x)", "pip install"),
+        ("nusa.NuSAClassifier().fit(x, y)", "numba"),
+        ("nusa.Model.fit(x, y, method='energy')", "numba"),
+        ("nusa.Model.load(f'{v2}/models/nusa.safetensors').predict(f'{v2}/new.csv')", "torch"),
+        ("photo_model().predict(f'{v2}/photos/new')", "torch"),
+        ("photo_model().review(f'{v2}/photos/new')", "torch"),
+        ("list(photo_model().stream(f'{v2}/photos/new'))", "torch"),
+    ],
+)
+def test_python_names_the_missing_library(statement, library):
+    program = f"""
+import numpy as np, nusa
+v2 = {str(FIXTURES)!r}
+x = np.random.default_rng(0).normal(size=(300, 40))
+y = np.arange(300) % 3
+photo_model = lambda: nusa.Model.load(v2 + "/photos/wrn-model.safetensors")
+try:
+    {statement}
+except nusa.InputError as error:
+    print(error)
+"""
+    result = run_python(HIDE_LIBRARIES + program)
+    assert result.returncode == 0, result.stderr
+    assert library in result.stdout

@@ -8,7 +8,7 @@ import torch
 from pytorch_ood.metrics import functional as pytorch_ood
 from sklearn import metrics as sklearn
 
-from nusa_experiments.evaluation.metrics import GRID, METRICS, evaluate, evaluate_all
+from nusa_experiments.evaluation.metrics import GRID, METRICS, evaluate, evaluate_with_ood_sets
 
 KNOWN = (-3, 4, 7)
 UNKNOWN = (0, 9)
@@ -107,10 +107,12 @@ def ood_scores():
     return {"near": rng.normal(0.5, size=40), "far": rng.normal(3, size=70)}
 
 
-def evaluate_with_ood_sets(scores, labels, ood_scores):
+def evaluate_sets(scores, labels, ood_scores):
     all_scores = np.concatenate([scores, *ood_scores.values()])
     sizes = {name: len(values) for name, values in ood_scores.items()}
-    evaluation, _ = evaluate_all(all_scores, None, labels, KNOWN, sizes, embeddings=False)
+    evaluation, _ = evaluate_with_ood_sets(
+        all_scores, None, labels, KNOWN, ood_sizes=sizes, embeddings=False
+    )
     return evaluation
 
 
@@ -120,20 +122,20 @@ def reference_auroc(negatives, positives):
 
 
 def test_each_ood_set_is_compared_with_the_known_samples_alone(samples, ood_scores):
-    evaluation = evaluate_with_ood_sets(samples.scores, samples.labels, ood_scores)
+    evaluation = evaluate_sets(samples.scores, samples.labels, ood_scores)
     for name, scores in ood_scores.items():
         expected = reference_auroc(samples.scores[~samples.is_unknown], scores)
         assert evaluation.outside[name]["auroc"] == pytest.approx(expected)
 
 
 def test_ood_sets_stay_out_of_the_main_metrics_if_a_class_is_unknown(samples, ood_scores):
-    evaluation = evaluate_with_ood_sets(samples.scores, samples.labels, ood_scores)
+    evaluation = evaluate_sets(samples.scores, samples.labels, ood_scores)
     assert evaluation.metrics == evaluate(samples.scores, None, samples.labels, KNOWN).metrics
 
 
 def test_ood_sets_are_the_positives_if_every_class_is_known(samples, ood_scores):
     is_known = ~samples.is_unknown
     scores = samples.scores[is_known]
-    evaluation = evaluate_with_ood_sets(scores, samples.labels[is_known], ood_scores)
+    evaluation = evaluate_sets(scores, samples.labels[is_known], ood_scores)
     expected = reference_auroc(scores, np.concatenate(list(ood_scores.values())))
     assert evaluation.metrics["auroc"] == pytest.approx(expected)

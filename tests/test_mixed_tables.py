@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import nusa as library
 from nusa import InputError, Model, make_detector
 from nusa.data.reader import Reader
-from nusa.preprocessing.column_encoder import MAX_LEVELS, Encoding
+from nusa.preprocessing.column_encoder import MAX_CATEGORIES, ColumnEncoder
 from nusa.preprocessing.schema import UNSEEN
 from nusa.settings.settings import Experiment
 from nusa.support.logger import SILENT
@@ -40,19 +40,19 @@ def test_the_encoder_imputes_and_marks_missing_values_and_one_hot_encodes_catego
     frame = pd.DataFrame({"n": [1, 2, None, 9], "c": ["x", "y", "x", None], "m": [5.0, 6, 7, 8]})
     data = library.read(frame)
     x = data.parts["train"].x
-    encoder = Encoding(data.schema, "none").fit(x)
+    encoder = ColumnEncoder("none").fit(x, None, data.schema)
     # The columns: n, m, "n is missing", "c is missing", "c is x", "c is y".
     expected = [[1, 5, 0, 0, 1, 0], [2, 6, 0, 0, 0, 1], [2, 7, 1, 0, 1, 0], [9, 8, 0, 1, 0, 0]]
-    assert encoder(x).tolist() == expected
-    assert encoder(np.array([[1, -1, np.nan]])).tolist() == [[1, 6.5, 0, 0, 0, 0]]
+    assert encoder.transform(x).tolist() == expected
+    assert encoder.transform(np.array([[1, -1, np.nan]])).tolist() == [[1, 6.5, 0, 0, 0, 0]]
 
 
 def test_thousands_of_categories_do_not_make_thousands_of_columns():
     frame = trees(9000).assign(town=[f"town {i % 3000}" for i in range(9000)])
     data = library.read(frame, label="label")
     assert len(data.schema.categorical[4]) == 3000
-    encoder = Encoding(data.schema, "standard").fit(data.parts["train"].x)
-    assert len(encoder.spread) == 4 + MAX_LEVELS
+    encoder = ColumnEncoder("standard").fit(data.parts["train"].x, None, data.schema)
+    assert encoder.n_features_out == 4 + MAX_CATEGORIES
 
 
 def test_any_way_of_saving_categories_and_missing_values_gives_the_same_matrix():

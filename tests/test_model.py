@@ -45,14 +45,16 @@ def table():
 def test_a_saved_detector_scores_as_pyod_does(method):
     pyod = make_detector(method)
     pyod = (pyod if method == "ocsvm" else pyod.reference()).fit(DATA["train_x"], DATA["train_y"])
-    ours = fit(method, scale="none").decision.scorer.stage.scores(DATA["test_x"])
+    ours = fit(method, scale="none").pipeline.outlier_score(DATA["test_x"])
     np.testing.assert_allclose(ours, pyod.outlier_score(DATA["test_x"]), rtol=1e-8)
 
 
 def test_directional_is_scaled_but_never_centred():
-    scaler = fit("directional").decision.scorer.stage.encoder
-    assert not scaler.shift.any()
-    np.testing.assert_allclose(scaler.spread, DATA["train_x"].std(0))
+    std = DATA["train_x"].std(0)
+    expected = (
+        make_detector("directional").fit(DATA["train_x"] / std).outlier_score(DATA["test_x"] / std)
+    )
+    np.testing.assert_allclose(fit("directional").pipeline.outlier_score(DATA["test_x"]), expected)
 
 
 @given(position=st.floats(0, 1), flip=st.sampled_from([0, 1, 64, 255]))
@@ -70,16 +72,16 @@ def test_a_damaged_model_is_refused_or_unchanged(position, flip):
 
 def test_a_newer_model_is_refused_by_name(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(tensor_file, "FORMAT", 3)
+        patch.setitem(tensor_file.CURRENT_FORMATS, "model", 4)
         fit("cosine-mean").save("m.safetensors")
-    with pytest.raises(InputError, match="model format 3"):
+    with pytest.raises(InputError, match="model format 4"):
         Model.load("m.safetensors")
 
 
 def test_fit_then_predict_in_a_new_process(nusa, table):
     status, out, _ = nusa(*FIT, "--known", "ant,bee,cat", "--method", "knn")
     assert status == 0
-    assert "of 369 known rows" in " ".join(out.split())
+    assert "Of 369 calibration samples" in " ".join(out.split())
     shuffled = table.iloc[:, ::-1].rename(columns=str.upper).assign(note="=x")
     shuffled.to_csv("new.csv", sep=";", decimal=",", index=False)
     subprocess.run([*COMMAND, "predict", "m.safetensors", "new.csv", "--out", "p.csv"], check=True)
@@ -107,7 +109,7 @@ def test_the_printed_fit_command_fits_the_runs_method(nusa, table, config, flags
     Path("c.yaml").write_text(config + variant)
     data = ["--features", "my table.csv", "--label", "kind", "--drop", "note", "--config", "c.yaml"]
     out = nusa("run", *data, *flags, "--methods", "mine,pca", "--workers", 1)[1]
-    [line] = [line for line in out.splitlines() if "nusa fit" in line]
+    [line] = [line for line in out.splitlines() if line.lstrip().startswith("nusa fit")]
     Path("c.yaml").unlink()
     assert nusa(*shlex.split(line)[1:])[0] == 0
     expected = Model.fit(
@@ -128,7 +130,9 @@ def test_calibration_rows_are_val_or_a_fifth_or_on_few_rows_all_out_of_fold(nusa
         path = save_features("f.npz", {name: arrays[name] for name in names})
         assert nusa("fit", "--method", "knn", "--out", "m.safetensors", "--features", path)[0] == 0
         model = Model.load("m.safetensors")
-        return len(model.calibration.scores), len(model.decision.scorer.stage.detector.rows)
+        return len(model.calibrator.overall_threshold_.scores), len(
+            model.pipeline.detector_.train_samples_
+        )
 
     assert sizes(DATA, "train_x", "train_y", "val_x", "val_y") == (155, 330)
     assert sizes(DATA, "train_x", "train_y") == (330, 330)
@@ -138,8 +142,10 @@ def test_calibration_rows_are_val_or_a_fifth_or_on_few_rows_all_out_of_fold(nusa
 def test_copies_of_training_rows_do_not_calibrate(caplog):
     held = np.r_[DATA["val_x"], DATA["train_x"][:90]]
     model = Model.fit(DATA["train_x"], DATA["train_y"], held, method="knn")
-    np.testing.assert_array_equal(model.calibration.scores, fit("knn").calibration.scores)
-    assert "90 of the 245 calibration rows are copies" in caplog.text
+    np.testing.assert_array_equal(
+        model.calibrator.overall_threshold_.scores, fit("knn").calibrator.overall_threshold_.scores
+    )
+    assert "90 of the 245 calibration samples are copies" in caplog.text
 
 
 def test_calibration_rows_and_new_rows_are_matched_by_name():
@@ -187,7 +193,9 @@ def test_bad_arguments_are_named_in_pythons_terms(change, message):
 def test_numpy_scalars_serve_as_arguments():
     fit("nusa", seed=np.int64(1), false_alarm_rate=np.float32(0.25)).save("m.safetensors")
     ours, plain = Model.load("m.safetensors"), fit("nusa", seed=1, false_alarm_rate=0.25)
-    np.testing.assert_array_equal(ours.calibration.scores, plain.calibration.scores)
+    np.testing.assert_array_equal(
+        ours.calibrator.overall_threshold_.scores, plain.calibrator.overall_threshold_.scores
+    )
 
 
 def test_model_fit_of_what_read_gives_is_the_command(nusa, table):
@@ -245,7 +253,7 @@ def test_knn_ratio_learns_from_the_outlier_label(nusa, table):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--false-alarm", "0.001"], "at least 999 calibration rows"),
+        (["--false-alarm", "0.001"], "at least 999 calibration samples"),
         (["--false-alarm", "5"], "false_alarm"),
         (["--method", "vae"], "cannot be saved"),
         (["--method", "knn-ratio"], "--outlier-label"),

@@ -150,7 +150,7 @@ def test_on_a_timm_checkpoint_every_logit_method_agrees_with_pytorch_ood(nusa, m
     assert aurocs.nunique() > 10  # so that one method could not pass for another
 
     assert nusa("report", "run")[0] == 0
-    assert "its own last layer serves msp, " in Path("run/report.html").read_text(encoding="utf-8")
+    assert "its last layer is used by msp, " in Path("run/report.html").read_text(encoding="utf-8")
     columns = list(pd.read_csv("run/tables/outside.csv"))
     assert columns == ["method", "fpr95 near", "auroc near", "accuracy"]
     assert r"\multicolumn{2}{c}{near}" in Path("run/tables/outside.tex").read_text()
@@ -198,13 +198,13 @@ def test_a_model_on_a_torchvision_checkpoint_uses_its_logits(nusa, shufflenet):
     model = Model.load("m.safetensors")
     test_images, _ = load_tensors("d/test")
     max_logits = shufflenet(test_images).numpy().max(axis=1)
-    scores = model.decision.scorer.stage.scores(np.load("f.npz")["test_x"])
+    scores = model.pipeline.outlier_score(np.load("f.npz")["test_x"])
     np.testing.assert_allclose(np.sort(scores), np.sort(-max_logits), atol=1e-3)
     assert model.predict("d/test/cat").nearest_class.tolist() == ["cat"] * 25
 
     # The checkpoint's last layer does not fit other known classes, so a small network is trained.
     other = Model.fit("f.npz", method="max-logit", known="ant,bee", false_alarm_rate=0.1)
-    assert other.decision.scorer.stage.detector.head.last_layer()[0].shape == (2, 32)
+    assert other.pipeline.classifier_.last_layer()[0].shape == (2, 32)
 
 
 def test_a_partly_wrong_class_order_is_refused_and_the_right_one_is_suggested():

@@ -71,7 +71,7 @@ def test_the_score_is_the_number_of_layers_minus_their_ratios():
 
     data = blobs()
     detector = make_detector("nusa", hidden=8, min_steps=0).fit(data["train_x"], data["train_y"])
-    weights = detector.head.weights
+    weights = detector.classifier_.weights_
     x = data["test_x"]
     hidden = expit(x @ weights.w1.T + weights.b1)
     assert_allclose(detector.outlier_score(x), 2 - ratio(weights.w1, x) - ratio(weights.w2, hidden))

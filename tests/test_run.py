@@ -166,7 +166,7 @@ def test_duplicates_of_training_samples_are_not_evaluated(nusa):
     data["test_y"] = np.concatenate([data["test_y"], data["train_y"][:7]])
     path = save_features("b.npz", data)
     _, _, err = nusa("run", "--features", path, "--known", "0,1", "--out", "b", *KNN_ONLY)
-    assert "7 of the 162 test rows are copies" in err
+    assert "7 of the 162 test samples are copies" in err
     [(job, result)] = stored("b").items()
     np.testing.assert_array_equal(result.scores, expected[job].scores)
 
@@ -241,7 +241,7 @@ def with_nan(x):
         ("train_x", lambda x: x.astype(object), "pickled"),
         ("train_x", lambda x: x[:, 0], "rows and columns"),
         ("test_y", None, "no array test_y"),
-        ("test_y", lambda y: y.clip(0, 3), "no test rows of class 'eel'"),
+        ("test_y", lambda y: y.clip(0, 3), "no test samples of class 'eel'"),
         ("classes", lambda names: names[:2], "own name"),
         ("meta", lambda _: "{", "meta is not valid"),
         ("meta", lambda _: '{"scale": "unit"}', "meta scale"),

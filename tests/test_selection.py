@@ -221,7 +221,7 @@ def test_bad_settings_are_refused(text, message):
 
 def network_hyperparameters(method):
     settings = from_yaml("parameters: {nusa: {hidden: 7}, strong: {method: nusa, strength: 1}}")
-    return resolve_method(method, settings.parameters).build().new_head().hyperparameters
+    return resolve_method(method, settings.parameters).build().new_classifier().hyperparameters
 
 
 @pytest.mark.parametrize("method", ["plain", "vim", "strong"])

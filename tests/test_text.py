@@ -8,7 +8,7 @@ import torch
 import nusa as library
 from nusa import InputError, Model
 from nusa.preprocessing import cache
-from nusa.preprocessing.column_encoder import Encoding
+from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.preprocessing.text_encoder import DEFAULT_MODEL, TextEncoder
 from support import predictions, refused, requests
 
@@ -69,7 +69,7 @@ def test_a_text_column_gets_as_much_variance_as_the_other_columns_together():
     frame = FRAME.assign(age=rng.normal(40, 9, len(FRAME)), cost=rng.normal(size=len(FRAME)))
     data = library.read(frame, label="label", text="text")
     raw = data.parts["train"].x
-    encoded = Encoding(data.schema, data.scale).fit(raw)(raw)
+    encoded = ColumnEncoder(data.scale).fit(raw, None, data.schema).transform(raw)
     numeric_columns = encoded[:, :2]
     embedding = encoded[:, 2:]
     assert numeric_columns.var(axis=0).sum() == pytest.approx(2)

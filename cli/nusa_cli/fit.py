@@ -10,6 +10,7 @@ from nusa_cli.terminal import STOPPED_WITHOUT_CHANGES, print_paragraph, print_ta
 
 if TYPE_CHECKING:
     from nusa.api.model import Model
+    from nusa.calibration.summary import CalibrationSummary
     from nusa.fitting import ModelConfig
     from nusa.settings.settings import Settings
 
@@ -139,39 +140,48 @@ def _model_config(settings: "Settings", parameters_yaml: str | None) -> "ModelCo
     return model_config
 
 
+def _calibration_summary(model: "Model") -> "CalibrationSummary":
+    assert model.pipeline.summary_ is not None  # only a model that was loaded can lack one
+    return model.pipeline.summary_
+
+
 def _print_class_table(model: "Model") -> None:
-    counts = model.about["calibration"]
+    counts = _calibration_summary(model)
+    assert counts.n_correct is not None  # the command's calibration samples have labels
     rows = []
     for index, name in enumerate(model.classes):
-        n_samples = counts["rows"][index]
-        false_alarms = f"{counts['flagged'][index] / n_samples:.3f}" if n_samples else ""
-        accuracy = f"{counts['correct'][index] / n_samples:.3f}" if n_samples else ""
+        n_samples = counts.n_samples[index]
+        false_alarms = f"{counts.n_flagged[index] / n_samples:.3f}" if n_samples else ""
+        accuracy = f"{counts.n_correct[index] / n_samples:.3f}" if n_samples else ""
         rows.append([str(name), f"{n_samples:,}", false_alarms, accuracy])
     print_table(["Class", "Calibration samples", "False alarms", "Accuracy"], rows)
 
 
 def _print_false_alarm_rate(model: "Model", config: "ModelConfig") -> None:
-    low, high = model.decision.rule.rate_interval()
+    low, high = model.calibrator.rate_interval()
     print_paragraph(
         f"Expect {low:.1%} to {high:.1%} of samples from known classes to be flagged (95% "
         f"interval, all classes together). The target is {100 * config.false_alarm_rate:g}%."
     )
-    counts = model.about["calibration"]
-    n_samples = sum(counts["rows"])
-    held_out = "scored out of fold" if counts["out_of_fold"] else "held out from training"
+    counts = _calibration_summary(model)
+    assert counts.n_correct is not None
+    n_samples = sum(counts.n_samples)
+    held_out = "scored out of fold" if counts.out_of_fold else "held out from training"
     if config.per_class:
         thresholds = "the per-class thresholds"
     else:
-        thresholds = f"the {config.threshold} threshold of {model.calibration.threshold:.6g}"
+        thresholds = (
+            f"the {config.threshold} threshold of {model.calibrator.overall_threshold_.value:.6g}"
+        )
     print_paragraph(
         f"Of {n_samples:,} calibration samples, {held_out}, "
-        f"{sum(counts['correct']) / n_samples:.1%} were classified correctly and "
-        f"{sum(counts['flagged']) / n_samples:.1%} were flagged by {thresholds}."
+        f"{sum(counts.n_correct) / n_samples:.1%} were classified correctly and "
+        f"{sum(counts.n_flagged) / n_samples:.1%} were flagged by {thresholds}."
     )
 
 
 def _print_caveats(model: "Model", config: "ModelConfig") -> None:
-    if model.calibration.clump > 1:
+    if model.calibrator.overall_threshold_.design_effect > 1:
         print_paragraph(
             "The rate holds in the long run. Dependent samples tend to be flagged together, so "
             "the rate in one batch can be very different."
@@ -189,9 +199,9 @@ def _print_caveats(model: "Model", config: "ModelConfig") -> None:
 
 
 def _has_uneven_false_alarms(model: "Model", config: "ModelConfig") -> bool:
-    counts = model.about["calibration"]
+    counts = _calibration_summary(model)
     high_rate = UNEVEN_RATE_FACTOR * config.false_alarm_rate
     return any(
         n_flagged >= max(UNEVEN_MIN_FLAGGED, high_rate * n_samples)
-        for n_flagged, n_samples in zip(counts["flagged"], counts["rows"], strict=True)
+        for n_flagged, n_samples in zip(counts.n_flagged, counts.n_samples, strict=True)
     )

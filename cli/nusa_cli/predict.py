@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated, TextIO, cast
 
 import typer
 
@@ -15,6 +15,9 @@ from nusa_cli.options import option, switch
 from nusa_cli.terminal import EXIT_FAILED, STOPPED_WITHOUT_CHANGES, terminal_logger
 
 EXAMPLES = ("nusa predict model.safetensors new-beans.csv --why --out predictions.csv",)
+
+if TYPE_CHECKING:
+    from nusa.io.options import DecimalMark
 
 
 def command(  # noqa: PLR0913 (one parameter for each flag)
@@ -50,7 +53,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
             feedback=logger,
             no_header=bool(no_header),
             encoding=encoding,
-            decimal=decimal,
+            decimal=cast("DecimalMark | None", decimal),  # `Model` validates it
         )
         with _open_output(out) as file:
             n_samples, n_outliers, n_unscored = write_predictions(batches, file)

@@ -1,7 +1,7 @@
 """The command `nusa review`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -11,6 +11,9 @@ from nusa_cli.options import option
 from nusa_cli.terminal import EXIT_FAILED, STOPPED_WITHOUT_CHANGES, print_paragraph, terminal_logger
 
 EXAMPLES = ("nusa review model.safetensors new-beans.csv --out review",)
+
+if TYPE_CHECKING:
+    from nusa.io.options import DecimalMark
 
 
 def command(  # noqa: PLR0913 (one parameter for each flag)
@@ -40,7 +43,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
             feedback=logger,
             no_header=bool(no_header),
             encoding=encoding,
-            decimal=decimal,
+            decimal=cast("DecimalMark | None", decimal),  # `Model` validates it
         )
         review.save(out)
     print_paragraph(repr(review))

@@ -19,6 +19,7 @@ from nusa.settings.paths import BUNDLED_FEATURES, DEFAULT_FEATURES
 from nusa.settings.settings import Experiment, Resources, Selection, Settings
 from nusa.support.keywords import suggests_keywords
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
+from nusa.support.optional import explain_missing_libraries
 from nusa_experiments.config.description import Invocation
 from nusa_experiments.evaluation.advice import Advice, advise
 from nusa_experiments.evaluation.metrics import METRICS
@@ -90,6 +91,7 @@ class Comparison:
 
 
 @suggests_keywords
+@explain_missing_libraries()
 def compare(  # noqa: PLR0913 (the public signature lists every option)
     data: Any,
     labels: Any = None,

@@ -1,8 +1,8 @@
-"""Open-set classifiers for scikit-learn."""
+"""Open-set classifiers with scikit-learn's interface."""
 
 import re
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -14,152 +14,258 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from nusa.api.reading import read_dataset
-from nusa.calibration.calibrator import Judged, Rule
-from nusa.calibration.conformal import flagged_ranks
-from nusa.calibration.range_guard import Extent, Sightings, fold_sightings
+from nusa.calibration.calibrator import ConformalCalibrator
+from nusa.classifiers.kernel import KernelHead, KernelHyperparameters
 from nusa.data.dataset import Dataset
-from nusa.data.reader import Reader
-from nusa.detectors.base import LearnsFromOutliers
-from nusa.detectors.on_head import ClassifierDetector
-from nusa.detectors.registry import DEFAULT_METHOD, detector_class
-from nusa.fitting import ModelConfig, Recipe
+from nusa.data.reader import Batch, Reader
+from nusa.detectors.base import Detector, LearnsFromOutliers
+from nusa.detectors.registry import DEFAULT_METHOD
+from nusa.fitting import ModelConfig
 from nusa.io.frames import by_name, column_names, is_frame, label_array
 from nusa.io.options import DataOptions
-from nusa.pipeline import Stage
-from nusa.preprocessing.column_encoder import Encoding
-from nusa.splitting.policy import describe_dropped_duplicates
-from nusa.support.arrays import Array, duplicate_ids, row_hashes
+from nusa.pipeline import OpenSetPipeline
+from nusa.support.arrays import Array
 from nusa.support.errors import InputError
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
+from nusa.support.optional import explain_missing_libraries
+
+SEED_LIMIT = 2**31
 
 
-class _ColumnNotes(ProgressLogger):
-    """Says what became of a frame's columns, without the options, which a classifier lacks."""
+class _LoggerWithoutHints(ProgressLogger):
+    """Logs what became of a frame's columns, without naming options that a classifier lacks."""
 
     def warning(self, message: str) -> None:
-        DEFAULT_LOGGER.warning(re.sub(r" [a-z_]+=.*", "", message))
+        DEFAULT_LOGGER.warning(re.sub(r" (Pass )?[a-z_]+=.*", "", message))
 
 
-class _OpenSet(ClassifierMixin, BaseEstimator, ABC):
-    """`predict` gives known classes; after `calibrate`, `predict_open` may also refuse a row."""
+class _Settings(NamedTuple):
+    method: str
+    parameters: dict[str, Any]
+    scale: str
+
+
+class _BaseOpenSetClassifier(ClassifierMixin, BaseEstimator, ABC):
+    """An `OpenSetPipeline` behind scikit-learn's interface and input validation."""
 
     random_state: int | np.random.RandomState | None
 
-    @abstractmethod
-    def _method(self) -> tuple[str, dict[str, Any], str]:
-        """The method, its parameters and the option `scale`."""
-
+    @explain_missing_libraries()
     def fit(self, X: Any, y: Any) -> Self:
-        """Train on known rows. An earlier calibration is dropped."""
-        method, parameters, scale = self._method()
-        seed = self.random_state
-        if not isinstance(seed, int | np.integer):
-            seed = check_random_state(seed).randint(2**31 - 1)
-        values = {"method": method, "parameters": parameters, "seed": int(seed) % 2**31}
-        choice = ModelConfig.checked(values, type(self).__name__)
-        if issubclass(detector_class(method), LearnsFromOutliers):
+        """Train on samples of the known classes. An earlier calibration is dropped.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            A data frame may have categories and missing values.
+        y : array-like of shape (n_samples,)
+            The labels.
+
+        Returns
+        -------
+        self
+        """
+        method, parameters, scale = self._settings()
+        settings = {"method": method, "parameters": parameters, "seed": self._seed()}
+        config = ModelConfig.checked(settings, type(self).__name__)
+        data, class_indices = self._read_training_data(X, y, scale)
+        detector = config.new_detector(data.classes.values)
+        if isinstance(detector, LearnsFromOutliers):
             raise InputError(f"{method} learns from outliers, so only nusa.Model takes it.")
-        data, labels = self._training_data(X, y, scale)
-        x, embeddings = data.parts["train"].x, data.scale == "embedding"
-        recipe = Recipe(choice, Encoding(data.schema, data.scale), data.classes.values)
-        self.inputs_, self.embeddings_ = Reader(data.schema), embeddings
-        self.stage_ = recipe.fit(x, labels, classify=False).stage
-        self._fit_classifier(recipe, X, x, labels)
-        self.extent_ = Extent(x, data.schema, embeddings)
-        self.sightings_ = fold_sightings(x, duplicate_ids(x), data.schema, embeddings)
-        self.hashes_ = np.unique(row_hashes(x))
-        self.rule_: Rule | None = None
+        self.pipeline_ = OpenSetPipeline(
+            schema=data.schema,
+            classifier=self._pipeline_classifier(detector, data),
+            detector=detector,
+            scale=data.scale,
+        )
+        self.pipeline_.fit(Batch(data.parts["train"].x), class_indices)
+        self._fit_estimator(X, data, class_indices)
+        return self
+
+    def calibrate(self, X: Any, false_alarm_rate: float = 0.05, per_class: bool = False) -> Self:
+        """Set the threshold and the range guard from known samples that `fit` did not see.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            Samples of the known classes: at least 1 / false_alarm_rate − 1 of them.
+        false_alarm_rate : float, default=0.05
+            The share of known samples that `predict_open` may refuse.
+        per_class : bool, default=False
+            Give each predicted class its own threshold.
+
+        Returns
+        -------
+        self
+        """
+        samples = self._read(X)
+        self.pipeline_.calibrator = ConformalCalibrator(false_alarm_rate, per_class)
+        self.pipeline_.calibrate(samples, predicted=self._estimator_class_indices(X))
         return self
 
     def predict(self, X: Any) -> Array:
-        """The likeliest known class of each row."""
-        likeliest = self.predict_proba(X).argmax(1)
+        """Return the likeliest known class of each sample, even of an outlier.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            The samples.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
     def predict_proba(self, X: Any) -> Array:
-        """The probability of each known class."""
-        x = self._coded(X)
-        encoder, detector = self.classifier_
-        assert isinstance(detector, ClassifierDetector)
-        return softmax(detector.logits(encoder(x)), axis=1)
+        """Return the probability of each known class, given that the sample is of one of them.
 
-    def outlier_score(self, X: Any) -> Array:
-        """The method's own score; higher is more outlying."""
-        x = self._coded(X)
-        return self.stage_.scores(x)
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            The samples.
 
-    def calibrate(self, X: Any, false_alarm_rate: float = 0.05, per_class: bool = False) -> Self:
-        """Set the threshold and the guard from known rows that `fit` did not see."""
-        x = self._coded(X)
-        if not (new := ~np.isin(row_hashes(x), self.hashes_)).all():
-            DEFAULT_LOGGER.warning(
-                describe_dropped_duplicates(int((~new).sum()), len(x), "calibration")
-            )
-        flagged_ranks(int(new.sum()), false_alarm_rate)
-        seen = Sightings.joined(
-            [self.extent_.sightings(x[new], -1 - duplicate_ids(x[new])), self.sightings_]
-        )
-        self.guard_ = self.extent_.guard(seen, false_alarm_rate, np.ones(2))[0]
-        judged = Judged(*(values[new] for values in self._judged(X)))
-        self.rule_ = Rule.fit(
-            judged, len(self.classes_), false_alarm_rate, per_class, embeddings=self.embeddings_
-        )
-        return self
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
+        samples = self._read(X)
+        classifier = self.pipeline_.classifier_
+        assert classifier is not None
+        features = self.pipeline_.encoder_.transform(samples.x)
+        return softmax(classifier.classify(features).logits, axis=1)
 
     def predict_open(self, X: Any, outlier: Any = None) -> Array:
-        """Algorithm 1: an object array of known classes, with `outlier` for the rows refused."""
+        """Return each sample's known class, or `outlier` if it is of none. Needs `calibrate`.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            The samples.
+        outlier : object, default=None
+            The label for outliers. It must not be a known class.
+
+        Returns
+        -------
+        ndarray of object, of shape (n_samples,)
+        """
         check_is_fitted(self)
-        if self.rule_ is None:
-            raise InputError("Call calibrate, with known rows that fit did not see, first.")
+        if self.pipeline_.calibrator_ is None:
+            raise InputError("Call calibrate first, with known samples that fit did not see.")
         if outlier in self.classes_.tolist():
             raise InputError(f"{outlier!r} is a known class, so it cannot also mark outliers.")
-        judged = self._judged(X)
-        labels = self.classes_[judged.nearest].astype(object)
-        labels[self.rule_.verdict(judged).outlier] = outlier
+        raw, _ = self.pipeline_.raw_scores(self._read(X), self._estimator_class_indices(X))
+        labels = self.classes_[raw.predicted].astype(object)
+        labels[self.pipeline_.calibrator_.predict(raw).outlier] = outlier
         return labels
 
-    def _fit_classifier(self, recipe: Recipe, X: Any, x: Array, labels: Array) -> None:
-        self.classifier_ = self.stage_
+    def outlier_score(self, X: Any) -> Array:
+        """Return the detector's uncalibrated score of each sample. Higher is more outlying.
 
-    def _training_data(self, X: Any, y: Any, scale: str) -> tuple[Dataset, Array]:
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            The samples.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        samples = self._read(X)
+        return self.pipeline_.outlier_score(samples)
+
+    @abstractmethod
+    def _settings(self) -> _Settings: ...
+
+    def _pipeline_classifier(self, detector: Detector, data: Dataset) -> Any:
+        """Return the pipeline's parameter `classifier`."""
+        return "auto"
+
+    def _fit_estimator(self, X: Any, data: Dataset, class_indices: Array) -> None:
+        """Fit the user's estimator, if there is one."""
+
+    def _estimator_class_indices(self, X: Any) -> Array | None:
+        """Return the classes that the user's estimator predicts, if there is one."""
+        return None
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, int | np.integer):
+            return int(self.random_state) % SEED_LIMIT
+        return int(check_random_state(self.random_state).randint(SEED_LIMIT - 1))
+
+    def _read_training_data(self, X: Any, y: Any, scale: str) -> tuple[Dataset, Array]:
+        """Validate as scikit-learn does, and return the data and each sample's class index."""
         options: dict[str, Any] = {"scale": scale}
         if is_frame(X):
             X, y = validate_data(self, X, y, skip_check_array=True)
             y = label_array(column_or_1d(y, warn=True), len(X))
-            # A step of a pipeline takes the numbers that it is given.
+            # As a step of a scikit-learn pipeline, it must use every numeric column it is given.
             options["keep"] = column_names(X)
         else:
-            if isinstance(y, list | tuple):  # scikit-learn would take a NaN among text for text
+            if isinstance(y, list | tuple):  # scikit-learn would turn a NaN among text into "nan"
                 label_array(y, len(y))
             X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
         check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
+        self.classes_, class_indices = np.unique(y, return_inverse=True)
         checked = DataOptions.checked(options, type(self).__name__)
-        data = read_dataset(X, checked, y, "cpu", _ColumnNotes())
-        return data, labels
+        return read_dataset(X, checked, y, "cpu", _LoggerWithoutHints()), class_indices
 
-    def _coded(self, X: Any) -> Array:
+    def _read(self, X: Any) -> Batch:
         check_is_fitted(self)
-        if not self.inputs_.schema.names:
-            return validate_data(self, X, dtype=np.float64, reset=False)
-        return self.inputs_.read_all(X).x
-
-    def _judged(self, X: Any) -> Judged:
-        x, nearest = self._coded(X), np.searchsorted(self.classes_, self.predict(X))
-        return Judged(self.stage_.scores(x), nearest, self.guard_.distance(x))
+        schema = self.pipeline_.schema_
+        if schema.kind == "array":
+            return Batch(validate_data(self, X, dtype=np.float64, reset=False))
+        return Reader(schema).read_all(X)
 
 
-class NuSAClassifier(_OpenSet):
-    """The paper's network and score.
+class NuSAClassifier(_BaseOpenSetClassifier):
+    """The network and the outlier score of the NuSA paper, as a scikit-learn classifier.
 
-    The parameters are those of the method `nusa`. Columns are standardised unless `standardize`
-    is false, because large inputs saturate the sigmoid without any error.
+    The network has one sigmoid hidden layer. It is trained to keep known samples out of its layers'
+    null spaces, and a sample's share in those null spaces is its outlier score.
+
+    Parameters
+    ----------
+    hidden : int, "auto" or "classes", default="auto"
+        The number of hidden units. "auto" is 32, or twice the number of classes if that is more.
+    strength : float, default=0.1
+        The weight λ of the NuSA term in the loss.
+    learning_rate : float, default=0.01
+        Adam's learning rate.
+    batch_size : int, default=25
+        The number of samples in each step.
+    epochs : int, default=10
+        The least number of passes over the samples.
+    min_steps : int, default=2000
+        The least number of steps, so that small data gets more epochs.
+    standardize : bool, default=True
+        Standardize the columns. Large inputs would saturate the sigmoid.
+    random_state : int, RandomState or None, default=0
+        Decides the initial weights and the order of the batches.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The known classes.
+    pipeline_ : OpenSetPipeline
+        The fitted parts.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from nusa import NuSAClassifier
+    >>> x, y = load_digits(return_X_y=True)
+    >>> classifier = NuSAClassifier().fit(x[:1200], y[:1200]).calibrate(x[1200:])
+    >>> classifier.predict_open([x[0], 100 * x[0]], outlier=-1).tolist()
+    [0, -1]
     """
 
     def __init__(
         self,
         *,
-        hidden: int | str = "auto",
+        hidden: int | Literal["auto", "classes"] = "auto",
         strength: float = 0.1,
         learning_rate: float = 0.01,
         batch_size: int = 25,
@@ -177,16 +283,51 @@ class NuSAClassifier(_OpenSet):
         self.standardize = standardize
         self.random_state = random_state
 
-    def _method(self) -> tuple[str, dict[str, Any], str]:
+    def _settings(self) -> _Settings:
         parameters = self.get_params()
         del parameters["random_state"]
-        return "nusa", parameters, "standard" if parameters.pop("standardize") else "none"
+        scale = "standard" if parameters.pop("standardize") else "none"
+        return _Settings(method="nusa", parameters=parameters, scale=scale)
 
 
-class OpenSetClassifier(_OpenSet):
-    """Any scikit-learn classifier for the classes, and any method for "none of them".
+class OpenSetClassifier(_BaseOpenSetClassifier):
+    """Any scikit-learn classifier for the known classes, and any method for "none of them".
 
-    Without an `estimator`, the classes come from the kernel head.
+    Parameters
+    ----------
+    estimator : scikit-learn classifier, optional
+        Predicts the known classes. By default the kernel head does. If `X` is a data frame with
+        categories or missing values, an estimator that is or holds a `Pipeline` gets the frame, and
+        any other gets the encoded features.
+    method : str, default="nusa-kernel"
+        The detector, as `nusa methods` lists it.
+    parameters : dict, optional
+        The method's own parameters, such as `{"n_neighbors": 10}`.
+    scale : {"auto", "none", "standard"}, default="auto"
+        Whether the detector's features are standardized. "auto" does so unless they look like an
+        embedding.
+    random_state : int, RandomState or None, default=0
+        Decides the randomness of the detector and of the kernel head.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The known classes.
+    pipeline_ : OpenSetPipeline
+        The fitted parts.
+    estimator_ : scikit-learn classifier
+        The fitted clone of `estimator`, if one was given.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.linear_model import RidgeClassifier
+    >>> from nusa import OpenSetClassifier
+    >>> x, y = load_digits(return_X_y=True)
+    >>> classifier = OpenSetClassifier(RidgeClassifier(), method="knn")
+    >>> classifier = classifier.fit(x[:1200], y[:1200]).calibrate(x[1200:])
+    >>> classifier.predict_open([x[0], 100 * x[0]], outlier=-1).tolist()
+    [0, -1]
     """
 
     def __init__(
@@ -195,7 +336,7 @@ class OpenSetClassifier(_OpenSet):
         *,
         method: str = DEFAULT_METHOD,
         parameters: dict[str, Any] | None = None,
-        scale: str = "auto",
+        scale: Literal["auto", "none", "standard"] = "auto",
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.estimator = estimator
@@ -205,40 +346,74 @@ class OpenSetClassifier(_OpenSet):
         self.random_state = random_state
 
     def predict(self, X: Any) -> Array:
+        """Return the likeliest known class of each sample, even of an outlier.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            The samples.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         if self.estimator is None:
             return super().predict(X)
-        rows = self._for_estimator(X)
-        return self.estimator_.predict(rows)
+        estimator_input = self._estimator_input(X)
+        return self.estimator_.predict(estimator_input)
 
     @available_if(lambda self: self.estimator is None or hasattr(self.estimator, "predict_proba"))
     def predict_proba(self, X: Any) -> Array:
+        """Return the probability of each known class, if the estimator gives probabilities.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            The samples.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
         if self.estimator is None:
             return super().predict_proba(X)
-        rows = self._for_estimator(X)
-        return self.estimator_.predict_proba(rows)
+        estimator_input = self._estimator_input(X)
+        return self.estimator_.predict_proba(estimator_input)
 
-    def _method(self) -> tuple[str, dict[str, Any], str]:
-        return self.method, self.parameters or {}, self.scale
+    def _settings(self) -> _Settings:
+        return _Settings(method=self.method, parameters=self.parameters or {}, scale=self.scale)
 
-    def _fit_classifier(self, recipe: Recipe, X: Any, x: Array, labels: Array) -> None:
+    def _pipeline_classifier(self, detector: Detector, data: Dataset) -> Any:
+        if self.estimator is not None:
+            return None  # the estimator stays outside the pipeline, since it may want the frame
+        if self.method == DEFAULT_METHOD:
+            return "auto"
+        defaults = KernelHyperparameters().resolved(len(self.classes_), data.scale == "embedding")
+        return KernelHead(defaults, detector.seed)
+
+    def _fit_estimator(self, X: Any, data: Dataset, class_indices: Array) -> None:
         if self.estimator is None:
-            self.classifier_ = self.stage_
-            if self.method != DEFAULT_METHOD:
-                head = recipe.detector(DEFAULT_METHOD, {})
-                self.classifier_ = Stage.fit(head, recipe.encoding, x, labels)
             return
-        # A pipeline does its own preprocessing. Anything else gets categories and gaps encoded.
-        parts = [self.estimator, *self.estimator.get_params().values()]
-        schema = recipe.encoding.schema
-        whole = schema.n_features == self.n_features_in_
-        plain = whole and not schema.categorical and np.isfinite(x).all()
-        self.encodes_ = not plain and not any(isinstance(part, Pipeline) for part in parts)
-        self.columns_ = column_names(X)
+        nested = [self.estimator, *self.estimator.get_params().values()]
+        does_own_preprocessing = any(isinstance(part, Pipeline) for part in nested)
+        is_all_numbers = (
+            data.schema.n_features == self.n_features_in_
+            and not data.schema.categorical
+            and np.isfinite(data.parts["train"].x).all()
+        )
+        self._estimator_takes_encoded = not (is_all_numbers or does_own_preprocessing)
+        self._training_columns = column_names(X)
         self.estimator_ = clone(self.estimator)
-        self.estimator_.fit(self._for_estimator(X), self.classes_[labels])
+        self.estimator_.fit(self._estimator_input(X), self.classes_[class_indices])
 
-    def _for_estimator(self, X: Any) -> Any:
-        x = self._coded(X)
-        if self.encodes_:
-            return self.stage_.encoder(x)
-        return by_name(X, self.columns_) if self.columns_ else x
+    def _estimator_class_indices(self, X: Any) -> Array | None:
+        if self.estimator is None:
+            return None
+        return np.searchsorted(self.classes_, self.predict(X))
+
+    def _estimator_input(self, X: Any) -> Any:
+        samples = self._read(X)
+        if self._estimator_takes_encoded:
+            return self.pipeline_.encoder_.transform(samples.x)
+        return by_name(X, self._training_columns) if self._training_columns else samples.x

@@ -1,8 +1,10 @@
-"""A deployable open-set classifier."""
+"""`Model`: read data, fit a calibrated pipeline, save it, and use it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -11,39 +13,76 @@ import pandas as pd
 
 from nusa import __version__
 from nusa.api.reading import read_dataset
-from nusa.calibration.conformal import Calibration
+from nusa.calibration.calibrator import ConformalCalibrator
+from nusa.data.dataset import Dataset
 from nusa.data.feature_files import backbone_of
 from nusa.data.reader import Batch, Reader
-from nusa.decision import Decision, Scorer
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
-from nusa.fitting import ModelConfig, fit_decision
-from nusa.io.options import DataOptions, FileOptions, parse_list
-from nusa.persistence.model_file import Contents, as_loaded, read_model, write_model
-from nusa.prediction import Prediction
+from nusa.fitting import ModelConfig, fit_pipeline
+from nusa.io.options import DataOptions, DecimalMark, FileOptions, parse_list
+from nusa.monitoring.explanation import explain_outliers
+from nusa.monitoring.profile import ColumnProfile
+from nusa.persistence.model_file import ModelContents, read_model, write_model
+from nusa.persistence.pipeline_state import pipeline_from_state, pipeline_to_state
+from nusa.pipeline import OpenSetPipeline
+from nusa.prediction import Prediction, carried_name
 from nusa.preprocessing.embedder import Embedder
 from nusa.preprocessing.schema import Schema
-from nusa.scoring import score_block
-from nusa.support.errors import InputError, did_you_mean, format_names, spell_option
+from nusa.support.errors import InputError, format_names, spell_option
+from nusa.support.keywords import suggests_keywords
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
+from nusa.support.optional import explain_missing_libraries
 
 if TYPE_CHECKING:
     from nusa.monitoring.review import Review
 
-LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch")
+RECORDED_LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch")
+
+Names = Sequence[str] | str
 
 
 @dataclass(frozen=True, repr=False)
 class Model:
-    """Gives a row one of `classes`, or calls it an outlier at a calibrated false-alarm rate."""
+    """An open-set classifier for tables, arrays, text or images, which can be saved.
+
+    It gives each sample one of the known classes, or flags it as an outlier, at a false-alarm rate
+    that you choose. Make one with `Model.fit` or `Model.load`.
+
+    Attributes
+    ----------
+    classes : list
+        The labels of the known classes.
+    pipeline : OpenSetPipeline
+        The fitted and calibrated parts.
+    embedder : Embedder or None
+        The pretrained network that turns images or texts into the pipeline's input.
+    profile : ColumnProfile or None
+        The usual values of each column in each class, for `why=True` and `review`.
+    metadata : dict
+        The "settings" that it was fitted with, the source of its "features", and the versions in
+        its "environment".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from nusa import Model
+    >>> wine = load_wine(as_frame=True).frame
+    >>> model = Model.fit(wine, label="target", known=[0, 1], divide="random")
+    >>> prediction = model.predict(wine.iloc[[0, 177]])  # one wine of class 0, one of class 2
+    >>> prediction.outlier.tolist()
+    [False, True]
+    """
 
     classes: list[Any]
-    schema: Schema
-    decision: Decision
+    pipeline: OpenSetPipeline
     embedder: Embedder | None
-    about: dict[str, Any]  # settings, source, versions and the calibration rows' counts
+    profile: ColumnProfile | None
+    metadata: dict[str, Any]
 
     @classmethod
-    def fit(
+    @suggests_keywords
+    @explain_missing_libraries()
+    def fit(  # noqa: PLR0913 (a public signature lists every option)
         cls,
         x: Any,
         y: Any = None,
@@ -57,114 +96,345 @@ class Model:
         seed: int = 0,
         known: Sequence[Any] | str = (),
         outliers: Any = None,
+        label: str | None = None,
+        no_label: bool = False,
+        outlier_label: str | None = None,
+        drop: Names = (),
+        keep: Names = (),
+        categories: Names = (),
+        text: str | None = None,
+        group: str | None = None,
+        time: str | None = None,
+        divide: Literal["auto", "random", "blocks"] | None = None,
+        division_seed: int | None = None,
+        scale: Literal["auto", "none", "standard"] | None = None,
+        no_header: bool = False,
+        encoding: str | None = None,
+        decimal: DecimalMark | None = None,
+        backbone: str | None = None,
+        images_per_class: int | None = None,
+        outside: Mapping[str, Any] | Names | None = None,
         device: str = "auto",
         feedback: ProgressLogger = DEFAULT_LOGGER,
-        **options: Any,
     ) -> Self:
-        """Fit on known rows, and calibrate on known rows that fitting does not see.
+        """Fit a model on samples of the known classes, and calibrate its threshold.
 
-        `x` is a `Dataset`, or anything that `nusa.read` takes with the labels `y` and the
-        `options`. Its rows are divided, unless `calibration_x` is given. `known` picks some of its
-        classes, and `outliers` are examples for a method that learns from them.
+        1. Read the data, and infer the type of each column.
+        2. Set calibration samples aside: `calibration_x`, else the data's own validation split,
+           else a fifth of the samples. Small data is calibrated out of fold instead.
+        3. Fit the encoder, the classifier and the detector on the rest.
+        4. Set the range guard and the threshold, so that about `false_alarm_rate` of new samples
+           of the known classes are flagged.
+
+        Parameters
+        ----------
+        x : DataFrame, array-like, list of str or of images, path or Dataset
+            The training data. A path may name a table, an .npz feature file or a folder of images.
+            A `Dataset` from `nusa.read` is already read, so of the options from `label` on it takes
+            only `divide`, `division_seed` and `scale`.
+        y : array-like of shape (n_samples,), optional
+            The labels of data in memory. Without `y` or `label` that data is one class.
+        calibration_x : same form as `x`, optional
+            Samples of the known classes, without labels, to calibrate on.
+        method : str, default="nusa-kernel"
+            The detector: any that `nusa methods` marks with a star.
+        parameters : mapping, optional
+            The method's own parameters, such as `{"n_neighbors": 10}`.
+        false_alarm_rate : float, default=0.05
+            The share of known samples that may be flagged as outliers.
+        threshold : {"conformal", "classical"}, default="conformal"
+            "classical" uses the method's own rule, which few have and which may miss the rate.
+        per_class : bool, default=False
+            Give each predicted class its own threshold. That evens out the classes' false alarms,
+            and usually catches fewer outliers.
+        seed : int, default=0
+            Decides the method's randomness.
+        known : sequence or str, optional
+            The classes to fit on. By default all.
+        outliers : same form as `x`, optional
+            Examples of outliers, for a method that learns from them ("knn-ratio").
+        label : str, optional
+            The column with the labels. For a file it defaults to the last column.
+        no_label : bool, default=False
+            The data has no labels, and is one class.
+        outlier_label : str, optional
+            A label that marks examples of outliers, not a class.
+        drop : sequence of str or str, optional
+            Columns that are not features. Here and below, a string is split at its commas.
+        keep : sequence of str or str, optional
+            Numeric columns to keep even if they look like row numbers.
+        categories : sequence of str or str, optional
+            Columns to treat as categorical whatever they hold.
+        text : str, optional
+            A column of texts to embed. It needs the extra "text".
+        group : str, optional
+            A column, such as a patient's id, whose equal values mark dependent samples. They are
+            never split between training and calibration.
+        time : str, optional
+            A column of numbers or dates. Samples are split in consecutive blocks of that order.
+        divide : {"auto", "random", "blocks"}, optional
+            How to split. "auto", the default, keeps near-duplicates and correlated consecutive
+            samples together. "random" does neither, and "blocks" always uses consecutive blocks.
+        division_seed : int, optional
+            Decides the split and the folds. The default is 0.
+        scale : {"auto", "none", "standard"}, optional
+            Whether to standardize the columns. "auto", the default, does unless they are an
+            embedding.
+        no_header : bool, default=False
+            The file has no row of column names. Its columns are then named "1", "2", ...
+        encoding : str, optional
+            The text encoding of the file. The default is UTF-8.
+        decimal : {"point", "comma"}, optional
+            The decimal mark of numbers in the file. By default it is detected.
+        backbone : str, optional
+            The pretrained network that embeds images, such as "timm:resnet18.a1_in1k", or the
+            sentence-transformers model that embeds text.
+        images_per_class : int, optional
+            Use at most this many images of each class.
+        outside : mapping of str to data, optional
+            Out-of-distribution sets, as `compare` takes them. They are read, and not used.
+        device : str, default="auto"
+            Where the backbone runs: "cpu", "cuda", "mps" or "auto".
+        feedback : ProgressLogger, optional
+            Receives progress, and each choice that is made for you. By default those choices go to
+            the `logging` logger "nusa" as warnings.
+
+        Returns
+        -------
+        Model
+
+        Raises
+        ------
+        InputError
+            If the data or an option cannot be used. The message says what to change.
         """
-        values = {"method": method, "parameters": dict(parameters or {}), "seed": seed}
-        values |= {"false_alarm_rate": false_alarm_rate, "threshold": threshold}
-        choice = ModelConfig.checked(values | {"per_class": per_class}, "Model.fit")
-        choice.check()
-        if unknown := options.keys() - DataOptions.model_fields.keys():
-            key, keys = (
-                min(unknown),
-                [*ModelConfig.model_fields, "known", *DataOptions.model_fields],
-            )
-            raise InputError(f"Model.fit: unknown key '{key}'. {did_you_mean(key, keys)}")
-        data = read_dataset(x, DataOptions.checked(options, "Model.fit"), y, device, feedback)
-        inputs = Reader(data.schema, data.embedder, backbone_of(data.meta), logger=feedback)
-        held, examples = (
-            None if rows is None else replace(inputs, cached=True).read_all(rows).x
-            for rows in (calibration_x, outliers)
+        settings = {
+            "method": method,
+            "parameters": dict(parameters or {}),
+            "false_alarm_rate": false_alarm_rate,
+            "threshold": threshold,
+            "per_class": per_class,
+            "seed": seed,
+        }
+        config = ModelConfig.checked(settings, "Model.fit")
+        config.check()
+        options = _given_data_options(
+            label=label,
+            no_label=no_label,
+            outlier_label=outlier_label,
+            drop=drop,
+            keep=keep,
+            categories=categories,
+            text=text,
+            group=group,
+            time=time,
+            divide=divide,
+            division_seed=division_seed,
+            scale=scale,
+            no_header=no_header,
+            encoding=encoding,
+            decimal=decimal,
+            backbone=backbone,
+            images_per_class=images_per_class,
+            outside=outside,
         )
-        names = parse_list(known if isinstance(known, str) else list(known))
-        classes, schema, decision, summary = fit_decision(
-            data, choice, feedback, names, held, examples
+        data = read_dataset(x, options, y, device, feedback)
+        reader = Reader(
+            data.schema, data.embedder, backbone_of(data.meta), logger=feedback, cached=True
+        )
+        fitted = fit_pipeline(
+            data,
+            config,
+            feedback,
+            known=parse_list(known if isinstance(known, str) else list(known)),
+            calibration_x=None if calibration_x is None else reader.read_all(calibration_x).x,
+            outliers=None if outliers is None else reader.read_all(outliers).x,
         )
         if "weights" in data.meta and not data.embedder:
             feedback.warning(
-                "The backbone is not beside the features, so the model takes no images."
+                "The backbone's weights are not next to the feature file, so the model takes "
+                "features but no images."
             )
-        stage, beside = decision.scorer
-        about = {
-            "settings": choice.model_dump(mode="json") | {"scale": data.scale},
+
+        # Rebuilt from its stored state, the pipeline is exactly the one that a file gives back,
+        # and holds nothing else of the training data.
+        pipeline = pipeline_from_state(*pipeline_to_state(fitted.pipeline, fitted.labels))
+        profile = None
+        if _has_meaningful_columns(data):
+            profile = ColumnProfile(pipeline.schema_).fit(fitted.x, fitted.y)
+        metadata = {
+            "settings": config.model_dump(mode="json"),
             "features": data.meta,
-            "calibration": summary,
-            "environment": {"nusa": __version__, **{name: version(name) for name in LIBRARIES}},
+            "environment": _library_versions(),
         }
-        scorer = Scorer(as_loaded(stage), beside and as_loaded(beside))
-        return cls(classes.labels(), schema, decision._replace(scorer=scorer), data.embedder, about)
+        return cls(fitted.labels, pipeline, data.embedder, profile, metadata)
 
     @classmethod
+    @explain_missing_libraries()
     def load(cls, path: str | Path, device: str = "auto", backbone: str | None = None) -> Self:
-        """Read a file that `save` wrote. `backbone` names a copy of a text model's encoder."""
-        return cls(*read_model(Path(path), device, backbone))
+        """Read a model that this or an earlier release saved. The file holds no code.
+
+        Parameters
+        ----------
+        path : str or Path
+            The .safetensors file.
+        device : str, default="auto"
+            Where the backbone runs: "cpu", "cuda", "mps" or "auto".
+        backbone : str, optional
+            For a model of text, a folder or another name that has a copy of its encoder.
+
+        Returns
+        -------
+        Model
+        """
+        return cls(**read_model(Path(path), device, backbone)._asdict())
 
     def save(self, path: str | Path) -> None:
-        """Write one safetensors file. Only an earlier model is replaced."""
-        contents = Contents(self.classes, self.schema, self.decision, self.embedder, self.about)
+        """Write the model as one safetensors file.
+
+        Parameters
+        ----------
+        path : str or Path
+            An existing file there is replaced only if it is a model.
+        """
+        contents = ModelContents(
+            classes=self.classes,
+            pipeline=self.pipeline,
+            embedder=self.embedder,
+            profile=self.profile,
+            metadata=self.metadata,
+        )
         write_model(Path(path), contents)
 
-    def predict(self, x: Any, **options: Any) -> Prediction:
-        """Classify a data frame, an array, sentences, photos, or the file or folder at a path.
+    @suggests_keywords
+    @explain_missing_libraries()
+    def predict(
+        self,
+        x: Any,
+        *,
+        false_alarm_rate: float | None = None,
+        carry: Names = (),
+        why: bool = False,
+        no_header: bool = False,
+        encoding: str | None = None,
+        decimal: DecimalMark | None = None,
+        feedback: ProgressLogger = DEFAULT_LOGGER,
+    ) -> Prediction:
+        """Return each sample's likeliest known class, and whether it is an outlier.
 
-        Columns are matched by name. The `options` are those of `stream`.
+        Parameters
+        ----------
+        x : DataFrame, dict, array-like, list of str or of images, or path
+            Samples in the form that the model was fitted on, or a file or folder of them. Columns
+            are matched by name. A dict is one sample, and a single string is always a path.
+        false_alarm_rate : float, optional
+            Use this rate in place of the model's own.
+        carry : sequence of str or str, optional
+            Input columns, such as an id, to copy into the result.
+        why : bool, default=False
+            For each flagged sample, name the columns that most make it an outlier.
+        no_header : bool, default=False
+            The file has no row of column names.
+        encoding : str, optional
+            The text encoding of the file. The default is UTF-8.
+        decimal : {"point", "comma"}, optional
+            The decimal mark of numbers in the file. By default it is detected.
+        feedback : ProgressLogger, optional
+            Receives progress and warnings.
+
+        Returns
+        -------
+        Prediction
+            With an entry for every sample. One that cannot be read is an outlier with a `problem`.
         """
-        prediction = Prediction.joined(list(self.stream(x, **options)))
-        if problems := [problem for problem in prediction.problem if problem]:
-            DEFAULT_LOGGER.warning(
-                f"{len(problems):,} row(s) could not be scored. The first: {problems[0]}"
+        batches = self.stream(
+            x,
+            false_alarm_rate=false_alarm_rate,
+            carry=carry,
+            why=why,
+            no_header=no_header,
+            encoding=encoding,
+            decimal=decimal,
+            feedback=feedback,
+        )
+        prediction = Prediction.concatenate(list(batches))
+        problems = prediction.problem[prediction.problem != ""]
+        if len(problems):
+            feedback.warning(
+                f"{len(problems):,} sample(s) could not be scored. The first: {problems[0]}"
             )
-        has_rows = isinstance(x, pd.DataFrame | pd.Series) and len(x) == len(prediction)
-        index = x.index if has_rows and len(x) > (x.ndim == 1) else None
-        return replace(prediction, index=index)
+        return replace(prediction, index=_sample_index(x, len(prediction)))
 
+    @suggests_keywords
     def stream(
         self,
         x: Any,
         *,
         false_alarm_rate: float | None = None,
-        carry: Sequence[str] | str = (),
+        carry: Names = (),
         why: bool = False,
+        no_header: bool = False,
+        encoding: str | None = None,
+        decimal: DecimalMark | None = None,
         feedback: ProgressLogger = DEFAULT_LOGGER,
-        **notation: Any,
     ) -> Iterator[Prediction]:
-        """`predict`, a block of rows at a time.
+        """Predict one batch at a time, so that a file of any size takes little memory.
 
-        `carry` names columns to copy, and `why` asks what makes each flagged row an outlier. For a
-        table's file, `notation` is any of `no_header`, `encoding` and `decimal`.
+        Parameters
+        ----------
+        x, false_alarm_rate, carry, why, no_header, encoding, decimal, feedback
+            As in `predict`.
+
+        Returns
+        -------
+        iterator of Prediction
+            For consecutive batches of samples.
         """
-        decision, classes = self._at_rate(false_alarm_rate), np.array(self.classes)
-        if why and not decision.profile:
-            reason = "This model has none" if decision.guard else "Fit this model of format 1 again"
+        pipeline = self._pipeline_at(false_alarm_rate)
+        if why and self.profile is None:
             raise InputError(
-                f"{spell_option('why', True)} names columns of numbers or categories. {reason}."
+                f"{spell_option('why', True)} names columns of numbers or categories, and this "
+                "model holds no profile of any. If it has such columns, fit it again."
             )
-        blocks = self._blocks(x, notation, feedback, parse_list(carry))
-        return (score_block(block, decision, self.schema, classes, why)[0] for block in blocks)
+        file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
+        batches = self._reader(file_options, carry, feedback).batches(x)
+        profile = self.profile if why else None
+        return (_predict_batch(pipeline, batch, profile) for batch in batches)
 
+    @suggests_keywords
+    @explain_missing_libraries()
     def review(
         self,
         x: Any,
         *,
         false_alarm_rate: float | None = None,
-        carry: Sequence[str] | str = (),
+        carry: Names = (),
+        no_header: bool = False,
+        encoding: str | None = None,
+        decimal: DecimalMark | None = None,
         feedback: ProgressLogger = DEFAULT_LOGGER,
-        **notation: Any,
     ) -> "Review":
-        """Look at a batch as a whole: is something new turning up, and what is it?"""
-        from nusa.monitoring.review import review_batch
+        """Test whether the samples have more outliers than usual, and cluster those outliers.
 
-        decision = self._at_rate(false_alarm_rate)
-        blocks = self._blocks(x, notation, feedback, parse_list(carry))
-        return review_batch(blocks, decision, self.schema, self.classes)
+        Parameters
+        ----------
+        x, false_alarm_rate, carry, no_header, encoding, decimal, feedback
+            As in `predict`.
 
+        Returns
+        -------
+        Review
+            Whether something new is turning up, and the candidate new classes.
+        """
+        from nusa.monitoring.review import review_samples
+
+        pipeline = self._pipeline_at(false_alarm_rate)
+        file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
+        batches = self._reader(file_options, carry, feedback).batches(x)
+        predicted = ((batch, _predict_batch(pipeline, batch, profile=None)) for batch in batches)
+        return review_samples(predicted, pipeline, self.profile, self.classes)
+
+    @explain_missing_libraries()
     def export(
         self,
         path: str | Path,
@@ -172,59 +442,136 @@ class Model:
         false_alarm_rate: float | None = None,
         feedback: ProgressLogger = DEFAULT_LOGGER,
     ) -> None:
-        """Write the whole decision as one ONNX file, once onnxruntime agrees with `predict`."""
-        from nusa.export.export import export_model
+        """Write the pipeline as one ONNX file, once onnxruntime has given the same predictions.
 
-        export_model(Path(path), self._at_rate(false_alarm_rate), self.schema, self.classes)
+        It needs the extra "onnx". For text and images, the file's input is the embedding.
+
+        Parameters
+        ----------
+        path : str or Path
+            The .onnx file. An existing file is replaced only if it is an export.
+        false_alarm_rate : float, optional
+            Use this rate in place of the model's own.
+        feedback : ProgressLogger, optional
+            Receives warnings.
+        """
+        from nusa.export.export import export_pipeline
+
+        export_pipeline(Path(path), self._pipeline_at(false_alarm_rate), self.profile, self.classes)
         if self.embedder:
-            name = self.embedder.header.get("sentences") or self.embedder.header["backbone"]
+            name = self.embedder.header["sentences" if self.schema.kind == "text" else "backbone"]
             feedback.warning(
                 f"This is the part after the embedding: its input x is the output of {name}. It "
-                "cannot see that a photo is blank or noise, or that a text is empty."
+                "cannot see that an image is blank or noise, or that a text is empty."
             )
+
+    def summary(self) -> pd.DataFrame:
+        """Return how the model did on its calibration samples, with a row for each class.
+
+        Returns
+        -------
+        DataFrame
+            "rows" is the number of samples, "false_alarms" the share of them that is flagged, and
+            "accuracy" the share with the right class. `calibration_x` has no labels, so then the
+            classes are the predicted ones, and there is no accuracy.
+        """
+        counts = self.pipeline.summary_
+        if counts is None:
+            raise InputError("This model was saved without a summary. Fit it again to get one.")
+        n_samples = pd.Series(counts.n_samples, index=pd.Index(self.classes, name="class"))
+        frame = pd.DataFrame({"rows": n_samples, "false_alarms": counts.n_flagged / n_samples})
+        if counts.n_correct is not None:
+            frame["accuracy"] = counts.n_correct / n_samples
+        return frame
 
     @property
     def method(self) -> str:
-        return method_name(self.decision.scorer.stage.detector)
+        """The name of the detector's method."""
+        return method_name(self.pipeline.detector_)
+
+    @property
+    def schema(self) -> Schema:
+        """The kind of input that the model takes, with its columns and their categories."""
+        return self.pipeline.schema_
 
     @property
     def columns(self) -> list[str] | None:
-        """The columns that a table must have, or None for a model of arrays or photos."""
+        """The columns that a table must have, or None for a model of arrays or images."""
         return self.schema.names or None
 
     @property
-    def calibration(self) -> Calibration:
-        return self.decision.rule.calibration
-
-    def summary(self) -> pd.DataFrame:
-        """For each class: its calibration rows, the share of them flagged, and the accuracy."""
-        if not (counts := self.about.get("calibration")):
-            raise InputError("A model of format 1 holds no summary.")
-        rows = pd.Series(counts["rows"], pd.Index(self.classes, name="class"))
-        frame = pd.DataFrame({"rows": rows, "false_alarms": counts["flagged"] / rows})
-        return frame.assign(accuracy=counts["correct"] / rows) if counts["correct"] else frame
+    def calibrator(self) -> ConformalCalibrator:
+        """The pipeline's calibrator, with the false-alarm rate and the calibration scores."""
+        assert self.pipeline.calibrator_ is not None
+        return self.pipeline.calibrator_
 
     def __repr__(self) -> str:
-        rate = self.calibration.false_alarm_rate
-        return f"Model({self.method}; false-alarm rate {rate:g}; classes: {format_names(self.classes)})"
+        """Show the method, the false-alarm rate and the classes."""
+        rate = self.calibrator.false_alarm_rate
+        classes = format_names(self.classes)
+        return f"Model({self.method}; false-alarm rate {rate:g}; classes: {classes})"
 
-    def _at_rate(self, false_alarm_rate: float | None) -> Decision:
+    def _pipeline_at(self, false_alarm_rate: float | None) -> OpenSetPipeline:
         if false_alarm_rate is None:
-            return self.decision
-        return self.decision._replace(rule=self.decision.rule.at_rate(false_alarm_rate))
+            return self.pipeline
+        pipeline = copy(self.pipeline)
+        pipeline.calibrator_ = self.calibrator.with_rate(false_alarm_rate)
+        return pipeline
 
-    def _blocks(
-        self,
-        x: Any,
-        notation: dict[str, Any],
-        feedback: ProgressLogger,
-        carry: tuple[str, ...] = (),
-    ) -> Iterator[Batch]:
-        given, backbone = (
-            FileOptions.checked(notation, "Options"),
-            backbone_of(self.about.get("features", {})),
+    def _reader(self, file_options: dict[str, Any], carry: Names, logger: ProgressLogger) -> Reader:
+        return Reader(
+            self.schema,
+            self.embedder,
+            backbone_of(self.metadata.get("features", {})),
+            FileOptions.checked(file_options, "Options"),
+            logger=logger,
+            lenient=True,
+            carry=parse_list(carry),
         )
-        inputs = Reader(
-            self.schema, self.embedder, backbone, given, feedback, lenient=True, carry=carry
-        )
-        return inputs.batches(x)
+
+
+def _given_data_options(**options: Any) -> DataOptions:
+    """Validate the options that differ from `Model.fit`'s defaults, which are None, False or ()."""
+    given = {
+        name: value
+        for name, value in options.items()
+        if not (value is None or value is False or (isinstance(value, tuple) and not value))
+    }
+    return DataOptions.checked(given, "Model.fit")
+
+
+def _has_meaningful_columns(data: Dataset) -> bool:
+    """Return False if all features are dimensions of an embedding, which explain nothing."""
+    is_embedding = data.scale == "embedding" or data.embedder is not None
+    return bool(data.schema.columns) or not is_embedding
+
+
+def _library_versions() -> dict[str, str]:
+    versions = {"nusa": __version__}
+    for name in RECORDED_LIBRARIES:
+        with suppress(PackageNotFoundError):  # the light install has no torch
+            versions[name] = version(name)
+    return versions
+
+
+def _predict_batch(
+    pipeline: OpenSetPipeline, batch: Batch, profile: ColumnProfile | None
+) -> Prediction:
+    """Return the prediction with the carried columns, and with "why" if given a profile."""
+    prediction = pipeline.predict(batch)
+    extra: dict[str, np.ndarray] = {}
+    if profile is not None:
+        extra["why"] = explain_outliers(pipeline, profile, batch, prediction)
+    for name, cells in (batch.carried or {}).items():
+        extra[carried_name(name, taken=extra)] = cells
+    return replace(prediction, extra=extra)
+
+
+def _sample_index(x: Any, n_samples: int) -> pd.Index | None:
+    """Return the index of a pandas input, if it labels the samples."""
+    if isinstance(x, pd.DataFrame) and len(x) == n_samples:
+        return x.index
+    # A Series that gave one prediction is one record, and its index names the columns.
+    if isinstance(x, pd.Series) and len(x) == n_samples > 1:
+        return x.index
+    return None

@@ -18,6 +18,7 @@ from nusa.support.errors import InputError, spell_option
 from nusa.support.hashing import hash_arrays
 from nusa.support.keywords import suggests_keywords
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
+from nusa.support.optional import explain_missing_libraries
 
 __all__ = ["blank_and_noise_shares", "read", "read_dataset"]
 
@@ -25,6 +26,7 @@ CHANGEABLE_OPTIONS = {"scale", "divide", "division_seed"}  # of a data set that 
 
 
 @suggests_keywords
+@explain_missing_libraries()
 def read(  # noqa: PLR0913 (a public signature lists every option)
     source: Any,
     labels: Any = None,

@@ -1,1 +1,1 @@
-"""Raw scores to decisions at a chosen false-alarm rate."""
+"""The calibration step: raw outlier scores to decisions at a chosen false-alarm rate."""

@@ -1,165 +1,238 @@
-"""One calibrated rule over the method's score and the guard."""
+"""The conformal calibrator: one decision rule over the detector's score and the range guard."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple, Self
+from copy import copy
+from dataclasses import replace
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from nusa.calibration.conformal import Calibration, clump_size, rows_needed
-from nusa.calibration.range_guard import SHARE
-from nusa.support.arrays import Array, State
+from nusa.calibration.class_scaling import ClassScaling, scale_out_of_fold
+from nusa.calibration.conformal import (
+    INTERVAL_QUANTILES,
+    ConformalThreshold,
+    estimate_design_effect,
+    min_calibration_samples,
+)
+from nusa.calibration.range_guard import false_alarm_budget
+from nusa.support.arrays import Array
 from nusa.support.errors import InputError
 
-MIN_ROWS = 3  # of a class, to centre it at all
-CENTRE_PRIOR, SPREAD_PRIOR = 2, 8  # the weight, in rows, of what all classes have in common
-FOLDS = 10
+# The least step by which an out-of-range sample's score is raised, so that it survives rounding.
+MIN_RELATIVE_STEP = 1e-6
+MIN_ABSOLUTE_STEP = 1e-12
 
 
-class Judged(NamedTuple):
-    """What a model makes of rows before the threshold."""
+class RawScores(NamedTuple):
+    """What the pipeline knows about some samples before calibration."""
 
-    score: Array  # the method's own
-    nearest: Array  # 0..k-1
-    distance: Array  # the guard's; above 0 for a far row
+    score: Array  # the detector's outlier score
+    predicted: Array  # the classifier's class, from 0 to n_classes − 1
+    guard_distance: Array  # the range guard's; above 0 for a sample that is out of range
 
 
-class Verdict(NamedTuple):
+class Decisions(NamedTuple):
+    """What the calibrator decides for some samples."""
+
     outlier: Array
-    score: Array
+    score: Array  # the calibrated score, which is compared with the threshold
     p_value: Array
 
 
-@dataclass(frozen=True)
-class Rule:
-    """Centres a score by its predicted class, raises it for a far row, and ranks it."""
+class ConformalCalibrator:
+    """Turns raw scores into p-values and outlier flags, at a chosen false-alarm rate.
 
-    calibration: Calibration
-    centres: Array  # (classes,)
-    spreads: Array  # (classes,), relative to the common one
-    nearest: Array  # of each calibration row, if each class has its own threshold; else empty
-    far_share: float = 0  # of held-out known rows
+    For each sample it takes three steps:
 
-    @classmethod
-    def fit(
-        cls,
-        held_out: Judged,
-        n_classes: int,
-        false_alarm_rate: float,
+    1. Centre and scale the detector's score by the sample's predicted class (`ClassScaling`).
+    2. If the range guard finds the sample out of range, raise its score above every calibration
+       score.
+    3. Rank the score among those of the calibration samples (`ConformalThreshold`). The p-value is
+       the share of them that score at least as high. A sample is an outlier if that is at most the
+       false-alarm rate.
+
+    `fit` takes known samples that training never saw through steps 1 and 2, and keeps their scores
+    for step 3.
+
+    Parameters
+    ----------
+    false_alarm_rate : float, default=0.05
+        The share of known samples that may be flagged as outliers.
+    per_class : bool, default=False
+        In step 3, rank a sample only among those of its predicted class (Mondrian conformal
+        prediction). A class with too few calibration samples uses all of them.
+    threshold : {"conformal", "classical"}, default="conformal"
+        With "classical", step 1 is skipped and the threshold comes from the detector's own rule,
+        which may not keep the rate.
+
+    Attributes
+    ----------
+    scaling_ : ClassScaling
+        For step 1.
+    overall_threshold_ : ConformalThreshold
+        For step 3, from all calibration samples.
+    class_thresholds_ : dict of int to ConformalThreshold
+        For the classes that have a threshold of their own.
+    calibration_classes_ : ndarray
+        With `per_class`, the predicted class of each calibration sample. Otherwise empty.
+    out_of_range_share_ : float
+        The share of calibration samples that the range guard flags.
+    """
+
+    def __init__(
+        self,
+        false_alarm_rate: float = 0.05,
         per_class: bool = False,
-        classical_threshold: float | None = None,
+        threshold: Literal["conformal", "classical"] = "conformal",
+    ) -> None:
+        self.false_alarm_rate = false_alarm_rate
+        self.per_class = per_class
+        self.threshold = threshold
+
+    def fit(
+        self,
+        held_out: RawScores,
+        n_classes: int,
+        *,
         groups: Array | None = None,
         embeddings: bool = False,
+        classical_threshold: float | None = None,
     ) -> Self:
-        """Calibrate on known rows that training never saw. A classical rule is never centred."""
-        raw, nearest, distance = held_out
-        scores, centres, spreads = raw.astype(np.float64), np.zeros(n_classes), np.ones(n_classes)
+        """Calibrate on known samples that training never saw.
+
+        Parameters
+        ----------
+        held_out : RawScores
+            Their scores, predicted classes and range-guard distances.
+        n_classes : int
+            The number of known classes.
+        groups : ndarray of shape (n_samples,), optional
+            Samples with the same value are dependent. By default all are independent.
+        embeddings : bool, default=False
+            Whether the features are embeddings; see `ClassScaling.fit`.
+        classical_threshold : float, optional
+            The detector's own threshold, under `threshold="classical"`.
+
+        Returns
+        -------
+        self
+        """
+        scores = held_out.score.astype(np.float64)
+        scaling = ClassScaling.identity(n_classes)
         if n_classes > 1 and classical_threshold is None:
-            centres, spreads = _typical(raw, nearest, n_classes, embeddings)
-            # No row is centred by itself, which would make it look more usual than a new one.
-            fold = np.argsort(np.argsort(nearest, kind="stable")) % FOLDS
-            for own in (fold == f for f in np.unique(fold)):
-                centre, spread = _typical(raw[~own], nearest[~own], n_classes, embeddings)
-                scores[own] = (raw[own] - centre[nearest[own]]) / spread[nearest[own]]
-        # Far rows take the top ranks, so that the threshold pays for them.
-        paid = min(int(SHARE * false_alarm_rate * (len(raw) + 1)), np.count_nonzero(distance))
-        scores[np.argsort(-distance, kind="stable")[:paid]] = scores.max()
-        clump = 1 if groups is None else clump_size(scores, groups, false_alarm_rate)
-        calibration = Calibration(scores, false_alarm_rate, classical_threshold, clump)
-        return cls(
-            calibration,
-            centres,
-            spreads,
-            nearest if per_class else nearest[:0],
-            float((distance > 0).mean()),
+            scaling = ClassScaling.fit(scores, held_out.predicted, n_classes, embeddings)
+            scores = scale_out_of_fold(scores, held_out.predicted, n_classes, embeddings)
+
+        # Out-of-range samples take the top ranks, so that their false alarms count towards the
+        # rate. Only as many as the guard's budget do, or bad luck could blind the detector.
+        budget = int(false_alarm_budget(self.false_alarm_rate, len(scores)))
+        n_raised = min(budget, np.count_nonzero(held_out.guard_distance))
+        farthest_first = np.argsort(-held_out.guard_distance, kind="stable")
+        scores[farthest_first[:n_raised]] = scores.max()
+
+        design_effect = 1
+        if groups is not None:
+            design_effect = estimate_design_effect(scores, groups, self.false_alarm_rate)
+        overall = ConformalThreshold(
+            scores=scores,
+            false_alarm_rate=self.false_alarm_rate,
+            classical_threshold=classical_threshold,
+            design_effect=design_effect,
+        )
+        return self.restore(
+            scaling=scaling,
+            overall_threshold=overall,
+            calibration_classes=held_out.predicted if self.per_class else np.zeros(0, int),
+            out_of_range_share=float((held_out.guard_distance > 0).mean()),
         )
 
-    @cached_property
-    def own(self) -> dict[int, Calibration]:
-        """The classes that have rows enough for a threshold of their own."""
-        scores, rate = self.calibration.scores, self.calibration.false_alarm_rate
-        clump = self.calibration.clump
-        enough = np.flatnonzero(np.bincount(self.nearest) >= rows_needed(rate, clump))
-        return {int(c): Calibration(scores[self.nearest == c], rate, None, clump) for c in enough}
+    def restore(
+        self,
+        *,
+        scaling: ClassScaling,
+        overall_threshold: ConformalThreshold,
+        calibration_classes: Array,
+        out_of_range_share: float,
+    ) -> Self:
+        """Set the fitted attributes of these names, and derive `class_thresholds_` from them."""
+        self.scaling_ = scaling
+        self.overall_threshold_ = overall_threshold
+        self.calibration_classes_ = calibration_classes
+        self.out_of_range_share_ = out_of_range_share
+        self.class_thresholds_ = {}
+        for label in np.flatnonzero(np.bincount(calibration_classes) >= self.min_class_samples):
+            class_scores = overall_threshold.scores[calibration_classes == label]
+            self.class_thresholds_[int(label)] = replace(overall_threshold, scores=class_scores)
+        return self
 
-    @cached_property
-    def raising(self) -> tuple[float, float]:
-        """The score that a far row is raised above, and a step that shows at that height."""
-        known = self.calibration.scores
-        classical = self.calibration.classical_threshold
-        top = known.max() if classical is None else max(known.max(), classical)
-        return top, max(known.std(), 1e-6 * abs(top), 1e-12)
+    @property
+    def min_class_samples(self) -> int:
+        """The number of calibration samples that a class needs for a threshold of its own."""
+        return min_calibration_samples(self.false_alarm_rate, self.overall_threshold_.design_effect)
 
-    def at_rate(self, false_alarm_rate: float) -> Self:
-        """The same calibration rows under another rate."""
-        if self.calibration.classical_threshold is not None:
+    def predict(self, raw: RawScores) -> Decisions:
+        """Return the outlier flag, the calibrated score and the p-value of each sample."""
+        scores = self.scaling_.transform(raw.score, raw.predicted)
+        out_of_range = raw.guard_distance > 0
+        floor, step = self.out_of_range_floor_and_step()
+        # The farther out a sample is, the higher it scores, so that these can still be ranked.
+        rise = step * (1 + np.log1p(raw.guard_distance[out_of_range]))
+        scores[out_of_range] = np.maximum(scores[out_of_range], floor) + rise
+        return self._rank(scores, raw.predicted)
+
+    def out_of_range_floor_and_step(self) -> tuple[float, float]:
+        """Return the score that out-of-range samples are raised above, and the least rise."""
+        scores = self.overall_threshold_.scores
+        classical = self.overall_threshold_.classical_threshold
+        floor = scores.max() if classical is None else max(scores.max(), classical)
+        return floor, max(scores.std(), MIN_RELATIVE_STEP * abs(floor), MIN_ABSOLUTE_STEP)
+
+    def flag_calibration_samples(self, held_out: RawScores) -> Array:
+        """Return which of the samples that `fit` was given are outliers."""
+        by_score = self._rank(self.overall_threshold_.scores, held_out.predicted).outlier
+        return by_score | (held_out.guard_distance > 0)
+
+    def with_rate(self, false_alarm_rate: float) -> Self:
+        """Return a calibrator with the same calibration scores and another false-alarm rate."""
+        if self.overall_threshold_.classical_threshold is not None:
             raise InputError("A classical threshold is fixed when it is fitted. Fit again.")
-        calibration = replace(self.calibration, false_alarm_rate=false_alarm_rate)
-        if self.far_share > false_alarm_rate / 2:
+        overall = replace(self.overall_threshold_, false_alarm_rate=false_alarm_rate)
+        if self.out_of_range_share_ > false_alarm_rate / 2:
             raise InputError(
-                f"The guard alone flags {self.far_share:.2g} of known rows, too many for a rate "
-                f"of {false_alarm_rate:g}. Fit again at that rate, which eases the guard."
+                f"The range guard alone flags {self.out_of_range_share_:.2g} of known samples, too "
+                f"many for a rate of {false_alarm_rate:g}. Fit again at that rate to loosen it."
             )
-        return replace(self, calibration=calibration)
-
-    def verdict(self, judged: Judged) -> Verdict:
-        scores = (judged.score - self.centres[judged.nearest]) / self.spreads[judged.nearest]
-        far, (top, step) = judged.distance > 0, self.raising
-        scores[far] = np.maximum(scores[far], top) + step * (1 + np.log1p(judged.distance[far]))
-        return self._ranked(scores, judged.nearest)
-
-    def flagged(self, held_out: Judged) -> Array:
-        """Which of the calibration rows are outliers."""
-        return self._ranked(self.calibration.scores, held_out.nearest).outlier | (
-            held_out.distance > 0
+        changed = copy(self)
+        changed.false_alarm_rate = false_alarm_rate
+        return changed.restore(
+            scaling=self.scaling_,
+            overall_threshold=overall,
+            calibration_classes=self.calibration_classes_,
+            out_of_range_share=self.out_of_range_share_,
         )
 
-    def rate_shape(self) -> tuple[float, float]:
-        """The beta distribution of the false-alarm rate on new known rows, over all classes."""
-        scores, clump = self.calibration.scores, self.calibration.clump
-        alarms = self._ranked(scores, self.nearest).outlier.sum()
-        # Each threshold adds a rank to the rows that it flags.
-        return alarms / clump + max(len(self.own), 1), max(len(scores) - alarms, 1) / clump
+    def rate_distribution(self) -> tuple[float, float]:
+        """Return (a, b), where the real false-alarm rate over all classes is about Beta(a, b)."""
+        overall = self.overall_threshold_
+        n_flagged = self._rank(overall.scores, self.calibration_classes_).outlier.sum()
+        n_passed = max(len(overall.scores) - n_flagged, 1)
+        # A threshold at the k-th largest score flags k − 1 calibration samples, but k ranks.
+        n_thresholds = max(len(self.class_thresholds_), 1)
+        return n_flagged / overall.design_effect + n_thresholds, n_passed / overall.design_effect
 
     def rate_interval(self) -> tuple[float, float]:
-        """A 95% interval for that rate."""
+        """Return a 95% interval for the real false-alarm rate over all classes."""
         from scipy.special import betaincinv
 
-        if not self.own:
-            return self.calibration.rate_interval()
-        return tuple(betaincinv(*self.rate_shape(), [0.025, 0.975]))
+        if not self.class_thresholds_:
+            return self.overall_threshold_.rate_interval()
+        low, high = betaincinv(*self.rate_distribution(), INTERVAL_QUANTILES)
+        return float(low), float(high)
 
-    def state(self) -> State:
-        own = {"centres": self.centres, "spreads": self.spreads, "nearest": self.nearest}
-        return {"scores": self.calibration.scores, **own}
-
-    def _ranked(self, scores: Array, nearest: Array) -> Verdict:
-        outlier, p_value = scores > self.calibration.threshold, self.calibration.p_values(scores)
-        for label, calibration in self.own.items():
-            own = nearest == label
-            outlier[own] = scores[own] > calibration.threshold
-            p_value[own] = calibration.p_values(scores[own])
-        return Verdict(outlier, scores, p_value)
-
-
-def _typical(
-    scores: Array, nearest: Array, n_classes: int, embeddings: bool
-) -> tuple[Array, Array]:
-    """Each class's median score and median deviation, drawn towards the common ones."""
-    counts = np.bincount(nearest, minlength=n_classes)
-
-    def medians(values: Array) -> tuple[float, Array]:
-        common = float(np.median(values)) if len(values) else 0.0
-        own = np.full(n_classes, common)
-        for label in np.flatnonzero(counts >= MIN_ROWS):
-            own[label] = np.median(values[nearest == label])
-        return common, own
-
-    common, own = medians(scores)
-    centres = common + (own - common) * counts / (counts + CENTRE_PRIOR)
-    # Distances between embeddings mean the same in every class, so a tight one is not held to more.
-    centres = centres.clip(common) if embeddings else centres
-    common, own = medians(np.abs(scores - own[nearest]))
-    # Only a wide class is scaled, and only half-way: more than that catches fewer outliers.
-    ratios = (own / common).clip(1, 10) if common else np.ones(n_classes)
-    return centres, ratios ** (0.5 * counts / (counts + SPREAD_PRIOR))
+    def _rank(self, scores: Array, predicted: Array) -> Decisions:
+        outlier = scores > self.overall_threshold_.value
+        p_value = self.overall_threshold_.p_values(scores)
+        for label, threshold in self.class_thresholds_.items():
+            in_class = predicted == label
+            outlier[in_class] = scores[in_class] > threshold.value
+            p_value[in_class] = threshold.p_values(scores[in_class])
+        return Decisions(outlier=outlier, score=scores, p_value=p_value)

@@ -1,4 +1,13 @@
-"""Split-conformal thresholds: a false-alarm rate that holds for any score."""
+"""The split-conformal threshold, which gives any outlier score a known false-alarm rate.
+
+Score n known samples that training never saw. If a new known sample is exchangeable with them, its
+score is equally likely to take each of the n + 1 ranks among theirs. So it exceeds their k-th
+largest score with probability k / (n + 1), whatever the score is. The threshold is that k-th
+largest score, for the largest k at which the probability is within the false-alarm rate.
+
+Dependent samples, such as those of one patient, score high together. With a design effect d, the n
+samples carry the information of n / d independent ones, and each "+ 1" above becomes "+ d".
+"""
 
 import math
 from dataclasses import dataclass
@@ -10,89 +19,120 @@ import numpy as np
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
 
-# A score is only reproducible up to rounding, which must not decide a tie.
-TIE = 1e-9
+# Scores are reproducible only up to rounding, so those within this relative distance are tied.
+TIE_TOLERANCE = 1e-9
+# The design effect may use up only this share of the rate, or no sample could ever be flagged.
+MAX_DESIGN_EFFECT_SHARE = 0.75
+INTERVAL_QUANTILES = (0.025, 0.975)
 
 
-def rows_needed(false_alarm_rate: float, clump: int = 1) -> int:
-    """The fewest calibration rows with which any row can be an outlier."""
-    return math.ceil(clump / false_alarm_rate - TIE) - clump
+def min_calibration_samples(false_alarm_rate: float, design_effect: int = 1) -> int:
+    """Return the smallest n at which the smallest p-value, d / (n + d), is within the rate."""
+    return math.ceil(design_effect / false_alarm_rate - TIE_TOLERANCE) - design_effect
 
 
-def flagged_ranks(n_rows: int, false_alarm_rate: float, clump: int = 1) -> int:
-    """In how many of the n + 1 gaps between calibration scores a new score is an outlier."""
+def threshold_rank(n_samples: int, false_alarm_rate: float, design_effect: int = 1) -> int:
+    """Return k, where the threshold is the k-th largest of `n_samples` calibration scores.
+
+    It is the largest k with (k − 1 + d) / (n + d) ≤ rate. An `InputError` says so if there is none.
+    """
     if not isinstance(false_alarm_rate, Real) or not 0 < false_alarm_rate < 1:
         given = false_alarm_rate if np.ndim(false_alarm_rate) == 0 else "an array"
         raise InputError(f"The false-alarm rate must be a number between 0 and 1, not {given}.")
-    if not n_rows:
-        raise InputError("There are no calibration rows, other than copies of training rows.")
-    ranks = math.floor(false_alarm_rate * (n_rows + clump) + TIE) - clump + 1
-    if ranks < 1:
-        least = math.ceil(1e4 * clump / (n_rows + clump)) / 1e4
+    if n_samples == 0:
+        raise InputError("There are no calibration samples, other than copies of training samples.")
+    n_ranks = n_samples + design_effect
+    rank = math.floor(false_alarm_rate * n_ranks + TIE_TOLERANCE) - design_effect + 1
+    if rank < 1:
+        lowest_rate = math.ceil(1e4 * design_effect / n_ranks) / 1e4  # rounded up to four decimals
         raise InputError(
             f"A false-alarm rate of {false_alarm_rate:g} needs at least "
-            f"{rows_needed(false_alarm_rate, clump)} calibration rows, and there are "
-            f"{n_rows}. Ask for {least:g} or more, or add rows."
+            f"{min_calibration_samples(false_alarm_rate, design_effect)} calibration samples, and "
+            f"there are {n_samples}. Ask for {lowest_rate:g} or more, or add samples."
         )
-    return min(ranks, n_rows)
+    return min(rank, n_samples)
 
 
-def clump_size(scores: Array, groups: Array, false_alarm_rate: float) -> int:
-    """The design effect: by how much groups widen the variance of the count of high scores.
+def estimate_design_effect(scores: Array, groups: Array, false_alarm_rate: float) -> int:
+    """Return the design effect of the groups on the number of high scores, as a whole number.
 
-    It never takes more than three quarters of the rate, so that some rows can be outliers.
+    That is the cluster-robust variance of the number, divided by its variance for independent
+    samples. "High" is the top 2 × rate of the scores: near the threshold, and twice as many
+    samples to estimate from.
     """
-    high = scores > np.quantile(scores, max(1 - 2 * false_alarm_rate, 0.5))
-    sums = np.bincount(np.unique(groups, return_inverse=True)[1], high - high.mean())
-    effect = (sums**2).sum() / (len(high) * high.var()) if high.any() else 1
-    return max(1, int(min(effect + 0.5, 0.75 * false_alarm_rate * len(scores))))
+    is_high = scores > np.quantile(scores, max(1 - 2 * false_alarm_rate, 0.5))
+    if not is_high.any():
+        return 1
+    _, group_indices = np.unique(groups, return_inverse=True)
+    excess_by_group = np.bincount(group_indices, weights=is_high - is_high.mean())
+    effect = (excess_by_group**2).sum() / (len(scores) * is_high.var())
+    rounded = int(effect + 0.5)
+    largest_allowed = int(MAX_DESIGN_EFFECT_SHARE * false_alarm_rate * len(scores))
+    return max(1, min(rounded, largest_allowed))
 
 
 @dataclass(frozen=True)
-class Calibration:
-    """The scores of known rows that training never saw, and the threshold in force."""
+class ConformalThreshold:
+    """The threshold and the p-values that a set of calibration scores gives.
+
+    Attributes
+    ----------
+    scores : ndarray of shape (n_samples,)
+        The scores of known samples that training never saw.
+    false_alarm_rate : float
+        The share of known samples that may be flagged.
+    classical_threshold : float, optional
+        A threshold by the method's own rule, which then replaces the conformal one.
+    design_effect : int
+        1 for independent samples.
+    """
 
     scores: Array
     false_alarm_rate: float
-    classical_threshold: float | None = None  # a method's own rule, in place of the conformal one
-    # Related rows raise alarms together, so that it takes this many to tell what one alone would.
-    clump: int = 1
+    classical_threshold: float | None = None
+    design_effect: int = 1
 
     def __post_init__(self) -> None:
-        flagged_ranks(len(self.scores), self.false_alarm_rate, self.clump)
+        """Refuse too few scores for the rate, and scores that are not finite."""
+        threshold_rank(len(self.scores), self.false_alarm_rate, self.design_effect)
         if not np.isfinite(self.scores).all():
-            raise InputError("The method gave calibration rows a NaN or infinite score.")
-
-    @property
-    def threshold(self) -> float:
-        """A row with a score above this is an outlier."""
-        if self.classical_threshold is not None:
-            return self.classical_threshold
-        return float(self.edges[-self._ranks])
-
-    def p_values(self, scores: Array) -> Array:
-        """The share of calibration rows that score at least as high, counting the row's clump."""
-        below = np.searchsorted(self.edges, scores, side="left")
-        return (len(self.scores) - below + self.clump) / (len(self.scores) + self.clump)
-
-    def rate_interval(self) -> tuple[float, float]:
-        """A 95% interval for the false-alarm rate on new known rows."""
-        from scipy.special import betaincinv
-
-        count = int((self.scores > self.threshold).sum())
-        n, flagged = len(self.scores) / self.clump, count / self.clump
-        if self.classical_threshold is None and count == self._ranks - 1:
-            low, high = betaincinv(flagged + 1, n - flagged, [0.025, 0.975])
-        else:  # a fixed threshold or tied scores: Clopper and Pearson's interval
-            low = betaincinv(flagged, n - flagged + 1, 0.025) if flagged else 0
-            high = betaincinv(flagged + 1, n - flagged, 0.975) if flagged < n else 1
-        return float(low), float(high)
-
-    @property
-    def _ranks(self) -> int:
-        return flagged_ranks(len(self.scores), self.false_alarm_rate, self.clump)
+            raise InputError("The method gave calibration samples a NaN or infinite score.")
 
     @cached_property
-    def edges(self) -> Array:
-        """The scores in order, each raised by what rounding could change."""
-        return np.sort(self.scores + TIE * np.abs(self.scores))
+    def sorted_scores(self) -> Array:
+        """The scores in ascending order, each raised by the tolerance for ties."""
+        return np.sort(self.scores + TIE_TOLERANCE * np.abs(self.scores))
+
+    @property
+    def rank(self) -> int:
+        """The k for which the conformal threshold is the k-th largest score."""
+        return threshold_rank(len(self.scores), self.false_alarm_rate, self.design_effect)
+
+    @property
+    def value(self) -> float:
+        """The threshold. A sample with a higher score is an outlier."""
+        if self.classical_threshold is not None:
+            return self.classical_threshold
+        return float(self.sorted_scores[-self.rank])
+
+    def p_values(self, scores: Array) -> Array:
+        """Return (m + d) / (n + d), where m of the n calibration scores are at least as high."""
+        n_lower = np.searchsorted(self.sorted_scores, scores, side="left")
+        n_at_least_as_high = len(self.scores) - n_lower
+        return (n_at_least_as_high + self.design_effect) / (len(self.scores) + self.design_effect)
+
+    def rate_interval(self) -> tuple[float, float]:
+        """Return a 95% interval for the false-alarm rate of this threshold on new known samples."""
+        from scipy.special import betaincinv  # the quantile function of the beta distribution
+
+        n_above = int((self.scores > self.value).sum())
+        n = len(self.scores) / self.design_effect
+        flagged = n_above / self.design_effect
+        lower, upper = INTERVAL_QUANTILES
+        is_order_statistic = self.classical_threshold is None and n_above == self.rank - 1
+        if is_order_statistic:  # the rate of the k-th largest of n is Beta(k, n − k + 1)
+            low, high = betaincinv(flagged + 1, n - flagged, [lower, upper])
+        else:  # a fixed threshold, or tied scores: the Clopper-Pearson interval
+            low = betaincinv(flagged, n - flagged + 1, lower) if flagged else 0
+            high = betaincinv(flagged + 1, n - flagged, upper) if flagged < n else 1
+        return float(low), float(high)

@@ -1,209 +1,310 @@
-"""The guard: a row far from all training rows is an outlier, whatever the method says.
+"""The range guard: a sample far from all training samples is an outlier, whatever the detector."""
 
-Scores read from logits or angles fall, or stay, as a row moves away from all data. So a model
-also watches for a value well beyond its column's range, a column that never varied and now does,
-a new gap and an unseen category. A sign counts only as far as held-out rows almost never show it.
-"""
-
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
+from nusa.calibration.feature_ranges import (
+    Check,
+    FeatureRanges,
+    SampleStatistics,
+    Violations,
+    ViolationsByCheck,
+    merge_violations,
+)
+from nusa.io.images import BLANK, NOISE
 from nusa.preprocessing.schema import UNSEEN, Schema
 from nusa.splitting.stratified import stratified_folds
-from nusa.support.arrays import Array, State, apply_in_batches, batch_slices
+from nusa.support.arrays import Array, State, apply_in_batches, subsample_evenly
+from nusa.support.state import StoresArrays
 
-SHARE = 0.2  # of the false-alarm rate, that the guard may spend
-ALWAYS_FAR = 300  # standard deviations beyond a column's range, however heavy its tail
-NOTED = 0.25  # a held-out value this many margins beyond the range shows a heavy tail
-FOLDS, FOLD_ROWS = 5, 5000
-BEYOND, CHANGED, NEW_GAP, NEW_VALUE = range(4)  # the kinds of sign
-
-
-class Overall(NamedTuple):
-    """Two measures of a row as a whole, for one that is far without any one value being so."""
-
-    mean: Array
-    spread: Array  # infinite for a constant column
-    usual_length: Array  # (1,); zero where the origin lies among the rows
-
-    def joined(self, numbers: Array) -> Array:
-        """The numbers, then the logarithms of their distance from the mean and from zero."""
-        z = np.nan_to_num((numbers - self.mean) / self.spread)
-        distance = np.log1p(np.sqrt((z**2).mean(1))) if z.size else np.zeros(len(z))
-        length, usual = np.linalg.norm(z + self.mean / self.spread, axis=1), self.usual_length[0]
-        length = np.log(length / usual + 0.05) if usual else np.zeros(len(z))
-        return np.column_stack([numbers, distance, length])
+RATE_SHARE = 0.2  # the share of the false-alarm rate that the range guard may use
+BLANK_RATE_SHARE = RATE_SHARE / 4  # and the share that blank images may use, and noise too
+DEFAULT_CV_SAMPLES = 5000
+N_FOLDS = 5
+SAFETY_FACTOR = 2  # on the largest excess seen, if the budget allows no false alarm at all
 
 
-class Sightings(NamedTuple):
-    """The signs that held-out known rows showed: an entry for each."""
-
-    groups: Array  # of all the rows, with or without a sign
-    row: Array
-    kind: Array
-    place: Array  # among the measures, or for gaps and categories among the columns
-    size: Array  # in margins
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        firsts = np.cumsum([0, *(len(part.groups) for part in parts)])
-        rows = [part.row + first for part, first in zip(parts, firsts, strict=False)]
-        rest = (np.concatenate([part[field] for part in parts]) for field in (2, 3, 4))
-        return cls(np.concatenate([part.groups for part in parts]), np.concatenate(rows), *rest)
+def false_alarm_budget(false_alarm_rate: float, n_samples: int) -> float:
+    """Return how many of `n_samples` held-out known samples the range guard may flag."""
+    return RATE_SHARE * false_alarm_rate * (n_samples + 1)
 
 
-@dataclass(frozen=True)
-class Guard:
-    """Bounds on each number and overall measure, and the columns whose novelties count."""
+class RangeGuard(StoresArrays):
+    """Flags samples that are out of the range of the training data.
 
-    numbers: Array  # positions in the coded rows
-    mean: Array
-    spread: Array
-    usual_length: Array
-    low: Array
-    high: Array
-    unit: Array
-    gaps: Array  # positions
-    categories: Array
-    featureless: Array  # the kinds of photo or text that count
+    Scores that are read from logits or angles do not rise as a sample moves away from all data,
+    and may even fall. So, whatever the detector says, a sample is out of range if it has:
 
-    def distance(self, x: Array, featureless: Array | None = None) -> Array:
-        """0 for a row that is not far, and otherwise more the farther it is."""
+    - a value beyond its column's training range by more than a margin, or such a distance from the
+      mean, or such a length (see `FeatureRanges`);
+    - another value in a column that never varied;
+    - a missing value in a column that had none;
+    - a category that training never saw;
+    - for images and text: one colour only, pure noise, or no words.
 
-        def of(rows: Array) -> Array:
-            overall = Overall(self.mean, self.spread, self.usual_length)
-            values = overall.joined(rows[:, self.numbers].astype(np.float64))
-            beyond = np.fmax(np.fmax(self.low - values, values - self.high) / self.unit, 0).max(1)
-            novel = np.isnan(rows[:, self.gaps]).sum(1) + (rows[:, self.categories] == UNSEEN).sum(
-                1
-            )
-            return beyond + novel
+    `fit` measures the ranges. `calibrate` then loosens or switches off each check that would flag
+    more than a few held-out known samples, so that all checks together use at most about a fifth
+    of the false-alarm rate.
 
-        distance = apply_in_batches(of, x, 4 * x.shape[1])
-        return (
-            distance if featureless is None else distance + np.isin(featureless, self.featureless)
-        )
+    Parameters
+    ----------
+    cv_samples : int, default=5000
+        `fit` also checks up to this many training samples against the ranges of the other folds,
+        and `calibrate` adds them to its evidence. 0 suits a large calibration set.
+    blank_share, noise_share : float, default=1.0
+        The shares of the training images (or texts) that are blank, and that are noise. Each kind
+        is flagged only if it is rare, so by default neither is.
+
+    Attributes
+    ----------
+    ranges_ : FeatureRanges
+        Set by `fit`. It is not saved.
+    statistics_ : SampleStatistics
+        Turns the `numeric_columns_` into measurements: themselves, and two statistics.
+    lower_bounds_, upper_bounds_ : ndarray of shape (n_measurements,)
+        A measurement outside these is out of range.
+    margins_ : ndarray of shape (n_measurements,)
+        The unit in which `distance` measures how far outside it is.
+    complete_columns_ : ndarray
+        The columns in which a missing value is out of range.
+    closed_columns_ : ndarray
+        The categorical columns in which a new category is out of range.
+    flagged_kinds_ : ndarray
+        Which of `BLANK` and `NOISE` are out of range.
+    """
+
+    stored_attributes = (
+        "numeric_columns_",
+        "lower_bounds_",
+        "upper_bounds_",
+        "margins_",
+        "complete_columns_",
+        "closed_columns_",
+        "flagged_kinds_",
+    )
+
+    def __init__(
+        self,
+        cv_samples: int = DEFAULT_CV_SAMPLES,
+        blank_share: float = 1.0,
+        noise_share: float = 1.0,
+    ) -> None:
+        self.cv_samples = cv_samples
+        self.blank_share = blank_share
+        self.noise_share = noise_share
+
+    def fit(self, x: Array, groups: Array, schema: Schema, embeddings: bool) -> Self:
+        """Measure the ranges of the training samples.
+
+        Parameters
+        ----------
+        x : ndarray of shape (n_samples, n_columns)
+            The samples as the schema gives them, before the encoder.
+        groups : ndarray of shape (n_samples,)
+            An integer for each sample. Dependent samples have the same one.
+        schema : Schema
+            Describes the columns.
+        embeddings : bool
+            Whether the features are embeddings.
+
+        Returns
+        -------
+        self
+        """
+        self.ranges_ = FeatureRanges(schema, embeddings).fit(x)
+        self.statistics_ = self.ranges_.statistics_
+        self.numeric_columns_ = schema.numeric
+        self._cv_groups = np.zeros(0, int)
+        self._cv_violations: list[ViolationsByCheck] = []
+        if self.cv_samples:
+            self._cv_groups = subsample_evenly(groups, self.cv_samples)
+            samples = subsample_evenly(x, self.cv_samples)
+            self._cv_violations = self._cross_validate(samples, self._cv_groups)
+        return self
+
+    def calibrate(self, x: Array, groups: Array, false_alarm_rate: float) -> Self:
+        """Set the checks from known samples that `fit` did not see.
+
+        Parameters
+        ----------
+        x : ndarray of shape (n_samples, n_columns)
+            Those samples, as the schema gives them.
+        groups : ndarray of shape (n_samples,)
+            An integer from 0 for each. They are numbered apart from the training groups.
+        false_alarm_rate : float
+            The rate of the whole pipeline, of which the range guard uses a part.
+
+        Returns
+        -------
+        self
+        """
+        sample_ids = len(self._cv_groups) + np.arange(len(x))
+        violations = [*self._cv_violations, self.ranges_.find_violations(x, sample_ids)]
+        first_free_group = self._cv_groups.max(initial=-1) + 1
+        all_groups = np.concatenate([self._cv_groups, first_free_group + groups])
+        self._set_checks(merge_violations(violations), all_groups, false_alarm_rate)
+        return self
+
+    def calibrate_out_of_fold(self, x: Array, groups: Array, false_alarm_rate: float) -> Array:
+        """Set the checks from the training samples alone, and return which of them they flag.
+
+        Parameters
+        ----------
+        x, groups : ndarray
+            As given to `fit`. Each sample is checked against the ranges of the other folds.
+        false_alarm_rate : float
+            The rate of the whole pipeline, of which the range guard uses a part.
+
+        Returns
+        -------
+        ndarray of bool, of shape (n_samples,)
+        """
+        violations = merge_violations(self._cross_validate(x, groups))
+        return self._set_checks(violations, groups, false_alarm_rate)
+
+    def distance(self, x: Array, blank_or_noise: Array | None = None) -> Array:
+        """Return 0 for each sample that is in range, and otherwise more the farther out it is.
+
+        The distance is the largest excess over a bound, in margins, plus 1 for each other
+        violation.
+
+        Parameters
+        ----------
+        x : ndarray of shape (n_samples, n_columns)
+            The samples as the schema gives them.
+        blank_or_noise : ndarray of shape (n_samples,), optional
+            For images and text, `BLANK`, `NOISE` or 0 for each sample.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        distance = apply_in_batches(self._batch_distance, x, values_per_row=4 * x.shape[1])
+        if blank_or_noise is None:
+            return distance
+        return distance + np.isin(blank_or_noise, self.flagged_kinds_)
 
     def state(self) -> State:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        """Return the calibrated checks as named arrays."""
+        return super().state() | self.statistics_.state()
 
+    def restore(self, state: State) -> None:
+        """Take the arrays that `state()` returned, in place of fitting and calibrating.
 
-class Extent:
-    """The range of some training rows, with a margin on each side of each measure."""
+        Parameters
+        ----------
+        state : dict of str to ndarray
+            Those arrays.
+        """
+        super().restore(state)
+        self.statistics_ = SampleStatistics()
+        self.statistics_.restore(state)
 
-    def __init__(self, x: Array, schema: Schema, embeddings: bool) -> None:
-        self.numbers, self.has_gaps = schema.numeric, np.isnan(x).sum(0) > 0
-        self.levels = {position: np.unique(x[:, position]) for position in schema.categorical}
-        numbers = np.where(np.isnan(x).all(0), 0, x)[:, self.numbers]
-        mean, spread = np.nanmean(numbers, 0), np.nanstd(numbers, 0)
-        self.constant = np.r_[spread <= 1e-12 * np.abs(mean), False, False]
-        scale = np.where(self.constant[:-2], np.inf, spread)
-        offset = ((mean / scale) ** 2).sum()
-        off_centre = embeddings or offset > len(mean) / 4
-        usual = np.sqrt(offset + (~self.constant[:-2]).sum()) * off_centre
-        self.overall = Overall(mean, scale, np.array([usual]))
+    def _batch_distance(self, x: Array) -> Array:
+        measurements = self.statistics_.transform(x[:, self.numeric_columns_].astype(np.float64))
+        # `fmax` ignores NaN, so a missing value exceeds no bound.
+        outside = np.fmax(self.lower_bounds_ - measurements, measurements - self.upper_bounds_)
+        largest_excess = np.fmax(outside / self.margins_, 0).max(axis=1)
+        n_new_missing = np.isnan(x[:, self.complete_columns_]).sum(axis=1)
+        n_new_categories = (x[:, self.closed_columns_] == UNSEEN).sum(axis=1)
+        return largest_excess + (n_new_missing + n_new_categories)
 
-        ordered = np.sort(apply_in_batches(self.overall.joined, numbers, 4 * x.shape[1]), axis=0)
-        last = (~np.isnan(ordered)).sum(0) - 1
-        places = np.rint(np.outer([0, 0.01, 0.25, 0.5, 0.75, 0.99, 1], last)).astype(int)
-        self.least, low, first, median, third, high, self.most = np.take_along_axis(
-            ordered, places, 0
+    def _cross_validate(self, x: Array, groups: Array) -> list[ViolationsByCheck]:
+        """Return each fold's violations of the ranges of the other folds."""
+        folds = stratified_folds(np.zeros(len(x), int), groups, N_FOLDS, seed=0)
+        violations = []
+        for fold in np.unique(folds):
+            held_out = folds == fold
+            others = x if held_out.all() else x[~held_out]  # a single group has no other fold
+            ranges = FeatureRanges(self.ranges_.schema, self.ranges_.embeddings).fit(others)
+            violations.append(ranges.find_violations(x[held_out], np.flatnonzero(held_out)))
+        return violations
+
+    def _set_checks(
+        self, violations: ViolationsByCheck, groups: Array, false_alarm_rate: float
+    ) -> Array:
+        """Spend the budget of false alarms on the checks, and return which samples they flag.
+
+        The yes-or-no checks come first, and the margins are widened to fit what is left.
+        """
+        ranges = self.ranges_
+        n_measurements = len(ranges.maximum_)
+        n_columns = len(ranges.has_missing_)
+        _, groups = np.unique(groups, return_inverse=True)
+        budget = false_alarm_budget(false_alarm_rate, len(groups))
+        flagged = np.zeros(len(groups), bool)
+
+        is_checked = {}
+        for check, n_positions in (
+            (Check.CONSTANT_CHANGED, n_measurements),
+            (Check.NEW_MISSING, n_columns),
+            (Check.NEW_CATEGORY, n_columns),
+        ):
+            entries = violations[check]
+            budget_left = budget - flagged.sum()
+            is_checked[check] = _rarely_violated(entries, groups, n_positions, budget_left)
+            flagged[entries.sample[is_checked[check][entries.position]]] = True
+        self.complete_columns_ = np.flatnonzero(
+            is_checked[Check.NEW_MISSING] & ~ranges.has_missing_
         )
-        # A margin is the bulk's width, or its own side's tail: one wild value widens no other.
-        bulk = np.where(high > low, high - low, self.most - self.least)
-        bulk = np.where(self.constant, np.maximum(np.abs(median), 1), bulk)
-        bulk[-2:] = np.maximum(bulk[-2:], 0.5)
-        self.below, self.above = np.maximum(bulk, [median - self.least, self.most - median])
-        # A Gaussian's tail stays within four of its quartiles' distance, at any number of rows.
-        self.tailed = np.maximum(median - self.least, self.most - median) > 4 * (third - first)
-        self.least[-2] = -np.inf  # near the mean is not far
-        self.limit = ALWAYS_FAR * np.r_[np.where(self.constant[:-2], bulk[:-2], spread), 1, 1]
-        self.rounding = 1e-6 * np.abs(median) + 1e-12  # a constant may come back as float32
+        closed = [column for column in ranges.categories_ if is_checked[Check.NEW_CATEGORY][column]]
+        self.closed_columns_ = np.array(closed, int)
 
-    def sightings(self, x: Array, groups: Array) -> Sightings:
-        """The signs that these held-out rows show."""
-        parts = batch_slices(len(x), 8 * x.shape[1])
-        return Sightings.joined([self._seen(x[rows], groups[rows]) for rows in parts])
-
-    def guard(self, seen: Sightings, rate: float, featureless: Array) -> tuple[Guard, Array]:
-        """The guard that these sightings allow, and which of their rows it would call far."""
-        groups = np.unique(seen.groups, return_inverse=True)[1]
-        allowance, far = SHARE * rate * (len(groups) + 1), np.zeros(len(groups), bool)
-        watched, places = {}, len(self.has_gaps) + 2
-        for kind in (CHANGED, NEW_GAP, NEW_VALUE):
-            own = seen.kind == kind
-            pairs = np.unique(groups[seen.row[own]] * places + seen.place[own])
-            times = np.bincount(pairs % places, minlength=places)
-            watched[kind] = _rare(times, seen.row[own], seen.place[own], allowance - far.sum())
-            far[seen.row[own][watched[kind][seen.place[own]]]] = True
-
-        own = (seen.kind == BEYOND) & ~far[seen.row]
-        sizes = np.zeros(len(groups))
-        np.maximum.at(sizes, seen.row[own], seen.size[own])
-        # A new row passes the kth largest of n with a chance of k / (n + 1), if they are apart.
-        k = int((allowance - far.sum()) * (groups.max() + 2) / (len(groups) + 1))
-        stretch = max(np.sort(sizes)[-k] if k > 0 else 2 * sizes.max(initial=0), 1)
-        far |= sizes > stretch
-        tailed = self.tailed | np.isin(np.arange(len(self.most)), seen.place[own])
-        margins = np.where(tailed, stretch, 1)
-        fixed = self.constant & watched[CHANGED][: len(self.constant)]
-        below, above = (
-            np.where(fixed, self.rounding, np.minimum(margins * side, self.limit))
-            for side in (self.below, self.above)
+        beyond = violations[Check.BEYOND_RANGE]
+        beyond = beyond.select(~flagged[beyond.sample])
+        largest_excess = np.zeros(len(groups))
+        np.maximum.at(largest_excess, beyond.sample, beyond.excess)
+        widening = _margin_widening(largest_excess, groups, budget - flagged.sum())
+        is_widened = ranges.is_heavy_tailed_ | np.isin(np.arange(n_measurements), beyond.position)
+        self._set_bounds(
+            widening=np.where(is_widened, widening, 1),
+            must_stay_constant=ranges.is_constant_ & is_checked[Check.CONSTANT_CHANGED],
         )
-        gaps = np.flatnonzero(watched[NEW_GAP][:-2] & ~self.has_gaps)
-        categories = np.array([p for p in self.levels if watched[NEW_VALUE][p]], int)
-        kinds = 1 + np.flatnonzero(featureless <= SHARE * rate / 4)
-        bounds = self.least - below, self.most + above, np.minimum(self.below, self.above)
-        return Guard(self.numbers, *self.overall, *bounds, gaps, categories, kinds), far
 
-    def _seen(self, x: Array, groups: Array) -> Sightings:
-        values = self.overall.joined(x[:, self.numbers])
-        size = np.fmax((self.least - values) / self.below, (values - self.most) / self.above)
-        unseen = np.zeros(x.shape, bool)
-        for position, levels in self.levels.items():
-            unseen[:, position] = ~np.isin(x[:, position], levels) & ~np.isnan(x[:, position])
-        shown = {
-            BEYOND: size > NOTED,
-            CHANGED: self.constant & (np.abs(values - self.most) > self.rounding),
-            NEW_GAP: np.isnan(x) & ~self.has_gaps,
-            NEW_VALUE: unseen,
-        }
-        entries = []
-        for kind, mask in shown.items():
-            row, place = np.nonzero(mask)
-            sizes = size[mask] if kind == BEYOND else np.ones(len(row))
-            entries.append((row, np.full(len(row), kind), place, sizes))
-        return Sightings(groups, *map(np.concatenate, zip(*entries, strict=True)))
+        shares = {BLANK: self.blank_share, NOISE: self.noise_share}
+        rare = [kind for kind in shares if shares[kind] <= BLANK_RATE_SHARE * false_alarm_rate]
+        self.flagged_kinds_ = np.array(rare, int)
+        return flagged | (largest_excess > widening)
+
+    def _set_bounds(self, widening: Array, must_stay_constant: Array) -> None:
+        ranges = self.ranges_
+
+        def allowed_excess(margin: Array) -> Array:
+            widened = np.minimum(widening * margin, ranges.max_margin_)
+            return np.where(must_stay_constant, ranges.rounding_, widened)
+
+        self.lower_bounds_ = ranges.minimum_ - allowed_excess(ranges.margin_below_)
+        self.upper_bounds_ = ranges.maximum_ + allowed_excess(ranges.margin_above_)
+        self.margins_ = np.minimum(ranges.margin_below_, ranges.margin_above_)
 
 
-def fold_sightings(
-    x: Array, groups: Array, schema: Schema, embeddings: bool, whole: bool = False
-) -> Sightings:
-    """The signs that training rows show when held out in turn: all of them, or else a sample."""
-    x, groups = (a[:: 1 if whole else -(-len(x) // FOLD_ROWS)] for a in (x, groups))
-    fold = stratified_folds(np.zeros(len(x), int), groups, FOLDS, 0)
-    held = [np.flatnonzero(fold == f) for f in np.unique(fold)]
-    others = [np.delete(x, rows, 0) if len(held) > 1 else x for rows in held]
-    seen = Sightings.joined(
-        [
-            Extent(o, schema, embeddings).sightings(x[r], groups[r])
-            for o, r in zip(others, held, strict=True)
-        ]
-    )
-    return seen._replace(groups=groups, row=np.concatenate(held)[seen.row])
+def _rarely_violated(entries: Violations, groups: Array, n_positions: int, budget: float) -> Array:
+    """Return the positions whose check can stay on without flagging more samples than `budget`.
 
-
-def _rare(times: Array, row: Array, place: Array, allowance: float) -> Array:
-    """The places seen so seldom that new rows will show them within the allowance.
-
-    By Good and Turing, places seen in up to c groups will take as many rows as those seen in up
-    to c + 1 did. A row counts once, however many of them it shows.
+    Checks are switched on in the order of how many groups violated them: none, one, and so on. To
+    count just the violations that were seen would be too hopeful, since a check that no held-out
+    sample violated may be violated by a new one. By the Good-Turing estimate, the checks that up
+    to c groups violated will flag as many new samples as those with up to c + 1 flagged here.
     """
-    most = -1
-    while most < times.max() and len(np.unique(row[times[place] <= most + 2])) <= allowance:
-        most += 1
-    return times <= most
+    group_position_pairs = np.unique(groups[entries.sample] * n_positions + entries.position)
+    n_groups = np.bincount(group_position_pairs % n_positions, minlength=n_positions)
+    is_checked = np.zeros(n_positions, bool)
+    for count in range(n_groups.max() + 1):
+        expected_flags = len(np.unique(entries.sample[n_groups[entries.position] <= count + 1]))
+        if expected_flags > budget:
+            break
+        is_checked = n_groups <= count
+    return is_checked
+
+
+def _margin_widening(largest_excess: Array, groups: Array, budget: float) -> float:
+    """Return the factor, at least 1, by which margins must widen to flag no more than `budget`.
+
+    A new sample exceeds the k-th largest excess of n independent samples with probability
+    k / (n + 1). Dependent samples count as one, so k shrinks with the number of groups.
+    """
+    n_groups = groups.max() + 1
+    k = int(budget * (n_groups + 1) / (len(groups) + 1))
+    excess = np.sort(largest_excess)[-k] if k > 0 else SAFETY_FACTOR * largest_excess.max()
+    return max(excess, 1)

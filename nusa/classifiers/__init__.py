@@ -1,1 +1,1 @@
-"""Features to class logits."""
+"""The classifier step: encoded samples to known classes."""

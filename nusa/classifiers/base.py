@@ -1,59 +1,105 @@
-"""What every head provides."""
+"""The classifier step of the pipeline: encoded samples in, known classes out."""
 
 from abc import ABC, abstractmethod
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
 from nusa.support.arrays import Array, State
+from nusa.support.state import StoresArrays
 
 
-class Head(ABC):
-    """Turns float64 rows (rows, columns) into classes 0..k-1."""
+@dataclass(frozen=True)
+class Classification:
+    """A classifier's answer for some samples.
+
+    A classifier's `forward` returns a subclass with its intermediate results too, so that a
+    detector can read them without computing them again.
+
+    Attributes
+    ----------
+    predicted : ndarray of shape (n_samples,)
+        The index of the likeliest class, from 0 to n_classes − 1.
+    logits : ndarray of shape (n_samples, n_classes)
+        Their softmax is the probability of each class. NaN if the classifier gives none.
+    """
+
+    predicted: Array
+    logits: Array
+
+    @property
+    def confidence(self) -> Array:
+        """The probability of the likeliest class."""
+        shifted = self.logits - self.logits.max(axis=1, keepdims=True)
+        return 1 / np.exp(shifted).sum(axis=1)
+
+    def without_intermediates(self) -> "Classification":
+        """Return the classes and logits alone, which take far less memory."""
+        return Classification(predicted=self.predicted, logits=self.logits)
+
+    @staticmethod
+    def concatenate(batches: Sequence["Classification"]) -> "Classification":
+        """Return the answers for consecutive batches as one."""
+        return Classification(
+            predicted=np.concatenate([batch.predicted for batch in batches]),
+            logits=np.concatenate([batch.logits for batch in batches]),
+        )
+
+
+Output = TypeVar("Output", bound=Classification, covariant=True)
+
+
+class Classifier(StoresArrays, ABC, Generic[Output]):
+    """Base class of the classifiers. Samples are float64, and labels are 0 to n_classes − 1."""
 
     @abstractmethod
     def fit(self, x: Array, y: Array) -> Self:
-        """Learn from known rows."""
+        """Learn from samples of the known classes."""
 
     @abstractmethod
-    def logits(self, x: Array) -> Array:
-        """(rows, classes), whose softmax is the probability of each class."""
+    def forward(self, x: Array) -> Output:
+        """Return the classes, the logits and the intermediate results for one of `batches`."""
 
-    @abstractmethod
-    def state(self) -> State:
-        """The fitted state as named arrays."""
+    def batches(self, n_samples: int) -> list[slice]:
+        """Return the slices of samples that `forward` can take without using much memory."""
+        return [slice(0, n_samples)]
 
-    @abstractmethod
-    def restore(self, state: State) -> None:
-        """Take the result of `state` in place of fitting."""
+    def classify(self, x: Array) -> Classification:
+        """Return the classes and logits of any number of samples."""
+        batches = [self.forward(x[rows]).without_intermediates() for rows in self.batches(len(x))]
+        return Classification.concatenate(batches)
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        """Return a fitted classifier. It needs only its arrays, so `__init__` is skipped."""
+        classifier = cls.__new__(cls)
+        classifier.restore(state)
+        return classifier
 
 
-class LayeredHead(Head):
-    """A head that ends in a linear layer."""
+@dataclass(frozen=True)
+class LayeredOutput(Classification):
+    """A classification with `hidden`, the input of the last layer."""
+
+    hidden: Array
+
+
+class LayeredClassifier(Classifier[LayeredOutput]):
+    """A classifier that ends in a linear layer: logits = hidden(x) Wᵀ + b."""
 
     @abstractmethod
     def hidden(self, x: Array) -> Array:
-        """That layer's input."""
+        """Return the input of the last layer."""
 
     @abstractmethod
     def last_layer(self) -> tuple[Array, Array]:
-        """Its weight (classes, inputs) and bias."""
+        """Return the last layer's weight W, of shape (n_classes, n_hidden), and its bias b."""
 
-    def logits(self, x: Array) -> Array:
+    def forward(self, x: Array) -> LayeredOutput:
+        """Return the classes, the logits and the input of the last layer."""
+        hidden = self.hidden(x)
         weight, bias = self.last_layer()
-        return self.hidden(x) @ weight.T + bias
-
-
-def fit_sharpness(outputs: Array, one_hot: Array) -> Array:
-    """The factor that makes the softmax of these outputs likeliest.
-
-    As in Platt's scaling the targets fall a little short of 1, so that rows which were all
-    classified correctly do not make for certainty.
-    """
-    from scipy.special import log_softmax
-
-    doubt = 1 / (len(outputs) + 2)
-    targets = (1 - doubt) * one_hot + doubt / one_hot.shape[1]
-    factors = np.geomspace(0.5, 500, 60)
-    fits = [(targets * log_softmax(factor * outputs, axis=1)).sum() for factor in factors]
-    return factors[[np.argmax(fits)]]
+        logits = hidden @ weight.T + bias
+        return LayeredOutput(predicted=logits.argmax(axis=1), logits=logits, hidden=hidden)

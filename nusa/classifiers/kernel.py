@@ -1,165 +1,260 @@
-"""The kernel head: a layer of landmarks in a Gaussian kernel's feature space, then a ridge."""
+"""The kernel head: kernel ridge regression on one-hot labels, with a Nyström approximation."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from nusa.classifiers.base import Head, fit_sharpness
+from nusa.classifiers.base import Classification, Classifier
+from nusa.classifiers.kernel_space import KernelSpace
 from nusa.classifiers.landmarks import choose_landmarks
-from nusa.classifiers.metric import Metric
-from nusa.support.arrays import Array, State, apply_in_batches, batch_slices
+from nusa.classifiers.nystroem import NystroemMap, gaussian_kernel_in_place, squared_distances
+from nusa.classifiers.temperature import fit_inverse_temperature
+from nusa.support.arrays import Array, State, batch_slices
 from nusa.support.config import Hyperparameters
 
-JITTER, RIDGE = 0.03, 0.02
-FARTHEST = 60.0  # in squared widths
-FAR_VOTE, FADE = 0.1, 16.0
-PANEL = 128
-HELD_OUT = 2000  # training rows whose leave-one-out readings are kept
+RIDGE_PENALTY = 0.02
+MAX_LEAVE_ONE_OUT_SAMPLES = 2000
+
+# With landmarks="auto". The cost of a prediction grows with the square of their number.
+LANDMARKS_PER_CLASS = 30
+MIN_AUTO_LANDMARKS = 1200
+MAX_AUTO_LANDMARKS = 2000
+
+# The class of the nearest landmark gets a bonus of WEIGHT · (1 − its kernel value) ** EXPONENT.
+NEAREST_VOTE_WEIGHT = 0.1
+NEAREST_VOTE_EXPONENT = 16.0
 
 
 class KernelHyperparameters(Hyperparameters):
-    landmarks: Annotated[int, Field(ge=1, le=10_000)] | Literal["auto"] = "auto"
-    width: PositiveFloat = 3.0  # in mean squared distances of a row to its class mean
-    unit_length: bool | Literal["auto"] = "auto"  # auto: for embeddings
+    """The parameters of the kernel head.
 
-    def resolved(self, n_classes: int, embeddings: bool) -> Self:
-        auto = self.unit_length == "auto"
-        return self.model_copy(update={"unit_length": embeddings}) if auto else self
-
-    def most_landmarks(self, n_classes: int) -> int:
-        """The cost of a row grows with their square, so only many classes get many."""
-        return min(max(30 * n_classes, 1200), 2000) if self.landmarks == "auto" else self.landmarks
-
-
-class Reading(NamedTuple):
-    """What the two layers make of some rows."""
-
-    share: Array  # of the row in the first layer's null space
-    gap: Array  # the squared distance to the nearest landmark, in widths
-    outputs: Array  # (rows, classes), near a one-hot vector for a known row
-
-
-class KernelHead(Head):
-    """φ(x) = L⁻¹k(x), with k the kernel to the landmarks and LLᵀ their own kernel matrix.
-
-    ‖φ(x)‖ is Eq. 4's ratio for the layer whose rows are the landmarks, so 1 − ‖φ(x)‖² is the share
-    of x in its null space. The second layer is a ridge regression from φ to one-hot labels.
+    Parameters
+    ----------
+    landmarks : int or "auto"
+        The largest number of landmarks. "auto" is 30 for each class, within 1,200 to 2,000.
+    width : float
+        The squared bandwidth of the kernel, as a multiple of the mean squared distance from a
+        sample to the mean of its class.
+    unit_length : bool or "auto"
+        Scale each sample to length one. "auto" does so for embeddings.
     """
 
-    fitted = ("landmarks", "labels", "dual", "sharpness")
-    sample: Array  # after `fit`: some training rows,
-    left_out: Reading  # and their readings as if each had not been among them
+    landmarks: Annotated[int, Field(ge=1, le=10_000)] | Literal["auto"] = "auto"
+    width: PositiveFloat = 3.0
+    unit_length: bool | Literal["auto"] = "auto"
 
-    def __init__(self, hyperparameters: KernelHyperparameters, seed: int) -> None:
-        self.hyperparameters, self.seed = hyperparameters, seed
-
-    def fit(self, x: Array, y: Array) -> Self:
-        from scipy.linalg import cho_solve, cholesky  # which predicting does without
-
-        rng, labels = np.random.default_rng(self.seed), np.arange(y.max() + 1)
-        self.metric = Metric.fit(
-            x, y, self.hyperparameters.width, self.hyperparameters.unit_length is True
-        )
-        most = self.hyperparameters.most_landmarks(len(labels))
-        self.landmarks, of_row = choose_landmarks(x, y, self.metric, most, rng)
-        self.labels = y[of_row >= 0][np.argsort(of_row[of_row >= 0])]  # of the landmarks
-        self.__dict__.pop("_panels", None)
-
-        m = len(self.landmarks)
-        products, targets = np.zeros((m, m)), np.zeros((m, len(labels)))
-        for rows in batch_slices(len(x), m):
-            k = _kernel(self._squared_distances(x[rows]))
-            products += k.T @ k  # not by SciPy's BLAS, whose threads would hinder NumPy's
-            targets += k.T @ (y[rows, None] == labels)
-        gram = self.features(self.features(products).T)  # ΦᵀΦ
-        ridge = cholesky(gram + RIDGE * np.eye(m), lower=True, check_finite=False)
-        inverse = self.features(np.eye(m))  # L⁻ᵀ
-        self.dual = inverse @ cho_solve((ridge, True), inverse.T @ targets)
-
-        self.sample = rows_kept = rng.permutation(len(x))[:HELD_OUT]
-        one_hot = y[rows_kept, None] == labels
-        self.left_out = self._leave_out(x[rows_kept], one_hot, of_row[rows_kept], inverse, ridge)
-        self.sharpness = fit_sharpness(self.left_out.outputs, one_hot)
+    def resolved(self, n_classes: int, embeddings: bool) -> Self:
+        """Return a copy in which `unit_length` is true or false."""
+        if self.unit_length == "auto":
+            return self.model_copy(update={"unit_length": embeddings})
         return self
 
-    def logits(self, x: Array) -> Array:
-        def outputs(rows: Array) -> Array:
-            squared = self._squared_distances(rows)
-            nearest, index = squared.argmin(1), np.arange(len(rows))
-            k = _kernel(squared)
-            outputs = k @ self.dual
-            # Far from all landmarks the outputs fade to noise, and the nearest one decides.
-            outputs[index, self.labels[nearest]] += FAR_VOTE * (1 - k[index, nearest]) ** FADE
-            return outputs
+    def max_landmarks(self, n_classes: int) -> int:
+        """Return the largest number of landmarks for this many classes."""
+        if self.landmarks != "auto":
+            return self.landmarks
+        return min(max(LANDMARKS_PER_CLASS * n_classes, MIN_AUTO_LANDMARKS), MAX_AUTO_LANDMARKS)
 
-        return self.sharpness * apply_in_batches(outputs, x, len(self.landmarks))
 
-    def read(self, x: Array) -> Reading:
-        """Of a block of rows: it takes a number for each row and landmark."""
-        squared = self._squared_distances(x)
-        gap, k = squared.min(1), _kernel(squared)
-        inside = np.sum([np.einsum("ij,ij->i", phi, phi) for phi in self._feature_panels(k)], 0)
-        return Reading(1 - inside, gap, k @ self.dual)
+@dataclass(frozen=True)
+class KernelOutput(Classification):
+    """A classification with the kernel head's intermediate results."""
+
+    kernel: Array  # (n_samples, n_landmarks)
+    squared_landmark_distance: Array  # (n_samples,): to the nearest landmark
+    regression: Array  # (n_samples, n_classes): near a one-hot vector for a known sample
+
+
+class LeaveOneOut(NamedTuple):
+    """What the head would compute for some training samples if each had been left out."""
+
+    indices: Array  # of those samples among the training samples
+    null_space_share: Array
+    squared_landmark_distance: Array
+    regression: Array
+
+
+class KernelHead(Classifier[KernelOutput]):
+    """A kernel ridge classifier that also tells how much of a sample it cannot represent.
+
+    In scikit-learn's terms it is `make_pipeline(whitening, Nystroem(), Ridge())`, fitted to one-hot
+    labels, with temperature scaling:
+
+    1. `KernelSpace` whitens and scales the samples, so that the kernel is exp(−‖a − b‖²).
+    2. `choose_landmarks` picks the basis points. k(x) is the kernel between x and each of them.
+    3. `NystroemMap` gives the features φ(x) = L⁻¹ k(x).
+    4. A ridge regression maps φ(x) to the one-hot label. Its largest output is the class.
+    5. The outputs times an inverse temperature are the logits. It is fitted on leave-one-out
+       outputs, which have a closed form.
+
+    Seen as a network, step 3 is a layer whose weights are the landmarks in the kernel's feature
+    space. That space has infinitely many dimensions, so the layer always has a null space, and
+    1 − ‖φ(x)‖² is the share of x that lies in it. The detector `NuSAKernel` reads that share.
+
+    Parameters
+    ----------
+    hyperparameters : KernelHyperparameters
+        The number of landmarks, the kernel's width, and whether samples are scaled to length one.
+    seed : int
+        Decides the landmarks.
+
+    Attributes
+    ----------
+    space_ : KernelSpace
+        The transformer of step 1.
+    landmarks_ : ndarray of shape (n_landmarks, n_features)
+        The basis points, in that space.
+    landmark_labels_ : ndarray of shape (n_landmarks,)
+        Their classes.
+    nystroem_ : NystroemMap
+        The feature map of step 3.
+    dual_coef_ : ndarray of shape (n_landmarks, n_classes)
+        Steps 3 and 4 as one matrix: the regression's output is k(x) @ dual_coef_.
+    inverse_temperature_ : ndarray of shape (1,)
+        The factor of step 5.
+    leave_one_out_ : LeaveOneOut
+        For up to 2,000 training samples. It is not saved.
+    """
+
+    stored_attributes = ("landmarks_", "landmark_labels_", "dual_coef_", "inverse_temperature_")
+
+    def __init__(self, hyperparameters: KernelHyperparameters, seed: int) -> None:
+        self.hyperparameters = hyperparameters
+        self.seed = seed
+
+    def fit(self, x: Array, y: Array) -> Self:
+        """Choose the landmarks, solve the ridge regression and fit the temperature."""
+        rng = np.random.default_rng(self.seed)
+        n_classes = y.max() + 1
+        unit_length = self.hyperparameters.unit_length is True
+        self.space_ = KernelSpace(self.hyperparameters.width, unit_length).fit(x, y)
+        max_landmarks = self.hyperparameters.max_landmarks(n_classes)
+        self.landmarks_, anchors = choose_landmarks(x, y, self.space_, max_landmarks, rng)
+        self.landmark_labels_ = y[anchors]
+        self.nystroem_ = NystroemMap(self.landmarks_)
+
+        ridge = self._solve_ridge(x, y)
+        self.dual_coef_ = ridge.dual_coef
+
+        indices = rng.permutation(len(x))[:MAX_LEAVE_ONE_OUT_SAMPLES]
+        one_hot = y[indices, None] == np.arange(n_classes)
+        self.leave_one_out_ = self._leave_one_out(x, indices, one_hot, anchors, ridge)
+        self.inverse_temperature_ = fit_inverse_temperature(self.leave_one_out_.regression, one_hot)
+        return self
+
+    def forward(self, x: Array) -> KernelOutput:
+        """Return the classes and logits of a batch, with the kernel that they came from."""
+        squared = self._squared_landmark_distances(x)
+        rows = np.arange(len(x))
+        nearest = squared.argmin(axis=1)
+        squared_to_nearest = squared[rows, nearest]
+        kernel = gaussian_kernel_in_place(squared)
+        regression = kernel @ self.dual_coef_
+
+        # Far from all landmarks every output fades to noise, so there the nearest one decides.
+        vote = NEAREST_VOTE_WEIGHT * (1 - kernel[rows, nearest]) ** NEAREST_VOTE_EXPONENT
+        with_vote = regression.copy()
+        with_vote[rows, self.landmark_labels_[nearest]] += vote
+        logits = self.inverse_temperature_ * with_vote
+        return KernelOutput(
+            predicted=logits.argmax(axis=1),
+            logits=logits,
+            kernel=kernel,
+            squared_landmark_distance=squared_to_nearest,
+            regression=regression,
+        )
+
+    def batches(self, n_samples: int) -> list[slice]:
+        """Return slices whose kernel with the landmarks takes little memory."""
+        return batch_slices(n_samples, values_per_row=len(self.landmarks_))
 
     def state(self) -> State:
-        return {name: getattr(self, name) for name in self.fitted} | self.metric._asdict()
+        """Return the fitted state as named arrays."""
+        return super().state() | self.space_.state()
 
     def restore(self, state: State) -> None:
-        self.metric = Metric(*(state[name] for name in Metric._fields))
-        for name in self.fitted:
-            setattr(self, name, state[name])
+        """Take the arrays that `state()` returned, in place of fitting."""
+        super().restore(state)
+        self.space_ = KernelSpace()
+        self.space_.restore(state)
+        self.nystroem_ = NystroemMap(self.landmarks_)
 
-    def features(self, k: Array) -> Array:
-        """φ, from the kernel to the landmarks."""
-        return np.hstack(list(self._feature_panels(k)))
+    def _squared_landmark_distances(self, x: Array) -> Array:
+        return squared_distances(self.space_.transform(x), self.landmarks_)
 
-    def _feature_panels(self, k: Array) -> Iterator[Array]:
-        return (k[:, : len(panel)] @ panel for panel in self._panels)
+    def _solve_ridge(self, x: Array, y: Array) -> "_RidgeSolution":
+        """Solve (ΦᵀΦ + penalty · I) w = ΦᵀY, where Φ = K L⁻ᵀ and Y is the one-hot labels.
 
-    @cached_property
-    def _panels(self) -> list[Array]:
-        """The columns of L⁻ᵀ, a few at a time, without the zeros below them."""
-        own = _kernel(_squared(self.landmarks, self.landmarks))
-        own[np.diag_indices_from(own)] = 1 + JITTER
-        upper, inverse, panels = np.linalg.cholesky(own).T, np.zeros_like(own), []
-        for start in range(0, len(own), PANEL):
-            part = slice(start, start + PANEL)
-            inverse[part, part] = corner = np.linalg.inv(upper[part, part])
-            inverse[:start, part] = inverse[:start, :start] @ upper[:start, part] @ -corner
-            panels.append(inverse[: part.stop, part].copy())
-        return panels
+        K is the kernel between all samples and the landmarks. Only KᵀK and KᵀY are needed, so K is
+        never in memory as a whole.
+        """
+        from scipy.linalg import cho_solve, cholesky  # slow to import, and not needed to predict
 
-    def _squared_distances(self, x: Array) -> Array:
-        return _squared(self.metric.place(x), self.landmarks)
+        n_landmarks = len(self.landmarks_)
+        classes = np.arange(y.max() + 1)
+        kt_k = np.zeros((n_landmarks, n_landmarks))
+        kt_y = np.zeros((n_landmarks, len(classes)))
+        for rows in self.batches(len(x)):
+            kernel = gaussian_kernel_in_place(self._squared_landmark_distances(x[rows]))
+            kt_k += kernel.T @ kernel
+            kt_y += kernel.T @ (y[rows, None] == classes)
 
-    def _leave_out(
-        self, x: Array, one_hot: Array, own: Array, inverse: Array, ridge: Array
-    ) -> Reading:
-        """In closed form: without the row's `own` landmark, and without its part in the ridge."""
+        identity = np.eye(n_landmarks)
+        kernel_to_features = self.nystroem_.transform(identity)  # L⁻ᵀ
+        phit_phi = self.nystroem_.transform(self.nystroem_.transform(kt_k).T)
+        phit_y = kernel_to_features.T @ kt_y
+        factor = cholesky(phit_phi + RIDGE_PENALTY * identity, lower=True, check_finite=False)
+        weights = cho_solve((factor, True), phit_y)
+        return _RidgeSolution(
+            dual_coef=kernel_to_features @ weights,
+            kernel_to_features=kernel_to_features,
+            cholesky_factor=factor,
+        )
+
+    def _leave_one_out(
+        self, x: Array, indices: Array, one_hot: Array, anchors: Array, ridge: "_RidgeSolution"
+    ) -> LeaveOneOut:
+        """Return the results for `x[indices]` as if each had not been a training sample.
+
+        A training sample looks more familiar than a new one in two ways. The regression was fitted
+        to it, and it may be the anchor of a landmark. Both are undone in closed form.
+        """
         from scipy.linalg import blas
 
-        squared, seeds = self._squared_distances(x), np.flatnonzero(own >= 0)
-        k = _kernel(squared.copy())
-        phi = self.features(k)
-        share = 1 - (phi**2).sum(1)
-        alone = inverse[own[seeds]]  # the direction that only that landmark spans
-        share[seeds] += (phi[seeds] * alone).sum(1) ** 2 / (alone**2).sum(1)
-        if len(self.landmarks) > 1:
-            squared[seeds, own[seeds]] = np.inf
-        leverage = (blas.dtrsm(1.0, ridge, phi.T, lower=True) ** 2).sum(0)[:, None]
-        outputs = (k @ self.dual - leverage * one_hot) / (1 - leverage)
-        return Reading(share, squared.min(1), outputs)
+        landmark_of_sample = np.full(len(x), -1)
+        landmark_of_sample[anchors] = np.arange(len(anchors))
+        anchor_rows = np.flatnonzero(landmark_of_sample[indices] >= 0)
+        own_landmarks = landmark_of_sample[indices][anchor_rows]
+
+        squared = self._squared_landmark_distances(x[indices])
+        kernel = gaussian_kernel_in_place(squared.copy())
+        features = self.nystroem_.transform(kernel)
+
+        # Row j of L⁻ᵀ is the direction that only landmark j spans. Without that landmark, the
+        # part of φ along it falls into the null space.
+        null_space_share = 1 - (features**2).sum(axis=1)
+        lost_directions = ridge.kernel_to_features[own_landmarks]
+        along_lost = (features[anchor_rows] * lost_directions).sum(axis=1)
+        null_space_share[anchor_rows] += along_lost**2 / (lost_directions**2).sum(axis=1)
+        if len(self.landmarks_) > 1:
+            squared[anchor_rows, own_landmarks] = np.inf
+
+        # For ridge regression, the output without sample i is (ŷ_i − h_i y_i) / (1 − h_i), where
+        # h_i = φ_iᵀ (ΦᵀΦ + penalty · I)⁻¹ φ_i is its leverage.
+        solved = blas.dtrsm(1.0, ridge.cholesky_factor, features.T, lower=True)
+        leverage = (solved**2).sum(axis=0)[:, None]
+        regression = (kernel @ self.dual_coef_ - leverage * one_hot) / (1 - leverage)
+        return LeaveOneOut(
+            indices=indices,
+            null_space_share=null_space_share,
+            squared_landmark_distance=squared.min(axis=1),
+            regression=regression,
+        )
 
 
-def _squared(a: Array, b: Array) -> Array:
-    left = np.column_stack([a, (a * a).sum(1), np.ones(len(a))])
-    return left @ np.column_stack([-2 * b, np.ones(len(b)), (b * b).sum(1)]).T
-
-
-def _kernel(squared: Array) -> Array:
-    """exp(−squared), in its place. It stops short of numbers so small that arithmetic is slow."""
-    np.negative(squared.clip(0, FARTHEST, out=squared), out=squared)
-    return np.exp(squared, out=squared)
+class _RidgeSolution(NamedTuple):
+    dual_coef: Array
+    kernel_to_features: Array  # L⁻ᵀ
+    cholesky_factor: Array  # of ΦᵀΦ + penalty · I

@@ -1,67 +1,100 @@
-"""Landmarks for the kernel head. None is a training row, since people pass model files around."""
+"""The landmarks of the kernel head: the basis points of its Nyström approximation.
+
+The usual choice is a subset of the training samples. But people pass model files around, so each
+landmark here is a random mixture of one training sample, its anchor, with that sample's nearest
+neighbours in its class.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from nusa.classifiers.metric import Metric
+from nusa.classifiers.kernel_space import KernelSpace
 from nusa.support.arrays import Array, apply_in_batches, first_occurrences, row_hashes
 from nusa.support.errors import UnsuitableError
 
-NEIGHBOURS = 4
-POOL = 5000  # rows of a class among which neighbours are sought
+N_NEIGHBOURS = 4
+MAX_CANDIDATES = 5000  # the samples of a class among which neighbours are searched
+ANCHOR_WEIGHT_RANGE = (0.25, 0.5)
+DECIMALS_COMPARED = 7
 
 
 class Landmarks(NamedTuple):
-    points: Array  # (landmarks, columns)
-    of_row: Array  # for each training row, the landmark that it seeded, or -1
+    """The landmarks, and the training samples that they were made from."""
+
+    points: Array  # (n_landmarks, n_features), in the kernel's space
+    anchors: Array  # (n_landmarks,): the index of each one's anchor among the training samples
 
 
 def choose_landmarks(
-    x: Array, y: Array, metric: Metric, most: int, rng: np.random.Generator
+    x: Array, y: Array, space: KernelSpace, max_landmarks: int, rng: np.random.Generator
 ) -> Landmarks:
-    """Up to `most`, evenly from the classes: each a row mixed with its nearest in its class."""
-    members = [np.flatnonzero(y == label) for label in range(y.max() + 1)]
-    pools = [rng.permutation(rows)[: max(POOL, most)] for rows in members]
-    pools = [rows[first_occurrences(x[rows])] for rows in pools]
-    # Failing a class with two different rows, rows of different classes are mixed.
-    pools = [rows for rows in pools if len(rows) > 1] or [np.concatenate(pools)]
-    if len(pools[0]) == 1:
-        raise UnsuitableError("It needs two or more different training rows.")
-    counts = _even_shares(np.array([len(rows) for rows in pools]), most)
-    taken = [(rows, count) for rows, count in zip(pools, counts, strict=True) if count]
-    points = np.concatenate([_mixed(metric.place(x[rows]), count, rng) for rows, count in taken])
-    seeds = np.concatenate([rows[:count] for rows, count in taken])
-    # Rows on a grid can mix to another row. Rounding must not hide that.
-    trained = apply_in_batches(
-        lambda rows: row_hashes(metric.place(rows).round(7)), x, 4 * x.shape[1]
-    )
-    new = ~np.isin(row_hashes(points.round(7)), trained)
-    if not new.any():
-        raise UnsuitableError("Its training rows all point one way, and leave it no landmark.")
-    of_row = np.full(len(x), -1)
-    of_row[seeds[new]] = np.arange(new.sum())
-    return Landmarks(points[new], of_row)
+    """Return up to `max_landmarks` landmarks, shared evenly among the classes."""
+    candidates_by_class = _candidates_by_class(x, y, max(MAX_CANDIDATES, max_landmarks), rng)
+    sizes = np.array([len(candidates) for candidates in candidates_by_class])
+    counts = _share_evenly(max_landmarks, limits=sizes)
+    points_by_class = []
+    anchors_by_class = []
+    for candidates, count in zip(candidates_by_class, counts, strict=True):
+        if count:
+            points_by_class.append(_mix_with_neighbours(space.transform(x[candidates]), count, rng))
+            anchors_by_class.append(candidates[:count])
+    points = np.concatenate(points_by_class)
+    anchors = np.concatenate(anchors_by_class)
+
+    is_new = ~_equals_a_training_sample(points, x, space)
+    if not is_new.any():
+        raise UnsuitableError("Its training samples are all multiples of one vector.")
+    return Landmarks(points=points[is_new], anchors=anchors[is_new])
 
 
-def _even_shares(sizes: Array, total: int) -> Array:
-    """Equal counts that add up to `total`, except that none passes its size."""
-    counts = np.zeros_like(sizes)
-    for served, index in enumerate(np.argsort(sizes, kind="stable")):
-        counts[index] = min(sizes[index], (total - counts.sum()) // (len(sizes) - served))
+def _candidates_by_class(x: Array, y: Array, limit: int, rng: np.random.Generator) -> list[Array]:
+    """Return the indices of distinct samples, shuffled, for each class that has two or more."""
+    distinct_by_class = []
+    for label in range(y.max() + 1):
+        shuffled = rng.permutation(np.flatnonzero(y == label))[:limit]
+        distinct_by_class.append(shuffled[first_occurrences(x[shuffled])])
+    if mixable := [indices for indices in distinct_by_class if len(indices) > 1]:
+        return mixable
+    # No class has two different samples, so samples of different classes have to be mixed.
+    everything = np.concatenate(distinct_by_class)
+    if len(everything) == 1:
+        raise UnsuitableError("It needs two or more different training samples.")
+    return [everything]
+
+
+def _share_evenly(total: int, limits: Array) -> Array:
+    """Return counts that add up to at most `total`, and are as equal as their `limits` allow."""
+    counts = np.zeros_like(limits)
+    for n_served, index in enumerate(np.argsort(limits, kind="stable")):
+        even_share = (total - counts.sum()) // (len(limits) - n_served)
+        counts[index] = min(limits[index], even_share)
     return counts
 
 
-def _mixed(rows: Array, count: int, rng: np.random.Generator) -> Array:
-    """Each of the first `count` rows mixed with its neighbours, with at most half its own."""
-    k, lengths = min(NEIGHBOURS, len(rows) - 1), (rows**2).sum(1)
+def _mix_with_neighbours(samples: Array, count: int, rng: np.random.Generator) -> Array:
+    """Return a convex combination of each of the first `count` samples and its neighbours."""
+    n_neighbours = min(N_NEIGHBOURS, len(samples) - 1)
+    squared_lengths = (samples**2).sum(axis=1)
 
-    def neighbours(seeds: Array) -> Array:
-        distances = lengths - 2 * rows[seeds] @ rows.T
-        distances[np.arange(len(seeds)), seeds] = np.inf
-        return np.sort(np.argpartition(distances, k - 1)[:, :k])
+    def nearest_neighbours(anchors: Array) -> Array:
+        # The anchor's own squared length is left out, since it does not change the order.
+        distances = squared_lengths - 2 * samples[anchors] @ samples.T
+        distances[np.arange(len(anchors)), anchors] = np.inf
+        return np.sort(np.argpartition(distances, n_neighbours - 1)[:, :n_neighbours])
 
-    near = apply_in_batches(neighbours, np.arange(count), len(rows))
-    own = rng.uniform(0.25, 0.5, (count, 1))
-    others = np.einsum("nk,nkd->nd", rng.dirichlet(np.ones(k), count), rows[near])
-    return own * rows[:count] + (1 - own) * others
+    neighbours = apply_in_batches(nearest_neighbours, np.arange(count), len(samples))
+    anchor_weights = rng.uniform(*ANCHOR_WEIGHT_RANGE, (count, 1))
+    neighbour_weights = rng.dirichlet(np.ones(n_neighbours), count)
+    mixed_neighbours = np.einsum("nk,nkd->nd", neighbour_weights, samples[neighbours])
+    return anchor_weights * samples[:count] + (1 - anchor_weights) * mixed_neighbours
+
+
+def _equals_a_training_sample(points: Array, x: Array, space: KernelSpace) -> Array:
+    """Return which points are a training sample up to rounding, as mixtures on a grid can be."""
+
+    def hashes(samples: Array) -> Array:
+        return row_hashes(space.transform(samples).round(DECIMALS_COMPARED))
+
+    training_hashes = apply_in_batches(hashes, x, values_per_row=4 * x.shape[1])
+    return np.isin(row_hashes(points.round(DECIMALS_COMPARED)), training_hashes)

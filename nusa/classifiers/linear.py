@@ -1,26 +1,36 @@
-"""A linear layer that is given: the last layer of the network that made the features."""
+"""The last layer of the backbone that made the features, as a classifier."""
 
 from typing import Self
 
-from nusa.classifiers.base import LayeredHead
-from nusa.support.arrays import Array, State
+from nusa.classifiers.base import LayeredClassifier
+from nusa.support.arrays import Array
 
 
-class LinearHead(LayeredHead):
+class LinearHead(LayeredClassifier):
+    """A linear layer that is already trained: logits = x Wᵀ + b.
+
+    Parameters
+    ----------
+    weight : ndarray of shape (n_classes, n_features)
+        W.
+    bias : ndarray of shape (n_classes,)
+        b.
+    """
+
+    stored_attributes = ("weight", "bias")
+
     def __init__(self, weight: Array, bias: Array) -> None:
-        self.weight, self.bias = weight, bias  # (classes, columns) and (classes,)
+        self.weight = weight
+        self.bias = bias
 
     def fit(self, x: Array, y: Array) -> Self:
+        """Do nothing: the layer is already trained."""
         return self
 
     def hidden(self, x: Array) -> Array:
+        """Return the samples, which are the layer's input."""
         return x
 
     def last_layer(self) -> tuple[Array, Array]:
+        """Return the weight and the bias."""
         return self.weight, self.bias
-
-    def state(self) -> State:
-        return {"weight": self.weight, "bias": self.bias}
-
-    def restore(self, state: State) -> None:
-        self.weight, self.bias = state["weight"], state["bias"]

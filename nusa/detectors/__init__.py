@@ -1,1 +1,1 @@
-"""Outlier detectors, one file per method."""
+"""The detector step: an outlier score for each sample. A method is one file."""

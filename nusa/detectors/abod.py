@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field
 
 from nusa.detectors.adapter import Adapter
-from nusa.detectors.base import CheckedDetector, Detector, Size, require_rows
+from nusa.detectors.base import BuiltInDetector, Detector, Size, require_samples
 from nusa.support.arrays import Array, apply_in_batches, duplicate_ids, first_occurrences
 from nusa.support.config import Hyperparameters
 from nusa.support.neighbours import nearest
@@ -28,7 +28,7 @@ def angle_scores(queries: Array, rows: Array, neighbours: Array) -> Array:
     return -apply_in_batches(angle_variance, np.arange(len(queries)), values_per_query)
 
 
-class ABOD(CheckedDetector):
+class ABOD(BuiltInDetector):
     """Angle-based outlier detection: an outlier sees all its neighbours in one direction.
 
     Source: Kriegel, Schubert and Zimek (2008), in the fast form that PyOD has. With a and b the
@@ -46,7 +46,7 @@ class ABOD(CheckedDetector):
 
     Attributes
     ----------
-    rows : array of shape (n_distinct, n_features)
+    train_samples_ : array of shape (n_distinct, n_features)
         The distinct training samples.
     """
 
@@ -60,17 +60,17 @@ class ABOD(CheckedDetector):
 
     def check_size(self, size: Size) -> None:
         """Require more samples than neighbours, since one may equal the query."""
-        require_rows(size, self.parameters.n_neighbors)
+        require_samples(size, self.parameters.n_neighbors)
 
     def _fit(self, x: Array, y: Array) -> None:
-        self.rows = x[first_occurrences(x)]
-        self.check_size(Size(rows=len(self.rows), columns=x.shape[1], classes=1))
+        self.train_samples_ = x[first_occurrences(x)]
+        self.check_size(Size(rows=len(self.train_samples_), columns=x.shape[1], classes=1))
 
     def _score(self, x: Array) -> Array:
-        distances, candidates = nearest(x, self.rows, self.parameters.n_neighbors + 1)
+        distances, candidates = nearest(x, self.train_samples_, self.parameters.n_neighbors + 1)
         equals_nearest = distances[:, :1] == 0
         neighbours = np.where(equals_nearest, candidates[:, 1:], candidates[:, :-1])
-        return angle_scores(x, self.rows, neighbours)
+        return angle_scores(x, self.train_samples_, neighbours)
 
     def reference(self) -> Detector:
         """Return an unfitted detector that computes the same scores with PyOD."""
@@ -85,12 +85,12 @@ class _ReferenceABOD(Adapter):
 
     def _fit(self, x: Array, y: Array) -> None:
         distinct = first_occurrences(x)
-        self.rows = x[distinct]
-        super()._fit(self.rows, y[distinct])
+        self.train_samples_ = x[distinct]
+        super()._fit(self.train_samples_, y[distinct])
 
     def _score(self, x: Array) -> Array:
-        n_train = len(self.rows)
-        ids = duplicate_ids(np.concatenate([self.rows, x]))
+        n_train = len(self.train_samples_)
+        ids = duplicate_ids(np.concatenate([self.train_samples_, x]))
         in_train = np.isin(ids[n_train:], ids[:n_train])
         k = self.parameters.n_neighbors
         scores = np.empty(len(x))
@@ -102,5 +102,5 @@ class _ReferenceABOD(Adapter):
         return scores
 
     def _score_with_neighbours(self, x: Array, k: int) -> Array:
-        self.estimator.n_neighbors = min(k, len(self.rows))
+        self.estimator_.n_neighbors = min(k, len(self.train_samples_))
         return super()._score(x)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nusa.detectors.base import CheckedDetector
+from nusa.detectors.base import BuiltInDetector
 from nusa.support.arrays import Array
 
 
@@ -34,7 +34,7 @@ def seeded(seed: int) -> Iterator[None]:
             np.random.set_state(numpy_state)
 
 
-class Adapter(CheckedDetector):
+class Adapter(BuiltInDetector):
     """A detector that runs another library's estimator, seeded and with our direction of score.
 
     A subclass either names a `pyod_class` and declares `Parameters` with PyOD's names, or
@@ -44,12 +44,12 @@ class Adapter(CheckedDetector):
     ----------
     pyod_class : str
         The estimator's class, as "module.Class" within `pyod.models`.
-    estimator : object or None
+    estimator_ : object or None
         The fitted estimator.
     """
 
     pyod_class: ClassVar[str]
-    estimator: Any = None
+    estimator_: Any = None
 
     def build(self) -> Any:
         """Return the unfitted estimator."""
@@ -62,17 +62,17 @@ class Adapter(CheckedDetector):
 
     def _fit(self, x: Array, y: Array) -> None:
         with seeded(self.seed):
-            self.estimator = self.build()
-            self.estimator.fit(x)
+            self.estimator_ = self.build()
+            self.estimator_.fit(x)
 
     def _score(self, x: Array) -> Array:
         with seeded(self.seed):
-            if ends_in_pyod(self.estimator):
-                return self.estimator.decision_function(x)
+            if ends_in_pyod(self.estimator_):
+                return self.estimator_.decision_function(x)
             # In scikit-learn a higher score means a more typical sample.
-            if hasattr(self.estimator, "score_samples"):
-                return -self.estimator.score_samples(x)
-            return -self.estimator.decision_function(x)
+            if hasattr(self.estimator_, "score_samples"):
+                return -self.estimator_.score_samples(x)
+            return -self.estimator_.decision_function(x)
 
 
 def ends_in_pyod(estimator: Any) -> bool:

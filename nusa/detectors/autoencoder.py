@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from nusa.detectors.adapter import Adapter
-from nusa.detectors.base import Size, require_rows
+from nusa.detectors.base import Size, require_samples
 from nusa.support.arrays import Array
 from nusa.support.config import Hyperparameters
 
@@ -26,20 +26,20 @@ class Reconstruction(Adapter):
 
     Attributes
     ----------
-    kept_columns : array of int
+    kept_columns_ : array of int
         The columns that the network sees.
     """
 
     def check_size(self, size: Size) -> None:
         """Require one full batch, since PyOD drops a partial one."""
-        require_rows(size, self.parameters.batch_size - 1)
+        require_samples(size, self.parameters.batch_size - 1)
 
     def _fit(self, x: Array, y: Array) -> None:
-        self.kept_columns = self.varying_columns(x)
-        super()._fit(x[:, self.kept_columns], y)
+        self.kept_columns_ = self.varying_columns(x)
+        super()._fit(x[:, self.kept_columns_], y)
 
     def _score(self, x: Array) -> Array:
-        return super()._score(x[:, self.kept_columns])
+        return super()._score(x[:, self.kept_columns_])
 
     @staticmethod
     def varying_columns(x: Array) -> Array:

@@ -1,4 +1,4 @@
-"""What every method provides, and the types that say what else one can do."""
+"""The detector step of the pipeline: encoded samples in, outlier scores out."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
@@ -6,13 +6,16 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 import numpy as np
 
 from nusa.io.frames import by_name, column_names, label_array, number_rows
+from nusa.preprocessing.encoder import OUTPUT
 from nusa.support.arrays import Array, State
 from nusa.support.config import Hyperparameters
 from nusa.support.errors import InputError, UnsuitableError
+from nusa.support.optional import explain_missing_libraries
+from nusa.support.state import StoresArrays
 
 
 class Size(NamedTuple):
-    """Of the rows that a detector is to be fitted on."""
+    """The size of a training set, as `Detector.check_size` receives it."""
 
     rows: int
     columns: int
@@ -20,20 +23,59 @@ class Size(NamedTuple):
 
 
 class Detector(ABC):
-    """Scores rows by how unlike the training rows they are.
+    """Base class of the outlier detectors, which score a sample by how unfamiliar it is.
 
-    A subclass needs `fit` and `outlier_score`. Rows are float64 arrays (rows, columns), labels
-    are 0..k-1, and all randomness comes from `self.seed`.
+    A subclass needs `fit` and `outlier_score`. If it also has `predict(x)`, which returns a label
+    for each sample, a comparison reports its accuracy.
+
+    Parameters
+    ----------
+    seed : int, default=0
+        The source of all of the detector's randomness, kept as `self.seed`.
+    **parameters
+        Values for the fields of the class's `Parameters`, kept as `self.parameters`.
+
+    Attributes
+    ----------
+    source : str
+        The publication that the method comes from.
+    Parameters : type
+        A pydantic model that declares the method's parameters and their defaults.
+    stochastic : bool
+        Whether the scores depend on the seed. If not, a comparison fits it once for all seeds.
+    encoder_output : str
+        Which of the encoder's named features the detector is given.
+    comparable_across_folds : bool
+        Whether fits on slightly different samples give scores on the same scale. Only then can
+        out-of-fold scores calibrate a fit on all samples.
+    sample_size_exponent : int
+        p, if the scores grow as n_samples ** p. Out-of-fold scores are rescaled by it.
+    revision : int
+        Raise it when the same parameters come to give other results, so that a run folder does
+        not mix old and new ones.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from nusa import Detector
+    >>> class DistanceToMean(Detector):
+    ...     def fit(self, x, y):
+    ...         self.mean_ = x.mean(axis=0)
+    ...         return self
+    ...
+    ...     def outlier_score(self, x):
+    ...         return np.linalg.norm(x - self.mean_, axis=1)
+    >>> detector = DistanceToMean().fit(np.array([[0.0], [2.0]]), np.array([0, 1]))
+    >>> detector.outlier_score(np.array([[1.0], [5.0]]))
+    array([0., 4.])
     """
 
     source: ClassVar[str] = ""
     Parameters: ClassVar[type[Hyperparameters]] = Hyperparameters
-    stochastic: ClassVar[bool] = True  # otherwise one result serves every seed
-    centred: ClassVar[bool] = True  # whether scaling may subtract the mean
-    # Whether fits on slightly different rows give scores on one scale, as folds must.
-    steady: ClassVar[bool] = True
-    growth: ClassVar[int] = 0  # the power of the number of training rows that its scores follow
-    # Raised when the same parameters come to give other results, so that stores keep them apart.
+    stochastic: ClassVar[bool] = True
+    encoder_output: ClassVar[str] = OUTPUT
+    comparable_across_folds: ClassVar[bool] = True
+    sample_size_exponent: ClassVar[int] = 0
     revision: ClassVar[int] = 1
 
     seed: int = 0
@@ -45,29 +87,69 @@ class Detector(ABC):
 
     @abstractmethod
     def fit(self, x: Array, y: Array) -> Self:
-        """Learn from known rows."""
+        """Learn from samples of the known classes.
+
+        Parameters
+        ----------
+        x : ndarray of shape (n_samples, n_features)
+            The training samples, as float64.
+        y : ndarray of shape (n_samples,)
+            Their labels, from 0 to n_classes − 1.
+
+        Returns
+        -------
+        self
+        """
 
     @abstractmethod
     def outlier_score(self, x: Array) -> Array:
-        """One finite score per row; higher is more outlying."""
+        """Return a finite score for each sample. A higher score is more outlying.
 
-    def check_size(self, size: Size) -> None:  # noqa: B027
-        """Raise `UnsuitableError` if the score would say nothing on data of this size."""
+        Parameters
+        ----------
+        x : ndarray of shape (n_samples, n_features)
+            The samples, as float64.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+
+    def check_size(self, size: Size) -> None:  # noqa: B027 (overriding it is optional)
+        """Raise `UnsuitableError` if the method cannot work on a training set of this size.
+
+        A comparison then skips the method, and reports the error's message as the reason.
+
+        Parameters
+        ----------
+        size : Size
+            The numbers of training samples (`rows`), features (`columns`) and `classes`.
+        """
 
 
-class CheckedDetector(Detector):
-    """A built-in method. It takes any labels, and holds new rows to the columns that it knows."""
+class BuiltInDetector(Detector):
+    """Base class of the built-in methods, which validates the input as scikit-learn does.
 
-    classes: Array | None = None  # None once restored: the model then has them
-    columns: list[str] | None = None
-    n_columns: int | None = None
+    It takes data frames and labels of any type. A subclass implements `_fit` and `_score`, which
+    get finite float64 arrays and labels from 0 to n_classes − 1.
+    """
 
+    # These stay None in a detector that was loaded from a model file, whose schema has them.
+    classes_: Array | None = None
+    feature_names_in_: list[str] | None = None
+    n_features_in_: int | None = None
+    _is_fitted = False
+
+    @explain_missing_libraries()
     def fit(self, x: Any, y: Any = None) -> Self:
-        self._fit(*self._training_rows(x, y))
+        """Learn from samples of the known classes. Without `y` they are one class."""
+        self._fit(*self._validate_training_data(x, y))
         return self
 
+    @explain_missing_libraries()
     def outlier_score(self, x: Any) -> Array:
-        return self._score(self._rows(x))
+        """Return a finite score for each sample. A higher score is more outlying."""
+        return self._score(self._validate_samples(x))
 
     @abstractmethod
     def _fit(self, x: Array, y: Array) -> None: ...
@@ -75,73 +157,70 @@ class CheckedDetector(Detector):
     @abstractmethod
     def _score(self, x: Array) -> Array: ...
 
-    def _training_rows(self, x: Any, y: Any) -> tuple[Array, Array]:
-        self.columns, rows = column_names(x), number_rows(x)
-        labels = np.zeros(len(rows), int) if y is None else label_array(y, len(rows))
-        self.classes, y = np.unique(labels, return_inverse=True)
-        self.n_columns = rows.shape[1]
-        self.check_size(Size(len(rows), rows.shape[1], len(self.classes)))
-        return rows, y
+    def _validate_training_data(self, x: Any, y: Any) -> tuple[Array, Array]:
+        self.feature_names_in_ = column_names(x)
+        samples = number_rows(x)
+        n_samples, self.n_features_in_ = samples.shape
+        labels = np.zeros(n_samples, int) if y is None else label_array(y, n_samples)
+        self.classes_, class_indices = np.unique(labels, return_inverse=True)
+        self.check_size(Size(n_samples, self.n_features_in_, len(self.classes_)))
+        self._is_fitted = True
+        return samples, class_indices
 
-    def _rows(self, x: Any) -> Array:
-        return number_rows(by_name(x, self.columns), self.n_columns)
+    def _validate_samples(self, x: Any) -> Array:
+        if not self._is_fitted:
+            raise InputError(f"This {type(self).__name__} is not fitted. Call fit first.")
+        return number_rows(by_name(x, self.feature_names_in_), self.n_features_in_)
 
-    def _labels(self, positions: Array) -> Array:
-        return positions if self.classes is None else self.classes[positions]
 
-
-class Savable(CheckedDetector):
-    """A detector whose fitted state is the array attributes named in `fitted`."""
-
-    fitted: ClassVar[tuple[str, ...]] = ()
-
-    def state(self) -> State:
-        """The fitted state as named arrays."""
-        return {name: getattr(self, name) for name in self.fitted}
+class Savable(BuiltInDetector, StoresArrays):
+    """A detector that a model file can hold: its fitted state is its `stored_attributes`."""
 
     def restore(self, state: State) -> None:
-        """Take the result of `state` in place of fitting."""
-        for name in self.fitted:
-            setattr(self, name, state[name])
+        """Take the arrays that `state()` returned, in place of fitting."""
+        super().restore(state)
+        self._is_fitted = True
 
 
 class LearnsFromOutliers(Savable):
-    """Its labels are 0 (known) and 1 (outlier) in place of the classes."""
+    """A detector that is fitted on the labels 0 (known) and 1 (outlier), not on the classes."""
 
-    def _training_rows(self, x: Any, y: Any) -> tuple[Array, Array]:
-        rows = super()._training_rows(x, y)
-        if self.classes is None or self.classes.tolist() != [0, 1]:
-            raise InputError("The labels must be 0 for known rows and 1 for outliers, with both.")
-        return rows
+    def _validate_training_data(self, x: Any, y: Any) -> tuple[Array, Array]:
+        validated = super()._validate_training_data(x, y)
+        if self.classes_ is None or self.classes_.tolist() != [0, 1]:
+            raise InputError(
+                "The labels must be 0 for known samples and 1 for outliers, with both."
+            )
+        return validated
 
 
 @runtime_checkable
 class Classifies(Protocol):
+    """A detector that also predicts classes."""
+
     def predict(self, x: Array) -> Array:
-        """The likeliest known class of each row."""
-
-
-@runtime_checkable
-class GivesLogits(Protocol):
-    def logits(self, x: Array) -> Array:
-        """(rows, classes), whose softmax is the probability of each class."""
+        """Return the likeliest known class of each sample."""
 
 
 @runtime_checkable
 class HasClassicalThreshold(Protocol):
+    """A detector whose source gives a rule for its threshold."""
+
     def classical_threshold(self, false_alarm_rate: float) -> float:
-        """After `fit`, the threshold by the method's own rule."""
+        """Return the fitted detector's threshold by that rule."""
 
 
 @runtime_checkable
 class HasReference(Protocol):
+    """A detector with a slower reference implementation, which it is tested against."""
+
     def reference(self) -> Detector:
-        """An unfitted detector that gives the same scores the plain way: by PyOD, or autograd."""
+        """Return an unfitted detector that gives the same scores through PyOD or autograd."""
 
 
-def require_rows(size: Size, more_than: int) -> None:
-    """For `check_size`."""
+def require_samples(size: Size, more_than: int) -> None:
+    """Raise `UnsuitableError` unless there are more training samples than `more_than`."""
     if size.rows <= more_than:
         raise UnsuitableError(
-            f"It needs more than {more_than:,} training rows, and there are {size.rows:,}."
+            f"It needs more than {more_than:,} training samples, and there are {size.rows:,}."
         )

@@ -30,15 +30,15 @@ class CosineKNN(Savable):
 
     Attributes
     ----------
-    rows : array of shape (n_samples, n_features)
+    train_samples_ : array of shape (n_samples, n_features)
         The normalised training samples.
-    k : array of shape (1,)
+    k_ : array of shape (1,)
         The k in use, at most the number of training samples.
     """
 
     source = "Sun, Ming, Zhu and Li, 2022"
     stochastic = False
-    fitted = ("rows", "k")
+    stored_attributes = ("train_samples_", "k_")
 
     class Parameters(Hyperparameters):
         """The parameters of `CosineKNN`."""
@@ -47,11 +47,11 @@ class CosineKNN(Savable):
 
     def _fit(self, x: Array, y: Array) -> None:
         k = self.parameters.n_neighbors or _default_neighbours(y)
-        self.rows = normalize_rows(x)
-        self.k = np.array([min(k, len(x))])
+        self.train_samples_ = normalize_rows(x)
+        self.k_ = np.array([min(k, len(x))])
 
     def _score(self, x: Array) -> Array:
-        distances, _ = nearest(normalize_rows(x), self.rows, self.k.item())
+        distances, _ = nearest(normalize_rows(x), self.train_samples_, self.k_.item())
         return distances[:, -1]
 
 

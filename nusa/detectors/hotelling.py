@@ -2,9 +2,9 @@
 
 from scipy import stats
 
-from nusa.detectors.base import Savable, Size, require_rows
-from nusa.detectors.whitening import whitening
+from nusa.detectors.base import Savable, Size, require_samples
 from nusa.support.arrays import Array
+from nusa.support.whitening import whitening
 
 
 class Hotelling(Savable):
@@ -15,15 +15,15 @@ class Hotelling(Savable):
         score(x) = (x − μ)ᵀ Σ⁻¹ (x − μ) = ‖(x − μ) W‖²
 
     Departure: a direction without variance is given a small one, so Σ may be singular (see
-    `nusa.detectors.whitening`). It has no parameters.
+    `nusa.support.whitening`). It has no parameters.
 
     Attributes
     ----------
-    mean : array of shape (n_features,)
+    mean_ : array of shape (n_features,)
         μ.
-    whiten : array of shape (n_features, n_features)
+    whitening_ : array of shape (n_features, n_features)
         The whitening matrix W.
-    n_samples, rank : int
+    n_samples_, rank_ : int
         The number of training samples and the rank of Σ, for the classical threshold. They are
         not saved.
     """
@@ -31,19 +31,19 @@ class Hotelling(Savable):
     source = "Hotelling, 1931"
     stochastic = False
     revision = 2
-    fitted = ("mean", "whiten")
+    stored_attributes = ("mean_", "whitening_")
 
     def check_size(self, size: Size) -> None:
         """Require enough samples to estimate a full covariance."""
-        require_rows(size, size.columns + 1)
+        require_samples(size, size.columns + 1)
 
     def _fit(self, x: Array, y: Array) -> None:
-        self.n_samples = len(x)
-        self.mean = x.mean(axis=0)
-        self.whiten, self.rank = whitening(x, centres=self.mean, n_centres=1)
+        self.n_samples_ = len(x)
+        self.mean_ = x.mean(axis=0)
+        self.whitening_, self.rank_ = whitening(x, centres=self.mean_, n_centres=1)
 
     def _score(self, x: Array) -> Array:
-        whitened = (x - self.mean) @ self.whiten
+        whitened = (x - self.mean_) @ self.whitening_
         return (whitened**2).sum(axis=1)
 
     def classical_threshold(self, false_alarm_rate: float) -> float:
@@ -52,7 +52,7 @@ class Hotelling(Savable):
         With n samples of rank d, T² follows d (n + 1) (n − 1) / (n (n − d)) · F(d, n − d). The
         usual χ² limit flags far too many samples unless n is much larger than d.
         """
-        n = self.n_samples
-        d = max(self.rank, 1)
+        n = self.n_samples_
+        d = max(self.rank_, 1)
         scale = d * (n + 1) * (n - 1) / (n * (n - d))
         return float(scale * stats.f.isf(false_alarm_rate, d, n - d))

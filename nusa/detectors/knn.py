@@ -3,7 +3,7 @@
 from pydantic import PositiveInt
 
 from nusa.detectors.adapter import Adapter
-from nusa.detectors.base import Detector, Savable, Size, require_rows
+from nusa.detectors.base import Detector, Savable, Size, require_samples
 from nusa.support.arrays import Array
 from nusa.support.config import Hyperparameters
 from nusa.support.neighbours import nearest
@@ -24,13 +24,13 @@ class KNN(Savable):
 
     Attributes
     ----------
-    rows : array of shape (n_samples, n_features)
+    train_samples_ : array of shape (n_samples, n_features)
         The training samples.
     """
 
     source = "Ramaswamy, Rastogi and Shim, 2000 (as PyOD)"
     stochastic = False
-    fitted = ("rows",)
+    stored_attributes = ("train_samples_",)
 
     class Parameters(Hyperparameters):
         """The parameters of `KNN`."""
@@ -39,13 +39,13 @@ class KNN(Savable):
 
     def check_size(self, size: Size) -> None:
         """Require more samples than neighbours, as PyOD does."""
-        require_rows(size, self.parameters.n_neighbors)
+        require_samples(size, self.parameters.n_neighbors)
 
     def _fit(self, x: Array, y: Array) -> None:
-        self.rows = x.copy()
+        self.train_samples_ = x.copy()
 
     def _score(self, x: Array) -> Array:
-        distances, _ = nearest(x, self.rows, self.parameters.n_neighbors)
+        distances, _ = nearest(x, self.train_samples_, self.parameters.n_neighbors)
         return distances[:, -1]
 
     def reference(self) -> Detector:

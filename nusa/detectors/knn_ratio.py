@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nusa.detectors.base import LearnsFromOutliers, Size, require_rows
+from nusa.detectors.base import LearnsFromOutliers, Size, require_samples
 from nusa.support.arrays import Array
 from nusa.support.neighbours import nearest, nearest_others
 
@@ -24,46 +24,46 @@ class KNNRatio(LearnsFromOutliers):
 
     Attributes
     ----------
-    rows : array of shape (n_samples, n_features)
+    train_samples_ : array of shape (n_samples, n_features)
         The training samples, outliers included.
-    is_outlier : array of shape (n_samples,)
+    is_outlier_ : array of shape (n_samples,)
         Which of them are outliers.
-    k : array of shape (1,)
+    k_ : array of shape (1,)
         The chosen number of neighbours.
-    threshold : float
+    threshold_ : float
         The chosen classical threshold. It is not saved with the detector.
     """
 
     source = "k-neighbour likelihood ratio, tuned by F1"
     stochastic = False
-    steady = False
-    fitted = ("rows", "is_outlier", "k")
+    comparable_across_folds = False
+    stored_attributes = ("train_samples_", "is_outlier_", "k_")
 
     def check_size(self, size: Size) -> None:
         """Require that each sample has enough other samples for the largest k."""
-        require_rows(size, MAX_NEIGHBOURS)
+        require_samples(size, MAX_NEIGHBOURS)
 
     def _fit(self, x: Array, y: Array) -> None:
-        self.rows = x.copy()
-        self.is_outlier = y == 1
+        self.train_samples_ = x.copy()
+        self.is_outlier_ = y == 1
         _, neighbours = nearest_others(x, MAX_NEIGHBOURS)
         candidate_ks = range(1, MAX_NEIGHBOURS + 1)
         f1 = np.stack([self._f1_by_threshold(neighbours[:, :k]) for k in candidate_ks])
         best_k, best_threshold = np.unravel_index(f1.argmax(), f1.shape)
-        self.k = np.array([candidate_ks[best_k]])
-        self.threshold = float(CANDIDATE_THRESHOLDS[best_threshold])
+        self.k_ = np.array([candidate_ks[best_k]])
+        self.threshold_ = float(CANDIDATE_THRESHOLDS[best_threshold])
 
     def _score(self, x: Array) -> Array:
-        _, neighbours = nearest(x, self.rows, self.k.item())
+        _, neighbours = nearest(x, self.train_samples_, self.k_.item())
         return self._log_ratio(neighbours)
 
     def classical_threshold(self, false_alarm_rate: float) -> float:
         """Return the threshold with the best leave-one-out F1. It ignores `false_alarm_rate`."""
-        return self.threshold
+        return self.threshold_
 
     def _log_ratio(self, neighbours: Array) -> Array:
-        outlier_prior = self.is_outlier.mean()
-        outlier_share = self.is_outlier[neighbours].mean(axis=1)
+        outlier_prior = self.is_outlier_.mean()
+        outlier_share = self.is_outlier_[neighbours].mean(axis=1)
         numerator = (1 - outlier_prior) * outlier_share.clip(min=MIN_SHARE)
         denominator = outlier_prior * (1 - outlier_share).clip(min=MIN_SHARE)
         return np.log(numerator / denominator)
@@ -71,5 +71,5 @@ class KNNRatio(LearnsFromOutliers):
     def _f1_by_threshold(self, neighbours: Array) -> Array:
         """Return the F1 at each candidate threshold, given the training samples' neighbours."""
         flagged = self._log_ratio(neighbours) > CANDIDATE_THRESHOLDS[:, None]
-        true_positives = (flagged & self.is_outlier).sum(axis=1)
-        return 2 * true_positives / (flagged.sum(axis=1) + self.is_outlier.sum())
+        true_positives = (flagged & self.is_outlier_).sum(axis=1)
+        return 2 * true_positives / (flagged.sum(axis=1) + self.is_outlier_.sum())

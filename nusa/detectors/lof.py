@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from nusa.detectors.adapter import Adapter
-from nusa.detectors.base import Detector, Savable, Size, require_rows
+from nusa.detectors.base import Detector, Savable, Size, require_samples
 from nusa.support.arrays import Array, first_occurrences
 from nusa.support.config import Hyperparameters
 from nusa.support.neighbours import nearest, nearest_others
@@ -50,18 +50,18 @@ class LOF(Savable):
 
     Attributes
     ----------
-    rows : array of shape (n_distinct, n_features)
+    train_samples_ : array of shape (n_distinct, n_features)
         The distinct training samples.
-    k_distances : array of shape (n_distinct,)
+    k_distances_ : array of shape (n_distinct,)
         dₖ of each.
-    densities : array of shape (n_distinct,)
+    densities_ : array of shape (n_distinct,)
         The local reachability density of each.
     """
 
     source = "Breunig, Kriegel, Ng and Sander, 2000 (as PyOD)"
     stochastic = False
     revision = 2
-    fitted = ("rows", "k_distances", "densities")
+    stored_attributes = ("train_samples_", "k_distances_", "densities_")
 
     class Parameters(Hyperparameters):
         """The parameters of `LOF`."""
@@ -71,22 +71,22 @@ class LOF(Savable):
     @property
     def k(self) -> int:
         """The number of neighbours in use."""
-        return min(self.parameters.n_neighbors, len(self.rows) - 1)
+        return min(self.parameters.n_neighbors, len(self.train_samples_) - 1)
 
     def check_size(self, size: Size) -> None:
         """Require two samples, so that each has a neighbour."""
-        require_rows(size, 1)
+        require_samples(size, 1)
 
     def _fit(self, x: Array, y: Array) -> None:
-        self.rows = x[first_occurrences(x)]
-        self.check_size(Size(rows=len(self.rows), columns=x.shape[1], classes=1))
-        distances, neighbours = nearest_others(self.rows, self.k)
-        self.k_distances = distances[:, -1]
-        self.densities = reach_density(distances, neighbours, self.k_distances)
+        self.train_samples_ = x[first_occurrences(x)]
+        self.check_size(Size(rows=len(self.train_samples_), columns=x.shape[1], classes=1))
+        distances, neighbours = nearest_others(self.train_samples_, self.k)
+        self.k_distances_ = distances[:, -1]
+        self.densities_ = reach_density(distances, neighbours, self.k_distances_)
 
     def _score(self, x: Array) -> Array:
-        distances, neighbours = nearest(x, self.rows, self.k)
-        return outlier_factor(distances, neighbours, self.k_distances, self.densities)
+        distances, neighbours = nearest(x, self.train_samples_, self.k)
+        return outlier_factor(distances, neighbours, self.k_distances_, self.densities_)
 
     def reference(self) -> Detector:
         """Return an unfitted detector that computes the same scores with PyOD."""

@@ -1,37 +1,39 @@
-"""Three scores of a head's logits."""
+"""Three outlier scores that are functions of the logits alone."""
 
 import numpy as np
 from scipy.special import logsumexp
 
-from nusa.detectors.on_head import LogitDetector, SavedWithHead
+from nusa.classifiers.base import Classification
+from nusa.detectors.base import Savable
+from nusa.detectors.classifier_based import LastLayerDetector
 from nusa.support.arrays import Array
 
 
-class MSP(LogitDetector, SavedWithHead):
-    """One minus the largest softmax probability."""
+class MSP(LastLayerDetector, Savable):
+    """Maximum softmax probability. The score is 1 − max softmax(logits)."""
 
     source = "Hendrycks and Gimpel, 2017"
 
-    def _score(self, x: Array) -> Array:
-        logits = np.sort(self.head.logits(x))
-        # Summing the other classes keeps confident rows apart, where 1 − p would round to 0.
-        others = np.exp(logits[:, :-1] - logits[:, -1:]).sum(1)
-        return others / (1 + others)
+    def _score_output(self, x: Array, output: Classification) -> Array:
+        ascending = np.sort(output.logits, axis=1)
+        # Summing over the other classes keeps confident samples apart, where 1 − p rounds to 0.
+        odds_against = np.exp(ascending[:, :-1] - ascending[:, -1:]).sum(axis=1)
+        return odds_against / (1 + odds_against)
 
 
-class MaxLogit(LogitDetector, SavedWithHead):
-    """Minus the largest logit."""
+class MaxLogit(LastLayerDetector, Savable):
+    """Maximum logit. The score is −max logits."""
 
     source = "Hendrycks et al., 2022"
 
-    def _score(self, x: Array) -> Array:
-        return -self.head.logits(x).max(1)
+    def _score_output(self, x: Array, output: Classification) -> Array:
+        return -output.logits.max(axis=1)
 
 
-class Energy(LogitDetector, SavedWithHead):
-    """−log Σ exp(logit)."""
+class Energy(LastLayerDetector, Savable):
+    """Free energy at temperature 1. The score is −log Σ exp(logits)."""
 
     source = "Liu, Wang, Owens and Li, 2020"
 
-    def _score(self, x: Array) -> Array:
-        return -logsumexp(self.head.logits(x), axis=1)
+    def _score_output(self, x: Array, output: Classification) -> Array:
+        return -logsumexp(output.logits, axis=1)

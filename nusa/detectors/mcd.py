@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from nusa.detectors.adapter import Adapter
-from nusa.detectors.base import Size, require_rows
+from nusa.detectors.base import Size, require_samples
 from nusa.support.config import Hyperparameters
 from nusa.support.errors import UnsuitableError
 
@@ -39,7 +39,7 @@ class MCD(Adapter):
 
     def check_size(self, size: Size) -> None:
         """Require enough samples for a covariance that is not singular, or nearly so."""
-        require_rows(size, size.columns + 1)
+        require_samples(size, size.columns + 1)
         if size.columns > MANY_COLUMNS and size.rows < MIN_ROWS_PER_COLUMN * size.columns:
             raise UnsuitableError(
                 f"Above {MANY_COLUMNS:,} columns it needs {MIN_ROWS_PER_COLUMN} training samples "

@@ -30,20 +30,20 @@ class OCSVM(Adapter, Savable):
 
     Attributes
     ----------
-    support : array of shape (n_support, n_features)
+    support_vectors_ : array of shape (n_support, n_features)
         The support vectors xᵢ.
-    coefficients : array of shape (n_support,)
+    dual_coef_ : array of shape (n_support,)
         The dual coefficients αᵢ.
-    offset : array of shape (1,)
+    offset_ : array of shape (1,)
         The constant term.
     """
 
     source = "Schölkopf et al., 2001 (PyOD)"
     pyod_class = "ocsvm.OCSVM"
     stochastic = False
-    steady = False
-    growth = 1
-    fitted = ("support", "coefficients", "offset")
+    comparable_across_folds = False
+    sample_size_exponent = 1
+    stored_attributes = ("support_vectors_", "dual_coef_", "offset_")
 
     class Parameters(Hyperparameters):
         """The parameters of `OCSVM`."""
@@ -57,12 +57,12 @@ class OCSVM(Adapter, Savable):
 
     def _fit(self, x: Array, y: Array) -> None:
         super()._fit(x, y)
-        self.support = self.estimator.support_vectors_
-        self.coefficients = self.estimator.dual_coef_[0]
-        self.offset = -self.estimator.intercept_
+        self.support_vectors_ = self.estimator_.support_vectors_
+        self.dual_coef_ = self.estimator_.dual_coef_[0]
+        self.offset_ = -self.estimator_.intercept_
 
     def _score(self, x: Array) -> Array:
-        if self.estimator is None:  # loaded from a file
+        if self.estimator_ is None:  # loaded from a file
             return self._score_from_support_vectors(x)
         return super()._score(x)
 
@@ -71,14 +71,16 @@ class OCSVM(Adapter, Savable):
 
         gamma = self.gamma(x.shape[1])
         # rbf_kernel gets distances from a matrix product, which is inexact far from the origin.
-        centre = self.support.mean(axis=0)
-        centred_support = self.support - centre
+        centre = self.support_vectors_.mean(axis=0)
+        centred_support = self.support_vectors_ - centre
 
         def kernel_sum(batch: Array) -> Array:
-            return rbf_kernel(batch - centre, centred_support, gamma=gamma) @ self.coefficients
+            return rbf_kernel(batch - centre, centred_support, gamma=gamma) @ self.dual_coef_
 
-        return self.offset - apply_in_batches(kernel_sum, x, values_per_row=len(self.support))
+        return self.offset_ - apply_in_batches(
+            kernel_sum, x, values_per_row=len(self.support_vectors_)
+        )
 
     def classical_threshold(self, false_alarm_rate: float) -> float:
         """Return the score that a share `false_alarm_rate` of the training samples exceed."""
-        return float(np.quantile(self.estimator.decision_scores_, 1 - false_alarm_rate))
+        return float(np.quantile(self.estimator_.decision_scores_, 1 - false_alarm_rate))

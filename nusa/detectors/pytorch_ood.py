@@ -14,9 +14,10 @@ from typing import Any, ClassVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from nusa.classifiers.base import LayeredOutput
 from nusa.classifiers.training import NetworkHyperparameters
 from nusa.detectors.base import Size
-from nusa.detectors.on_head import LogitDetector
+from nusa.detectors.classifier_based import LastLayerDetector
 from nusa.support.arrays import Array, apply_in_batches
 from nusa.support.errors import UnsuitableError
 from nusa.support.optional import missing_extra
@@ -24,16 +25,16 @@ from nusa.support.optional import missing_extra
 MIN_VALUES_PER_SAMPLE = 2048  # limits the batch size where the last layer is small
 
 
-class _PytorchOODDetector(LogitDetector):
+class _PytorchOODDetector(LastLayerDetector):
     """Hands pytorch-ood the last layer and its input, in float32 as the library expects.
 
     Attributes
     ----------
     library_class : str
         The name of the class in `pytorch_ood.detector`.
-    layer : torch.nn.Linear
+    layer_ : torch.nn.Linear
         A frozen copy of the last layer.
-    detector : pytorch_ood.api.Detector
+    detector_ : pytorch_ood.api.Detector
         The fitted detector.
     """
 
@@ -53,46 +54,46 @@ class _PytorchOODDetector(LogitDetector):
 
     def _layer_arguments(self) -> tuple[Any, ...]:
         """Return the last layer in the form that the library's constructor takes it."""
-        return (self.layer,)
+        return (self.layer_,)
 
     def _fit(self, x: Array, y: Array) -> None:
         import torch
 
-        self.layer = _frozen_linear(*self.head.last_layer())
+        self.layer_ = _frozen_linear(*self.classifier_.last_layer())
         detector_class = getattr(import_module("pytorch_ood.detector"), self.library_class)
         options = self.parameters.model_dump(exclude=set(NetworkHyperparameters.model_fields))
         encoder = None  # the library is given features, never images
-        self.detector = detector_class(encoder, *self._layer_arguments(), **options)
-        if self.detector.requires_fit:
-            fit = getattr(self.detector, f"fit_{self._input_kind()}")
-            fit(self._input(x), torch.tensor(y))
+        self.detector_ = detector_class(encoder, *self._layer_arguments(), **options)
+        if self.detector_.requires_fit:
+            fit = getattr(self.detector_, f"fit_{self._input_kind()}")
+            fit(self._input(self.classifier_.hidden(x)), torch.tensor(y))
 
-    def _score(self, x: Array) -> Array:
-        predict = getattr(self.detector, f"predict_{self._input_kind()}")
+    def _score_output(self, x: Array, output: LayeredOutput) -> Array:
+        predict = getattr(self.detector_, f"predict_{self._input_kind()}")
 
         def score_batch(batch: Array) -> Array:
             return predict(self._input(batch)).double().numpy()
 
         # DICE multiplies each sample by the whole weight matrix, element by element.
-        values_per_sample = max(self.layer.weight.numel(), MIN_VALUES_PER_SAMPLE)
-        return apply_in_batches(score_batch, x, values_per_sample)
+        values_per_sample = max(self.layer_.weight.numel(), MIN_VALUES_PER_SAMPLE)
+        return apply_in_batches(score_batch, output.hidden, values_per_sample)
 
     def _input_kind(self) -> str:
         """Return what the detector reads, as the library's method names spell it."""
-        if hasattr(self.detector, "predict_logits"):
+        if hasattr(self.detector_, "predict_logits"):
             return "logits"
-        if hasattr(self.detector, "predict_features"):
+        if hasattr(self.detector_, "predict_features"):
             return "features"
         return "feature_maps"
 
-    def _input(self, x: Array) -> Any:
-        """Return the tensor that the detector reads for these samples."""
+    def _input(self, hidden: Array) -> Any:
+        """Return the tensor that the detector reads, given the last layer's input."""
         import torch
 
-        features = torch.tensor(self.head.hidden(x)).float()
+        features = torch.tensor(hidden).float()
         kind = self._input_kind()
         if kind == "logits":
-            return self.layer(features)
+            return self.layer_(features)
         if kind == "features":
             return features
         return features[:, :, None, None]
@@ -119,7 +120,7 @@ class _FeatureMapDetector(_PytorchOODDetector):
     """A detector that reads feature maps. As in OpenOOD, h is passed as a map of one pixel."""
 
     def _layer_arguments(self) -> tuple[Any, ...]:
-        layer = self.layer
+        layer = self.layer_
         return (lambda feature_maps: layer(feature_maps.flatten(1)),)
 
 
@@ -284,7 +285,7 @@ class DICE(_PytorchOODDetector):
         p: float = Field(default=0.9, gt=0, lt=1)
 
     def _layer_arguments(self) -> tuple[Any, ...]:
-        return (self.layer.weight, self.layer.bias)
+        return (self.layer_.weight, self.layer_.bias)
 
 
 class ReAct(_FeatureMapDetector):

@@ -1,12 +1,14 @@
-"""The methods by name."""
+"""The registry: every built-in method, by the name that users give."""
 
 from importlib import import_module
 from typing import Any
 
 from nusa.detectors.base import Detector
 from nusa.support.errors import InputError, did_you_mean
+from nusa.support.optional import explain_missing_libraries
 
-# Name: "module.Class" in this package. A module is loaded when its method is asked for.
+# Each value is "module.Class" within this package. A module is imported only when its method is
+# asked for, since some need torch or PyOD. The paper's twelve methods come first.
 METHODS = {
     "nusa": "nusa.NuSA",
     "plain": "nusa.Plain",
@@ -48,26 +50,61 @@ PAPER_METHODS = tuple(METHODS)[:12]
 DEFAULT_METHOD = "nusa-kernel"
 
 
+@explain_missing_libraries()
 def detector_class(name: str) -> type[Detector]:
-    """The class of the method `name`."""
+    """Return the class of the method `name`."""
     if name not in METHODS:
         raise InputError(f"Unknown method '{name}'. {did_you_mean(name, METHODS)}")
-    module, cls = METHODS[name].split(".")
-    return getattr(import_module(f"nusa.detectors.{module}"), cls)
+    module, class_name = METHODS[name].split(".")
+    return getattr(import_module(f"nusa.detectors.{module}"), class_name)
 
 
 def method_name(detector: Detector) -> str:
-    """The name of a built-in detector's method."""
+    """Return the name of a built-in detector's method, or the class name of any other detector."""
     cls = type(detector)
-    place = f"{cls.__module__.rpartition('.')[2]}.{cls.__name__}"
-    return next(name for name, listed in METHODS.items() if listed == place)
+    entry = f"{cls.__module__.removeprefix('nusa.detectors.')}.{cls.__name__}"
+    return next((name for name in METHODS if METHODS[name] == entry), cls.__name__)
 
 
 def methods_that_are(kind: type) -> list[str]:
-    """The names of the methods of a type or protocol, such as `Savable`."""
+    """Return the names of the methods that have a base class or protocol, such as `Savable`."""
     return [name for name in METHODS if issubclass(detector_class(name), kind)]
 
 
+def resolve_parameters(
+    method: str, given: dict[str, Any], n_classes: int, embeddings: bool, where: str
+) -> dict[str, Any]:
+    """Return all parameters of a method, validated, with each "auto" decided for the data set.
+
+    An error message begins with `where`.
+    """
+    parameters = detector_class(method).Parameters.checked(given, where)
+    return parameters.resolved(n_classes, embeddings).model_dump(mode="json")
+
+
 def make_detector(name: str, *, seed: int = 0, **parameters: Any) -> Detector:
-    """An unfitted detector of the method `name`."""
+    """Return an unfitted detector of a built-in method.
+
+    Parameters
+    ----------
+    name : str
+        The method, as `nusa methods` lists it.
+    seed : int, default=0
+        The source of all of the detector's randomness.
+    **parameters
+        The method's own parameters, such as `n_neighbors=10` for "knn". They differ by method, and
+        docs/settings.md lists them.
+
+    Returns
+    -------
+    Detector
+        It has `fit(x, y)` and `outlier_score(x)`, and takes the features as they are, unscaled.
+
+    Examples
+    --------
+    >>> from nusa import make_detector
+    >>> detector = make_detector("knn", n_neighbors=1).fit([[0.0], [1.0], [2.0]], ["a", "a", "b"])
+    >>> detector.outlier_score([[2.5], [10.0]])
+    array([0.5, 8. ])
+    """
     return detector_class(name)(seed=seed, **parameters)

@@ -1,4 +1,4 @@
-"""Build a model's graph, check it against `predict`, and write it."""
+"""Build a pipeline's ONNX graph, check it against `predict`, and write it."""
 
 import json
 from collections.abc import Sequence
@@ -7,98 +7,140 @@ from typing import Any
 
 import numpy as np
 
-from nusa.decision import Decision
+from nusa.data.reader import Batch
 from nusa.detectors.registry import method_name
-from nusa.export import stages
-from nusa.export.graph import Graph
+from nusa.export import steps
+from nusa.export.graph import PRODUCER, Graph
 from nusa.export.methods import GRAPHS
+from nusa.monitoring.profile import TYPICAL, ColumnProfile
+from nusa.pipeline import OpenSetPipeline
+from nusa.prediction import NO_CLASS
+from nusa.preprocessing.column_encoder import MISSING, ColumnEncoder
 from nusa.preprocessing.schema import UNSEEN, Schema
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, format_names
 from nusa.support.files import atomic_write, check_overwrite
 from nusa.support.optional import import_optional
 
-TRIALS, TOLERANCE = 600, 1e-6
+N_TRIALS = 600
+TOLERANCE = 1e-6
+# A trial sample may fall within rounding of a tie between classes, or of a calibration score.
+MAX_DISAGREEMENTS = 3
+NOISE_RANGE = (0.01, 10)  # of the trial samples, in standard deviations
+DIRTY_SHARE = 0.1  # of the trial samples that get a random category, and that get a missing value
 
 
-def export_model(path: Path, decision: Decision, schema: Schema, classes: Sequence[Any]) -> None:
-    """Nothing is written unless onnxruntime gives the model's own answers."""
-    stage = decision.scorer.stage
-    if (method := method_name(stage.detector)) not in GRAPHS:
-        raise InputError(f"{method} does not export. These do: {format_names(GRAPHS, 20)}.")
-    runtime, graph = import_optional("onnxruntime", "onnx", "Export"), Graph()
+def export_pipeline(
+    path: Path, pipeline: OpenSetPipeline, profile: ColumnProfile | None, classes: Sequence[Any]
+) -> None:
+    """Write the pipeline as an ONNX file, unless onnxruntime disagrees with `predict`."""
+    method = method_name(pipeline.detector_)
+    if method not in GRAPHS:
+        raise InputError(
+            f"{method} does not export. These do: {format_names(GRAPHS, len(GRAPHS))}."
+        )
+    runtime = import_optional("onnxruntime", "onnx", "Export")
     check_overwrite(path, "an export", _is_export)
     if path.suffix != ".onnx":
         raise InputError(f"{path} must be named *.onnx.")
 
-    x = stages.coded_rows(graph, schema)
-    bad = stages.unusable(x, len(schema.columns) if decision.guard else 0)
-    raw, logits = GRAPHS[method](stage.detector, stages.encoded(x, stage.encoder))
-    nearest = logits.zero_if_nan().op("ArgMax", axis=1)
-    outlier, score, p_value = stages.verdict(
-        raw, nearest, stages.distance(x, decision.guard), decision.rule
-    )
-    values = (
-        bad.op("Where", -1, nearest),
-        outlier.op("Or", bad),
-        *(bad.op("Where", np.nan, v) for v in (score, p_value)),
-    )
-    for name, value, dtype in zip(
-        stages.OUTPUTS, values, (np.int64, bool, float, float), strict=True
-    ):
-        graph.output(name, value.op("Squeeze", [1]), dtype)
-    metadata = {"classes": json.dumps(list(classes)), "method": method}
-    metadata["false_alarm_rate"] = str(decision.rule.calibration.false_alarm_rate)
-    content = graph.model(metadata).SerializeToString()
-
-    _check(runtime.InferenceSession(content, providers=["CPUExecutionProvider"]), decision, schema)
+    assert pipeline.calibrator_ is not None
+    metadata = {
+        "classes": json.dumps(list(classes)),
+        "method": method,
+        "false_alarm_rate": str(pipeline.calibrator_.false_alarm_rate),
+    }
+    content = _build_graph(pipeline, method).serialize(metadata)
+    session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    _check_agreement(session, pipeline, _trial_samples(pipeline, profile))
     with atomic_write(path) as scratch:
         scratch.write_bytes(content)
 
 
+def _build_graph(pipeline: OpenSetPipeline, method: str) -> Graph:
+    assert isinstance(pipeline.encoder_, ColumnEncoder)
+    assert pipeline.calibrator_ is not None
+    graph = Graph()
+    x = steps.read_inputs(graph, pipeline.schema_)
+    raw_score, logits = GRAPHS[method](pipeline.detector_, steps.encode(x, pipeline.encoder_))
+    predicted = logits.zero_if_nan().argmax()
+    distance = steps.guard_distance(x, pipeline.range_guard_)
+    outlier, score, p_value = steps.decide(raw_score, predicted, distance, pipeline.calibrator_)
+
+    has_problem = steps.has_problem(x, pipeline.schema_)
+    graph.output("nearest_class", has_problem.where(NO_CLASS, predicted), np.int64)
+    graph.output("outlier", outlier.op("Or", has_problem), bool)
+    graph.output("score", has_problem.where(np.nan, score), float)
+    graph.output("p_value", has_problem.where(np.nan, p_value), float)
+    return graph
+
+
 def _is_export(path: Path) -> bool:
+    producer_field = b"\x12" + bytes([len(PRODUCER)]) + PRODUCER.encode()  # in protobuf's encoding
     with path.open("rb") as file:
-        return b"\x12\x04nusa" in file.read(16)  # the producer's name
+        return producer_field in file.read(16)
 
 
-def _check(session: Any, decision: Decision, schema: Schema) -> None:
-    x, names = _trial_rows(decision, schema), stages.input_names(schema)
-    feed = {"x": x[:, len(schema.columns) :]} if len(names) > len(schema.columns) else {}
-    for position, (name, column) in enumerate(zip(names, schema.columns, strict=False)):
-        feed[name] = x[:, position].copy()
-        if column.categories is not None:
-            texts = np.array([*column.categories, "", "\tunseen"], object)
-            feed[name] = texts[np.nan_to_num(x[:, position], nan=-2).astype(int)]
-    nearest, outlier, score, p_value = session.run(None, feed)
-    own, _, verdict = decision.decide(x)
-    spread = decision.rule.calibration.scores.std()
-    agree = (nearest == own) & np.isclose(score, verdict.score, TOLERANCE, TOLERANCE * spread)
-    agree &= (outlier == verdict.outlier) & np.isclose(p_value, verdict.p_value)
-    # A row may fall within rounding of a tie between classes, or of a calibration score.
-    if (~agree).sum() > TRIALS // 200:
+def _check_agreement(session: Any, pipeline: OpenSetPipeline, x: Array) -> None:
+    assert pipeline.calibrator_ is not None
+    class_index, outlier, score, p_value = session.run(None, _as_inputs(x, pipeline.schema_))
+    expected = pipeline.predict(Batch(x))
+    score_std = pipeline.calibrator_.overall_threshold_.scores.std()
+    agrees = (
+        (class_index == expected.class_index)
+        & (outlier == expected.outlier)
+        & np.isclose(score, expected.score, rtol=TOLERANCE, atol=TOLERANCE * score_std)
+        & np.isclose(p_value, expected.p_value)
+    )
+    if (~agrees).sum() > MAX_DISAGREEMENTS:
         raise InputError(
-            f"The ONNX graph disagrees with predict on {(~agree).sum()} of {TRIALS} trial rows, so "
-            "it was not written. Please report this."
+            f"The ONNX graph disagrees with predict on {(~agrees).sum()} of {N_TRIALS} trial "
+            "samples, so it was not written. Please report this."
         )
 
 
-def _trial_rows(decision: Decision, schema: Schema) -> Array:
-    """Made-up coded rows, from usual to far, since a model holds none of its own."""
-    rng, encoder = np.random.default_rng(0), decision.scorer.stage.encoder
-    count, guard = len(encoder.numbers), decision.guard
-    centre, spread = np.zeros((2, TRIALS, schema.n_features))
-    centre[:, encoder.numbers] = guard.mean if guard else encoder.shift[:count]
-    spread[:, encoder.numbers] = (
-        np.nan_to_num(guard.spread, posinf=0) if guard else encoder.spread[:count]
-    )
-    if decision.profile:
-        usual = decision.profile.usual[rng.integers(len(decision.profile.usual), size=TRIALS)]
-        centre[:, : usual.shape[2]] = np.nan_to_num(usual[:, 1])
-    x = centre + spread * rng.normal(size=centre.shape) * np.geomspace(0.01, 10, TRIALS)[:, None]
-    for position, levels in schema.categorical.items():
-        drawn = rng.integers(UNSEEN, len(levels), TRIALS)
-        x[:, position] = np.where(rng.random(TRIALS) < 0.1, drawn, centre[:, position])
-    if guard and schema.columns:
-        rows = rng.integers(TRIALS, size=TRIALS // 10)
+def _as_inputs(x: Array, schema: Schema) -> dict[str, Array]:
+    """Return the schema's matrix as the graph's inputs, with categories as text."""
+    inputs = {}
+    if schema.n_features > len(schema.columns):
+        inputs[steps.MATRIX_INPUT] = x[:, len(schema.columns) :]
+    for position, name in enumerate(steps.column_input_names(schema)):
+        inputs[name] = x[:, position].copy()
+        if (categories := schema.columns[position].categories) is not None:
+            texts = dict(enumerate(categories)) | {MISSING: "", UNSEEN: "\tunseen"}
+            codes = np.nan_to_num(x[:, position], nan=MISSING).astype(int)
+            inputs[name] = np.array([texts[code] for code in codes], object)
+    return inputs
+
+
+def _trial_samples(pipeline: OpenSetPipeline, profile: ColumnProfile | None) -> Array:
+    """Return made-up samples, from ordinary to far out, since a model holds no real ones."""
+    rng = np.random.default_rng(0)
+    schema = pipeline.schema_
+    centres = np.zeros((N_TRIALS, schema.n_features))
+    std = np.zeros(schema.n_features)
+    centres[:, schema.numeric], std[schema.numeric] = _numeric_mean_and_std(pipeline)
+    if profile is not None:
+        labels = rng.integers(len(pipeline.classes_), size=N_TRIALS)
+        centres[:, : profile.n_columns] = np.nan_to_num(profile.usual_values_[labels, TYPICAL])
+
+    noise_levels = np.geomspace(*NOISE_RANGE, N_TRIALS)[:, None]
+    x = centres + std * rng.normal(size=centres.shape) * noise_levels
+    for column, categories in schema.categorical.items():
+        random_codes = rng.integers(UNSEEN, len(categories), N_TRIALS)
+        x[:, column] = np.where(
+            rng.random(N_TRIALS) < DIRTY_SHARE, random_codes, centres[:, column]
+        )
+    if schema.allows_missing and schema.columns:
+        rows = rng.integers(N_TRIALS, size=int(DIRTY_SHARE * N_TRIALS))
         x[rows, rng.integers(len(schema.columns), size=len(rows))] = np.nan
     return x
+
+
+def _numeric_mean_and_std(pipeline: OpenSetPipeline) -> tuple[Array, Array]:
+    if pipeline.range_guard_ is not None:
+        statistics = pipeline.range_guard_.statistics_
+        return statistics.mean_, np.nan_to_num(statistics.std_, posinf=0)
+    assert isinstance(pipeline.encoder_, ColumnEncoder)
+    n_numeric = len(pipeline.encoder_.numeric_columns_)
+    return pipeline.encoder_.mean_[:n_numeric], pipeline.encoder_.scale_[:n_numeric]

@@ -1,4 +1,4 @@
-"""Write an ONNX graph as arithmetic. Every number in it is a double."""
+"""Write an ONNX graph as ordinary arithmetic on `Value` objects. Every real number is a double."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,124 +7,188 @@ import numpy as np
 
 from nusa.support.optional import import_optional
 
-OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
+OPSET = 18
+ML_OPSET = 3
+IR_VERSION = 8
+PRODUCER = "nusa"
+TINY = 1e-300  # a divisor that leaves a zero vector at zero
 
 
 class Graph:
+    """An ONNX graph under construction."""
+
     def __init__(self) -> None:
         self.onnx = import_optional("onnx", "onnx", "Export")
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-        self.inputs: list[Any] = []
-        self.outputs: list[Any] = []
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
 
     def input(self, name: str, dtype: type, width: int | None = None) -> "Value":
-        self.inputs.append(self._declared(name, dtype, width))
+        """Declare an input of shape (rows,), or (rows, width)."""
+        self._inputs.append(self._declaration(name, dtype, width))
         return Value(self, name)
 
     def output(self, name: str, value: "Value", dtype: type) -> None:
-        self.nodes.append(self.onnx.helper.make_node("Identity", [value.name], [name]))
-        self.outputs.append(self._declared(name, dtype, None))
+        """Declare a one-column value as an output of shape (rows,)."""
+        flat = value.op("Squeeze", [1])
+        self._nodes.append(self.onnx.helper.make_node("Identity", [flat.name], [name]))
+        self._outputs.append(self._declaration(name, dtype, None))
 
-    def op(self, kind: str, *operands: Any, domain: str = "", **attributes: Any) -> "Value":
-        """A node. An operand that is no `Value` becomes a constant."""
-        names = [(o if isinstance(o, Value) else self._constant(o)).name for o in operands]
-        name = f"\t{len(self.nodes)}"  # a column's name has no tab, so this is no input's
-        self.nodes.append(
-            self.onnx.helper.make_node(kind, names, [name], domain=domain, **attributes)
+    def op(self, op_type: str, *operands: Any, domain: str = "", **attributes: Any) -> "Value":
+        """Add a node, and return its output. Any operand but a `Value` becomes a constant."""
+        inputs = [item if isinstance(item, Value) else self._constant(item) for item in operands]
+        name = f"\t{len(self._nodes)}"  # no column's name has a tab, so no input has this name
+        node = self.onnx.helper.make_node(
+            op_type, [value.name for value in inputs], [name], domain=domain, **attributes
         )
+        self._nodes.append(node)
         return Value(self, name)
 
-    def joined(self, *values: "Value") -> "Value":
+    def column_stack(self, *values: "Value") -> "Value":
+        """Return the values side by side."""
         return self.op("Concat", *values, axis=1)
 
-    def model(self, metadata: dict[str, str]) -> Any:
+    def serialize(self, metadata: dict[str, str]) -> bytes:
+        """Return the contents of the ONNX file."""
         helper = self.onnx.helper
-        graph = helper.make_graph(self.nodes, "nusa", self.inputs, self.outputs, self.constants)
-        sets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
+        graph = helper.make_graph(self._nodes, "nusa", self._inputs, self._outputs, self._constants)
+        opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
         model = helper.make_model(
-            graph, opset_imports=sets, ir_version=IR_VERSION, producer_name="nusa"
+            graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name=PRODUCER
         )
         helper.set_model_props(model, metadata)
-        return model
+        return model.SerializeToString()
+
+    def tensor_type(self, dtype: type) -> int:
+        """Return ONNX's code for a NumPy type."""
+        return self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
     def _constant(self, values: Any) -> "Value":
-        name = f"\tconstant {len(self.constants)}"
-        self.constants.append(self.onnx.numpy_helper.from_array(np.array(values, order="C"), name))
+        name = f"\tconstant {len(self._constants)}"
+        self._constants.append(self.onnx.numpy_helper.from_array(np.array(values, order="C"), name))
         return Value(self, name)
 
-    def _declared(self, name: str, dtype: type, width: int | None) -> Any:
-        kind = self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        return self.onnx.helper.make_tensor_value_info(
-            name, kind, ["rows", *([width] if width else [])]
-        )
+    def _declaration(self, name: str, dtype: type, width: int | None) -> Any:
+        shape = ["rows", width] if width else ["rows"]
+        return self.onnx.helper.make_tensor_value_info(name, self.tensor_type(dtype), shape)
 
 
 @dataclass(frozen=True)
 class Value:
-    """(rows, columns), also where there is one column."""
+    """A matrix in the graph, with a row for each sample. Reductions act on each row."""
 
     graph: Graph
     name: str
 
-    def op(self, kind: str, *others: Any, **attributes: Any) -> "Value":
-        return self.graph.op(kind, self, *others, **attributes)
+    def op(self, op_type: str, *others: Any, **attributes: Any) -> "Value":
+        """Return the output of an ONNX operator whose first operand is this value."""
+        return self.graph.op(op_type, self, *others, **attributes)
 
     def __add__(self, other: Any) -> "Value":
+        """Return self + other."""
         return self.op("Add", other)
 
     def __sub__(self, other: Any) -> "Value":
+        """Return self − other."""
         return self.op("Sub", other)
 
+    def __rsub__(self, other: Any) -> "Value":
+        """Return other − self."""
+        return self.graph.op("Sub", other, self)
+
     def __mul__(self, other: Any) -> "Value":
+        """Return self × other, element by element."""
         return self.op("Mul", other)
 
     def __truediv__(self, other: Any) -> "Value":
+        """Return self / other."""
         return self.op("Div", other)
 
     def __matmul__(self, other: Any) -> "Value":
+        """Return the matrix product."""
         return self.op("MatMul", other)
 
     def __neg__(self) -> "Value":
+        """Return −self."""
         return self.op("Neg")
 
     def __gt__(self, other: Any) -> "Value":
+        """Return where self > other."""
         return self.op("Greater", other)
 
+    def where(self, if_true: Any, if_false: Any) -> "Value":
+        """Return `np.where(self, if_true, if_false)`."""
+        return self.op("Where", if_true, if_false)
+
     def sum(self) -> "Value":
+        """Return each row's sum."""
         return self.op("ReduceSum", [1])
 
+    def count_true(self) -> "Value":
+        """Return the number of true entries in each row, as a double."""
+        return self.cast(np.float64).sum()
+
     def max(self) -> "Value":
+        """Return each row's largest entry."""
         return self.op("ReduceMax", [1])
 
+    def argmax(self, keepdims: bool = True) -> "Value":
+        """Return the position of each row's largest entry."""
+        return self.op("ArgMax", axis=1, keepdims=int(keepdims))
+
     def squared_length(self) -> "Value":
+        """Return each row's squared Euclidean length."""
         return (self * self).sum()
 
     def length(self) -> "Value":
-        return self.squared_length().op("Sqrt")
+        """Return each row's Euclidean length."""
+        return self.squared_length().sqrt()
 
-    def unit(self) -> "Value":
-        """Each row at length one. A zero row stays zero."""
-        return self / self.length().at_least(1e-300)
+    def normalize_rows(self) -> "Value":
+        """Return each row scaled to length one. A zero row stays zero."""
+        return self / self.length().at_least(TINY)
 
     def at_least(self, floor: Any) -> "Value":
+        """Return `np.maximum(self, floor)`."""
         return self.op("Max", floor)
 
+    def sqrt(self) -> "Value":
+        """Return the square roots."""
+        return self.op("Sqrt")
+
     def log(self) -> "Value":
+        """Return the natural logarithms."""
         return self.op("Log")
 
     def exp(self) -> "Value":
+        """Return the exponentials."""
         return self.op("Exp")
 
     def columns(self, positions: Any) -> "Value":
+        """Return `self[:, positions]`."""
         return self.op("Gather", np.asarray(positions, np.int64), axis=1)
 
-    def picks(self, table: Any) -> "Value":
-        """For a column of positions, those entries of `table`."""
+    def column_range(self, start: int, stop: int) -> "Value":
+        """Return `self[:, start:stop]`."""
+        return self.op("Slice", [start], [stop], [1])
+
+    def index_into(self, table: Any) -> "Value":
+        """Return `table[self]`."""
         return self.graph.op("Gather", table, self)
 
     def cast(self, dtype: type) -> "Value":
-        return self.op("Cast", to=self.graph.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        """Return the values as another type."""
+        return self.op("Cast", to=self.graph.tensor_type(dtype))
+
+    def is_nan(self) -> "Value":
+        """Return where the values are NaN."""
+        return self.op("IsNaN")
 
     def zero_if_nan(self) -> "Value":
-        return self.op("IsNaN").op("Where", 0.0, self)
+        """Return the values with 0 in place of NaN."""
+        return self.is_nan().where(0.0, self)
+
+    def zero_column(self) -> "Value":
+        """Return one column of zeros, with as many rows as this value."""
+        return self.columns([0]).is_nan().cast(np.float64) * 0.0

@@ -1,132 +1,150 @@
-"""Each method that exports, as a graph from encoded rows to its score and its logits."""
+"""The classifier and the detector of each exportable method, as part of an ONNX graph.
+
+Each function mirrors its detector's `_score_output`, which has the explanation. It takes the
+encoded samples, and returns their scores and values whose largest is at the predicted class.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from nusa.classifiers.base import LayeredHead
-from nusa.classifiers.kernel import FADE, FAR_VOTE, FARTHEST
+from nusa.classifiers import kernel
+from nusa.classifiers.base import LayeredClassifier
 from nusa.classifiers.network import NetworkHead
+from nusa.classifiers.nystroem import MAX_SQUARED_DISTANCE
 from nusa.detectors import logits, mahalanobis, nusa, nusa_kernel, nusa_plus, vim
 from nusa.export.graph import Value
 from nusa.support.arrays import Array
 
-Scored = tuple[Value, Value]
+ScoresAndLogits = tuple[Value, Value]
 
 
-def _hidden(head: LayeredHead, x: Value) -> Value:
-    if not isinstance(head, NetworkHead):
-        return x
-    falling = (-(x @ head.weights.w1.T + head.weights.b1)).exp()
-    return x.graph.op("Div", 1.0, falling + 1.0)
-
-
-def _logits(head: LayeredHead, x: Value) -> Value:
-    weight, bias = head.last_layer()
-    return _hidden(head, x) @ weight.T + bias
+def _forward(classifier: LayeredClassifier, x: Value) -> tuple[Value, Value]:
+    """Return the last layer's input, and the logits."""
+    hidden = x
+    if isinstance(classifier, NetworkHead):
+        # onnxruntime's own Sigmoid is not exact for doubles.
+        activation = x @ classifier.weights_.w1.T + classifier.weights_.b1
+        hidden = x.graph.op("Div", 1.0, (-activation).exp() + 1.0)
+    weight, bias = classifier.last_layer()
+    return hidden, hidden @ weight.T + bias
 
 
 def _log_sum_exp(values: Value) -> Value:
-    top = values.max()
-    return (values - top).exp().sum().log() + top
+    largest = values.max()
+    return (values - largest).exp().sum().log() + largest
 
 
 def _squared_distances(x: Value, points: Array) -> Value:
-    return x @ (-2 * points.T) + x.squared_length() + (points**2).sum(1)
+    return x @ (-2 * points.T) + x.squared_length() + (points**2).sum(axis=1)
 
 
-def _null_share(weight: Array, x: Value) -> Value:
-    """1 − Eq. 4."""
-    if weight.shape[0] >= weight.shape[1]:
-        return x.length() * 0.0
-    rank = np.linalg.matrix_rank(weight)
-    return -(x.unit() @ np.linalg.svd(weight, full_matrices=False)[2][:rank].T).length() + 1.0
+def _one_minus_ratio(weight: Array, x: Value) -> Value:
+    """Return 1 − `row_space_ratio(weight, x)`."""
+    n_outputs, n_inputs = weight.shape
+    if n_outputs >= n_inputs:
+        return x.zero_column()
+    _, _, right_vectors = np.linalg.svd(weight, full_matrices=False)
+    row_basis = right_vectors[: np.linalg.matrix_rank(weight)]
+    return 1.0 - (x.normalize_rows() @ row_basis.T).length()
 
 
-def _nusa(detector: nusa.Plain, x: Value) -> Scored:
-    head, (first, second) = detector.head, map(float, detector.parameters.layer_weights)
-    shares = _null_share(head.weights.w1, x), _null_share(head.weights.w2, _hidden(head, x))
-    return shares[0] * first + shares[1] * second, _logits(head, x)
+def _nusa(detector: nusa.Plain, x: Value) -> ScoresAndLogits:
+    network = detector.classifier_.weights_
+    hidden, outputs = _forward(detector.classifier_, x)
+    first_weight, second_weight = map(float, detector.parameters.layer_weights)
+    first = _one_minus_ratio(network.w1, x) * first_weight
+    second = _one_minus_ratio(network.w2, hidden) * second_weight
+    return first + second, outputs
 
 
-def _msp(detector: logits.MSP, x: Value) -> Scored:
-    outputs = _logits(detector.head, x)
-    positions = np.arange(len(detector.head.last_layer()[1]))
-    is_top = outputs.op("ArgMax", axis=1).op("Equal", positions)
-    others = is_top.op("Where", 0.0, (outputs - outputs.max()).exp()).sum()
-    return others / (others + 1.0), outputs
+def _msp(detector: logits.MSP, x: Value) -> ScoresAndLogits:
+    _, outputs = _forward(detector.classifier_, x)
+    _, bias = detector.classifier_.last_layer()
+    is_largest = outputs.argmax().op("Equal", np.arange(len(bias)))
+    odds_against = is_largest.where(0.0, (outputs - outputs.max()).exp()).sum()
+    return odds_against / (odds_against + 1.0), outputs
 
 
-def _max_logit(detector: logits.MaxLogit, x: Value) -> Scored:
-    return -(outputs := _logits(detector.head, x)).max(), outputs
+def _max_logit(detector: logits.MaxLogit, x: Value) -> ScoresAndLogits:
+    _, outputs = _forward(detector.classifier_, x)
+    return -outputs.max(), outputs
 
 
-def _energy(detector: logits.Energy, x: Value) -> Scored:
-    return -_log_sum_exp(outputs := _logits(detector.head, x)), outputs
+def _energy(detector: logits.Energy, x: Value) -> ScoresAndLogits:
+    _, outputs = _forward(detector.classifier_, x)
+    return -_log_sum_exp(outputs), outputs
 
 
-def _vim(detector: vim.ViM, x: Value) -> Scored:
-    outputs, residual = _logits(detector.head, x), (x - detector.origin) @ detector.residual_space
-    return residual.length() * detector.alpha - _log_sum_exp(outputs), outputs
+def _vim(detector: vim.ViM, x: Value) -> ScoresAndLogits:
+    _, outputs = _forward(detector.classifier_, x)
+    residual = (x - detector.origin_) @ detector.residual_space_
+    return residual.length() * detector.alpha_ - _log_sum_exp(outputs), outputs
 
 
-def _nusa_plus(detector: nusa_plus.NuSAPlus, x: Value) -> Scored:
-    outputs, unseen = _logits(detector.head, x), x.unit() @ detector.null
-    nearest = outputs.op("ArgMax", axis=1, keepdims=0)
-    white = (unseen - nearest.picks(detector.null_means)) @ detector.whiten
-    signs = x.graph.joined(
-        (x.length() > 0.0).op("Where", unseen.length(), 1.0),
-        -((x - detector.centre) @ detector.towards.T).max(),
-        (white.squared_length() + 1e-12).log(),
+def _nusa_plus(detector: nusa_plus.NuSAPlus, x: Value) -> ScoresAndLogits:
+    _, outputs = _forward(detector.classifier_, x)
+    null_part = x.normalize_rows() @ detector.null_basis_
+    class_means = outputs.argmax(keepdims=False).index_into(detector.null_means_)
+    whitened = (null_part - class_means) @ detector.null_whitening_
+    components = x.graph.column_stack(
+        (x.length() > 0.0).where(null_part.length(), 1.0),
+        -((x - detector.mean_) @ detector.class_directions_.T).max(),
+        (whitened.squared_length() + nusa_plus.EPSILON).log(),
     )
-    z = (signs - detector.usual[0]) / detector.usual[1] * 2.0
-    softplus = z.at_least(0.0) + ((-z.op("Abs")).exp() + 1.0).log()
+    twice_z = (components - detector.component_mean_) / detector.component_std_ * 2.0
+    softplus = twice_z.at_least(0.0) + ((-twice_z.op("Abs")).exp() + 1.0).log()
     return softplus @ np.array(detector.parameters.weights, float)[:, None], outputs
 
 
-def _mahalanobis(detector: mahalanobis.Mahalanobis, x: Value) -> Scored:
-    x, centre = x.unit() if detector.parameters.unit_length else x, detector.means.mean(0)
-    means = (detector.means - centre) @ detector.whiten
-    white = (x - centre) @ detector.whiten
-    nearness = -_squared_distances(white, means)
-    # The product above loses digits where classes lie far apart; the nearest is measured anew.
-    nearest = nearness.op("ArgMax", axis=1, keepdims=0)
-    return (white - nearest.picks(means)).squared_length(), nearness
+def _mahalanobis(detector: mahalanobis.Mahalanobis, x: Value) -> ScoresAndLogits:
+    classifier = detector.classifier_
+    if classifier.unit_length_[0]:
+        x = x.normalize_rows()
+    centre = classifier.means_.mean(axis=0)
+    means = (classifier.means_ - centre) @ classifier.whitening_
+    whitened = (x - centre) @ classifier.whitening_
+    nearness = -_squared_distances(whitened, means)
+    # That product loses digits where classes lie far apart, so the nearest is measured again.
+    nearest_means = nearness.argmax(keepdims=False).index_into(means)
+    return (whitened - nearest_means).squared_length(), nearness
 
 
-def _kernel(detector: nusa_kernel.NuSAKernel, x: Value) -> Scored:
-    head, metric = detector.head, detector.head.metric
-    centred = (x.unit() if metric.unit_length[0] else x) - metric.centre
-    points = (
-        centred - (centred @ metric.directions * metric.shrink) @ metric.directions.T
-    ) / metric.unit
-    squared = _squared_distances(points, head.landmarks).at_least(0.0)
-    k = (-squared).at_least(-FARTHEST).exp()
-    outputs = k @ head.dual
-    # L⁻¹ is triangular. In panels, the file holds little more than its half.
-    inverse, inside = head.features(np.eye(len(head.landmarks))), k.sum() * 0.0
-    for start in range(0, len(inverse), 256):
-        stop = min(start + 256, len(inverse))
-        inside += (k.op("Slice", [0], [stop], [1]) @ inverse[:stop, start:stop]).squared_length()
-    error = (outputs.squared_length() - outputs.max() * 2.0 + 1.0).at_least(0.0)
-    floors = nusa_kernel.FLOORS
-    signs = x.graph.joined(
-        (-inside + 1.0).at_least(floors[0]).log(),
-        (-(-squared).max() + floors[1]).log(),
-        (error + floors[2]).op("Sqrt"),
-        (-(x.unit() @ detector.towards.T).max() + 1.0 + floors[3]).log(),
-        -(x @ detector.own_weight.T + detector.own_bias).max(),
+def _nusa_kernel(detector: nusa_kernel.NuSAKernel, x: Value) -> ScoresAndLogits:
+    head = detector.classifier_
+    space = head.space_
+    centred = (x.normalize_rows() if space.unit_length_[0] else x) - space.mean_
+    removed = (centred @ space.eigenvectors_ * space.shrinkage_) @ space.eigenvectors_.T
+    points = (centred - removed) / space.bandwidth_
+    squared = _squared_distances(points, head.landmarks_).at_least(0.0)
+    kernel_values = (-squared).at_least(-MAX_SQUARED_DISTANCE).exp()
+    regression = kernel_values @ head.dual_coef_
+
+    null_space_share = x.zero_column() + 1.0
+    for block in head.nystroem_.column_blocks:
+        null_space_share -= (kernel_values.column_range(0, len(block)) @ block).squared_length()
+    squared_landmark_distance = -(-squared).max()
+    squared_one_hot_distance = regression.squared_length() - regression.max() * 2.0 + 1.0
+    largest_cosine = (x.normalize_rows() @ detector.class_directions_.T).max()
+    components = x.graph.column_stack(
+        null_space_share.at_least(nusa_kernel.MIN_NULL_SPACE_SHARE).log(),
+        (squared_landmark_distance + nusa_kernel.LANDMARK_DISTANCE_OFFSET).log(),
+        (squared_one_hot_distance.at_least(0.0) + nusa_kernel.ONE_HOT_DISTANCE_OFFSET).sqrt(),
+        (1.0 - largest_cosine + nusa_kernel.COSINE_DISTANCE_OFFSET).log(),
+        -(x @ detector.backbone_weight_.T + detector.backbone_bias_).max(),
     )
-    score = (signs - detector.usual[0]) / detector.usual[1] @ nusa_kernel.WEIGHTS[:, None]
-    voted = (
-        squared.op("ArgMin", axis=1).picks(head.labels).op("Equal", np.arange(head.dual.shape[1]))
-    )
-    return score, outputs + voted.cast(np.float64) * (-k.max() + 1.0).op("Pow", FADE) * FAR_VOTE
+    z = (components - detector.component_mean_) / detector.component_std_
+
+    nearest_label = squared.op("ArgMin", axis=1).index_into(head.landmark_labels_)
+    gets_vote = nearest_label.op("Equal", np.arange(head.dual_coef_.shape[1])).cast(np.float64)
+    vote = (1.0 - kernel_values.max()).op("Pow", kernel.NEAREST_VOTE_EXPONENT)
+    with_vote = regression + gets_vote * vote * kernel.NEAREST_VOTE_WEIGHT
+    return z @ nusa_kernel.WEIGHTS[:, None], with_vote
 
 
-GRAPHS: dict[str, Callable[[Any, Value], Scored]] = {
-    "nusa-kernel": _kernel,
+GRAPHS: dict[str, Callable[[Any, Value], ScoresAndLogits]] = {
+    "nusa-kernel": _nusa_kernel,
     "nusa": _nusa,
     "plain": _nusa,
     "nusa-plus": _nusa_plus,

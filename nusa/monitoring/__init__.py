@@ -1,1 +1,1 @@
-"""Explain a prediction, and review a batch of them."""
+"""A model in use: explanations of its outliers, and the review of a batch of samples."""

@@ -1,120 +1,139 @@
-"""What is usual for each class in each column, and which columns make a row an outlier."""
+"""The usual values of each column in each class, and how far a sample departs from them."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
+from nusa.preprocessing.column_encoder import MISSING
 from nusa.preprocessing.schema import UNSEEN, Schema
-from nusa.support.arrays import Array, batch_slices
+from nusa.support.arrays import Array, subsample_evenly
+from nusa.support.state import StoresArrays
 
-MIN_ROWS = 10  # a smaller class is described by all rows, since its quantiles would be its rows
-LOW, MIDDLE, HIGH = range(3)
-CANDIDATES, NAMED = 12, 3  # of a row's columns: those that are tried, and named at most
+LOW, TYPICAL, HIGH = range(3)  # the three usual values of a column
+QUANTILES = (0.05, 0.5, 0.95)
+MIN_CATEGORY_SHARE = 0.1  # for a category other than the most frequent one to count as usual
+MIN_CLASS_SIZE = 10  # a smaller class's quantiles would give its samples away
+MAX_SAMPLES = 20_000
+MIN_WIDTH = 1e-6
+# Numbers of this size are written in full, where the format "g" would use an exponent.
+WRITTEN_IN_FULL = (1e5, 1e15)
 
 
-class Profile(NamedTuple):
-    """For a number its 5%, 50% and 95% points; for a category its three commonest values.
+class ColumnProfile(StoresArrays):
+    """Three usual values of each column, for each class.
 
-    The commonest is in the middle, and it stands again for any that would be rare.
+    For a numeric column they are its 5%, 50% and 95% quantiles. For a categorical one they are its
+    three most frequent categories, with the most frequent as `TYPICAL` and also in place of any
+    that is rare. A small class gets the values of all samples together.
+
+    Parameters
+    ----------
+    schema : Schema
+        Describes the columns. An embedding that follows named columns is left out.
+
+    Attributes
+    ----------
+    usual_values_ : ndarray of shape (n_classes, 3, n_columns)
+        A category is given by its code.
     """
 
-    usual: Array  # (classes, 3, columns), in the model's codes
+    stored_attributes = ("usual_values_",)
 
-    @classmethod
-    def fit(cls, x: Array, y: Array, schema: Schema) -> Self:
-        x = x[:, : len(schema.columns) or None]
-        overall = _usual(x, schema)
-        members = (x[y == label] for label in range(y.max() + 1))
-        return cls(np.stack([overall if len(m) < MIN_ROWS else _usual(m, schema) for m in members]))
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
 
-    def oddness(self, x: Array, labels: Array, schema: Schema) -> Array:
-        """(rows, columns): how far each cell is outside what is usual for the row's class."""
-        low, middle, high = self.usual[labels].transpose(1, 0, 2)
-        x, widest = x[:, : low.shape[1]], np.ptp(np.nan_to_num(self.usual), axis=(0, 1))
-        width = np.where(high > low, high - low, np.where(widest > 0, widest, 1e-6))
-        odd = np.fmax(np.fmax(low - x, x - high) / width, 0)
-        odd[np.isnan(x) != np.isnan(middle)] = 1
-        for c in schema.categorical:
-            same = np.nan_to_num(self.usual[labels, :, c], nan=-2) == np.nan_to_num(
-                x[:, [c]], nan=-2
-            )
-            odd[:, c] = np.where(same.any(1), 0, 1 + (x[:, c] == UNSEEN))
-        return odd
+    @property
+    def n_columns(self) -> int:
+        """The number of columns that the profile describes."""
+        return len(self.schema.columns) or self.schema.n_features
 
-    def describe(
-        self, schema: Schema, label: int, column: int, value: float, cell: str = ""
-    ) -> str:
-        """Such as `Area 250000 (usual 31000 to 52000)`. `cell` is how the input wrote the value."""
-        name = schema.columns[column].name if schema.columns else f"column {column + 1}"
-        usual = self.usual[label, :, column]
-        if (levels := schema.categorical.get(column)) is not None:
-            words = ["empty" if np.isnan(c) else levels[int(c)] for c in usual[[MIDDLE, LOW, HIGH]]]
-            seen = cell or ("a new value" if value == UNSEEN else "")
-            shown = "empty" if np.isnan(value) else seen or levels[int(value)]
-            return f"{name} {shown} (usual {' or '.join(dict.fromkeys(words))})"
-        shown = "empty" if np.isnan(value) else _written(value)
-        return f"{name} {shown} (usual {_span(usual[LOW], usual[HIGH])})"
+    def fit(self, x: Array, y: Array) -> Self:
+        """Find the usual values in the training samples."""
+        x = x[:, : self.n_columns]
+        overall = self._usual_values(x)
+        by_class = []
+        for label in range(y.max() + 1):
+            members = x[y == label]
+            is_small = len(members) < MIN_CLASS_SIZE
+            by_class.append(overall if is_small else self._usual_values(members))
+        self.usual_values_ = np.stack(by_class)
+        return self
 
-    def culprits(
-        self,
-        x: Array,
-        labels: Array,
-        schema: Schema,
-        badness: Callable[[Array], tuple[Array, Array]],
-    ) -> list[list[int]]:
-        """For each row the columns whose usual value would most lower its `badness`, worst first.
+    def deviation(self, x: Array, labels: Array) -> Array:
+        """Return how far each value is from the usual ones of the sample's class; 0 if it is usual.
 
-        That is the guard's distance, and then the method's score.
+        For a number that is the distance to the usual range, in widths of that range. An unusual
+        category or missing value counts 1, and a category that training never saw 2.
         """
-        found: list[list[int]] = []
-        count = min(CANDIDATES, self.usual.shape[2])
-        for part in batch_slices(len(x), 8 * count * x.shape[1]):
-            rows, own = x[part], labels[part]
-            odd, index = self.oddness(rows, own, schema), np.arange(len(rows))[:, None]
-            tried = np.argsort(-odd, axis=1, kind="stable")[:, :count]
-            mended = np.repeat(rows[:, None], count, 1)
-            mended[index, np.arange(count), tried] = self.usual[own[:, None], MIDDLE, tried]
-            before, after = badness(rows), badness(mended.reshape(-1, x.shape[1]))
-            guard, score = (
-                b[:, None] - a.reshape(-1, count) for b, a in zip(before, after, strict=True)
+        x = x[:, : self.n_columns]
+        usual = self.usual_values_[labels]
+        low, typical, high = usual[:, LOW], usual[:, TYPICAL], usual[:, HIGH]
+        width_over_classes = np.ptp(np.nan_to_num(self.usual_values_), axis=(0, 1))
+        fallback_width = np.where(width_over_classes > 0, width_over_classes, MIN_WIDTH)
+        width = np.where(high > low, high - low, fallback_width)
+        deviation = np.fmax(np.fmax(low - x, x - high) / width, 0)
+        deviation[np.isnan(x) != np.isnan(typical)] = 1
+        for column in self.schema.categorical:
+            codes = np.nan_to_num(x[:, column], nan=MISSING)
+            usual_codes = np.nan_to_num(usual[:, :, column], nan=MISSING)
+            is_usual = (usual_codes == codes[:, None]).any(axis=1)
+            deviation[:, column] = np.where(is_usual, 0, np.where(codes == UNSEEN, 2, 1))
+        return deviation
+
+    def describe(self, label: int, column: int, value: float, cell: str = "") -> str:
+        """Return a value beside the usual ones, such as "Area 250000 (usual 31000 to 52000)".
+
+        `cell` is a category as the input wrote it, if that is known.
+        """
+        name = self.schema.columns[column].name if self.schema.columns else f"column {column + 1}"
+        usual = self.usual_values_[label, :, column]
+        categories = self.schema.categorical.get(column)
+        if categories is None:
+            return (
+                f"{name} {_format_number(value)} (usual {_format_range(usual[LOW], usual[HIGH])})"
             )
-            found += map(_worst, tried, odd[index, tried], guard, score, before[0] > 0)
-        return found
+        if value == UNSEEN and not cell:
+            return f"{name} has a value that was not seen in training"
+
+        def category(code: float) -> str:
+            return "empty" if np.isnan(code) else categories[int(code)]
+
+        shown = cell if cell and not np.isnan(value) else category(value)
+        usual_categories = dict.fromkeys(map(category, usual[[TYPICAL, LOW, HIGH]]))
+        return f"{name} {shown} (usual {' or '.join(usual_categories)})"
+
+    def _usual_values(self, x: Array) -> Array:
+        usual = np.full((len(QUANTILES), x.shape[1]), np.nan)
+        for column, values in enumerate(subsample_evenly(x, MAX_SAMPLES).T):
+            present = values[~np.isnan(values)]
+            if column in self.schema.categorical:
+                usual[[TYPICAL, LOW, HIGH], column] = _three_most_frequent(values)
+            elif len(present):
+                usual[:, column] = np.quantile(present, QUANTILES)
+        return usual
 
 
-def _worst(columns: Array, odd: Array, guard: Array, score: Array, far: bool) -> list[int]:
-    """In a far row the cells that are far; the method's score may be blind to them."""
-    gain = odd * np.where(guard > 0, 1, 0.5) if far else np.where(odd > 0, score, 0)
-    if gain.max() <= 0:  # no cell is odd by itself, or mending one alone does not help
-        gain = score if score.max() > 0 else odd + 1e-9
-    order = np.argsort(-gain, kind="stable")[:NAMED]
-    return columns[order[gain[order] >= 0.25 * gain.max()]].tolist()
+def _three_most_frequent(values: Array) -> list[float]:
+    """Return the three most frequent codes, with the first in place of one that is rare."""
+    codes, counts = np.unique(values, return_counts=True)
+    first, *others = np.argsort(-counts, kind="stable")[:3]
+    frequent = [index for index in others if counts[index] >= MIN_CATEGORY_SHARE * len(values)]
+    return [codes[index] for index in [first, *frequent, first, first][:3]]
 
 
-def _usual(x: Array, schema: Schema) -> Array:
-    usual = np.full((3, x.shape[1]), np.nan)
-    for column, values in enumerate(x[:: -(-len(x) // 20_000)].T):
-        if column in schema.categorical:
-            codes, counts = np.unique(values, return_counts=True)
-            order = np.argsort(-counts, kind="stable")
-            common = [
-                codes[c] for c in order[:3] if c == order[0] or counts[c] >= 0.1 * len(values)
-            ]
-            usual[[MIDDLE, LOW, HIGH], column] = (common + common[:1] * 2)[:3]
-        elif len(filled := values[~np.isnan(values)]):
-            usual[:, column] = np.quantile(filled, [0.05, 0.5, 0.95])
-    return usual
-
-
-def _span(low: float, high: float) -> str:
-    """Rounded to two digits of its width."""
+def _format_range(low: float, high: float) -> str:
+    """Return "low to high", rounded to two significant digits of their difference."""
     if not high > low:
-        return "empty" if np.isnan(low) else _written(low)
-    digits = 1 - math.floor(math.log10(high - low))
-    return f"{_written(round(low, digits))} to {_written(round(high, digits))}"
+        return _format_number(low)
+    decimals = 1 - math.floor(math.log10(high - low))
+    return f"{_format_number(round(low, decimals))} to {_format_number(round(high, decimals))}"
 
 
-def _written(value: float) -> str:
-    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value + 0:.6g}"
+def _format_number(value: float) -> str:
+    if np.isnan(value):
+        return "empty"
+    smallest, largest = WRITTEN_IN_FULL
+    if smallest <= abs(value) < largest:
+        return f"{value:.0f}"
+    return f"{value + 0:.6g}"  # adding 0 turns -0.0 into 0.0

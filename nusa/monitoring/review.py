@@ -1,4 +1,4 @@
-"""The review of a batch, and its folder."""
+"""The review of a batch of samples: whether something new is turning up, and what it is."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -11,39 +11,65 @@ import numpy as np
 import pandas as pd
 
 from nusa.data.reader import Batch
-from nusa.decision import Decision
 from nusa.monitoring import page
-from nusa.monitoring.batch import Rows, ScannedBatch
-from nusa.monitoring.drift import LEVEL, measure_drift
-from nusa.monitoring.grouping import SCATTERED, group, nearest_of
-from nusa.monitoring.profile import Profile
-from nusa.preprocessing.schema import Schema
+from nusa.monitoring.clustering import SCATTERED, cluster_outliers, nearest_indices
+from nusa.monitoring.drift import SIGNIFICANCE_LEVEL, measure_drift
+from nusa.monitoring.plot import UNGROUPED, Plot, scatter_plot
+from nusa.monitoring.profile import ColumnProfile
+from nusa.monitoring.scan import Samples, Scan
+from nusa.pipeline import OpenSetPipeline
+from nusa.prediction import Prediction
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
 from nusa.support.files import atomic_write, check_overwrite, starts_with
 from nusa.support.spreadsheet import escape_formula
 
-COLUMNS_SHOWN, SENTENCES_SHOWN, PHOTOS_SHOWN = 4, 5, 8
+MAX_COLUMNS_SHOWN = 4
+MAX_TEXTS_SHOWN = 5
+MAX_IMAGES_SHOWN = 8
+MAJORITY = 0.5
+JSON_KEYS = ("rows", "flagged", "expected", "drift", "p_value", "new_share", "problems")
 
 
 class Group(NamedTuple):
-    """A candidate new class."""
+    """A cluster of flagged samples, which may be a new class."""
 
-    group: int  # from 1, the largest
+    group: int  # its number, from 1 for the largest
     size: int
     nearest_class: Any
-    columns: list[str]  # those that set it apart
-    examples: list[Any]  # its most typical sentences or photos
+    columns: list[str]  # descriptions of the columns that set it apart from that class
+    examples: list[Any]  # its most typical texts or images
 
 
 @dataclass(frozen=True, repr=False)
 class Review:
-    """What `Model.review` gives.
+    """What `Model.review` found in a batch of samples.
 
-    Of the `rows` that could be scored, `flagged` are outliers, and the false-alarm rate explains
-    `expected`. `drift` says whether there are more than that, at the 1% level, and `new_share`
-    estimates the new rows' share. `groups` are the candidate new classes, and `members` is a data
-    frame of each flagged row with its group.
+    Attributes
+    ----------
+    rows : int
+        The number of samples that could be scored.
+    flagged : int
+        How many of them are outliers.
+    expected : float
+        How many outliers the false-alarm rate explains.
+    drift : bool
+        Whether there are significantly more than that, at the 1% level.
+    p_value : float
+        The chance of so many outliers if all samples were of known classes.
+    new_share : float
+        The estimated share of samples that are of no known class.
+    groups : list of Group
+        Clusters of outliers, the largest first. Each has `group` (its number), `size`,
+        `nearest_class`, the `columns` that set it apart, and `examples` of its texts or images.
+    members : DataFrame
+        Each outlier's "row" or "file", its "group" if it has one, and any carried columns.
+    problems : int
+        The number of samples that could not be scored.
+    first_problem : str
+        Why the first of those could not.
+    plot : Plot or None
+        What the page's scatter plot shows.
     """
 
     rows: int
@@ -54,9 +80,9 @@ class Review:
     new_share: float
     groups: list[Group]
     members: pd.DataFrame
-    problems: int  # rows that could not be scored
+    problems: int
     first_problem: str
-    plot: page.Plot | None
+    plot: Plot | None
 
     @property
     def answer(self) -> str:
@@ -67,45 +93,57 @@ class Review:
 
     @property
     def evidence(self) -> str:
-        text = (
+        """A sentence or two with the counts behind `answer`."""
+        counts = (
             f"{self.flagged:,} of {self.rows:,} are flagged, where the false-alarm rate explains "
             f"about {self.expected:,.0f}."
         )
         if not self.groups:
-            return text + " They are scattered, and form no group." * self.drift
-        several = f"{len(self.groups)} groups, the largest" if self.groups[1:] else "one group,"
-        return f"{text} Among them: {several} of {self.groups[0].size:,}."
+            return f"{counts} They are scattered, and form no group." if self.drift else counts
+        groups = f"{len(self.groups)} groups, the largest" if len(self.groups) > 1 else "one group,"
+        return f"{counts} Among them: {groups} of {self.groups[0].size:,}."
 
     def save(self, folder: str | Path) -> None:
-        """Write review.html, groups.csv and review.json, in place of an earlier review's only."""
-        keys = ("rows", "flagged", "expected", "drift", "p_value", "new_share", "problems")
-        summary = {key: getattr(self, key) for key in keys}
-        summary["groups"] = [
-            one._asdict()
-            | {"examples": [str(e) for e in one.examples if isinstance(e, str | Path)]}
-            for one in self.groups
-        ]
-        table = self.members.map(
-            lambda cell: escape_formula(cell) if isinstance(cell, str) else cell
-        )
-        table = table.rename(columns=escape_formula)
+        """Write review.html, groups.csv and review.json.
+
+        Parameters
+        ----------
+        folder : str or Path
+            Files of those names in it are replaced only if they are an earlier review's.
+        """
+        folder = Path(folder)
         files = {
-            "review.json": json.dumps(summary, indent=1, ensure_ascii=False),
-            "groups.csv": table.astype({"group": "Int64"}).to_csv(index=False, lineterminator="\n"),
+            "review.json": self._to_json(),
+            "groups.csv": self._members_to_csv(),
             "review.html": page.render(self),
         }
-        check_overwrite_review(
-            folder := Path(folder), files["groups.csv"].partition("\n")[0] + "\n"
-        )
+        check_overwrite_review(folder, header=files["groups.csv"].partition("\n")[0] + "\n")
         for name, text in files.items():
             with atomic_write(folder / name) as scratch:
                 scratch.write_bytes(text.encode(errors="backslashreplace"))
 
     def __repr__(self) -> str:
+        """Show the answer and its evidence."""
         return f"{self.answer} {self.evidence}"
 
     def _repr_html_(self) -> str:
-        return page.framed(self)
+        return page.render_in_frame(self)
+
+    def _to_json(self) -> str:
+        groups = []
+        for group in self.groups:
+            # An image that was given in memory has no name to write.
+            examples = [str(item) for item in group.examples if isinstance(item, str | Path)]
+            groups.append(group._asdict() | {"examples": examples})
+        summary = {key: getattr(self, key) for key in JSON_KEYS} | {"groups": groups}
+        return json.dumps(summary, indent=1, ensure_ascii=False)
+
+    def _members_to_csv(self) -> str:
+        table = self.members.map(
+            lambda cell: escape_formula(cell) if isinstance(cell, str) else cell
+        )
+        table = table.rename(columns=escape_formula).astype({"group": "Int64"})
+        return table.to_csv(index=False, lineterminator="\n")
 
 
 def check_overwrite_review(folder: Path, header: str = "") -> None:
@@ -117,78 +155,98 @@ def check_overwrite_review(folder: Path, header: str = "") -> None:
         raise InputError(f"{folder} is a file, and a review is a folder.")
     check_overwrite(folder / "review.html", "a review", starts_with(page.OPENING))
     check_overwrite(folder / "review.json", "a review", starts_with('{\n "rows":'))
-    ours = ("row,group\n", "file,group\n", header) if header else ("row,group", "file,group")
-    check_overwrite(folder / "groups.csv", "a review", starts_with(*ours))
+    openings = ("row,group\n", "file,group\n", header) if header else ("row,group", "file,group")
+    check_overwrite(folder / "groups.csv", "a review", starts_with(*openings))
 
 
-def review_batch(
-    blocks: Iterable[Batch], decision: Decision, schema: Schema, classes: Sequence[Any]
-) -> Review:
-    with TemporaryFile() as spill:
-        batch = ScannedBatch(blocks, decision, schema, spill)
-        flagged, passed = batch.flagged.rows, batch.passed.rows
-        assert flagged is not None and passed is not None
-        if not (rows := batch.flagged.seen + batch.passed.seen):
-            raise InputError(f"No row could be scored. The first: {batch.first_problem}")
-        shares = [len(s.lots) / s.seen if s.seen else 1 for s in (batch.flagged, batch.passed)]
-        labels = everyone = group(flagged.point, passed.point, shares[0] / shares[1])
-        if batch.flagged.seen > len(labels):  # the rest go with the nearest in the sample
-            spill.seek(0)
-            spilled = (np.load(spill) for _ in batch.keys)
-            everyone = np.concatenate(
-                [labels[nearest_of(p, flagged.point)] for p in spilled if len(p)]
-            )
-    sizes = np.bincount(everyone[everyone != SCATTERED], minlength=labels.max(initial=-1) + 1)
-    order = np.argsort(-sizes, kind="stable")
-    number = np.r_[np.argsort(order) + 1, 0]  # of each label; 0, the last, for SCATTERED
-    groups = [
-        _described(
-            int(number[label]), int(sizes[label]), Rows(*(a[labels == label] for a in flagged)),
-            decision.profile, schema, classes,
-        )
-        for label in order
-    ]  # fmt: skip
-    members = pd.DataFrame(
-        {
-            "file" if batch.by_file else "row": np.concatenate(batch.keys),
-            "group": pd.Series(number[everyone], dtype="Int64").mask(everyone == SCATTERED),
-        }
-    )
-    for name in batch.carried[0]:
-        members[name] = np.concatenate([cells[name] for cells in batch.carried])
-    expected, p_value, share = measure_drift(decision.rule, rows, batch.flagged.seen, batch.usual)
-    plot = page.place(passed.point, passed.nearest, flagged.point, number[labels], classes)
-    counts = rows, batch.flagged.seen, expected, p_value <= LEVEL, p_value, share
-    return Review(*counts, groups, members, batch.problems, batch.first_problem, plot)
-
-
-def _described(
-    number: int,
-    size: int,
-    rows: Rows,
-    profile: Profile | None,
-    schema: Schema,
+def review_samples(
+    batches: Iterable[tuple[Batch, Prediction]],
+    pipeline: OpenSetPipeline,
+    profile: ColumnProfile | None,
     classes: Sequence[Any],
-) -> Group:
-    label, columns = int(np.bincount(rows.nearest).argmax()), []
-    if profile:
-        typical = _typical_row(rows.x, schema)
-        [odd] = profile.oddness(typical[None], np.array([label]), schema)
-        worst = [c for c in np.argsort(-odd, kind="stable")[:COLUMNS_SHOWN] if odd[c] > 0]
-        columns = [profile.describe(schema, label, c, typical[c]) for c in worst]
-    central = rows.item[np.argsort(np.linalg.norm(rows.point - rows.point.mean(0), axis=1))]
-    if schema.text_column:
-        examples = list(dict.fromkeys(central))[:SENTENCES_SHOWN]
-    else:
-        examples = [item for item in central[:PHOTOS_SHOWN] if item is not None]
-    return Group(number, size, classes[label], columns, examples)
+) -> Review:
+    """Return the review of some batches of samples, given the pipeline's prediction for each."""
+    assert pipeline.calibrator_ is not None
+    with TemporaryFile() as scratch:
+        scan = Scan(pipeline, scratch)
+        for batch, prediction in batches:
+            scan.add(batch, prediction)
+        if scan.n_scored == 0:
+            raise InputError(f"No sample could be scored. The first: {scan.first_problem}")
+        subsample_groups, all_groups = _find_groups(scan)
+
+    groups = []
+    for number in range(1, subsample_groups.max(initial=UNGROUPED) + 1):
+        members = scan.flagged.samples.select(subsample_groups == number)
+        label = int(np.bincount(members.predicted).argmax())
+        group = Group(
+            group=number,
+            size=int((all_groups == number).sum()),
+            nearest_class=classes[label],
+            columns=_unusual_columns(members.x, label, profile) if profile else [],
+            examples=_typical_examples(members, is_text=pipeline.schema_.kind == "text"),
+        )
+        groups.append(group)
+    drift = measure_drift(
+        pipeline.calibrator_, scan.n_scored, scan.flagged.n_seen, scan.n_large_p_values
+    )
+    return Review(
+        rows=scan.n_scored,
+        flagged=scan.flagged.n_seen,
+        expected=drift.expected,
+        drift=drift.p_value <= SIGNIFICANCE_LEVEL,
+        p_value=drift.p_value,
+        new_share=drift.new_share,
+        groups=groups,
+        members=_members_table(scan, all_groups),
+        problems=scan.n_problems,
+        first_problem=scan.first_problem,
+        plot=scatter_plot(scan.passed.samples, scan.flagged.samples, subsample_groups, classes),
+    )
 
 
-def _typical_row(x: Array, schema: Schema) -> Array:
-    """Medians to four digits, and a category's commonest value; a gap where most rows have one."""
-    frame = pd.DataFrame(x[:, : len(schema.columns) or None], dtype=float)
-    medians = frame.median().mask(frame.isna().mean() > 0.5)
+def _find_groups(scan: Scan) -> tuple[Array, Array]:
+    """Return the group numbers of the subsample of flagged samples, and of all flagged samples."""
+    points = scan.flagged.samples.points
+    passed_weight = scan.flagged.share_kept / scan.passed.share_kept
+    clusters = all_clusters = cluster_outliers(points, scan.passed.samples.points, passed_weight)
+    if scan.flagged.n_seen > len(points):  # each sample goes with its nearest in the subsample
+        batches = (batch for batch in scan.all_flagged_points() if len(batch))
+        all_clusters = np.concatenate([clusters[nearest_indices(b, points)] for b in batches])
+
+    n_clusters = clusters.max(initial=SCATTERED) + 1
+    sizes = np.bincount(all_clusters[all_clusters != SCATTERED], minlength=n_clusters)
+    size_ranks = np.argsort(np.argsort(-sizes, kind="stable"))
+    group_of_cluster = np.append(size_ranks + 1, UNGROUPED)  # `SCATTERED`, -1, indexes the last
+    return group_of_cluster[clusters], group_of_cluster[all_clusters]
+
+
+def _members_table(scan: Scan, groups: Array) -> pd.DataFrame:
+    columns = {
+        scan.key_name: np.concatenate(scan.keys),
+        "group": pd.Series(groups, dtype="Int64").mask(groups == UNGROUPED),
+    }
+    for name in scan.carried[0]:
+        columns[name] = np.concatenate([batch[name] for batch in scan.carried])
+    return pd.DataFrame(columns)
+
+
+def _unusual_columns(x: Array, label: int, profile: ColumnProfile) -> list[str]:
+    """Describe the columns in which a group's typical values are most unusual for a class."""
+    frame = pd.DataFrame(x[:, : profile.n_columns], dtype=float)
+    medians = frame.median().mask(frame.isna().mean() > MAJORITY)
     typical = np.array([float(f"{value:.4g}") for value in medians])
-    for column in schema.categorical:
+    for column in profile.schema.categorical:
         typical[column] = frame[column].mode(dropna=False)[0]
-    return typical
+    [deviation] = profile.deviation(typical[None], np.array([label]))
+    most_unusual = np.argsort(-deviation, kind="stable")[:MAX_COLUMNS_SHOWN]
+    return [profile.describe(label, c, typical[c]) for c in most_unusual if deviation[c] > 0]
+
+
+def _typical_examples(members: Samples, is_text: bool) -> list[Any]:
+    """Return the texts or images nearest to a group's centre."""
+    distances = np.linalg.norm(members.points - members.points.mean(axis=0), axis=1)
+    items = members.items[np.argsort(distances)]
+    if is_text:
+        return list(dict.fromkeys(items))[:MAX_TEXTS_SHOWN]
+    return [item for item in items[:MAX_IMAGES_SHOWN] if item is not None]

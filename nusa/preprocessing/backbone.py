@@ -24,6 +24,7 @@ from nusa.support.devices import NETWORK_LOCK, choose_device
 from nusa.support.errors import InputError, spell_option
 from nusa.support.hashing import hash_arrays
 from nusa.support.logger import ProgressCallback
+from nusa.support.optional import explain_missing_libraries
 
 if TYPE_CHECKING:
     import torch
@@ -143,6 +144,7 @@ class Backbone:
             return LinearLayer(weight=weight, bias=np.zeros(len(weight), weight.dtype))
         return LinearLayer(weight=weight, bias=layer.bias.detach().cpu().numpy())
 
+    @explain_missing_libraries()
     def embed(self, items: Sequence[ImageSource], progress: ProgressCallback) -> Embedded:
         """Return the features of each image. Only one batch of images is in memory at a time."""
         features = []

@@ -1,122 +1,173 @@
-"""From coded rows to the numbers that a method sees, fitted on known training rows."""
+"""The default encoder: impute missing values, one-hot encode categories, and standardize."""
 
-from dataclasses import dataclass, fields
-from typing import NamedTuple, Self
+from collections.abc import Collection
+from typing import Self
 
 import numpy as np
 
 from nusa.io.limits import check_size
 from nusa.io.options import Scale
+from nusa.preprocessing.encoder import OUTPUT, UNCENTRED, Encoder
 from nusa.preprocessing.schema import Schema
-from nusa.support.arrays import Array, State, is_varying
+from nusa.support.arrays import Array, is_varying
+from nusa.support.state import StoresArrays
 
-MAX_LEVELS = 50  # columns that a category may make; its rarer values share the last
-GAP = -2  # a gap in a category is one more value, just below the code of an unseen one
+MAX_CATEGORIES = 50  # one-hot features for a column; its rarer categories share the last one
+MISSING = -2  # a missing category counts as one more category, coded just below `UNSEEN`
+NO_FEATURE = -1  # in the one-hot table, for a code that sets no feature
 
 
-class Encoding(NamedTuple):
-    """What an encoder must know of the data set."""
+class ColumnEncoder(Encoder, StoresArrays):
+    """Encodes a table as a `ColumnTransformer` would, with fitted state that is plain arrays.
 
-    schema: Schema
-    scale: Scale
+    The output has three groups of features, in this order:
 
-    def fit(self, x: Array, centre: bool = True) -> "ColumnEncoder":
-        """The encoder of these training rows. With `centre` false, it subtracts nothing."""
-        numbers, categories = self.schema.numeric, np.array(list(self.schema.categorical), int)
-        marked = np.intersect1d(numbers, np.flatnonzero(np.isnan(x).any(0)))
-        slots = [
-            _one_hot_slots(x[:, position], len(levels))
-            for position, levels in self.schema.categorical.items()
-        ]
-        firsts = np.cumsum([len(numbers) + len(marked), *(table.max() + 1 for table in slots)])
-        check_size("The encoded table", len(x), firsts[-1])
-        placed = [np.where(t < 0, -1, t + first) for t, first in zip(slots, firsts, strict=False)]
-        shift, spread = np.zeros(firsts[-1]), np.ones(firsts[-1])
-        encoder = ColumnEncoder(
-            numbers,
-            _typical_values(x, numbers, np.isin(numbers, marked)),
-            marked,
-            categories,
-            np.cumsum([0, *map(len, slots)]),
-            np.concatenate([np.zeros(0, int), *placed]),
-            shift,
-            spread,
-        )
+    1. The numeric columns. A missing value becomes the column's median, or its mean if the column
+       had none in training.
+    2. A missing-value indicator for each numeric column that had missing values in training.
+    3. The one-hot encoded categories.
+
+    Parameters
+    ----------
+    scale : {"standard", "none", "embedding"}, default="standard"
+        With "standard" every feature is centred, and those of group 1 are divided by their
+        standard deviation. Otherwise nothing is scaled.
+
+    Attributes
+    ----------
+    numeric_columns_, indicator_columns_, categorical_columns_ : ndarray
+        The input columns that each group is made from.
+    fill_values_ : ndarray
+        What a missing value becomes, for each numeric column.
+    one_hot_table_ : ndarray
+        For each categorical column in turn, and each of its codes from `MISSING` up, the output
+        feature that is set to 1, or `NO_FEATURE`.
+    one_hot_offsets_ : ndarray
+        Where each categorical column's entries start in that table, and where the last ones end.
+    mean_, scale_ : ndarray of shape (n_features_out,)
+        What is subtracted from each feature, and what it is then divided by.
+    """
+
+    stored_attributes = (
+        "numeric_columns_",
+        "fill_values_",
+        "indicator_columns_",
+        "categorical_columns_",
+        "one_hot_offsets_",
+        "one_hot_table_",
+        "mean_",
+        "scale_",
+    )
+
+    def __init__(self, scale: Scale = "standard") -> None:
+        self.scale = scale
+
+    @property
+    def n_features_out(self) -> int:
+        """The number of features that `transform` returns."""
+        return len(self.scale_)
+
+    def fit(self, x: Array, y: Array | None, schema: Schema) -> Self:
+        """Learn the fill values, the categories and the scales. The labels are not used."""
+        self.numeric_columns_ = schema.numeric
+        column_has_missing: Array = np.any(np.isnan(x), axis=0)
+        has_missing = column_has_missing[self.numeric_columns_]
+        self.indicator_columns_ = self.numeric_columns_[has_missing]
+        self.fill_values_ = _fill_values(x, self.numeric_columns_, has_missing)
+        n_features_out = self._fit_one_hot(x, schema)
+        check_size("The encoded table", len(x), n_features_out)
+
+        self.mean_ = np.zeros(n_features_out)
+        self.scale_ = np.ones(n_features_out)
         if self.scale == "standard":
-            self._standardise(encoder(x), shift if centre else shift.copy(), spread)
-        return encoder
+            self._fit_scaling(self._unscaled(x), schema)
+        return self
 
-    def _standardise(self, x: Array, shift: Array, spread: Array) -> None:
-        """A constant column keeps its unit, and so do marks of 0 and 1, which may be rare."""
-        schema, count = self.schema, len(self.schema.numeric)
-        shift[:] = x.mean(0)
-        spread[:count] = np.where(is_varying(x), x.std(0), 1)[:count]
-        if (
-            schema.text_column and schema.columns
-        ):  # the sentence keeps its shape, and weighs as the rest
-            text = np.zeros(len(spread), bool)
-            text[len(schema.columns) - len(schema.categorical) : count] = True
-            variances = x.var(0)
-            rest = max((variances / spread**2)[~text].sum(), 1)
-            spread[text] = np.sqrt(variances[text].sum() / rest) or 1
+    def transform(self, x: Array) -> Array:
+        """Return the encoded and scaled samples."""
+        return self.encode(x, [OUTPUT])[OUTPUT]
 
+    def encode(self, x: Array, names: Collection[str]) -> dict[str, Array]:
+        """Return the features named `OUTPUT`, and those named `UNCENTRED` if they are asked for."""
+        values = self._unscaled(x)
+        features = {UNCENTRED: values / self.scale_} if UNCENTRED in names else {}
+        values -= self.mean_
+        values /= self.scale_
+        return features | {OUTPUT: values}
 
-@dataclass(frozen=True)
-class ColumnEncoder:
-    """Numbers with their gaps filled, then marks for the gaps, then one-hot categories; scaled."""
-
-    numbers: Array  # positions in the coded rows
-    fill: Array  # for each of them
-    marked: Array  # the positions that had gaps in training
-    categories: Array
-    starts: Array  # of each category's stretch of `slots`
-    slots: Array  # the output column of each code from GAP on, or -1
-    shift: Array
-    spread: Array
-
-    def __call__(self, x: Array) -> Array:
-        if len(self.spread) == len(self.numbers) == x.shape[1]:
+    def _unscaled(self, x: Array) -> Array:
+        n_numeric = len(self.numeric_columns_)
+        if self.n_features_out == n_numeric == x.shape[1]:  # numbers alone, the common case
             out = x.astype(np.float64, order="C")
         else:
-            out = np.zeros((len(x), len(self.spread)))
-            out[:, : len(self.numbers)] = x[:, self.numbers]
-            out[:, len(self.numbers) :][:, : len(self.marked)] = np.isnan(x[:, self.marked])
-        numbers = out[:, : len(self.numbers)]
-        np.copyto(numbers, self.fill, where=np.isnan(numbers))
-        for position, start in zip(self.categories, self.starts, strict=False):
-            slot = self.slots[start + np.nan_to_num(x[:, position], nan=GAP).astype(int) - GAP]
-            out[np.flatnonzero(slot >= 0), slot[slot >= 0]] = 1
-        out -= self.shift
-        out /= self.spread
+            out = np.zeros((len(x), self.n_features_out))
+            out[:, :n_numeric] = x[:, self.numeric_columns_]
+            indicators = slice(n_numeric, n_numeric + len(self.indicator_columns_))
+            out[:, indicators] = np.isnan(x[:, self.indicator_columns_])
+        numbers = out[:, :n_numeric]
+        np.copyto(numbers, self.fill_values_, where=np.isnan(numbers))
+
+        for column, offset in zip(self.categorical_columns_, self.one_hot_offsets_, strict=False):
+            codes = np.nan_to_num(x[:, column], nan=MISSING).astype(int)
+            hot_features = self.one_hot_table_[offset + codes - MISSING]
+            rows = np.flatnonzero(hot_features != NO_FEATURE)
+            out[rows, hot_features[rows]] = 1
         return out
 
-    def state(self) -> State:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+    def _fit_one_hot(self, x: Array, schema: Schema) -> int:
+        """Build the one-hot table, and return the number of output features."""
+        n_features_out = len(self.numeric_columns_) + len(self.indicator_columns_)
+        tables = []
+        for column, categories in schema.categorical.items():
+            table = _one_hot_table(x[:, column], len(categories))
+            tables.append(np.where(table == NO_FEATURE, NO_FEATURE, table + n_features_out))
+            n_features_out += table.max() + 1
+        self.categorical_columns_ = np.array(list(schema.categorical), int)
+        self.one_hot_offsets_ = np.cumsum([0, *map(len, tables)])
+        self.one_hot_table_ = np.concatenate([np.zeros(0, int), *tables])
+        return n_features_out
 
-    @classmethod
-    def scaling(cls, shift: Array, spread: Array) -> Self:
-        """An encoder of complete numbers."""
-        none = np.zeros(0, int)
-        return cls(np.arange(len(shift)), shift, none, none, none, none, shift, spread)
+    def _fit_scaling(self, unscaled: Array, schema: Schema) -> None:
+        # Indicators are not divided by their standard deviation, which is tiny if they are rare.
+        n_numeric = len(self.numeric_columns_)
+        self.mean_ = unscaled.mean(axis=0)
+        std = np.where(is_varying(unscaled), unscaled.std(axis=0), 1)
+        self.scale_[:n_numeric] = std[:n_numeric]
+        if schema.text_column and schema.columns:
+            self._fit_text_scale(unscaled, schema)
+
+    def _fit_text_scale(self, unscaled: Array, schema: Schema) -> None:
+        """Give a text's embedding one scale, at which its total variance equals the other columns'.
+
+        Standardizing its dimensions one by one would distort its distances.
+        """
+        n_numeric_table_columns = len(schema.columns) - len(schema.categorical)
+        is_text = np.zeros(self.n_features_out, bool)
+        is_text[n_numeric_table_columns : len(self.numeric_columns_)] = True
+        variances = unscaled.var(axis=0)
+        other_variance = max((variances / self.scale_**2)[~is_text].sum(), 1)
+        self.scale_[is_text] = np.sqrt(variances[is_text].sum() / other_variance) or 1
 
 
-def _typical_values(x: Array, numbers: Array, has_gaps: Array) -> Array:
-    fill = x.mean(0)[numbers].astype(np.float64)
-    if has_gaps.any():
-        from sklearn.impute import SimpleImputer
+def _fill_values(x: Array, numeric_columns: Array, has_missing: Array) -> Array:
+    values = x.mean(axis=0)[numeric_columns].astype(np.float64)
+    if has_missing.any():
+        from sklearn.impute import SimpleImputer  # slow to import, and not needed to predict
 
         imputer = SimpleImputer(strategy="median", keep_empty_features=True)
-        fill[has_gaps] = np.nan_to_num(imputer.fit(x[:, numbers[has_gaps]]).statistics_)
-    return fill
+        imputer.fit(x[:, numeric_columns[has_missing]])
+        values[has_missing] = np.nan_to_num(imputer.statistics_)
+    return values
 
 
-def _one_hot_slots(codes: Array, n_levels: int) -> Array:
-    """For each code from GAP on, which of the category's columns is hot, or -1."""
+def _one_hot_table(codes: Array, n_categories: int) -> Array:
+    """Return for each code from `MISSING` up which of the column's one-hot features it sets."""
     from sklearn.preprocessing import OneHotEncoder
 
-    encoder = OneHotEncoder(max_categories=MAX_LEVELS, handle_unknown="infrequent_if_exist")
-    encoder.fit(np.nan_to_num(codes, nan=GAP)[:, None])
-    hot = encoder.transform(np.arange(GAP, n_levels, dtype=float)[:, None]).tocoo()
-    slots = np.full(n_levels - GAP, -1)
-    slots[hot.row] = hot.col
-    return slots
+    encoder = OneHotEncoder(max_categories=MAX_CATEGORIES, handle_unknown="infrequent_if_exist")
+    encoder.fit(np.nan_to_num(codes, nan=MISSING)[:, None])
+    all_codes = np.arange(MISSING, n_categories, dtype=float)
+    one_hot = encoder.transform(all_codes[:, None]).tocoo()
+    table = np.full(len(all_codes), NO_FEATURE)
+    table[one_hot.row] = one_hot.col
+    return table

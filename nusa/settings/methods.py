@@ -11,9 +11,14 @@ from typing import Any, Self
 
 from nusa.classifiers.training import NetworkHyperparameters, NuSAHyperparameters
 from nusa.detectors.base import Detector, LearnsFromOutliers, Savable
-from nusa.detectors.on_head import UsesBackboneLayer
-from nusa.detectors.registry import METHODS, PAPER_METHODS, detector_class, methods_that_are
-from nusa.pipeline import resolve_parameters
+from nusa.detectors.classifier_based import UsesBackboneLayer
+from nusa.detectors.registry import (
+    METHODS,
+    PAPER_METHODS,
+    detector_class,
+    methods_that_are,
+    resolve_parameters,
+)
 from nusa.settings.sweeps import ParametersByMethod, expand_sweeps
 from nusa.settings.user_methods import build_user_detector, hash_code, is_user_method
 from nusa.support.errors import InputError, did_you_mean

@@ -18,10 +18,12 @@ the seed.
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from nusa.data.dataset import Dataset, DataSplit
+from nusa.io.frames import label_array
 from nusa.io.options import Divide
 from nusa.splitting import dependence
 from nusa.splitting.stratified import merge_groups, stratified_split
@@ -29,6 +31,23 @@ from nusa.support.arrays import Array, duplicate_ids, row_hashes
 from nusa.support.errors import InputError, format_names, spell_option
 from nusa.support.hashing import hash_arrays
 from nusa.support.logger import ProgressLogger
+
+# Up to this many groups, a model is calibrated out of fold, since a hold-out would cost accuracy.
+MAX_OUT_OF_FOLD_GROUPS = 1500
+MAX_TEN_FOLD_SAMPLES = 750
+
+
+def group_indices(x: Array, groups: Any = None) -> Array:
+    """Return each sample's group as an integer from 0. Without `groups`, duplicates form them."""
+    if groups is None:
+        return duplicate_ids(x)
+    _, indices = np.unique(label_array(groups, len(x)), return_inverse=True)
+    return indices
+
+
+def n_calibration_folds(n_samples: int) -> int:
+    """Return 10 for very small data, whose fits would change much without a fifth; otherwise 5."""
+    return 10 if n_samples <= MAX_TEN_FOLD_SAMPLES else 5
 
 
 def group_dependent_samples(
@@ -115,8 +134,8 @@ def describe_dropped_duplicates(n_dropped: int, n_samples: int, split_name: str)
     """Return the warning that some samples of a held-out split are left out as duplicates."""
     name = "validation" if split_name == "val" else split_name
     return (
-        f"{n_dropped:,} of the {n_samples:,} {name} rows are copies of training rows, "
-        "and are left out."
+        f"{n_dropped:,} of the {n_samples:,} {name} samples are copies of training samples, and "
+        "are left out."
     )
 
 

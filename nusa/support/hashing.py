@@ -14,3 +14,12 @@ def hash_arrays(arrays: State, text: str = "") -> str:
         sha.update(f"{name} {array.dtype.str} {array.shape}".encode())
         sha.update(np.ascontiguousarray(array).data)
     return sha.hexdigest()
+
+
+def split_seed(seed: int, known_classes: tuple[int, ...]) -> int:
+    """Return the seed of a detector, derived from the user's seed and the known classes.
+
+    So a class split's results do not depend on the other splits in a run, or on their order.
+    """
+    digest = hashlib.sha256(repr((seed, known_classes)).encode()).digest()
+    return int.from_bytes(digest[:4]) // 2  # scikit-learn and PyOD take 31 bits

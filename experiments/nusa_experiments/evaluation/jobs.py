@@ -1,4 +1,4 @@
-"""A job, what it needs, and what comes of it. These travel between the driver and its workers."""
+"""A job, its data and its result, which travel between the driver and its workers."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,15 +9,17 @@ from nusa.classifiers.linear import LinearHead
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import DataSplit
 from nusa.detectors.base import Detector
-from nusa.pipeline import split_seed
-from nusa.preprocessing.column_encoder import Encoding
+from nusa.io.options import Scale
+from nusa.preprocessing.column_encoder import ColumnEncoder
+from nusa.preprocessing.schema import Schema
 from nusa.settings.methods import Method
 from nusa.support.arrays import Array
+from nusa.support.hashing import split_seed
 from nusa_experiments.evaluation.metrics import Evaluation
 
 
 class Job(NamedTuple):
-    """One row of metrics.csv."""
+    """One method on one class split with one seed: a row of metrics.csv."""
 
     split: ClassSplit
     method: str
@@ -25,23 +27,27 @@ class Job(NamedTuple):
 
 
 class Scored(NamedTuple):
-    """A fitted method's verdict on the queries."""
+    """A fitted method's answers for the queries, and the CPU time that they took."""
 
     scores: Array
-    predicted: Array | None
+    predicted: Array | None  # class indices, if the method classifies
     seconds: float
 
 
 @dataclass(frozen=True)
 class Result:
+    """The metrics of a job that succeeded."""
+
     job: Job
     evaluation: Evaluation
-    engine: str
+    engine: str  # "fast" or "reference"
     seconds: float
-    scores: Array | None  # kept for named splits
+    scores: Array | None  # of each query, if the run keeps them
 
 
 class Failure(NamedTuple):
+    """A job that raised an error."""
+
     job: Job
     message: str
 
@@ -49,37 +55,48 @@ class Failure(NamedTuple):
 Outcome = Result | Failure
 
 
+class EncodedSplit(NamedTuple):
+    """The samples of one class split, after the encoder."""
+
+    x: Array  # the training samples of its known classes
+    y: Array  # their labels, from 0 to n_known − 1
+    queries: Array
+
+
 @dataclass
 class Context:
     """All that the jobs of a run share. It is sent to each worker once."""
 
     train: DataSplit
-    queries: Array  # the evaluation rows, then the outside sets
-    labels: Array  # of the evaluation rows
-    outside: dict[str, int]  # the rows of each set
-    encoding: Encoding
+    queries: Array  # the samples to score: the evaluation split, then the OOD sets
+    labels: Array  # of the evaluation split
+    ood_sizes: dict[str, int]  # the number of samples in each OOD set
+    schema: Schema
+    scale: Scale
     methods: dict[str, Method]
     backbone_heads: dict[ClassSplit, LinearHead]
     engine: str = "fast"
     device: str = "cpu"
     keep_scores: bool = False
-    threads: int = 1  # for what the driver prepares
-    shared: dict[str, Any] = field(default_factory=dict)  # by fast path: what it prepared
-    _latest: dict[ClassSplit, tuple[Array, Array, Array]] = field(default_factory=dict)
+    threads: int = 1  # for the work that the driver does once
+    shared: dict[str, Any] = field(default_factory=dict)  # what each fast path prepared
+    _cache: dict[ClassSplit, EncodedSplit] = field(default_factory=dict)
 
     def detector(self, job: Job) -> Detector:
+        """Return the job's unfitted detector."""
         return self.methods[job.method].build(split_seed(job.seed, job.split))
 
-    def known_rows(self, split: ClassSplit) -> tuple[Array, Array]:
-        """The split's coded training rows, and their labels 0..k-1."""
-        part = self.train.of(split)
-        return part.x, np.searchsorted(split, part.y)
+    def training_samples(self, split: ClassSplit) -> tuple[Array, Array]:
+        """Return the training samples of the known classes, and their labels from 0."""
+        known = self.train.of(split)
+        return known.x, np.searchsorted(split, known.y)
 
-    def rows(self, split: ClassSplit) -> tuple[Array, Array, Array]:
-        """Those rows encoded, their labels, and the queries encoded. Jobs share them."""
-        if (rows := self._latest.get(split)) is None:
-            self._latest = {}  # before the next are made, to spare memory
-            x, y = self.known_rows(split)
-            encoder = self.encoding.fit(x)
-            self._latest = {split: (rows := (encoder(x), y, encoder(self.queries)))}
-        return rows
+    def encoded(self, split: ClassSplit) -> EncodedSplit:
+        """Return the class split's samples as the pipeline encodes them. The last is cached."""
+        if split not in self._cache:
+            self._cache = {}  # frees the last split's memory before the next one's is taken
+            x, y = self.training_samples(split)
+            encoder = ColumnEncoder(self.scale).fit(x, y, self.schema)
+            encoded = EncodedSplit(encoder.transform(x), y, encoder.transform(self.queries))
+            self._cache = {split: encoded}
+        return self._cache[split]

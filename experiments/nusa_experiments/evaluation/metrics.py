@@ -19,8 +19,8 @@ from typing import Self
 
 import numpy as np
 
-from nusa.calibration.calibrator import Judged, Rule
-from nusa.calibration.conformal import rows_needed
+from nusa.calibration.calibrator import ConformalCalibrator, RawScores
+from nusa.calibration.conformal import min_calibration_samples
 from nusa.support.arrays import Array
 
 OUTSIDE_METRICS = ("auroc", "aupr", "fpr95", "tpr_at_5")  # those of an OOD set
@@ -199,12 +199,13 @@ def evaluate(
     )
 
 
-def evaluate_all(  # noqa: PLR0917 (the arguments of `evaluate`, and two more)
+def evaluate_with_ood_sets(
     scores: Array,
     predicted: Array | None,
     labels: Array,
     known: tuple[int, ...],
-    outside: Mapping[str, int],
+    *,
+    ood_sizes: Mapping[str, int],
     embeddings: bool,
 ) -> tuple[Evaluation, Array]:
     """Evaluate labelled samples together with the OOD sets that follow them.
@@ -218,7 +219,7 @@ def evaluate_all(  # noqa: PLR0917 (the arguments of `evaluate`, and two more)
         As for `evaluate`: first of the labelled samples, then of each OOD set in turn.
     labels, known
         As for `evaluate`.
-    outside : mapping of str to int
+    ood_sizes : mapping of str to int
         The number of samples in each OOD set.
     embeddings : bool
         Whether the features are embeddings, which a saved model calibrates differently.
@@ -232,12 +233,12 @@ def evaluate_all(  # noqa: PLR0917 (the arguments of `evaluate`, and two more)
     """
     all_classes_known = np.isin(labels, known).all()
     n_main = len(scores) if all_classes_known else len(labels)
-    ood_labels = labels.max() + 1 + np.arange(len(outside))
-    all_labels = np.concatenate([labels, np.repeat(ood_labels, list(outside.values()))])
+    ood_labels = labels.max() + 1 + np.arange(len(ood_sizes))
+    all_labels = np.concatenate([labels, np.repeat(ood_labels, list(ood_sizes.values()))])
     is_unknown = ~np.isin(all_labels, known)
 
     ood_metrics = {}
-    for name, label in zip(outside, ood_labels, strict=True):
+    for name, label in zip(ood_sizes, ood_labels, strict=True):
         rows = ~is_unknown | (all_labels == label)
         counts = FlaggedCounts.from_ranks(score_ranks(scores[rows]), is_unknown[rows])
         ood_metrics[name] = counts.metrics()
@@ -260,12 +261,13 @@ def _calibrated_tpr(
 
     It differs from `tpr_at_5`, because a saved model centres each score by its predicted class.
     """
-    if (~is_unknown).sum() < rows_needed(TARGET_FPR):
+    if (~is_unknown).sum() < min_calibration_samples(TARGET_FPR):
         return None
 
-    def raw_scores(rows: Array) -> Judged:
+    def raw_scores(rows: Array) -> RawScores:
         in_range = np.zeros(rows.sum())  # a comparison of methods has no range guard
-        return Judged(score=scores[rows], nearest=predicted[rows], distance=in_range)
+        return RawScores(score=scores[rows], predicted=predicted[rows], guard_distance=in_range)
 
-    calibrator = Rule.fit(raw_scores(~is_unknown), n_classes, TARGET_FPR, embeddings=embeddings)
-    return float(calibrator.verdict(raw_scores(is_unknown)).outlier.mean())
+    calibrator = ConformalCalibrator(TARGET_FPR)
+    calibrator.fit(raw_scores(~is_unknown), n_classes, embeddings=embeddings)
+    return float(calibrator.predict(raw_scores(is_unknown)).outlier.mean())

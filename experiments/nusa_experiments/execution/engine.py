@@ -1,34 +1,34 @@
-"""Group jobs into tasks, and run one task: by a fast path where it can, else by the reference."""
+"""Group jobs into tasks, and run a task: by a fast path if one applies, else by the pipeline."""
 
 import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 from importlib.util import find_spec
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import sklearn  # noqa: F401  (brings thread pools, which must be loaded to be limited)
+import sklearn  # noqa: F401 (it brings thread pools, which must be loaded to be limited)
 import torch
 from threadpoolctl import ThreadpoolController
 
+from nusa.data.reader import Batch
 from nusa.detectors.adapter import seeded
 from nusa.detectors.base import HasReference
-from nusa.pipeline import Stage
-from nusa.support.arrays import Array
+from nusa.pipeline import OpenSetPipeline
 from nusa.support.logger import ProgressLogger
 from nusa_experiments.evaluation.clock import work_seconds
 from nusa_experiments.evaluation.jobs import Context, Failure, Job, Outcome, Result, Scored
-from nusa_experiments.evaluation.metrics import evaluate_all
+from nusa_experiments.evaluation.metrics import evaluate_with_ood_sets
 
 if TYPE_CHECKING:
     from nusa_experiments.fast.path import FastPath
 
-# Splits whose jobs are handed out before any later ones, and so the largest stack.
-SPLITS_TOGETHER = {"cpu": 4, "cuda": 24}
+# The most class splits whose jobs one task may hold. A GPU trains that many networks at once.
+MAX_SPLITS_PER_TASK = {"cpu": 4, "cuda": 24}
 
 
 class Task(NamedTuple):
@@ -39,7 +39,7 @@ class Task(NamedTuple):
 
 
 def fast_paths() -> "dict[str, FastPath]":
-    """The fast paths by name. Everything works without them."""
+    """Return the fast paths by name. Everything also works with their package removed."""
     if find_spec("nusa_experiments.fast") is None:
         return {}
     from nusa_experiments.fast.registry import PATHS
@@ -48,60 +48,136 @@ def fast_paths() -> "dict[str, FastPath]":
 
 
 def plan_tasks(context: Context, jobs: Sequence[Job], logger: ProgressLogger) -> list[Task]:
-    """Prepare what the fast paths share, and group `jobs`, which are in order of their splits."""
-    paths = fast_paths() if context.engine == "fast" else {}
-    detectors = {name: method.build() for name, method in context.methods.items()}
-    route: dict[str, str] = {}
-    for name, path in paths.items():
-        methods = {m for m, detector in detectors.items() if path.serves(detector, context)}
-        methods = {m for m in methods if context.methods[m].code is None}
-        if served := [job for job in jobs if job.method in methods]:
-            context.shared[name] = path.prepare(context, served, logger)
-            route |= dict.fromkeys(methods, name)
+    """Prepare what the fast paths share, and group the jobs, which are ordered by class split."""
+    path_of_method = _prepare_fast_paths(context, jobs, logger)
+    is_stochastic = {name: method.build().stochastic for name, method in context.methods.items()}
+    splits_per_task = MAX_SPLITS_PER_TASK["cuda" if context.device.startswith("cuda") else "cpu"]
 
-    together = SPLITS_TOGETHER["cuda" if context.device.startswith("cuda") else "cpu"]
-    groups: dict[tuple[object, ...], list[Job]] = defaultdict(list)
-    for number, (_, of_split) in enumerate(groupby(jobs, key=lambda job: job.split)):
-        for job in of_split:
-            way, seed = (
-                route.get(job.method),
-                job.seed if detectors[job.method].stochastic else None,
-            )
-            stacked = way is not None and paths[way].stacks
-            key = (number // together, seed) if stacked else (number, seed, job.method)
-            groups[way, *key].append(job)
-    return [Task(route.get(group[0].method), tuple(group)) for group in groups.values()]
+    jobs_by_task: dict[tuple[object, ...], list[Job]] = defaultdict(list)
+    for split_number, (_, split_jobs) in enumerate(groupby(jobs, key=lambda job: job.split)):
+        for job in split_jobs:
+            path = path_of_method.get(job.method)
+            seed = job.seed if is_stochastic[job.method] else None
+            if path is not None and fast_paths()[path].stacks:
+                jobs_by_task[path, split_number // splits_per_task, seed].append(job)
+            else:
+                jobs_by_task[path, split_number, seed, job.method].append(job)
+    return [
+        Task(path=path_of_method.get(task_jobs[0].method), jobs=tuple(task_jobs))
+        for task_jobs in jobs_by_task.values()
+    ]
 
 
 def run_task(context: Context, task: Task) -> list[Outcome]:
-    """An outcome for each job, computed on one thread."""
-    # A method without randomness is computed once for all its seeds.
-    seeds: dict[Job, list[Job]] = defaultdict(list)
+    """Return an outcome for each job of the task, computed on one thread."""
+    # A method without randomness is computed once, and that result serves all its seeds.
+    jobs_served: dict[Job, list[Job]] = defaultdict(list)
     for job in task.jobs:
-        seeds[job if context.detector(job).stochastic else job._replace(seed=0)].append(job)
+        computed = job if context.detector(job).stochastic else job._replace(seed=0)
+        jobs_served[computed].append(job)
+
     outcomes: list[Outcome] = []
-    embeddings = context.encoding.scale == "embedding"
     with _one_thread(), warnings.catch_warnings(action="ignore"):
-        together = None
-        if len(seeds) > 1:
-            with suppress(Exception):  # then each job takes the path alone, and one will fail
-                together = _by_path(context, task.path, list(seeds))
-        for job, same in seeds.items():
+        done_together = _try_together(context, task.path, list(jobs_served))
+        for job, served in jobs_served.items():
             try:
-                fast = (_by_path(context, task.path, [job]) if together is None else together).get(
-                    job
-                )
-                scored, engine = (fast, "fast") if fast else _alone(context, job)
-                verdict = _checked(scored, len(context.queries), len(job.split))
-                evaluation, scores = evaluate_all(
-                    *verdict, context.labels, job.split, context.outside, embeddings
-                )
+                fast = done_together
+                if fast is None:
+                    fast = _run_fast_path(context, task.path, [job])
+                outcomes += _results(context, job, fast.get(job), served)
             except (Exception, SystemExit) as error:  # one method's failure must not end the run
-                outcomes += [Failure(j, f"{type(error).__name__}: {error}") for j in same]
-                continue
-            kept = scores if context.keep_scores else None
-            outcomes += [Result(j, evaluation, engine, scored.seconds, kept) for j in same]
+                message = f"{type(error).__name__}: {error}"
+                outcomes += [Failure(served_job, message) for served_job in served]
     return outcomes
+
+
+def _prepare_fast_paths(
+    context: Context, jobs: Sequence[Job], logger: ProgressLogger
+) -> dict[str, str]:
+    """Fill `context.shared`, and return the fast path of each built-in method that has one."""
+    if context.engine != "fast":
+        return {}
+    built_in = {name: m.build() for name, m in context.methods.items() if m.code is None}
+    path_of_method: dict[str, str] = {}
+    for path_name, path in fast_paths().items():
+        methods = {name for name, detector in built_in.items() if path.serves(detector, context)}
+        if path_jobs := [job for job in jobs if job.method in methods]:
+            context.shared[path_name] = path.prepare(context, path_jobs, logger)
+            path_of_method |= dict.fromkeys(methods, path_name)
+    return path_of_method
+
+
+def _try_together(context: Context, path: str | None, jobs: list[Job]) -> dict[Job, Scored] | None:
+    """Run the fast path on several jobs at once, or return None if each must run alone."""
+    if len(jobs) == 1:
+        return None
+    try:
+        return _run_fast_path(context, path, jobs)
+    except Exception:  # alone, the job at fault will raise again and be reported
+        return None
+
+
+def _run_fast_path(context: Context, path: str | None, jobs: list[Job]) -> dict[Job, Scored]:
+    if path is None:
+        return {}
+    return fast_paths()[path].run(context, jobs, context.shared[path])
+
+
+def _run_pipeline(context: Context, job: Job) -> tuple[Scored, str]:
+    """Score the queries as the library does, and also return which engine that amounts to."""
+    start = work_seconds()
+    detector = context.detector(job)
+    engine = "reference"
+    if isinstance(detector, HasReference):  # its own implementation is then a fast one
+        if context.engine == "fast":
+            engine = "fast"
+        else:
+            detector = detector.reference()
+    pipeline = OpenSetPipeline(
+        schema=context.schema,
+        classifier=None,
+        detector=detector,
+        range_guard=None,
+        calibrator=None,
+        scale=context.scale,
+        backbone_layer=context.backbone_heads.get(job.split),
+    )
+    x, y = context.training_samples(job.split)
+    with seeded(detector.seed):
+        scores, classification = pipeline.fit(Batch(x), y).forward(Batch(context.queries))
+    predicted = None if classification is None else classification.predicted
+    return Scored(scores, predicted, seconds=work_seconds() - start), engine
+
+
+def _results(context: Context, job: Job, fast: Scored | None, served: list[Job]) -> list[Result]:
+    """Evaluate the fast path's scores, or else the pipeline's, for each job that they serve."""
+    scored, engine = _run_pipeline(context, job) if fast is None else (fast, "fast")
+    scored = _validated(scored, n_queries=len(context.queries), n_known=len(job.split))
+    evaluation, scores = evaluate_with_ood_sets(
+        scored.scores,
+        scored.predicted,
+        context.labels,
+        job.split,
+        ood_sizes=context.ood_sizes,
+        embeddings=context.scale == "embedding",
+    )
+    kept_scores = scores if context.keep_scores else None
+    return [Result(each, evaluation, engine, scored.seconds, kept_scores) for each in served]
+
+
+def _validated(scored: Scored, n_queries: int, n_known: int) -> Scored:
+    """Return the answers as float64 and int64 arrays. A user's method may return anything."""
+    scores = np.asarray(scored.scores, dtype=np.float64)
+    if scores.shape != (n_queries,):
+        raise ValueError(f"the scores of {n_queries} samples have shape {scores.shape}")
+    if n_invalid := np.count_nonzero(~np.isfinite(scores)):
+        raise ValueError(f"{n_invalid} of {n_queries} scores are NaN or infinite")
+    if scored.predicted is None:
+        return scored._replace(scores=scores)
+    predicted = np.asarray(scored.predicted)
+    if predicted.shape != (n_queries,) or not np.isin(predicted, range(n_known)).all():
+        raise ValueError(f"predict must give each sample a label from 0 to {n_known - 1}")
+    return scored._replace(scores=scores, predicted=predicted.astype(np.int64))
 
 
 @contextmanager
@@ -117,40 +193,5 @@ def _one_thread() -> Iterator[None]:
 
 @lru_cache(1)
 def _thread_pools(n_modules: int) -> ThreadpoolController:
-    """Finding the pools is slow, and only an import can add one."""
+    """Find the thread pools. That is slow, so it is done again only after an import."""
     return ThreadpoolController()
-
-
-def _by_path(context: Context, path: str | None, jobs: list[Job]) -> dict[Job, Scored]:
-    return fast_paths()[path].run(context, jobs, context.shared[path]) if path else {}
-
-
-def _alone(context: Context, job: Job) -> tuple[Scored, str]:
-    """By the library's own fitting path. Also gives the engine that this amounts to."""
-    start, detector, engine = work_seconds(), context.detector(job), "reference"
-    if isinstance(detector, HasReference):
-        if context.engine == "fast":
-            engine = "fast"
-        else:
-            detector = detector.reference()
-    with seeded(detector.seed):
-        x, y = context.known_rows(job.split)
-        stage = Stage.fit(
-            detector, context.encoding, x, y, None, context.backbone_heads.get(job.split)
-        )
-        verdict = stage.scores(context.queries), stage.classes(context.queries)
-    return Scored(*verdict, work_seconds() - start), engine
-
-
-def _checked(scored: Scored, n_rows: int, n_known: int) -> tuple[Array, Array | None]:
-    scores = np.asarray(scored.scores, dtype=np.float64)
-    if scores.shape != (n_rows,):
-        raise ValueError(f"the scores of {n_rows} rows have shape {scores.shape}")
-    if bad := np.count_nonzero(~np.isfinite(scores)):
-        raise ValueError(f"{bad} of {n_rows} scores are NaN or infinite")
-    if scored.predicted is None:
-        return scores, None
-    predicted = np.asarray(scored.predicted)
-    if predicted.shape != (n_rows,) or not np.isin(predicted, range(n_known)).all():
-        raise ValueError(f"predict must give each row a label from 0 to {n_known - 1}")
-    return scores, predicted.astype(np.int64)

@@ -1,4 +1,4 @@
-"""From a data set to the divided rows of a study, and the methods that suit them."""
+"""Prepare a data set for a comparison: split it, and find the methods that suit it."""
 
 import shlex
 from collections import Counter
@@ -10,9 +10,9 @@ import numpy as np
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset
 from nusa.detectors.base import Size
-from nusa.detectors.on_head import NullSpaceDetector
+from nusa.detectors.classifier_based import NullSpaceDetector
 from nusa.io.options import format_list
-from nusa.preprocessing.column_encoder import Encoding
+from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.settings.methods import Method, logit_readers
 from nusa.settings.settings import Experiment
 from nusa.splitting.policy import drop_train_duplicates, group_dependent_samples, split_dataset
@@ -21,81 +21,71 @@ from nusa.support.logger import ProgressLogger
 from nusa_experiments.config.description import Description, describe
 
 SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}
+HOLD_OUT_SHARE = 0.2  # where the data has one held-out split, and the run needs the other
+MAX_METHODS_LISTED = 20
 
 
 def prepare(
     data: Dataset, experiment: Experiment, logger: ProgressLogger
 ) -> tuple[Dataset, Description]:
-    """Set labelled outliers apart, and hold out what the data does not."""
-    part, name = experiment.evaluate_on, data.options.get("features", "The data")
-    if (label := data.outlier_label) is not None:
-        [value] = data.classes.parse([label], spell_option("outlier_label"))
-        saw = (
-            {"backbone_saw_outliers": True}
-            if value in data.meta.get("backbone_classes", ())
-            else {}
-        )
-        label = data.classes.name[value]
-        data, rows = data.without_outliers(part if part in data.parts else "train")
-        assert rows is not None
-        if not len(rows) or label in data.ood_sets:
-            raise InputError(f"{name} has no {part} rows of '{label}', or an outside set so named.")
-        content = {label: f"{data.content} {part}"} if data.content else {}
-        data = replace(
-            data,
-            ood_sets={label: rows, **data.ood_sets},
-            ood_content_hashes=data.ood_content_hashes | content,
-            meta=data.meta | saw,
-        )
-    together = data.parts["train"].group is not None
-    if part not in data.parts:
-        # A backbone may have been trained on a feature file's training rows.
-        if name.lower().endswith(".npz"):
-            raise InputError(f"{name} has no arrays {part}_x and {part}_y to evaluate on.")
-        shares = SHARES if len(data.parts) == 1 else {"train": 0.8, part: 0.2}
-        data, way = group_dependent_samples(data, len(shares), logger)
-        data, together = split_dataset(data, shares), together or way == "blocks"
+    """Return the data with the split to evaluate on, and the description of a run on it.
+
+    Labelled outliers become an OOD set. Held-out copies of training samples are dropped.
+    """
+    split_name = experiment.evaluate_on
+    if data.outlier_label is not None:
+        data = _outliers_as_ood_set(data, data.outlier_label, split_name)
+    has_dependent_samples = data.parts["train"].group is not None
+    if split_name not in data.parts:
+        source = _source_name(data)
+        if source.lower().endswith(".npz"):  # its backbone may have been trained on these samples
+            raise InputError(
+                f"{source} has no arrays {split_name}_x and {split_name}_y to evaluate on."
+            )
+        shares = SHARES
+        if len(data.parts) > 1:
+            shares = {"train": 1 - HOLD_OUT_SHARE, split_name: HOLD_OUT_SHARE}
+        data, grouping = group_dependent_samples(data, len(shares), logger)
+        data = split_dataset(data, shares)
+        has_dependent_samples = has_dependent_samples or grouping == "blocks"
     fingerprint = data.fingerprint()
     data = drop_train_duplicates(data, logger)
-    return data, describe(data, fingerprint, experiment, together)
+    return data, describe(data, fingerprint, experiment, has_dependent_samples)
 
 
 def summary_line(data: Dataset) -> str:
+    """Return a sentence on the data's source and size."""
     meta = data.meta
     source = f" ({meta['source']})" if "backbone" in meta and "source" in meta else ""
-    sizes = {name: len(part.y) for name, part in data.parts.items()}
-    sizes |= {f"outside ({name})": len(x) for name, x in data.ood_sets.items()}
+    sizes = [f"{len(split.y):,} {name}" for name, split in data.parts.items()]
+    sizes += [f"{len(x):,} OOD ({name})" for name, x in data.ood_sets.items()]
     return (
         f"Features: {data.options.get('features', 'in memory')}{source}. "
         f"{len(data.classes.values)} class(es), {data.n_columns} columns; "
-        f"rows: {', '.join(f'{size:,} {name}' for name, size in sizes.items())}."
+        f"samples: {', '.join(sizes)}."
     )
 
 
-def check_rows(data: Dataset, splits: Sequence[ClassSplit], part: str) -> None:
-    needed = {"train": {value for split in splits for value in split}, part: data.classes.values}
-    for name, values in needed.items():
-        if absent := set(values) - set(np.unique(data.parts[name].y).tolist()):
+def check_classes_present(data: Dataset, splits: Sequence[ClassSplit], evaluate_on: str) -> None:
+    """Refuse data without training samples of a known class, or evaluation samples of any class."""
+    needed = {
+        "train": {label for split in splits for label in split},
+        evaluate_on: set(data.classes.values),
+    }
+    for name, labels in needed.items():
+        if absent := labels - set(np.unique(data.parts[name].y).tolist()):
+            exception = "" if name == "train" else ", other than copies of training samples"
             raise InputError(
-                f"{data.options.get('features', 'The data')} has no {name} rows of class "
-                f"'{data.classes.name[min(absent)]}'{', other than copies' * (name != 'train')}."
+                f"{_source_name(data)} has no {name} samples of class "
+                f"'{data.classes.name[min(absent)]}'{exception}."
             )
 
 
-def unsuitable(
+def unsuitable_methods(
     methods: Iterable[Method], data: Dataset, splits: Sequence[ClassSplit], logger: ProgressLogger
 ) -> dict[str, str]:
-    """The methods that cannot suit some split, with the reason."""
-    train = data.parts["train"]
-    rows, fewest = Counter(train.y.tolist()), dict[int, tuple[int, ClassSplit]]()
-    for split in splits:
-        entry = sum(rows[value] for value in split), split
-        fewest[len(split)] = min(entry, fewest.get(len(split), entry))
-    encoding = Encoding(data.schema, "none")
-    sizes = [
-        Size(count, len(encoding.fit(train.of(split).x).spread), k)
-        for k, (count, split) in sorted(fewest.items())
-    ]
+    """Return the methods that cannot work on some class split, each with its reason."""
+    sizes = _smallest_training_sets(data, splits)
     reasons = {}
     for method in methods:
         detector = method.build()
@@ -105,29 +95,71 @@ def unsuitable(
         except UnsuitableError as error:
             reasons[method.name] = str(error)
             logger.warning(f"Skipped {method.name}. {error}")
-        else:
-            if isinstance(detector, NullSpaceDetector):
-                logger.info(detector.describe_null_spaces(method.name, sizes))
+            continue
+        if isinstance(detector, NullSpaceDetector):
+            logger.info(detector.describe_null_spaces(method.name, sizes))
     return reasons
 
 
-def say_what_is_read(
+def log_protocol_notes(
     run: Description,
     splits: Sequence[ClassSplit],
     methods: Iterable[Method],
     logger: ProgressLogger,
 ) -> None:
-    """Where the logits come from, and that outside sets are not held out."""
-    readers = format_names(logit_readers({method.name: method.setting for method in methods}), 20)
-    if readers and run.own_head_for in splits:
+    """Say where the logits come from, and warn that OOD sets have no validation split."""
+    settings = {method.name: method.setting for method in methods}
+    readers = format_names(logit_readers(settings), MAX_METHODS_LISTED)
+    head_classes = run.own_head_for
+    if readers and head_classes in splits:
         logger.info(f"The backbone's own last layer serves {readers}.")
-    elif readers and run.own_head_for and len(run.own_head_for) < len(run.classes.values):
-        known = shlex.quote(format_list(run.classes.words(run.own_head_for)))
+    elif readers and head_classes and len(head_classes) < len(run.classes.values):
+        known = shlex.quote(format_list(run.classes.words(head_classes)))
         logger.warning(
-            f"No split has the backbone's classes as its known ones, so its own last layer does "
-            f"not serve {readers}. It does under --known {known}."
+            "No class split has the backbone's classes as its known ones, so its own last layer "
+            f"does not serve {readers}. It does under --known {known}."
         )
     if run.outside and run.evaluate_on == "val":
         logger.warning(
-            "The outside sets are the same rows in a test run. Report other sets than you tune on."
+            "A test run uses the same OOD samples as this one. Report other OOD sets than those "
+            "that you tune on."
         )
+
+
+def _source_name(data: Dataset) -> str:
+    return data.options.get("features", "The data")
+
+
+def _outliers_as_ood_set(data: Dataset, outlier_label: str, split_name: str) -> Dataset:
+    [label] = data.classes.parse([outlier_label], spell_option("outlier_label"))
+    name = data.classes.name[label]
+    backbone_saw_outliers = label in data.meta.get("backbone_classes", ())
+    data, outliers = data.without_outliers(split_name if split_name in data.parts else "train")
+    assert outliers is not None
+    if len(outliers) == 0:
+        raise InputError(f"{_source_name(data)} has no {split_name} samples of '{name}'.")
+    if name in data.ood_sets:
+        raise InputError(f"The outlier label and an OOD set are both named '{name}'. Rename one.")
+    hashes = {name: f"{data.content} {split_name}"} if data.content else {}
+    return replace(
+        data,
+        ood_sets={name: outliers, **data.ood_sets},
+        ood_content_hashes=data.ood_content_hashes | hashes,
+        meta=data.meta | ({"backbone_saw_outliers": True} if backbone_saw_outliers else {}),
+    )
+
+
+def _smallest_training_sets(data: Dataset, splits: Sequence[ClassSplit]) -> list[Size]:
+    """Return the size of the smallest training set for each number of known classes."""
+    train = data.parts["train"]
+    class_sizes = Counter(train.y.tolist())
+    sizes = []
+    for n_known in sorted({len(split) for split in splits}):
+        n_samples, smallest = min(
+            (sum(class_sizes[label] for label in split), split)
+            for split in splits
+            if len(split) == n_known
+        )
+        encoder = ColumnEncoder("none").fit(train.of(smallest).x, None, data.schema)
+        sizes.append(Size(rows=n_samples, columns=encoder.n_features_out, classes=n_known))
+    return sizes

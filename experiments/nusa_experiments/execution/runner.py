@@ -10,8 +10,7 @@ from joblib import cpu_count
 
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset
-from nusa.pipeline import backbone_heads
-from nusa.preprocessing.column_encoder import Encoding
+from nusa.fitting import backbone_heads
 from nusa.settings.methods import Method, changed_parameters, expand_sets, resolve_method
 from nusa.settings.paths import RUNS
 from nusa.settings.settings import Experiment, Resources, Selection
@@ -24,11 +23,11 @@ from nusa_experiments.config.splits import lists_splits, select_splits
 from nusa_experiments.evaluation.jobs import Context, Failure, Job, Outcome
 from nusa_experiments.execution.engine import plan_tasks
 from nusa_experiments.execution.preparation import (
-    check_rows,
+    check_classes_present,
+    log_protocol_notes,
     prepare,
-    say_what_is_read,
     summary_line,
-    unsuitable,
+    unsuitable_methods,
 )
 from nusa_experiments.execution.workers import (
     ProcessWorkers,
@@ -141,9 +140,9 @@ def run_study(
     logger.info(summary_line(data))
 
     splits = select_splits(selection, data.classes, data.division_seed, bool(data.ood_sets))
-    check_rows(data, splits, experiment.evaluate_on)
+    check_classes_present(data, splits, experiment.evaluate_on)
     plan = _plan_methods(data, splits, experiment, redo, logger)
-    say_what_is_read(description, splits, plan.methods.values(), logger)
+    log_protocol_notes(description, splits, plan.methods.values(), logger)
     seeds = range(experiment.seed, experiment.seed + experiment.repeats)
     jobs = [
         Job(split=split, method=name, seed=seed)
@@ -159,8 +158,9 @@ def run_study(
         train=data.parts["train"],
         queries=np.concatenate([evaluation.x, *data.ood_sets.values()]),
         labels=evaluation.y,
-        outside=description.outside,
-        encoding=Encoding(data.schema, data.scale),
+        ood_sizes=description.outside,
+        schema=data.schema,
+        scale=data.scale,
         methods=plan.methods,
         backbone_heads=backbone_heads(data),
         engine=experiment.engine,
@@ -254,7 +254,7 @@ def _plan_methods(
     }
     redo_names = {_redo_name(spelling, by_spelling) for spelling in redo}
 
-    skipped = unsuitable(by_spelling.values(), data, splits, logger)
+    skipped = unsuitable_methods(by_spelling.values(), data, splits, logger)
     methods = {method.name: method for method in by_spelling.values() if method.name not in skipped}
     if not methods:
         name, reason = next(iter(skipped.items()))

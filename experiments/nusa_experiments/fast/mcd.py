@@ -10,8 +10,10 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import sklearn
 from scipy.linalg import blas, lapack
 from scipy.stats import chi2
+from sklearn.utils.fixes import parse_version
 
 from nusa.detectors.base import Detector
 from nusa.detectors.mcd import MCD
@@ -55,6 +57,9 @@ MIN_SAMPLES = 1500  # with fewer, scikit-learn uses other algorithms, and is qui
 SAME_OPTIMUM = 0.3  # candidates whose means are within this squared distance will converge
 INLIER_QUANTILE = 0.975  # of χ², for the final reweighting
 MIN_RELATIVE_PIVOT = 1e-12  # below it, the reference's pseudo-inverse starts to drop directions
+# Before 1.8, scikit-learn corrects the raw covariance by the median distance, and the reweighted
+# one not at all.
+USES_CONSISTENCY = parse_version(sklearn.__version__).release >= (1, 8)
 
 MAX_KERNEL_FEATURES = 128  # with more, a batch outgrows the L1 cache, and BLAS is quicker
 KERNEL_BATCH_SIZE = 64
@@ -78,12 +83,12 @@ class ConcentrationSteps(PerSplitPath):
         x = x - centre
         try:
             raw = minimize_determinant(x, n_support, np.random.default_rng(detector.seed))
-            correction = _consistency_factor(n_features, n_support / n_samples)
-            distances = squared_distances(x, raw) / correction
+            distances = squared_distances(x, raw)
+            distances /= _raw_correction(distances, n_features, n_support / n_samples)
             reweighted = _fit_gaussian(x[distances < chi2.ppf(INLIER_QUANTILE, n_features)])
         except np.linalg.LinAlgError:
             return None
-        correction = _consistency_factor(n_features, INLIER_QUANTILE)
+        correction = _consistency_factor(n_features, INLIER_QUANTILE) if USES_CONSISTENCY else 1
         return squared_distances(queries - centre, reweighted) / correction
 
 
@@ -92,6 +97,13 @@ def _support_size(n_samples: int, n_features: int, fraction: float | None) -> in
     if fraction is None:
         return min(math.ceil((n_samples + n_features + 1) / 2), n_samples)
     return int(fraction * n_samples)
+
+
+def _raw_correction(distances: Array, n_features: int, fraction: float) -> float:
+    """Return the factor by which the installed scikit-learn enlarges the raw covariance."""
+    if USES_CONSISTENCY:
+        return _consistency_factor(n_features, fraction)
+    return np.median(distances) / chi2.median(n_features)
 
 
 def _consistency_factor(n_features: int, fraction: float) -> float:

@@ -71,8 +71,7 @@ class Neighbours(FastPath):
         if not isinstance(detector, KNN | LOF | ABOD):
             return False
         # Scaling, category encoding and imputation are fitted to each class split.
-        encoding = context.encoding
-        if encoding.scale == "standard" or encoding.schema.categorical:
+        if context.scale == "standard" or context.schema.categorical:
             return False
         return not (np.isnan(context.train.x).any() or np.isnan(context.queries).any())
 

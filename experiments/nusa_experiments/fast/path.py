@@ -1,4 +1,4 @@
-"""What a fast path provides."""
+"""The interface of a fast path: a quicker way to the scores of some methods in a run."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,37 +12,39 @@ from nusa_experiments.evaluation.jobs import Context, Job, Scored
 
 
 class FastPath(ABC):
-    """Gives the reference's answer for a group of jobs, sooner."""
+    """Gives the reference implementation's answers for a group of jobs, sooner."""
 
-    stacks = True  # whether a task should hold several splits and methods
+    stacks = True  # whether one task should hold several class splits and methods
 
     @abstractmethod
     def serves(self, detector: Detector, context: Context) -> bool:
-        """Whether this path is for the detector, with its parameters, in this run."""
+        """Return whether this path applies to the detector, with its parameters, in this run."""
 
     def prepare(self, context: Context, jobs: Sequence[Job], logger: ProgressLogger) -> Any:
-        """Work that the driver does once for all tasks."""
+        """Do the work that all tasks share, once. `run` gets the result as `shared`."""
         return None
 
     @abstractmethod
     def run(self, context: Context, jobs: Sequence[Job], shared: Any) -> dict[Job, Scored]:
-        """The scores of the jobs. The reference runs those that are left out."""
+        """Return the scores of the jobs. The reference runs any that are left out."""
 
 
 class PerSplitPath(FastPath):
-    """A quicker algorithm for one split at a time."""
+    """A quicker algorithm for one method on one class split at a time."""
 
     stacks = False
 
     @abstractmethod
     def score(self, detector: Any, x: Array, queries: Array) -> Array | None:
-        """The scores of `queries` after fitting on `x`, or None where the reference must run."""
+        """Return the scores of `queries` after fitting on `x`, or None if the reference must run."""
 
     def run(self, context: Context, jobs: Sequence[Job], shared: Any) -> dict[Job, Scored]:
+        """Return the scores of the jobs, one at a time."""
         done = {}
         for job in jobs:
             start = work_seconds()
-            x, _, queries = context.rows(job.split)
-            if (scores := self.score(context.detector(job), x, queries)) is not None:
-                done[job] = Scored(scores, None, work_seconds() - start)
+            samples = context.encoded(job.split)
+            scores = self.score(context.detector(job), samples.x, samples.queries)
+            if scores is not None:
+                done[job] = Scored(scores, predicted=None, seconds=work_seconds() - start)
         return done

@@ -58,12 +58,12 @@ def null_noise(  # noqa: PLR0917 (the command passes all six by position)
     rng = np.random.default_rng(seed)
     candidates = np.flatnonzero(is_correct) if is_correct.any() else np.arange(len(test_x))
     image = test_x[rng.choice(candidates)]
-    noise = _null_space_noise(net.head.weights.w1, rng)
+    noise = _null_space_noise(net.classifier_.weights_.w1, rng)
     noise *= RELATIVE_NOISE_NORM * np.linalg.norm(image) / np.linalg.norm(noise)
 
     # The sum is not clipped, since the clipped noise would no longer lie in the null space.
     clean_and_noisy = np.stack([image, image + noise])
-    clean_logits, noisy_logits = net.logits(clean_and_noisy)
+    clean_logits, noisy_logits = net.classifier_output(clean_and_noisy).logits
     clean_score, noisy_score = net.outlier_score(clean_and_noisy).tolist()
     return NullNoise(
         image=image.reshape(SIDE, SIDE, 3),

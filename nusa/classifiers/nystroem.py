@@ -1,0 +1,79 @@
+"""The Gaussian kernel, and its Nyström feature map."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from nusa.support.arrays import Array
+
+JITTER = 0.03  # added to the diagonal of the landmarks' kernel matrix
+MAX_SQUARED_DISTANCE = 60.0  # exp(−60) is as good as 0, and far smaller numbers slow the CPU down
+BLOCK_WIDTH = 128
+
+
+def squared_distances(a: Array, b: Array) -> Array:
+    """Return ‖a_i − b_j‖² for all pairs of rows, as ‖a_i‖² + ‖b_j‖² − 2 a_i·b_j in one product."""
+    left = np.column_stack([a, (a * a).sum(axis=1), np.ones(len(a))])
+    right = np.column_stack([-2 * b, np.ones(len(b)), (b * b).sum(axis=1)])
+    return left @ right.T
+
+
+def gaussian_kernel_in_place(squared: Array) -> Array:
+    """Overwrite squared distances d² with exp(−d²), and return them."""
+    squared.clip(0, MAX_SQUARED_DISTANCE, out=squared)
+    np.negative(squared, out=squared)
+    return np.exp(squared, out=squared)
+
+
+class NystroemMap:
+    """φ(x) = L⁻¹ k(x), the feature map of `sklearn.kernel_approximation.Nystroem` up to rotation.
+
+    k(x) is the kernel between a sample and the landmarks, and LLᵀ = K + JITTER · I is the Cholesky
+    factorization of the landmarks' own kernel matrix K. In the kernel's feature space every sample
+    has length 1, and φ(x) is its projection onto the span of the landmarks.
+
+    Parameters
+    ----------
+    landmarks : ndarray of shape (n_landmarks, n_features)
+        The basis points.
+    """
+
+    def __init__(self, landmarks: Array) -> None:
+        self.landmarks = landmarks
+
+    def transform(self, kernel: Array) -> Array:
+        """Return φ(x) for each row k(x) of `kernel`. That is `kernel` times L⁻ᵀ."""
+        return np.hstack(list(self._transform_by_block(kernel)))
+
+    def null_space_share(self, kernel: Array) -> Array:
+        """Return 1 − ‖φ(x)‖², the share of each sample that lies outside the landmarks' span."""
+        by_block = [np.einsum("ij,ij->i", part, part) for part in self._transform_by_block(kernel)]
+        return 1 - np.sum(by_block, axis=0)
+
+    def _transform_by_block(self, kernel: Array) -> Iterator[Array]:
+        for block in self.column_blocks:
+            yield kernel[:, : len(block)] @ block
+
+    @cached_property
+    def column_blocks(self) -> list[Array]:
+        """L⁻ᵀ in blocks of columns, each without the zeros below the diagonal.
+
+        Leaving the zeros out halves the work of `transform`. The matrix is computed on first use,
+        not stored, since it is far larger than the landmarks. SciPy's triangular solver is avoided
+        because importing it takes longer than predicting a sample.
+        """
+        kernel = gaussian_kernel_in_place(squared_distances(self.landmarks, self.landmarks))
+        np.fill_diagonal(kernel, 1 + JITTER)
+        upper = np.linalg.cholesky(kernel).T
+        inverse = np.zeros_like(upper)
+        blocks = []
+        for start in range(0, len(upper), BLOCK_WIDTH):
+            # The inverse of [[A, B], [0, C]] is [[A⁻¹, −A⁻¹ B C⁻¹], [0, C⁻¹]].
+            done = slice(0, start)
+            new = slice(start, start + BLOCK_WIDTH)
+            inverse_of_c = np.linalg.inv(upper[new, new])
+            inverse[new, new] = inverse_of_c
+            inverse[done, new] = inverse[done, done] @ upper[done, new] @ -inverse_of_c
+            blocks.append(inverse[: new.stop, new].copy())
+        return blocks

@@ -1,0 +1,140 @@
+"""Base classes of the detectors that read a classifier's logits, activations or weights."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from copy import copy
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+
+from nusa.classifiers.base import Classification, Classifier, LayeredClassifier
+from nusa.classifiers.linear import LinearHead
+from nusa.classifiers.network import NetworkHead
+from nusa.classifiers.training import NetworkHyperparameters
+from nusa.detectors.base import BuiltInDetector, Savable, Size
+from nusa.support.arrays import Array
+from nusa.support.errors import UnsuitableError
+from nusa.support.optional import explain_missing_libraries
+
+C = TypeVar("C", bound=Classifier[Any])
+
+
+class ClassifierDetector(BuiltInDetector, Generic[C]):
+    """A detector that scores a sample from a classifier's forward pass.
+
+    One forward pass gives both the class and the score. A subclass implements `new_classifier` and
+    `_score_output`, and `_fit` if the score needs more than the classifier.
+
+    Attributes
+    ----------
+    classifier_ : Classifier
+        The classifier that it reads. A model file stores it apart from the detector's own state.
+    """
+
+    classifier_: C
+
+    @abstractmethod
+    def new_classifier(self) -> C:
+        """Return the unfitted classifier that the parameters describe."""
+
+    @explain_missing_libraries()
+    def fit(self, x: Any, y: Any = None, classifier: C | None = None) -> Self:
+        """Fit a new classifier, unless given one that is already fitted, and then the score."""
+        x, y = self._validate_training_data(x, y)
+        self.classifier_ = classifier or self.new_classifier().fit(x, y)
+        self._fit(x, y)
+        return self
+
+    def predict(self, x: Any) -> Array:
+        """Return the likeliest known class of each sample."""
+        indices = self.classifier_output(x).predicted
+        return indices if self.classes_ is None else self.classes_[indices]
+
+    def classifier_output(self, x: Any) -> Classification:
+        """Return the classifier's class indices and logits."""
+        samples = self._validate_samples(x)
+        return self.classifier_.classify(samples)
+
+    def score_and_classify(self, x: Any) -> tuple[Array, Classification]:
+        """Return the outlier scores and the classifier's answer, from one forward pass."""
+        return self._score_and_classify(self._validate_samples(x))
+
+    @abstractmethod
+    def _score_output(self, x: Array, output: Any) -> Array:
+        """Return the scores of a batch, given the result of the classifier's `forward` on it."""
+
+    def _fit(self, x: Array, y: Array) -> None:
+        """Fit whatever the score needs besides the classifier."""
+
+    def _score(self, x: Array) -> Array:
+        scores, _ = self._score_and_classify(x)
+        return scores
+
+    def _score_and_classify(self, x: Array) -> tuple[Array, Classification]:
+        scores = []
+        classifications = []
+        for rows in self.classifier_.batches(len(x)):
+            output = self.classifier_.forward(x[rows])
+            scores.append(self._score_output(x[rows], output))
+            classifications.append(output.without_intermediates())
+        return np.concatenate(scores), Classification.concatenate(classifications)
+
+
+class NetworkDetector(ClassifierDetector[LayeredClassifier]):
+    """A detector that reads the paper's network. Those with equal hyperparameters can share one."""
+
+    Parameters: ClassVar[type[NetworkHyperparameters]] = NetworkHyperparameters
+    comparable_across_folds = False
+    compiled = True  # which trainer the network uses; see `NetworkHead`
+
+    def new_classifier(self) -> NetworkHead:
+        """Return the untrained network."""
+        return NetworkHead(self.parameters.for_training(), self.seed, self.compiled)
+
+    def reference(self) -> Self:
+        """Return a copy whose network is trained with autograd."""
+        reference = copy(self)
+        reference.compiled = False
+        return reference
+
+    def check_size(self, size: Size) -> None:
+        """Refuse a single class, on which cross-entropy has nothing to learn."""
+        if size.classes == 1:
+            raise UnsuitableError("Its network needs two or more known classes, not one class.")
+
+
+class UsesBackboneLayer(BuiltInDetector):
+    """A detector that reads the backbone's last layer, if that has exactly the known classes."""
+
+    @abstractmethod
+    def fit_with_layer(self, x: Array, y: Array, layer: LinearHead) -> Self:
+        """Fit as `fit` does, with the backbone's last layer at hand."""
+
+
+class LastLayerDetector(NetworkDetector, UsesBackboneLayer):
+    """A detector that needs only a last layer, so that the backbone's can replace the network."""
+
+    def fit_with_layer(self, x: Array, y: Array, layer: LinearHead) -> Self:
+        """Fit with the backbone's last layer as the classifier."""
+        return self.fit(x, y, classifier=layer)
+
+
+class NullSpaceDetector(NetworkDetector, Savable):
+    """A detector that reads the null spaces of the network's layers."""
+
+    classifier_: NetworkHead
+
+    def null_space_dimensions(self, size: Size) -> tuple[int, int]:
+        """Return the dimension of each layer's null space, for a training set of this size."""
+        n_hidden = self.parameters.width(size.classes)
+        return max(size.columns - n_hidden, 0), max(n_hidden - size.classes, 0)
+
+    def describe_null_spaces(self, name: str, sizes: Iterable[Size]) -> str:
+        """Return a sentence with the range of those dimensions over several training sets."""
+        by_layer = zip(*map(self.null_space_dimensions, sizes), strict=True)
+        first, second = (_format_range(min(layer), max(layer)) for layer in by_layer)
+        return f"Null-space dimensions of {name}: {first} in layer 1, {second} in layer 2."
+
+
+def _format_range(low: int, high: int) -> str:
+    return str(low) if low == high else f"{low} to {high}"

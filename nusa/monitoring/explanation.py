@@ -1,0 +1,86 @@
+"""Explain an outlier by occlusion: reset one column to its typical value, and see what changes."""
+
+import numpy as np
+
+from nusa.data.reader import Batch
+from nusa.monitoring.profile import TYPICAL, ColumnProfile
+from nusa.pipeline import OpenSetPipeline
+from nusa.prediction import Prediction
+from nusa.support.arrays import Array, batch_slices
+
+MAX_CANDIDATES = 12  # the most unusual columns of a sample, which are the ones tried
+MAX_NAMED = 3
+MIN_RELATIVE_IMPORTANCE = 0.25  # for a column to be named beside the most important one
+IN_RANGE_WEIGHT = 0.5  # in an out-of-range sample, for a column that is not the cause of that
+TIE_BREAKER = 1e-9
+
+
+def explain_outliers(
+    pipeline: OpenSetPipeline, profile: ColumnProfile, batch: Batch, prediction: Prediction
+) -> Array:
+    """Return for each flagged sample the columns that most make it an outlier, and else ""."""
+    explanations = np.full(len(prediction), "", object)
+    flagged = np.flatnonzero(prediction.outlier & (prediction.problem == ""))
+    category_cells = batch.category_cells or {}
+    n_candidates = min(MAX_CANDIDATES, profile.n_columns)
+    for part in batch_slices(len(flagged), values_per_row=8 * n_candidates * batch.x.shape[1]):
+        rows = flagged[part]
+        labels = prediction.class_index[rows]
+        deviations = profile.deviation(batch.x[rows], labels)
+        causes = _find_causes(pipeline, profile, batch.x[rows], labels, deviations)
+        for row, label, deviation, columns in zip(rows, labels, deviations, causes, strict=True):
+            descriptions = []
+            for column in columns:
+                cell = category_cells[column][row] if column in category_cells else ""
+                descriptions.append(profile.describe(label, column, batch.x[row, column], cell))
+            prefix = "" if deviation[columns].any() else "unusual together: "
+            explanations[row] = prefix + "; ".join(descriptions)
+    return explanations
+
+
+def _find_causes(
+    pipeline: OpenSetPipeline, profile: ColumnProfile, x: Array, labels: Array, deviations: Array
+) -> list[list[int]]:
+    """Return for each sample up to `MAX_NAMED` columns, the most important first."""
+    assert pipeline.range_guard_ is not None
+    n_samples, n_features = x.shape
+    candidates = np.argsort(-deviations, axis=1, kind="stable")[:, :MAX_CANDIDATES]
+    n_candidates = candidates.shape[1]
+
+    # occluded[i, j] is sample i with its j-th candidate column reset.
+    occluded = np.repeat(x[:, None], n_candidates, axis=1)
+    typical_values = profile.usual_values_[labels[:, None], TYPICAL, candidates]
+    occluded[np.arange(n_samples)[:, None], np.arange(n_candidates), candidates] = typical_values
+    occluded = occluded.reshape(-1, n_features)
+
+    distances = pipeline.range_guard_.distance(x)
+    occluded_distances = pipeline.range_guard_.distance(occluded).reshape(candidates.shape)
+    scores = pipeline.outlier_score(Batch(x))
+    occluded_scores = pipeline.outlier_score(Batch(occluded)).reshape(candidates.shape)
+
+    causes = []
+    for i, columns in enumerate(candidates):
+        importance = _importance(
+            deviation=deviations[i, columns],
+            score_drop=scores[i] - occluded_scores[i],
+            distance_drop=distances[i] - occluded_distances[i],
+            out_of_range=distances[i] > 0,
+        )
+        top = np.argsort(-importance, kind="stable")[:MAX_NAMED]
+        is_important = importance[top] >= MIN_RELATIVE_IMPORTANCE * importance.max()
+        causes.append(columns[top[is_important]].tolist())
+    return causes
+
+
+def _importance(
+    deviation: Array, score_drop: Array, distance_drop: Array, out_of_range: bool
+) -> Array:
+    """Return how much each candidate column of one sample is to blame."""
+    if out_of_range:  # the detector's score may be blind to an extreme value
+        importance = deviation * np.where(distance_drop > 0, 1, IN_RANGE_WEIGHT)
+    else:
+        importance = np.where(deviation > 0, score_drop, 0)
+    if importance.max() > 0:
+        return importance
+    # No value is unusual by itself, or resetting one alone does not help.
+    return score_drop if score_drop.max() > 0 else deviation + TIE_BREAKER

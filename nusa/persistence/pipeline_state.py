@@ -1,0 +1,119 @@
+"""A calibrated pipeline as plain data: a JSON header, and named arrays for each of its parts."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from nusa.calibration.calibrator import ConformalCalibrator
+from nusa.calibration.class_scaling import ClassScaling
+from nusa.calibration.conformal import ConformalThreshold
+from nusa.calibration.range_guard import RangeGuard
+from nusa.calibration.summary import CalibrationSummary
+from nusa.classifiers.registry import CLASSIFIERS, classifier_name
+from nusa.detectors.base import Savable
+from nusa.detectors.classifier_based import ClassifierDetector
+from nusa.detectors.registry import make_detector, method_name
+from nusa.persistence.migrations import Header, Parts
+from nusa.pipeline import OpenSetPipeline
+from nusa.preprocessing.column_encoder import ColumnEncoder
+from nusa.preprocessing.schema import Schema
+from nusa.support.arrays import State
+from nusa.support.errors import InputError
+
+
+def pipeline_to_state(pipeline: OpenSetPipeline, classes: list[Any]) -> tuple[Header, Parts]:
+    """Return all that predicting needs of a pipeline of built-in parts, with these class labels."""
+    encoder = pipeline.encoder_
+    classifier = pipeline.classifier_
+    detector = pipeline.detector_
+    calibrator = pipeline.calibrator_
+    assert isinstance(encoder, ColumnEncoder)
+    assert isinstance(detector, Savable)
+    assert calibrator is not None
+    threshold = calibrator.overall_threshold_
+    header = {
+        "classes": classes,
+        "schema": pipeline.schema_.to_dict(),
+        "scale": pipeline.scale,
+        "classifier": classifier and classifier_name(classifier),
+        "detector": {
+            "method": method_name(detector),
+            "seed": detector.seed,
+            "parameters": detector.parameters.model_dump(mode="json"),
+        },
+        "calibration": {
+            "false_alarm_rate": threshold.false_alarm_rate,
+            "classical_threshold": threshold.classical_threshold,
+            "design_effect": threshold.design_effect,
+            "out_of_range_share": calibrator.out_of_range_share_,
+            "summary": pipeline.summary_ and asdict(pipeline.summary_),
+        },
+    }
+    parts = {
+        "encoder": encoder.state(),
+        "classifier": classifier.state() if classifier else {},
+        "detector": detector.state(),
+        "range_guard": pipeline.range_guard_.state() if pipeline.range_guard_ else {},
+        "calibration": {
+            "scores": threshold.scores,
+            "centres": calibrator.scaling_.centres,
+            "scales": calibrator.scaling_.scales,
+            "classes": calibrator.calibration_classes_,
+        },
+    }
+    return header, {name: _as_stored(state) for name, state in parts.items() if state}
+
+
+def pipeline_from_state(header: Header, parts: Parts) -> OpenSetPipeline:
+    """Return the pipeline that `pipeline_to_state` described. It can predict, but not calibrate."""
+    method = header["detector"]["method"]
+    seed = header["detector"]["seed"]
+    detector = make_detector(method, seed=seed, **header["detector"]["parameters"])
+    if not isinstance(detector, Savable):
+        raise InputError(f"The model names the method {method}, which cannot be saved.")
+    detector.restore(parts.get("detector", {}))
+
+    pipeline = OpenSetPipeline(detector=method, scale=header["scale"])
+    pipeline.classes_ = np.array(header["classes"])
+    pipeline.schema_ = Schema.from_dict(header["schema"])
+    pipeline.encoder_ = encoder = ColumnEncoder(header["scale"])
+    encoder.restore(parts["encoder"])
+    pipeline.classifier_ = None
+    if header["classifier"]:
+        pipeline.classifier_ = CLASSIFIERS[header["classifier"]].from_state(parts["classifier"])
+    if isinstance(detector, ClassifierDetector):
+        detector.classifier_ = pipeline.classifier_
+    pipeline.detector_ = detector
+    pipeline.range_guard_ = None
+    if "range_guard" in parts:
+        pipeline.range_guard_ = RangeGuard()
+        pipeline.range_guard_.restore(parts["range_guard"])
+    pipeline.calibrator_ = _calibrator_from_state(header["calibration"], parts["calibration"])
+    summary = header["calibration"]["summary"]
+    pipeline.summary_ = summary and CalibrationSummary(**summary)
+    return pipeline
+
+
+def _calibrator_from_state(settings: dict[str, Any], state: State) -> ConformalCalibrator:
+    calibrator = ConformalCalibrator(
+        false_alarm_rate=settings["false_alarm_rate"],
+        per_class=len(state["classes"]) > 0,
+        threshold="conformal" if settings["classical_threshold"] is None else "classical",
+    )
+    return calibrator.restore(
+        scaling=ClassScaling(centres=state["centres"], scales=state["scales"]),
+        overall_threshold=ConformalThreshold(
+            scores=state["scores"],
+            false_alarm_rate=settings["false_alarm_rate"],
+            classical_threshold=settings["classical_threshold"],
+            design_effect=settings["design_effect"],
+        ),
+        calibration_classes=state["classes"],
+        out_of_range_share=settings["out_of_range_share"],
+    )
+
+
+def _as_stored(state: State) -> State:
+    """Lay the arrays out in memory as a file gives them back, since that affects rounding."""
+    return {name: np.asarray(array, order="C") for name, array in state.items()}

@@ -1,0 +1,61 @@
+"""The encoder step of the pipeline: the schema's matrix in, named features out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import Any, Self
+
+import numpy as np
+
+from nusa.preprocessing.schema import Schema
+from nusa.support.arrays import Array
+from nusa.support.errors import InputError
+
+# The names of an encoder's features.
+OUTPUT = "output"  # what classifiers and most detectors read
+UNCENTRED = "uncentred"  # the same without the mean subtracted, for detectors of direction
+
+
+class Encoder(ABC):
+    """Base class of the encoders, which turn samples into finite float64 features.
+
+    Their input is the matrix that the schema describes: a number is itself, a category is its
+    index, and a missing value is NaN.
+    """
+
+    @abstractmethod
+    def fit(self, x: Array, y: Array, schema: Schema) -> Self:
+        """Learn from the training samples."""
+
+    @abstractmethod
+    def transform(self, x: Array) -> Array:
+        """Return the features named `OUTPUT`."""
+
+    def encode(self, x: Array, names: Collection[str]) -> dict[str, Array]:
+        """Return the features of each name, from one pass over the samples."""
+        if others := sorted(set(names) - {OUTPUT}):
+            raise InputError(f"The detector needs '{others[0]}' features, which the encoder lacks.")
+        return {OUTPUT: self.transform(x)}
+
+
+class TransformerEncoder(Encoder):
+    """A user's scikit-learn transformer as the encoder.
+
+    Parameters
+    ----------
+    transformer : transformer
+        Any object with `fit(x, y)` and `transform(x)`. It is fitted in place.
+    """
+
+    def __init__(self, transformer: Any) -> None:
+        self.transformer = transformer
+
+    def fit(self, x: Array, y: Array, schema: Schema) -> Self:
+        """Fit the transformer."""
+        self.transformer.fit(x, y)
+        return self
+
+    def transform(self, x: Array) -> Array:
+        """Return the transformer's output as a dense float64 array."""
+        features = self.transformer.transform(x)
+        dense = features.toarray() if hasattr(features, "toarray") else features
+        return np.asarray(dense, np.float64)
