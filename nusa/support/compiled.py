@@ -44,9 +44,12 @@ def inlined(function: Callable[..., Any]) -> Any:
 def compiled_without_allocation(function: Callable[..., Any]) -> Any:
     """Return the function `compiled` without reference counting, which slows short kernels.
 
-    Its array views then cost nothing. Neither it nor its callees can create an array.
+    Its array views then cost nothing. Neither it nor its callees can create an array, and only an
+    `inlined` helper can return a view.
     """
-    return compiled(function, _nrt=False)
+    # Without `forceinline`, a caller runs a differently optimised copy of the function when it is
+    # loaded from the cache than when it has just been compiled, and the results differ by rounding.
+    return compiled(function, _nrt=False, forceinline=True)
 
 
 class AdamFactors(NamedTuple):
