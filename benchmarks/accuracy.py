@@ -18,7 +18,9 @@ from suite_data import EMBEDDED, TABLES, read
 
 def measure(folder, name):
     data = prepare(read(folder, name), Experiment(), SILENT)[0]
-    train, test = (data.parts[part].of(data.classes.values) for part in ("train", "test"))
+    train, test = (
+        data.parts[part].select_classes(data.classes.values) for part in ("train", "test")
+    )
     given = replace(data, parts={"train": train, "val": data.parts["val"]}, ood_sets={})
     model = Model.fit(given, feedback=SILENT)
 

@@ -9,7 +9,7 @@ import numpy as np
 from nusa.io.options import format_list
 from nusa.settings.settings import load_settings
 from nusa.support.logger import SILENT
-from nusa_experiments.comparison import read_features, run_settings
+from nusa_experiments.comparison import read_data, run_settings
 from nusa_experiments.config.splits import select_splits
 from nusa_experiments.store.database import open_store
 
@@ -42,8 +42,8 @@ def main():
     flags = vars(parser.parse_args())
     k, methods = flags.pop("n_known"), flags.pop("methods").split(",")
     sampling = load_settings(**flags, n_known=k, sample=PAIRED_RUNS)
-    classes = read_features(sampling, SILENT).classes
-    known = [format_list(classes.words(split)) for split in select_splits(sampling, classes)]
+    classes = read_data(sampling, SILENT).classes
+    known = [format_list(classes.label_texts(split)) for split in select_splits(sampling, classes)]
 
     within = True
     for method in methods:

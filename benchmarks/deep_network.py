@@ -21,7 +21,7 @@ from nusa_experiments.extraction.training import BATCH, SHIFT, augment, random_c
 
 def tensors(images, part, known):
     """Pixels, and labels that are −1 for an unknown class."""
-    names = [images.classes.name[value] for value in images.parts[part].y]
+    names = [images.classes.name_of[value] for value in images.parts[part].y]
     pixels = np.stack([thumbnail(source, SIDE) for source in images.parts[part].sources])
     return torch.tensor(pixels), torch.tensor([known.index(n) if n in known else -1 for n in names])
 

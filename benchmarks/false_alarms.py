@@ -64,13 +64,16 @@ def methods(folder, names, divide):
             values, rng = data.classes.values, np.random.default_rng(seed)
             hidden = values[seed % len(values)]
             known = data.classes.others([hidden])
-            rows, unknown = fresh.of(known).x, everything.of([hidden]).x[:500]
+            rows, unknown = (
+                fresh.select_classes(known).x,
+                everything.select_classes([hidden]).x[:500],
+            )
             examples = unknown[::2]
             steps = 1000 * np.diag(np.nanstd(everything.x, 0))
             steps = np.tile(np.r_[steps, -steps], (3, 1))
             moved = rng.choice(rows[~np.isnan(rows).any(1)], len(steps)) + steps
             for method in methods_that_are(Savable):
-                options = {"method": method, "seed": seed, "known": data.classes.words(known)}
+                options = {"method": method, "seed": seed, "known": data.classes.label_texts(known)}
                 model = Model.fit(data, outliers=examples, feedback=SILENT, **options)
                 decision, new = model.decision, unknown[1::2]
                 judged = Judged(*decision.scorer.judge(new, len(known))[:2], np.zeros(len(new)))
@@ -141,11 +144,11 @@ def hidden(folder, names, divide):
         data = replace(read(folder, name), divide=divide)
         for method in ("nusa-kernel", "lof"):
             caught = {}
-            for value, label in data.classes.name.items():
-                known = data.classes.words(data.classes.others([value]))
+            for value, label in data.classes.name_of.items():
+                known = data.classes.label_texts(data.classes.others([value]))
                 model = Model.fit(data, method=method, known=known, feedback=SILENT)
                 caught[label] = verdict(
-                    model, data, data.parts["train"].of([value]).x
+                    model, data, data.parts["train"].select_classes([value]).x
                 ).outlier.mean()
             shares = ", ".join(f"{label} {share:.2f}" for label, share in caught.items())
             print(f"{name}, {method}: {np.mean(list(caught.values())):.3f} ({shares})", flush=True)

@@ -103,7 +103,7 @@ def simulate(design, trial, skill_difference=SKILL_DIFFERENCE):
                 results[job] = Result(
                     job=job, evaluation=evaluation, engine="fast", seconds=0, scores=scores
                 )
-    return Ranking.of(_as_study(results, labels, design.n_classes))
+    return Ranking.from_study(_as_study(results, labels, design.n_classes))
 
 
 def _as_study(results, labels, n_classes):
@@ -112,7 +112,7 @@ def _as_study(results, labels, n_classes):
         labels=labels,
         data_options={},
         outside={},
-        related_rows=False,
+        dependent_samples=False,
         evaluate_on="test",
     )
     return Study(

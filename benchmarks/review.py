@@ -25,12 +25,12 @@ def hidden_classes(whole):
     """Each class with rows enough is hidden in turn, and makes up a fifth of a batch."""
     data, fresh, everything = division(whole, 0)
     rng, records = np.random.default_rng(0), []
-    for value, name in data.classes.name.items():
+    for value, name in data.classes.name_of.items():
         known = data.classes.others([value])
-        old, new = fresh.of(known).x, everything.of([value]).x
+        old, new = fresh.select_classes(known).x, everything.select_classes([value]).x
         if len(new) < NEW:
             continue
-        model = Model.fit(data, known=data.classes.words(known), feedback=SILENT)
+        model = Model.fit(data, known=data.classes.label_texts(known), feedback=SILENT)
         # Hiding the commonest class can leave fewer fresh rows than a batch needs.
         rows = rng.choice(old, BATCH - NEW, replace=len(old) < BATCH - NEW)
         review = model.review(frame(data, np.r_[rng.choice(new, NEW, replace=False), rows]))

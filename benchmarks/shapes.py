@@ -11,7 +11,7 @@ from PIL import Image
 
 import nusa
 from nusa.io.images import blank_or_noise, open_image
-from nusa.preprocessing.backbone import frozen_backbone
+from nusa.preprocessing.backbone import pretrained_backbone
 from nusa_experiments import compare
 from speed import side_by_side
 from suite_data import locate
@@ -54,10 +54,10 @@ def photos(folder, data):
         scene = Image.fromarray(rng.integers(256, size=(150, 200, 3), dtype=np.uint8))
         pixels = np.asarray(scene.resize((4000, 3000))) + grain
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, quality=90)
-    backbone = frozen_backbone(None, "cpu")
+    backbone = pretrained_backbone(None, "cpu")
     transform, start = backbone._preprocessing(), time.perf_counter()
     plain = [(transform(image), blank_or_noise(image)) for image in map(open_image, files)]
-    middle, fast = time.perf_counter(), list(backbone.prepared(files))
+    middle, fast = time.perf_counter(), list(backbone.prepare_images(files))
     loop, ours = np.diff([start, middle, time.perf_counter()]) * 1000 / len(files)
     gap = max((a[0] - b[0]).abs().mean() for a, b in zip(plain, fast, strict=True))
     print(

@@ -21,7 +21,7 @@ from nusa.settings.settings import Experiment, load_settings
 from nusa.support.devices import keep_freed_memory
 from nusa.support.hashing import split_seed
 from nusa.support.logger import SILENT
-from nusa_experiments.comparison import read_features, run_settings
+from nusa_experiments.comparison import read_data, run_settings
 from nusa_experiments.config.description import environment
 from nusa_experiments.config.splits import select_splits
 from nusa_experiments.execution.preparation import prepare, unsuitable_methods
@@ -62,13 +62,16 @@ def fast_engine(settings):
 
 
 def divided(settings):
-    return prepare(read_features(settings, SILENT), settings.only(Experiment), SILENT)[0]
+    return prepare(read_data(settings, SILENT), settings.only(Experiment), SILENT)[0]
 
 
 def plain_loop(settings, split, name):
     """A method's seconds and AUROC on one split: PyOD itself, or one torch net at a time."""
     data = divided(settings)
-    train, test = data.parts["train"].of(split), data.parts["test"].of(data.classes.values)
+    train, test = (
+        data.parts["train"].select_classes(split),
+        data.parts["test"].select_classes(data.classes.values),
+    )
     encoder, seed = ColumnEncoder(data.scale).fit(train.x, None, data.schema), split_seed(0, split)
     x, queries = encoder.transform(train.x), encoder.transform(test.x)
     # So that importing and compiling are not timed.

@@ -82,7 +82,7 @@ def main():
     if flags.evaluate_on == "test":
         means.round(5).to_csv(flags.out / "means.csv")
         with style.drawing_style():
-            (flags.out / "hindsight.png").write_bytes(style.rendered(figure(table), "png"))
+            (flags.out / "hindsight.png").write_bytes(style.render_figure(figure(table), "png"))
     print(table.round(3).to_string())
     names = table.index.get_level_values("set")
     groups = {"all": names.notna(), "kept out": names.isin(KEPT_OUT), "CIFAR-10": names.isin(CIFAR)}

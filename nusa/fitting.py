@@ -167,9 +167,9 @@ def _choose_samples(
     data: Dataset, classes: ClassSplit, config: ModelConfig, calibration_x: Array | None
 ) -> tuple[DataSplit, DataSplit | None]:
     """Return the training samples, and the calibration samples or None for out-of-fold scores."""
-    train = data.parts["train"].of(classes)
+    train = data.parts["train"].select_classes(classes)
     if absent := set(classes) - set(train.y.tolist()):
-        name = data.classes.name[min(absent)]
+        name = data.classes.name_of[min(absent)]
         raise InputError(
             f"The class '{name}' has no training samples. If it marks outliers, pass "
             f"{spell_option('outlier_label', name)}."
@@ -177,11 +177,11 @@ def _choose_samples(
     if calibration_x is not None:
         return train, DataSplit(calibration_x, y=np.zeros(len(calibration_x), int))
     if "val" in data.parts:
-        return train, data.parts["val"].of(classes)
+        return train, data.parts["val"].select_classes(classes)
     if _should_calibrate_out_of_fold(train, config):
         return train, None
     splits = split_dataset(data, SHARES).parts
-    return splits["train"].of(classes), splits["val"].of(classes)
+    return splits["train"].select_classes(classes), splits["val"].select_classes(classes)
 
 
 def _should_calibrate_out_of_fold(train: DataSplit, config: ModelConfig) -> bool:

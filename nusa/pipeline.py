@@ -22,7 +22,7 @@ from nusa.data.reader import Batch, Reader
 from nusa.detectors.base import Classifies, Detector, HasClassicalThreshold, LearnsFromOutliers
 from nusa.detectors.classifier_based import ClassifierDetector, UsesBackboneLayer
 from nusa.detectors.registry import DEFAULT_METHOD, make_detector, method_name
-from nusa.io.frames import is_frame, label_array, number_rows
+from nusa.io.frames import as_float_matrix, check_labels, is_frame
 from nusa.io.options import Scale
 from nusa.prediction import Prediction
 from nusa.preprocessing.column_encoder import ColumnEncoder
@@ -167,7 +167,7 @@ class OpenSetPipeline:
         self.calibrator_ = self.summary_ = None
         self.schema_ = self._fit_schema(X, y)
         x = self._read(X).x.astype(np.float64, copy=False)
-        labels = np.zeros(len(x), int) if y is None else label_array(y, len(x))
+        labels = np.zeros(len(x), int) if y is None else check_labels(y, len(x))
         self.classes_, class_indices = np.unique(labels, return_inverse=True)
         outlier_x = None if outliers is None else self._read(outliers).x
         self._fit_encoder_to_detector(x, class_indices, outlier_x)
@@ -213,7 +213,7 @@ class OpenSetPipeline:
         calibrator = self._new_calibrator()
         if self._training_hashes is None:
             raise InputError("A loaded model cannot be calibrated again. Fit it again.")
-        true_classes = None if y is None else self._class_indices(label_array(y, len(x)))
+        true_classes = None if y is None else self._class_indices(check_labels(y, len(x)))
         is_new = ~find_train_duplicates(x, self._training_hashes, "calibration", logger)
         threshold_rank(int(is_new.sum()), calibrator.false_alarm_rate)  # refuses too few samples
         groups = group_indices(x, groups)[is_new]
@@ -257,7 +257,7 @@ class OpenSetPipeline:
         self.fit(X, y, groups=groups)
         x = self._read(X).x.astype(np.float64, copy=False)
         threshold_rank(len(x), calibrator.false_alarm_rate)  # refuses too few samples
-        labels = np.zeros(len(x), int) if y is None else label_array(y, len(x))
+        labels = np.zeros(len(x), int) if y is None else check_labels(y, len(x))
         true_classes = self._class_indices(labels)
         groups = group_indices(x, groups)
 
@@ -393,7 +393,7 @@ class OpenSetPipeline:
             if schema.text_column:
                 raise InputError("OpenSetPipeline has no text encoder. Use nusa.Model for text.")
             return schema
-        return Schema.for_array(number_rows(X).shape[1])
+        return Schema.for_array(as_float_matrix(X).shape[1])
 
     def _read(self, X: Any) -> Batch:
         """Pass samples through the schema, unless they are a `Batch`, which has been."""

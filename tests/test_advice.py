@@ -46,7 +46,7 @@ def test_one_of_two_equal_methods_is_seldom_called_best(class_splits):
         folder = Path(str(seed))
         study(features, folder, methods="equal.py:A,equal.py:B", repeats=5, **class_splits)
         [results] = load_studies([folder])
-        if " is best" in Ranking.of(results).answer():
+        if " is best" in Ranking.from_study(results).conclusion():
             n_called_best += 1
     assert n_called_best <= 2
 

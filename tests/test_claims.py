@@ -37,7 +37,7 @@ def complete_study(one_result, *, auroc, nusa_accuracy, badly_separated):
     results = {}
     for method in PAPER_METHODS:
         metrics = {"auroc": auroc[method], "accuracy": nusa_accuracy if method == "nusa" else 0.9}
-        scores = one_result.unknown_rows(PAPER_SPLIT).astype(float)
+        scores = one_result.unknown_mask(PAPER_SPLIT).astype(float)
         if method in badly_separated:
             scores[0] += 9
         for split in splits:

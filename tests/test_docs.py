@@ -257,7 +257,8 @@ def test_the_command_starts_without_the_heavy_libraries():
         ("distributed", "run --all --features blobs.npz --methods pca --scheduler none", "cluster"),
     ],
 )
-def test_a_missing_extra_is_named(nusa, features, users_files, monkeypatch, module, words, extra):
+@pytest.mark.usefixtures("users_files")
+def test_a_missing_extra_is_named(nusa, features, monkeypatch, *, module, words, extra):
     for name in ("t.xlsx", "t.parquet"):
         shutil.copy(features, name)
     shutil.copy(V1 / "models/nusa.safetensors", "v1.safetensors")

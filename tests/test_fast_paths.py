@@ -283,7 +283,7 @@ def test_mcd_declines_a_singular_covariance():
     [((0, 2, 3, 7, 9), -229.365, -229.362), ((1, 2, 4, 6, 8), -231.282, -231.246)],
 )
 def test_mcd_reaches_the_determinant_of_the_reference_among_several_optima(split, lowest, highest):
-    x = read(BUNDLED_FEATURES).parts["train"].of(split).x
+    x = read(BUNDLED_FEATURES).parts["train"].select_classes(split).x
     n_support = (len(x) + x.shape[1] + 2) // 2
     found = [
         minimize_determinant(x, n_support, np.random.default_rng(seed)).log_determinant

@@ -49,7 +49,7 @@ def test_a_store_gives_its_recorded_metrics(nusa):
     expected = pd.read_csv(V1 / "metrics.csv").set_index("method").auroc.to_dict()
     found = {job.method: r.evaluation.metrics["auroc"] for job, r in study.results.items()}
     assert found == pytest.approx(expected)
-    assert study.description.features == read_features(V1 / "features.npz").fingerprint()
+    assert study.description.fingerprint == read_features(V1 / "features.npz").fingerprint()
     assert nusa("report", V1, "--out", "report")[0] == 0
 
 

@@ -281,7 +281,7 @@ def test_cifar_is_read_from_its_archive_and_from_its_folder(binary):
         assert split_sizes(images) == {"train": 90, "val": 10, "test": 20}
         # Row 1, column 2 of the blue channel.
         assert test.sources[3][1, 2, 2] == CIFAR_PIXELS[5, 3, 2 * 1024 + 1 * 32 + 2]
-        assert images.classes.name[test.y[3]] == "cat"
+        assert images.classes.name_of[test.y[3]] == "cat"
 
 
 def save_as_png_files(archive, root):

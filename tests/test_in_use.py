@@ -151,7 +151,7 @@ def with_new_kinds(rows):
 @pytest.mark.parametrize("sample", [2000, 120])
 def test_review_finds_the_new_kinds_and_its_groups_join_back(nusa, model, monkeypatch, sample):
     monkeypatch.setattr(scan, "RESERVOIR_SIZE", sample)
-    monkeypatch.setattr("nusa.io.cells.CHUNK_CELLS", 3000)
+    monkeypatch.setattr("nusa.io.cells.CELLS_PER_BATCH", 3000)
     frame, kind = with_new_kinds(1000)
     frame.assign(Group=[f"={i + 1}" for i in frame.index]).to_csv("new.csv", index=False)
     for _ in range(2):

@@ -25,7 +25,7 @@ def test_the_jackknife_is_far_wider_than_the_standard_error_over_class_splits():
     )
     ranking = simulate(design, trial=0)
     estimate = ranking.estimate("a")
-    auroc = ranking.study.values("a", ranking.splits, "auroc")
+    auroc = ranking.study.metric_by_split("a", ranking.splits, "auroc")
     naive_half_width = Z_95 * auroc.std() / np.sqrt(252)
     assert estimate.high - estimate.value > 4 * naive_half_width
 
@@ -36,7 +36,7 @@ def test_delongs_interval_matches_its_definition_over_all_pairs():
     )
     ranking = simulate(design, trial=0)
     [split] = ranking.splits
-    is_unknown = ranking.study.unknown_rows(split)
+    is_unknown = ranking.study.unknown_mask(split)
 
     def correctly_ordered_pairs(method):
         [scores] = ranking.study.raw_scores(method, split)

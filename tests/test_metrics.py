@@ -125,7 +125,7 @@ def test_each_ood_set_is_compared_with_the_known_samples_alone(samples, ood_scor
     evaluation = evaluate_sets(samples.scores, samples.labels, ood_scores)
     for name, scores in ood_scores.items():
         expected = reference_auroc(samples.scores[~samples.is_unknown], scores)
-        assert evaluation.outside[name]["auroc"] == pytest.approx(expected)
+        assert evaluation.ood_metrics[name]["auroc"] == pytest.approx(expected)
 
 
 def test_ood_sets_stay_out_of_the_main_metrics_if_a_class_is_unknown(samples, ood_scores):

@@ -99,7 +99,7 @@ def test_ids_free_text_dates_and_empty_columns_are_left_out_with_a_warning(caplo
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr("nusa.io.cells.CHUNK_CELLS", 100)
+    monkeypatch.setattr("nusa.io.cells.CELLS_PER_BATCH", 100)
 
 
 @pytest.mark.parametrize("row", [0, 200])

@@ -269,7 +269,7 @@ def test_fit_refuses(nusa, table, words, message):
 
 
 def test_predict_refuses_and_leaves_old_files_whole(nusa, table, monkeypatch):
-    monkeypatch.setattr("nusa.io.cells.CHUNK_CELLS", 100)
+    monkeypatch.setattr("nusa.io.cells.CELLS_PER_BATCH", 100)
     nusa(*FIT, "--method", "cosine-mean")
     nusa("predict", "m.safetensors", "t.csv", "--out", "p.csv")
     old = Path("p.csv").read_text()

@@ -212,7 +212,7 @@ def test_a_partly_wrong_class_order_is_refused_and_the_right_one_is_suggested():
     right_order = ["ant", "bee", "eel", "cat", "dog"]
     identity = LinearLayer(weight=np.eye(5), bias=np.zeros(5))
     y = np.arange(100) % 5
-    outputs = [right_order.index(classes.name[label]) for label in y]
+    outputs = [right_order.index(classes.name_of[label]) for label in y]
     test = DataSplit(x=np.eye(5)[outputs], y=y)
     check_class_order(right_order, identity, classes, test)
     with pytest.raises(InputError, match=r"40\.0% .* 100\.0% with --known ant,bee,eel,cat,dog"):

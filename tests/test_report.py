@@ -85,7 +85,7 @@ def commands_on_page(path):
 
 def load_ranking(folder="run"):
     [results] = load_studies([Path(folder)])
-    return Ranking.of(results)
+    return Ranking.from_study(results)
 
 
 # Tables
@@ -154,7 +154,7 @@ def test_a_number_that_rounds_to_zero_has_no_minus():
         columns=[Column("difference", "Difference", number_format="+.3f")],
         rows=[{"difference": Estimate(-1e-4, low=-2e-4, high=1e-4)}],
     )
-    assert table.texts() == [["+0.000 [+0.000, +0.000]"]]
+    assert table.formatted_rows() == [["+0.000 [+0.000, +0.000]"]]
 
 
 def test_studies_with_the_same_title_keep_their_columns_side_by_side(features):
@@ -162,7 +162,9 @@ def test_studies_with_the_same_title_keep_their_columns_side_by_side(features):
     study(features, "b", methods="knn", known=["2,3"])
     rankings = [load_ranking("a"), load_ranking("b")]
     table = comparison_table([ranking.study for ranking in rankings])
-    assert table.texts() == [["knn", *(f"{ranking.mean('knn'):.3f}" for ranking in rankings)]]
+    assert table.formatted_rows() == [
+        ["knn", *(f"{ranking.mean('knn'):.3f}" for ranking in rankings)]
+    ]
 
 
 # Figures
@@ -355,13 +357,13 @@ def test_a_half_finished_run_is_ranked_on_the_common_class_splits(features):
     expected = np.mean([results[job].evaluation.metrics["auroc"] for job in common_jobs])
     ranking = load_ranking()
     assert ranking.mean("knn") == pytest.approx(expected)
-    assert "3 class splits that all methods have (of 10)" in ranking.basis()
+    assert "3 class splits that all methods have (of 10)" in ranking.describe_averaging()
     assert ranking.estimate("knn").low is None
 
 
 def test_a_tie_has_no_winner(features):
     study(features, methods="knn,twin", known=["0,1"], parameters={"twin": {"method": "knn"}})
-    assert "knn and twin are tied" in load_ranking().answer()
+    assert "knn and twin are tied" in load_ranking().conclusion()
 
 
 # Folders

@@ -82,7 +82,7 @@ def test_by_default_three_tenths_of_the_classes_are_unknown_and_each_about_equal
 @pytest.mark.parametrize("n_classes", [2, 3, 6, 7, 10, 150])
 def test_with_an_ood_set_every_class_is_known_by_default(n_classes):
     classes = numbered_classes(n_classes)
-    assert select_splits(Selection(), classes, has_outside=True) == [classes.values]
+    assert select_splits(Selection(), classes, has_ood_sets=True) == [classes.values]
 
 
 def test_a_number_means_a_label_and_never_a_position():
@@ -141,7 +141,7 @@ CLASS_NAMES = st.text(min_size=1).map(lambda text: " ".join(text.split())).filte
 def test_any_class_names_survive_the_command_line(names):
     classes, labels = Classes.encode([f"n{name}" for name in names], "")
     split = tuple(sorted(labels[:2].tolist()))
-    assert class_splits(classes, known=[format_list(classes.words(split))]) == [split]
+    assert class_splits(classes, known=[format_list(classes.label_texts(split))]) == [split]
 
 
 @given(st.text(st.sampled_from('0123,ant "-\n\r\0'), max_size=12))

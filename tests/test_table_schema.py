@@ -29,7 +29,7 @@ FEATURES = FRAME.drop(columns="label")
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr("nusa.io.cells.CHUNK_CELLS", 100)
+    monkeypatch.setattr("nusa.io.cells.CELLS_PER_BATCH", 100)
 
 
 @pytest.mark.parametrize("module", [table_schema, reading, dataset])

@@ -43,7 +43,7 @@ def test_rows_keep_their_values_and_labels():
     dataset = read(CLEAN)
     assert dataset.schema.names == ["size 0", "size 1", "size 2"]
     rows = {
-        (*x, dataset.classes.name[y])
+        (*x, dataset.classes.name_of[y])
         for split in dataset.parts.values()
         for x, y in zip(split.x, split.y, strict=True)
     }
@@ -59,7 +59,7 @@ def test_another_seed_gives_another_split():
 
 
 @given(
-    notation=st.sampled_from([",.", ",,", ";,", ";.", "\t.", "\t,"]),
+    file_options=st.sampled_from([",.", ",,", ";,", ";.", "\t.", "\t,"]),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     ending=st.sampled_from(["\n", "\r\n", "\r", "{0}\n", "\n\n", "\n{0}{0}{0}\n"]),
     top=st.sampled_from(["", "\ufeff", "Export, 2020; all\n\n", "Kind{0}{0}{0}\n", "sep={0}\n"]),
@@ -68,9 +68,9 @@ def test_another_seed_gives_another_split():
     numbered=st.booleans(),
 )
 def test_any_way_of_saving_gives_the_clean_result(
-    *, notation, quoting, ending, top, padding, upper, numbered
+    *, file_options, quoting, ending, top, padding, upper, numbered
 ):
-    delimiter, decimal = notation
+    delimiter, decimal = file_options
     frame = TABLE.rename(columns=str.upper) if upper else TABLE
     frame = frame.assign(**{frame.columns[-1]: padding + frame.iloc[:, -1] + padding})
     frame = frame.rename(columns=lambda name: padding + name + padding)

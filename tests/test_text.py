@@ -41,7 +41,7 @@ def test_a_text_model_gives_the_same_scores_from_the_command_and_from_python(nus
     model = Model.fit(FRAME.text.tolist(), FRAME.label)
     np.testing.assert_allclose(model.predict(NEW_TEXTS).score, table.score, atol=1e-3)
     np.testing.assert_allclose(model.predict("new.csv").score, table.score, atol=1e-3)
-    with pytest.raises(InputError, match="A sentence goes in a list"):
+    with pytest.raises(InputError, match="A text goes in a list"):
         model.predict(KNOWN_TEXTS[1] * 99)  # too long to be a file name
 
 

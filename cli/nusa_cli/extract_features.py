@@ -71,11 +71,11 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
 
 
 def _print_summary(path: Path, dataset: "Dataset") -> None:
-    from nusa.preprocessing.backbone import weights_beside
+    from nusa.preprocessing.backbone import weights_path_for
 
     sizes = [f"{len(split.y):,} {name}" for name, split in dataset.parts.items()]
     sizes += [f"{len(x):,} {name}" for name, x in dataset.ood_sets.items()]
     print(f"Features: {path} ({dataset.n_columns} columns; {', '.join(sizes)})")
-    print(f"Weights: {weights_beside(path)}")
+    print(f"Weights: {weights_path_for(path)}")
     if "backbone_accuracy" in dataset.meta:
         print(f"Test accuracy: {dataset.meta['backbone_accuracy']:.2%} ({dataset.meta['source']})")

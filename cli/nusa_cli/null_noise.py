@@ -42,7 +42,7 @@ def command(
         from nusa_experiments.extraction.images import load_images
         from nusa_experiments.paper.null_noise import IMAGES_PER_CLASS, null_noise
         from nusa_experiments.report.paper_figures import figure_1
-        from nusa_experiments.report.style import drawing_style, rendered
+        from nusa_experiments.report.style import drawing_style, render_figure
 
         images = load_images(data, 0, 0, IMAGES_PER_CLASS, logger)
         example = null_noise(
@@ -52,7 +52,7 @@ def command(
             figure = figure_1(example)
             for file_format, path in paths.items():
                 with atomic_write(path) as temporary:
-                    temporary.write_bytes(rendered(figure, file_format, TITLE))
+                    temporary.write_bytes(render_figure(figure, file_format, TITLE))
     clean_score, noisy_score = example.scores
     print(f"Test accuracy of the network: {example.accuracy:.3f}")
     print(f"Largest change in a logit: {example.logit_change:.1e}")

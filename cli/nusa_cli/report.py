@@ -68,7 +68,7 @@ def _print_section(section: "Section", logger: ProgressLogger) -> None:
     """Print a section's conclusions, and warn of missing or failed results."""
     study = section.study
     advice = section.advice.text if section.advice and section.advice.method else ""
-    sentences = [f"{study.title}:", section.verdict, advice, section.answer]
+    sentences = [f"{study.title}:", section.claims_summary, advice, section.conclusion]
     print_paragraph(" ".join(filter(None, sentences)))
     for missing in section.missing:
         logger.warning(f"{missing.title}: no data yet. To compute it, run:\n  {missing.command}")

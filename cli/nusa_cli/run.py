@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nusa.settings.settings import Settings
     from nusa_experiments.evaluation.advice import Advice
     from nusa_experiments.evaluation.ranking import Ranking
-    from nusa_experiments.execution.runner import Summary
+    from nusa_experiments.execution.runner import RunSummary
     from nusa_experiments.report.formats import Table
 
 MAX_FAILURES_SHOWN = 10
@@ -129,27 +129,27 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         raise typer.Exit(EXIT_FAILED)
 
 
-def _print_ranking(ranking: "Ranking", summary: "Summary") -> None:
-    from nusa_experiments.evaluation.study import PROTOCOLS
-    from nusa_experiments.report.tables import METRIC_TITLES, outside_table, ranking_table
+def _print_ranking(ranking: "Ranking", summary: "RunSummary") -> None:
+    from nusa_experiments.evaluation.study import PROTOCOL_EXPLANATIONS
+    from nusa_experiments.report.tables import METRIC_TITLES, ood_table, ranking_table
 
     columns = ["method", *METRIC_TITLES, "seconds"]
-    _print_method_table(ranking_table(ranking, None).pick("", columns, narrow=True), summary)
-    ood_table = outside_table(ranking)
-    if ood_table:
-        print(ood_table.caption)
-        _print_method_table(ood_table, summary)
-    print_paragraph(f"{ranking.answer()} {ranking.basis()} * can be saved.")
+    _print_method_table(ranking_table(ranking, None).select("", columns, narrow=True), summary)
+    ood_results = ood_table(ranking)
+    if ood_results:
+        print(ood_results.caption)
+        _print_method_table(ood_results, summary)
+    print_paragraph(f"{ranking.conclusion()} {ranking.describe_averaging()} * can be saved.")
     if "backbone" in summary.description.meta:
         protocol = ranking.study.protocol
-        print_paragraph(f"Protocol: {protocol}. {PROTOCOLS[protocol]}")
+        print_paragraph(f"Protocol: {protocol}. {PROTOCOL_EXPLANATIONS[protocol]}")
     print()
 
 
-def _print_method_table(table: "Table", summary: "Summary") -> None:
+def _print_method_table(table: "Table", summary: "RunSummary") -> None:
     """Print a table that has a row for each method, and mark the methods that can be saved."""
     rows = []
-    for method, *cells in table.texts():
+    for method, *cells in table.formatted_rows():
         marked_name = f"{method} *" if summary.methods[method].savable else method
         rows.append([marked_name, *cells])
     print_table([column.title for column in table.columns], rows)
@@ -166,7 +166,7 @@ def _print_advice(advice: "Advice", ranking: "Ranking", settings: "Settings") ->
         print(steps.purpose, *steps.commands, sep="\n  ")
 
 
-def _print_failures(summary: "Summary", logger: ProgressLogger) -> None:
+def _print_failures(summary: "RunSummary", logger: ProgressLogger) -> None:
     failed = summary.failed()
     for name, reason in failed[:MAX_FAILURES_SHOWN]:
         logger.warning(f"Failed: {name}: {reason}")

@@ -25,7 +25,7 @@ from nusa_experiments.evaluation.advice import Advice, advise
 from nusa_experiments.evaluation.metrics import METRICS
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study
-from nusa_experiments.execution.runner import Summary, run_study
+from nusa_experiments.execution.runner import RunSummary, run_study
 from nusa_experiments.store.csv_files import metric_rows, ood_rows
 from nusa_experiments.store.loading import load_studies
 
@@ -287,7 +287,7 @@ def _settings_from_arguments(arguments: Mapping[str, Any]) -> Settings:
     return Settings.checked(given, "compare")
 
 
-def _comparison(summary: Summary) -> Comparison:
+def _comparison(summary: RunSummary) -> Comparison:
     """Return the results of a run, which are read from its folder."""
     studies = advised_studies(summary)
     results = [result for advised in studies for result in advised.study.results.values()]
@@ -311,14 +311,16 @@ def _ranking_frame(ranking: Ranking | None) -> pd.DataFrame:
     if ranking is not None:
         for method in ranking.methods:
             means = {
-                name: ranking.mean(method, name) for name in METRICS if ranking.has(method, name)
+                name: ranking.mean(method, name)
+                for name in METRICS
+                if ranking.has_metric(method, name)
             }
             rows[method] = means | {"seconds": ranking.seconds(method)}
     frame = pd.DataFrame(list(rows.values()), columns=[*METRICS, "seconds"])
     return frame.set_axis(pd.Index(list(rows), name="method"))
 
 
-def read_features(
+def read_data(
     settings: Settings, logger: ProgressLogger, data: Any = None, labels: Any = None
 ) -> Dataset:
     """Read `data`, else the setting `features`, else the last extraction, else the bundled data."""
@@ -345,12 +347,12 @@ def run_settings(
     *,
     data: Any = None,
     labels: Any = None,
-) -> Summary:
-    """Read the data with `read_features`, and carry out the run with `run_study`."""
+) -> RunSummary:
+    """Read the data with `read_data`, and carry out the run with `run_study`."""
     experiment = settings.only(Experiment)
     check_methods(experiment.methods, experiment.parameters)  # before the data, which may be slow
     return run_study(
-        data=read_features(settings, logger, data, labels),
+        data=read_data(settings, logger, data, labels),
         selection=settings.only(Selection),
         experiment=experiment,
         resources=settings.only(Resources),
@@ -369,13 +371,13 @@ class AdvisedStudy(NamedTuple):
     advice: Advice | None
 
 
-def advised_studies(summary: Summary) -> list[AdvisedStudy]:
+def advised_studies(summary: RunSummary) -> list[AdvisedStudy]:
     """Return a study for each protocol, of this run's jobs and no others in its folder."""
     advised = []
     for folder_study in load_studies([summary.folder]):
         study = folder_study.restricted_to(summary.jobs)
         if study.results:
-            ranking = Ranking.of(study)
+            ranking = Ranking.from_study(study)
             advice = advise(ranking) if ranking else None
             advised.append(AdvisedStudy(study=study, ranking=ranking, advice=advice))
     return advised

@@ -21,7 +21,7 @@ from nusa.data.reader import Batch, Reader
 from nusa.detectors.base import Detector, LearnsFromOutliers
 from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.fitting import ModelConfig
-from nusa.io.frames import by_name, column_names, is_frame, label_array
+from nusa.io.frames import check_labels, column_names, is_frame, select_columns
 from nusa.io.options import DataOptions
 from nusa.pipeline import OpenSetPipeline
 from nusa.support.arrays import Array
@@ -200,12 +200,12 @@ class _BaseOpenSetClassifier(ClassifierMixin, BaseEstimator, ABC):
         options: dict[str, Any] = {"scale": scale}
         if is_frame(X):
             X, y = validate_data(self, X, y, skip_check_array=True)
-            y = label_array(column_or_1d(y, warn=True), len(X))
+            y = check_labels(column_or_1d(y, warn=True), len(X))
             # As a step of a scikit-learn pipeline, it must use every numeric column it is given.
             options["keep"] = column_names(X)
         else:
             if isinstance(y, list | tuple):  # scikit-learn would turn a NaN among text into "nan"
-                label_array(y, len(y))
+                check_labels(y, len(y))
             X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
         check_classification_targets(y)
         self.classes_, class_indices = np.unique(y, return_inverse=True)
@@ -416,4 +416,4 @@ class OpenSetClassifier(_BaseOpenSetClassifier):
         samples = self._read(X)
         if self._estimator_takes_encoded:
             return self.pipeline_.encoder_.transform(samples.x)
-        return by_name(X, self._training_columns) if self._training_columns else samples.x
+        return select_columns(X, self._training_columns) if self._training_columns else samples.x

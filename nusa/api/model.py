@@ -15,7 +15,7 @@ from nusa import __version__
 from nusa.api.reading import read_dataset
 from nusa.calibration.calibrator import ConformalCalibrator
 from nusa.data.dataset import Dataset
-from nusa.data.feature_files import backbone_of
+from nusa.data.feature_files import backbone_id
 from nusa.data.reader import Batch, Reader
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
 from nusa.fitting import ModelConfig, fit_pipeline
@@ -240,7 +240,7 @@ class Model:
         )
         data = read_dataset(x, options, y, device, feedback)
         reader = Reader(
-            data.schema, data.embedder, backbone_of(data.meta), logger=feedback, cached=True
+            data.schema, data.embedder, backbone_id(data.meta), logger=feedback, cached=True
         )
         fitted = fit_pipeline(
             data,
@@ -522,7 +522,7 @@ class Model:
         return Reader(
             self.schema,
             self.embedder,
-            backbone_of(self.metadata.get("features", {})),
+            backbone_id(self.metadata.get("features", {})),
             FileOptions.checked(file_options, "Options"),
             logger=logger,
             lenient=True,

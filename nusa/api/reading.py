@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from nusa.data.dataset import Dataset
-from nusa.data.embedding import blank_and_noise_shares
-from nusa.data.feature_files import backbone_of
+from nusa.data.feature_files import backbone_id
 from nusa.data.loading import check_outlier_label, load_memory, load_path
 from nusa.data.reader import Reader
 from nusa.data.scale import choose_scale
@@ -19,8 +18,6 @@ from nusa.support.hashing import hash_arrays
 from nusa.support.keywords import suggests_keywords
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
 from nusa.support.optional import explain_missing_libraries
-
-__all__ = ["blank_and_noise_shares", "read", "read_dataset"]
 
 CHANGEABLE_OPTIONS = {"scale", "divide", "division_seed"}  # of a data set that has been read
 
@@ -218,10 +215,10 @@ def _find_backbone(feature_file: Path, weights_hash: str, device: str) -> Embedd
     """
     # Imported here, so that reading a table does not load the image code.
     from nusa.persistence.weights_file import load_backbone
-    from nusa.preprocessing.backbone import weights_beside
+    from nusa.preprocessing.backbone import weights_path_for
 
     try:
-        backbone = load_backbone(weights_beside(feature_file), device)
+        backbone = load_backbone(weights_path_for(feature_file), device)
         backbone.header.pop("trained_on", None)  # a model need not list the training images
         return backbone if hash_arrays(backbone.weights()) == weights_hash else None
     except InputError:
@@ -235,8 +232,8 @@ def _add_ood_sets(data: Dataset, options: DataOptions, logger: ProgressLogger) -
     reader = Reader(
         schema=data.schema,
         embedder=data.embedder,
-        backbone=backbone_of(data.meta),
-        notation=options,
+        backbone=backbone_id(data.meta),
+        file_options=options,
         logger=logger,
         cached=True,
     )

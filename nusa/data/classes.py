@@ -78,7 +78,7 @@ class Classes:
         return EncodedLabels(classes=classes, y=y)
 
     @cached_property
-    def name(self) -> dict[int, str]:
+    def name_of(self) -> dict[int, str]:
         """The name of each class, by its value."""
         return dict(zip(self.values, self.names, strict=True))
 
@@ -88,7 +88,7 @@ class Classes:
         for word in words:
             value = self._find(word, purpose)
             if value in chosen:
-                raise InputError(f"{purpose} names the class '{self.name[value]}' twice.")
+                raise InputError(f"{purpose} names the class '{self.name_of[value]}' twice.")
             chosen.append(value)
         return tuple(sorted(chosen))
 
@@ -99,7 +99,7 @@ class Classes:
         return replace(
             self,
             values=tuple(range(len(values)) if self.textual else values),
-            names=tuple(self.name[value] for value in values),
+            names=tuple(self.name_of[value] for value in values),
             given=tuple(label for value, label in originals if value in kept),
         )
 
@@ -115,22 +115,26 @@ class Classes:
         known = set(split)
         return tuple(value for value in self.values if value not in known)
 
-    def words(self, split: ClassSplit) -> list[str]:
+    def label_texts(self, split: ClassSplit) -> list[str]:
         """Return the labels of these classes as text, as they are written in the user's data."""
-        return [self.name[value] if self.textual else str(value) for value in split]
+        return [self.name_of[value] if self.textual else str(value) for value in split]
 
-    def written(self, split: ClassSplit) -> str:
+    def format_split(self, split: ClassSplit) -> str:
         """Return the labels of these classes, separated by spaces. One with a space is quoted."""
-        return " ".join(shlex.quote(word) if " " in word else word for word in self.words(split))
+        return " ".join(
+            shlex.quote(word) if " " in word else word for word in self.label_texts(split)
+        )
 
     def _find(self, word: str, purpose: str) -> int:
-        found = {value for value, name in self.name.items() if name == word}
-        if not self.textual and INTEGER.fullmatch(word) and int(word) in self.name:
+        found = {value for value, name in self.name_of.items() if name == word}
+        if not self.textual and INTEGER.fullmatch(word) and int(word) in self.name_of:
             found.add(int(word))
         if not found:
-            found = {v for v, name in self.name.items() if fold_case(name) == fold_case(word)}
+            found = {v for v, name in self.name_of.items() if fold_case(name) == fold_case(word)}
         if len(found) > 1:
-            both = " or ".join(f"'{self.name[value]}' (label {value})" for value in sorted(found))
+            both = " or ".join(
+                f"'{self.name_of[value]}' (label {value})" for value in sorted(found)
+            )
             raise InputError(f"{purpose}: '{word}' could be the class {both}.")
         if not found:
             meant_as_value = not self.textual and INTEGER_LABEL.fullmatch(word)

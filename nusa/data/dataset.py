@@ -65,7 +65,7 @@ class DataSplit:
             time=None if self.time is None else self.time[rows],
         )
 
-    def of(self, classes: Iterable[int]) -> "DataSplit":
+    def select_classes(self, classes: Iterable[int]) -> "DataSplit":
         """Return the samples of some classes.
 
         Parameters
@@ -116,7 +116,7 @@ class Dataset:
         The frozen network that embedded the images or texts.
     last_layer : LastLayer or None
         The last linear layer of the backbone, if a feature file has it.
-    content : str or None
+    content_hash : str or None
         A hash of the images or texts and of their embedder. `fingerprint` uses it in place of the
         embeddings, whose rounding differs between machines.
     options : dict
@@ -144,7 +144,7 @@ class Dataset:
     outlier_label: str | None = None
     embedder: Embedder | None = None
     last_layer: LastLayer | None = None
-    content: str | None = None
+    content_hash: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -165,10 +165,10 @@ class Dataset:
         text = repr(self.classes.names)
         if self.schema.categorical:
             text += repr(list(self.schema.categorical))
-        if self.content is None:
+        if self.content_hash is None:
             arrays |= {f"{name}_x": split.x for name, split in self.parts.items()}
         else:
-            text += self.content
+            text += self.content_hash
         return hash_arrays(arrays, text)
 
     def backbone_layer(self) -> tuple[ClassSplit, Array, Array] | None:
@@ -182,7 +182,7 @@ class Dataset:
             class that the data lacks.
         """
         layer = self.last_layer
-        value_of = {name: value for value, name in self.classes.name.items()}
+        value_of = {name: value for value, name in self.classes.name_of.items()}
         if layer is None or self.scale == "standard" or not set(layer.names) <= set(value_of):
             return None
         values = [value_of[name] for name in layer.names if name is not None]
@@ -239,7 +239,9 @@ class Dataset:
         values = self.classes.parse([self.outlier_label], "The outlier label")
         if len(self.classes.values) == 1:
             raise InputError("All samples have the outlier label, so there is no known class.")
-        outliers = [split.of(values).x for name, split in self.parts.items() if name in names]
+        outliers = [
+            split.select_classes(values).x for name, split in self.parts.items() if name in names
+        ]
         return replace(self.without(values), outlier_label=None), np.concatenate(outliers)
 
     def __repr__(self) -> str:

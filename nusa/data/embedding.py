@@ -13,7 +13,7 @@ from nusa.data.dataset import Dataset, DataSplit
 from nusa.data.tables import TableData
 from nusa.io.limits import check_size
 from nusa.io.options import DataOptions
-from nusa.preprocessing.cache import embed_once
+from nusa.preprocessing.cache import embed_cached
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array
 from nusa.support.hashing import hash_arrays
@@ -31,16 +31,16 @@ def embed_images(
     logger: ProgressLogger,
 ) -> Dataset:
     """Return the data set of the embeddings of these images, by split."""
-    from nusa.preprocessing.backbone import frozen_backbone
+    from nusa.preprocessing.backbone import pretrained_backbone
 
     if options.images_per_class:
         splits = {
-            name: images.at_most(options.images_per_class, options.division_seed)
+            name: images.subsample(options.images_per_class, options.division_seed)
             for name, images in splits.items()
         }
-    backbone = frozen_backbone(options.backbone, device)
+    backbone = pretrained_backbone(options.backbone, device)
     sources = [source for images in splits.values() for source in images.sources]
-    embedded, content_hash = embed_once(backbone, sources, logger)
+    embedded, content_hash = embed_cached(backbone, sources, logger)
     sizes = [len(images.y) for images in splits.values()]
     x_by_split = np.split(embedded.x, np.cumsum(sizes)[:-1])
     return Dataset(
@@ -56,7 +56,7 @@ def embed_images(
             "scale": "none",
         },
         embedder=backbone,
-        content=content_hash,
+        content_hash=content_hash,
     )
 
 
@@ -68,9 +68,9 @@ def embed_text_column(
 
     data = table.dataset
     train = data.parts["train"]
-    encoder = TextEncoder.named(options.backbone, device)
+    encoder = TextEncoder.load(options.backbone, device)
     check_size("With its text embedded, the table", len(train.y), data.n_columns + encoder.width)
-    embedded, text_hash = embed_once(encoder, table.texts, logger)
+    embedded, text_hash = embed_cached(encoder, table.texts, logger)
     meta = {
         "featureless": blank_and_noise_shares(embedded.blank_or_noise),
         **data.meta,
@@ -87,7 +87,7 @@ def embed_text_column(
         schema=replace(data.schema, n_features=x.shape[1]),
         meta=meta,
         embedder=encoder,
-        content=hash_arrays({"columns": train.x}, text_hash),
+        content_hash=hash_arrays({"columns": train.x}, text_hash),
     )
 
 

@@ -112,7 +112,7 @@ def read_meta(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {place} is not valid. {problem['msg']}.") from error
 
 
-def backbone_of(meta: dict[str, Any]) -> str | None:
+def backbone_id(meta: dict[str, Any]) -> str | None:
     """Return an id of the backbone and its cropping, if `meta` states them.
 
     The features of two files can be compared only if their ids are equal.
@@ -212,7 +212,7 @@ def _read_last_layer(
 def _class_name(label: int | str, classes: Classes) -> str | None:
     """Return the name of the class with this value or name, or None if there is none."""
     if isinstance(label, int):
-        return None if classes.textual else classes.name.get(label)
+        return None if classes.textual else classes.name_of.get(label)
     return label if label in classes.names else None
 
 
@@ -220,7 +220,7 @@ def _backbone_class_values(
     path: Path, backbone_classes: list[int | str], classes: Classes
 ) -> list[int]:
     """Return the backbone's classes as values. It may have seen classes that the file lacks."""
-    values = {value for value, name in classes.name.items() if name in backbone_classes}
+    values = {value for value, name in classes.name_of.items() if name in backbone_classes}
     if not classes.textual:
         values.update(label for label in backbone_classes if isinstance(label, int))
     if backbone_classes and not values:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nusa.data.classes import ONE_CLASS, Classes
-from nusa.io.images import ImageSource, image_files, is_image, list_folder
+from nusa.io.images import ImageSource, find_images, is_image, list_folder
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
 from nusa.support.logger import ProgressLogger
@@ -32,7 +32,7 @@ class LabelledImages(NamedTuple):
         """Return the images at these indices."""
         return LabelledImages(sources=[self.sources[i] for i in indices], y=self.y[indices])
 
-    def at_most(self, per_class: int, seed: int) -> "LabelledImages":
+    def subsample(self, per_class: int, seed: int) -> "LabelledImages":
         """Return at most `per_class` random images of each class, in their present order."""
         shuffled = np.random.default_rng(seed).permutation(len(self.y))
         shuffled_y = self.y[shuffled]
@@ -86,7 +86,7 @@ def _files_in_class_folders(folder: Path, logger: ProgressLogger) -> list[_Label
 
 
 def _files_of_class(folder: Path, class_name: str, logger: ProgressLogger) -> list[_LabelledFile]:
-    return [_LabelledFile(path=path, class_name=class_name) for path in image_files(folder, logger)]
+    return [_LabelledFile(path=path, class_name=class_name) for path in find_images(folder, logger)]
 
 
 def _find_split_folders(root: Path) -> dict[str, Path]:

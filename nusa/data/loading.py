@@ -15,7 +15,7 @@ from nusa.data.feature_files import read_features
 from nusa.data.reader import as_image_sources
 from nusa.data.tables import read_table
 from nusa.io.cells import cell_text
-from nusa.io.frames import as_texts_or_images, is_frame, is_pil_image, label_array, number_rows
+from nusa.io.frames import as_float_matrix, as_texts_or_images, check_labels, is_frame, is_pil_image
 from nusa.io.limits import check_size
 from nusa.io.options import DataOptions, TableOptions
 from nusa.io.table_files import SUFFIXES as TABLE_SUFFIXES
@@ -99,7 +99,7 @@ def _load_frame(
 
 def _load_array(x: Any, y: Any, options: DataOptions) -> Dataset:
     _refuse_table_options(options, "an array")
-    matrix = number_rows(x)
+    matrix = as_float_matrix(x)
     check_size("The array", *matrix.shape)
     labels = _encode_labels(y, len(matrix))
     return Dataset(
@@ -160,7 +160,7 @@ def _encode_labels(y: Any, n_samples: int) -> EncodedLabels:
     """Return labels that were passed in Python. The classes remember their original types."""
     if y is None:
         return one_class_labels(n_samples)
-    labels = label_array(y, n_samples).tolist()
+    labels = check_labels(y, n_samples).tolist()
     texts = list(map(cell_text, labels))
     if "" in texts:
         raise InputError(f"The label of row {texts.index('') + 1} is empty.")

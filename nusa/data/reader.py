@@ -11,14 +11,20 @@ import numpy as np
 import pandas as pd
 
 from nusa.data.dataset import Dataset
-from nusa.data.feature_files import backbone_of, read_meta
+from nusa.data.feature_files import backbone_id, read_meta
 from nusa.io import npz
 from nusa.io.cells import cell_text
-from nusa.io.frames import as_texts_or_images, is_invalid, is_record, is_text_or_image, number_rows
+from nusa.io.frames import (
+    as_float_matrix,
+    as_texts_or_images,
+    is_invalid,
+    is_record,
+    is_text_or_image,
+)
 from nusa.io.options import FileOptions
 from nusa.io.table_files import SUFFIXES as TABLE_SUFFIXES
 from nusa.io.table_files import is_table_file
-from nusa.preprocessing.cache import embed_once
+from nusa.preprocessing.cache import embed_cached
 from nusa.preprocessing.embedder import Embedder
 from nusa.preprocessing.schema import Schema
 from nusa.preprocessing.table_schema import TableSchema
@@ -69,8 +75,8 @@ class Reader:
     embedder : Embedder or None
         The network that embeds images or texts.
     backbone : str or None
-        The `backbone_of` the training features. A feature file from another backbone is refused.
-    notation : FileOptions
+        The `backbone_id` the training features. A feature file from another backbone is refused.
+    file_options : FileOptions
         How a table file is written.
     logger : ProgressLogger
         Receives messages and progress.
@@ -85,7 +91,7 @@ class Reader:
     schema: Schema
     embedder: Embedder | None = None
     backbone: str | None = None
-    notation: FileOptions = field(default_factory=FileOptions)
+    file_options: FileOptions = field(default_factory=FileOptions)
     logger: ProgressLogger = SILENT
     cached: bool = False
     lenient: bool = False
@@ -124,7 +130,7 @@ class Reader:
 
     def _read_path(self, path: Path) -> Iterator[Batch]:
         if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long text)
-            hint = " A sentence goes in a list." if self.schema.text_column else ""
+            hint = " A text goes in a list." if self.schema.text_column else ""
             raise InputError(f"{str(path)[:MAX_PATH_SHOWN]}: no such file or folder.{hint}")
         if is_table_file(path):
             if not self.schema.names:
@@ -152,7 +158,7 @@ class Reader:
 
         images = as_texts_or_images(x)
         if images is None:
-            return iter([_numeric_batch(number_rows(x, schema.n_features, not self.lenient))])
+            return iter([_numeric_batch(as_float_matrix(x, schema.n_features, not self.lenient))])
         sources = as_image_sources(images, must_exist=not self.lenient)
         all_are_files = all(isinstance(source, Path) for source in sources)
         return self._read_images(sources, list(map(str, sources)) if all_are_files else None)
@@ -160,9 +166,9 @@ class Reader:
     def _read_table(self, source: Any) -> Iterator[Batch]:
         table_schema = TableSchema.from_schema(
             self.schema,
-            no_header=self.notation.no_header,
-            encoding=self.notation.encoding,
-            decimal=self.notation.decimal,
+            no_header=self.file_options.no_header,
+            encoding=self.file_options.encoding,
+            decimal=self.file_options.decimal,
         )
         for rows in table_schema.transform_batches(source, carry=self.carry, lenient=self.lenient):
             batch = Batch(
@@ -191,7 +197,7 @@ class Reader:
                 f"The model has categorical columns, which {path} cannot hold. Pass a table."
             )
         name = _array_to_score(path)
-        backbone = backbone_of(read_meta(path))
+        backbone = backbone_id(read_meta(path))
         if backbone and self.backbone and backbone != self.backbone:
             raise InputError(f"{path} comes from another backbone or crop. Pass the images.")
         self.logger.info(f"Reading the array {name} of {path}.")
@@ -204,14 +210,14 @@ class Reader:
             yield _numeric_batch(x)
 
     def _read_image_path(self, path: Path) -> Iterator[Batch]:
-        from nusa.io.images import image_files, is_image  # a table should not wait for PIL
+        from nusa.io.images import find_images, is_image  # a table should not wait for PIL
 
         if not path.is_dir() and not is_image(path):
             raise InputError(f"{path}: expected images, .npz, {', '.join(TABLE_SUFFIXES)}.")
         self._check_takes_images()
         if not path.is_dir():
             return self._read_images([path], [path.name])
-        files = image_files(path, self.logger)
+        files = find_images(path, self.logger)
         return self._read_images(files, [file.relative_to(path).as_posix() for file in files])
 
     def _read_images(self, sources: Sequence[Any], names: list[str] | None) -> Iterator[Batch]:
@@ -250,7 +256,7 @@ class Reader:
     def _embed(self, items: Sequence[Any], logger: ProgressLogger) -> Batch:
         assert self.embedder is not None
         if self.cached:
-            embedded, content_hash = embed_once(self.embedder, items, logger)
+            embedded, content_hash = embed_cached(self.embedder, items, logger)
         else:
             embedded = self.embedder.embed(items, logger.progress("Embedding"))
             content_hash = ""

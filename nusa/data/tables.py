@@ -10,7 +10,7 @@ import pandas as pd
 
 from nusa.data.classes import Classes, EncodedLabels, one_class_labels
 from nusa.data.dataset import Dataset, DataSplit
-from nusa.io.cells import GAPS, OpenTable
+from nusa.io.cells import MISSING_VALUES, OpenTable
 from nusa.io.names import fold_case
 from nusa.io.options import TableOptions
 from nusa.io.sources import open_source
@@ -188,7 +188,7 @@ def _read_times(table: TrainingTable, position: int) -> Array:
 
 def _rank_dates(column: TextColumn) -> list[Array]:
     """Return the rank of each row's date in each possible format; NaN where it does not parse."""
-    texts = pd.Series([None if text in GAPS else text for text in column.texts])
+    texts = pd.Series([None if text in MISSING_VALUES else text for text in column.texts])
 
     def ranks(**date_format: Any) -> Array:
         with warnings.catch_warnings(action="ignore"):  # pandas warns when it guesses a format

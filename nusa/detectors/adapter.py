@@ -67,7 +67,7 @@ class Adapter(BuiltInDetector):
 
     def _score(self, x: Array) -> Array:
         with seeded(self.seed):
-            if ends_in_pyod(self.estimator_):
+            if is_scored_by_pyod(self.estimator_):
                 return self.estimator_.decision_function(x)
             # In scikit-learn a higher score means a more typical sample.
             if hasattr(self.estimator_, "score_samples"):
@@ -75,7 +75,7 @@ class Adapter(BuiltInDetector):
             return -self.estimator_.decision_function(x)
 
 
-def ends_in_pyod(estimator: Any) -> bool:
+def is_scored_by_pyod(estimator: Any) -> bool:
     """Return whether the scores come from a PyOD detector, also inside a pipeline or a search."""
     from pyod.models.base import BaseDetector
 
@@ -83,7 +83,7 @@ def ends_in_pyod(estimator: Any) -> bool:
         return True
     if getattr(estimator, "steps", None):
         _, last_step = estimator.steps[-1]
-        return ends_in_pyod(last_step)
+        return is_scored_by_pyod(last_step)
     if hasattr(estimator, "best_estimator_"):
-        return ends_in_pyod(estimator.best_estimator_)
+        return is_scored_by_pyod(estimator.best_estimator_)
     return False

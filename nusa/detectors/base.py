@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from nusa.io.frames import by_name, column_names, label_array, number_rows
+from nusa.io.frames import as_float_matrix, check_labels, column_names, select_columns
 from nusa.preprocessing.encoder import OUTPUT
 from nusa.support.arrays import Array, State
 from nusa.support.config import Hyperparameters
@@ -159,9 +159,9 @@ class BuiltInDetector(Detector):
 
     def _validate_training_data(self, x: Any, y: Any) -> tuple[Array, Array]:
         self.feature_names_in_ = column_names(x)
-        samples = number_rows(x)
+        samples = as_float_matrix(x)
         n_samples, self.n_features_in_ = samples.shape
-        labels = np.zeros(n_samples, int) if y is None else label_array(y, n_samples)
+        labels = np.zeros(n_samples, int) if y is None else check_labels(y, n_samples)
         self.classes_, class_indices = np.unique(labels, return_inverse=True)
         self.check_size(Size(n_samples, self.n_features_in_, len(self.classes_)))
         self._is_fitted = True
@@ -170,7 +170,7 @@ class BuiltInDetector(Detector):
     def _validate_samples(self, x: Any) -> Array:
         if not self._is_fitted:
             raise InputError(f"This {type(self).__name__} is not fitted. Call fit first.")
-        return number_rows(by_name(x, self.feature_names_in_), self.n_features_in_)
+        return as_float_matrix(select_columns(x, self.feature_names_in_), self.n_features_in_)
 
 
 class Savable(BuiltInDetector, StoresArrays):

@@ -9,9 +9,9 @@ from nusa.calibration.calibrator import ConformalCalibrator
 from nusa.calibration.feature_ranges import LENGTH_OFFSET, SampleStatistics
 from nusa.calibration.range_guard import RangeGuard
 from nusa.export.graph import Graph, Value
-from nusa.io.cells import GAPS
+from nusa.io.cells import MISSING_VALUES
 from nusa.io.limits import MAX_VALUE
-from nusa.preprocessing.categories import Matcher
+from nusa.preprocessing.categories import CategoryMatcher
 from nusa.preprocessing.column_encoder import MISSING, ColumnEncoder
 from nusa.preprocessing.schema import UNSEEN, Schema
 
@@ -126,7 +126,7 @@ def decide(
 
 def _category_codes(cells: Value, categories: tuple[str, ...]) -> Value:
     """Look each cell up among likely spellings of the categories, since ONNX cannot fold case."""
-    spellings = {*GAPS, *categories}
+    spellings = {*MISSING_VALUES, *categories}
     for category in categories:
         spellings |= {category.lower(), category.upper(), category.title(), category.capitalize()}
         spellings |= {f"{category}.0", category.removesuffix(".0")}
@@ -135,7 +135,7 @@ def _category_codes(cells: Value, categories: tuple[str, ...]) -> Value:
         "LabelEncoder",
         domain="ai.onnx.ml",
         keys_strings=texts,
-        values_int64s=np.nan_to_num(Matcher(categories).codes(texts), nan=MISSING)
+        values_int64s=np.nan_to_num(CategoryMatcher(categories).codes(texts), nan=MISSING)
         .astype(int)
         .tolist(),
         default_int64=UNSEEN,

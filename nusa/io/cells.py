@@ -12,10 +12,10 @@ from nusa.io.names import fold_case, normalize_text
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, did_you_mean
 
-CHUNK_CELLS = 200_000  # the cells in a batch
+CELLS_PER_BATCH = 200_000  # the cells in a batch
 MIN_BATCH_ROWS = 10
 # The ways to write a missing value. pandas reads all of them as missing, except "?".
-GAPS = frozenset(
+MISSING_VALUES = frozenset(
     {"", "?", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None"}
 )
 
@@ -110,7 +110,7 @@ class OpenTable:
 
 def rows_per_batch(n_columns: int) -> int:
     """Return how many rows of this width go into a batch."""
-    return max(MIN_BATCH_ROWS, CHUNK_CELLS // max(n_columns, 1))
+    return max(MIN_BATCH_ROWS, CELLS_PER_BATCH // max(n_columns, 1))
 
 
 def numbered_header(n_columns: int) -> list[str]:

@@ -52,7 +52,7 @@ def column_names(x: Any) -> list[str] | None:
     return list(map(str, x.columns)) if is_frame(x) else None
 
 
-def by_name(x: Any, columns: list[str] | None) -> Any:
+def select_columns(x: Any, columns: list[str] | None) -> Any:
     """Return these columns of a data frame, in this order. Anything else is returned unchanged."""
     names = column_names(x)
     if columns is None or names is None or names == columns:
@@ -64,7 +64,7 @@ def by_name(x: Any, columns: list[str] | None) -> Any:
     return x.iloc[:, [names.index(name) for name in columns]]
 
 
-def number_rows(x: Any, n_columns: int | None = None, finite: bool = True) -> Array:
+def as_float_matrix(x: Any, n_columns: int | None = None, finite: bool = True) -> Array:
     """Return `x` as a float64 matrix, or raise `InputError`.
 
     If given, `n_columns` is the width that it must have. `finite=False` allows any values.
@@ -96,7 +96,7 @@ def all_valid(x: Array) -> bool:
     return -MAX_VALUE <= float(x.min()) <= float(x.max()) <= MAX_VALUE
 
 
-def label_array(y: Any, n_rows: int) -> Array:
+def check_labels(y: Any, n_rows: int) -> Array:
     """Return `y` as one label for each row, or raise `InputError` if any is missing."""
     import pandas as pd
 

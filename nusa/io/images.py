@@ -172,7 +172,7 @@ def _correlation_along_rows(grey: Array) -> float:
     return abs(sum_of_products) / (sum_of_squares or 1)
 
 
-def image_files(folder: Path, logger: ProgressLogger) -> list[Path]:
+def find_images(folder: Path, logger: ProgressLogger) -> list[Path]:
     """Return the images at any depth under `folder`, sorted by path. Links are followed."""
     files = list(_walk(folder, ancestors=()))
     for path in files:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nusa.io.cells import GAPS, CellBatch, OpenTable, cell_text
+from nusa.io.cells import MISSING_VALUES, CellBatch, OpenTable, cell_text
 from nusa.io.limits import MAX_VALUE
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, spell_option
@@ -140,7 +140,7 @@ class NumberParser:
         if isinstance(cell, Real | Decimal):  # a typed number has no decimal mark to misread
             return float(cell)
         text = cell_text(cell)
-        if text in GAPS:
+        if text in MISSING_VALUES:
             return np.nan
         number = parse_number(text, self.decimal_mark or ".")
         return INVALID if number is None else number

@@ -152,14 +152,14 @@ class Backbone:
         with NETWORK_LOCK:
             device = choose_device(self.device)
             self.net.to(device).eval()
-            images = self.prepared(items)
+            images = self.prepare_images(items)
             while batch := list(islice(images, self._architecture.batch_size)):
                 features.append(self._embed_batch([image.pixels for image in batch], device))
                 flags += [image.blank_or_noise for image in batch]
                 progress(len(flags), len(items))
         return Embedded(x=np.concatenate(features), blank_or_noise=np.array(flags, np.uint8))
 
-    def prepared(self, items: Sequence[ImageSource]) -> Iterator[PreparedImage]:
+    def prepare_images(self, items: Sequence[ImageSource]) -> Iterator[PreparedImage]:
         """Yield each image decoded and transformed. Files are decoded in parallel."""
         import torch
 
@@ -217,7 +217,7 @@ class Backbone:
         return net
 
 
-def frozen_backbone(name: str | None, device: str) -> Backbone:
+def pretrained_backbone(name: str | None, device: str) -> Backbone:
     """Return the pretrained backbone of this name, or the default one, to embed images with."""
     name = name or DEFAULT_BACKBONE
     if not name.startswith(TIMM_PREFIX):
@@ -229,6 +229,6 @@ def frozen_backbone(name: str | None, device: str) -> Backbone:
     return Backbone.pretrained(name, image_size, device)
 
 
-def weights_beside(features: Path) -> Path:
+def weights_path_for(features: Path) -> Path:
     """Return the path of the weights file that belongs to a feature file."""
     return features.with_suffix(".safetensors")

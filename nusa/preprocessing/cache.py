@@ -53,7 +53,7 @@ def cache_file() -> Path:
     return Path(folder, "embeddings.sqlite")
 
 
-def embed_once(
+def embed_cached(
     embedder: Embedder, items: Sequence[Any], logger: ProgressLogger
 ) -> tuple[Embedded, str]:
     """Embed the items that the cache lacks, and return the embeddings of all.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nusa.io.cells import GAPS
+from nusa.io.cells import MISSING_VALUES
 from nusa.io.names import fold_case
 from nusa.io.numbers import DECIMAL_MARKS, parse_number
 from nusa.preprocessing.schema import UNSEEN
@@ -31,7 +31,7 @@ def find_categories(texts: Sequence[str], merge_spellings: bool) -> tuple[str, .
 
     With `merge_spellings`, all spellings of a value are one category, named by the first in order.
     """
-    spellings = sorted((canonical_form(text), text) for text in set(texts) - GAPS)
+    spellings = sorted((canonical_form(text), text) for text in set(texts) - MISSING_VALUES)
     if not merge_spellings:
         return tuple(text for _, text in spellings)
     first_spelling: dict[CanonicalForm, str] = {}
@@ -40,12 +40,12 @@ def find_categories(texts: Sequence[str], merge_spellings: bool) -> tuple[str, .
     return tuple(first_spelling.values())
 
 
-class Matcher:
+class CategoryMatcher:
     """Matches a text to its exact category, or else to the only one of its canonical form."""
 
     def __init__(self, categories: Sequence[str]) -> None:
         self._by_text = {category: float(code) for code, category in enumerate(categories)}
-        self._by_text |= dict.fromkeys(GAPS, np.nan)
+        self._by_text |= dict.fromkeys(MISSING_VALUES, np.nan)
         self._by_form: dict[CanonicalForm, int] = {}
         for code, form in enumerate(map(canonical_form, categories)):
             is_ambiguous = form in self._by_form

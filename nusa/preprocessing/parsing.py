@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from nusa.io.cells import GAPS, CellBatch, OpenTable, cell_text
+from nusa.io.cells import MISSING_VALUES, CellBatch, OpenTable, cell_text
 from nusa.io.limits import check_size
 from nusa.io.numbers import INVALID, NumberParser, is_number
 from nusa.support.arrays import Array
@@ -48,7 +48,9 @@ class TextColumn(NamedTuple):
         """Return the texts other than missing values, and how often each occurs."""
         counts = np.bincount(self.codes, minlength=len(self.texts))
         present = [
-            code for code, text in enumerate(self.texts) if text not in GAPS and counts[code]
+            code
+            for code, text in enumerate(self.texts)
+            if text not in MISSING_VALUES and counts[code]
         ]
         return [self.texts[code] for code in present], counts[present]
 
@@ -148,6 +150,6 @@ def _starts_with_numbers(cells: Array) -> bool:
     """Return whether most of the first non-missing cells are numbers."""
     if cells.dtype != object:
         return True
-    present = (text for text in map(cell_text, cells) if text not in GAPS)
+    present = (text for text in map(cell_text, cells) if text not in MISSING_VALUES)
     sample = list(islice(present, CELLS_SAMPLED_FOR_NUMBERS))
     return sum(map(is_number, sample)) > len(sample) / 2

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from nusa.io.cells import OpenTable
-from nusa.io.frames import is_frame, label_array
+from nusa.io.frames import check_labels, is_frame
 from nusa.io.options import DecimalMark, TableOptions
 from nusa.io.sources import open_source
 from nusa.preprocessing.column_inference import ColumnInference, TrainingTable, load_training_table
@@ -67,7 +67,7 @@ class TableSchema:
     Examples
     --------
     >>> import pandas as pd
-    >>> from nusa.preprocessing.table_schema import TableSchema
+    >>> from nusa import TableSchema
     >>> train = pd.DataFrame({"height": [1.5, 2.0, None], "site": ["north", "south", "north"]})
     >>> table_schema = TableSchema().fit(train)
     >>> table_schema.categories_
@@ -158,7 +158,7 @@ class TableSchema:
         """
         table = self._load(X)
         n_rows = len(table.columns.row_numbers)
-        labels = np.zeros(n_rows, np.int64) if y is None else label_array(y, n_rows)
+        labels = np.zeros(n_rows, np.int64) if y is None else check_labels(y, n_rows)
         inference = ColumnInference(table, labels)
         columns = inference.infer_columns()
         inference.log_choices(self.logger)

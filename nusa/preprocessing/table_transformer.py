@@ -7,7 +7,7 @@ import numpy as np
 
 from nusa.io.cells import CellBatch, OpenTable, cell_text
 from nusa.io.numbers import INVALID, NumberParser
-from nusa.preprocessing.categories import Matcher
+from nusa.preprocessing.categories import CategoryMatcher
 from nusa.preprocessing.column_matching import locate_columns
 from nusa.preprocessing.parsing import ParsedColumns, check_numbers, parse_batch
 from nusa.preprocessing.schema import Schema
@@ -46,7 +46,7 @@ class TableTransformer:
         self.text_position = self.positions.pop() if schema.text_column else None
         self.carried_positions = [table.find(name, spell_option("carry")) for name in carry]
         self.matchers = {
-            index: Matcher(categories) for index, categories in schema.categorical.items()
+            index: CategoryMatcher(categories) for index, categories in schema.categorical.items()
         }
         self.categorical_positions = [self.positions[index] for index in self.matchers]
         self.numeric_positions = [

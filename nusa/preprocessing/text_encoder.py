@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from nusa.io.cells import GAPS
+from nusa.io.cells import MISSING_VALUES
 from nusa.io.images import BLANK, ORDINARY
 from nusa.preprocessing.embedder import Embedded, summarize_error
 from nusa.support.arrays import State
@@ -42,7 +42,7 @@ class TextEncoder:
         self._model: Any = None
 
     @classmethod
-    def named(cls, name: str | None, device: str = "auto") -> Self:
+    def load(cls, name: str | None, device: str = "auto") -> Self:
         """Load a model from a folder or from the Hugging Face hub; without a name, the default."""
         name = name or DEFAULT_MODEL
         is_folder = Path(name).is_dir()
@@ -110,7 +110,7 @@ class TextEncoder:
 
 
 def _empty_if_missing(cell: str) -> str:
-    return "" if cell in GAPS else cell
+    return "" if cell in MISSING_VALUES else cell
 
 
 def _load_model(name: str, revision: str | None, device: str) -> Any:

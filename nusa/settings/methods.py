@@ -59,7 +59,7 @@ class Method:
     code: bytes | None = None
 
     @property
-    def setting(self) -> dict[str, Any]:
+    def config(self) -> dict[str, Any]:
         """The configuration that all results under this name in one run folder must share."""
         # A user's method is identified by the hash in its name, wherever its file lies.
         identity = self.kind if self.code is None else self.name
@@ -171,13 +171,13 @@ def _load_user_method(name: str, kind: str, parameters: dict[str, Any]) -> Metho
     return method
 
 
-def logit_readers(settings: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    """Return the methods that use the backbone's last layer, given each one's `Method.setting`."""
+def methods_using_backbone_layer(settings: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Return the methods that use the backbone's last layer, given each one's `Method.config`."""
     kinds = methods_that_are(UsesBackboneLayer)
     return [name for name, setting in settings.items() if setting["method"] in kinds]
 
 
-def departures(method: Method, n_classes: int, embeddings: bool) -> dict[str, Any]:
+def non_default_parameters(method: Method, n_classes: int, embeddings: bool) -> dict[str, Any]:
     """Return the parameters of a built-in method that differ from their defaults."""
     defaults = Method(name="", kind=method.kind).resolved(n_classes, embeddings).parameters
     actual = method.resolved(n_classes, embeddings).parameters
@@ -197,6 +197,6 @@ def changed_parameters(
         if name not in METHODS:
             # The kind has no hash, so all versions of a user's file share one run folder.
             changed[name] = {"method": method.kind, **method.parameters}
-        elif non_default := departures(method, n_classes, embeddings):
+        elif non_default := non_default_parameters(method, n_classes, embeddings):
             changed[name] = non_default
     return changed

@@ -7,7 +7,7 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from nusa.detectors.adapter import Adapter, ends_in_pyod
+from nusa.detectors.adapter import Adapter, is_scored_by_pyod
 from nusa.detectors.base import Detector
 
 HASH_DIGITS = 8
@@ -49,7 +49,7 @@ class _UserEstimator(Adapter):
         can_score = hasattr(estimator, "decision_function") or hasattr(estimator, "score_samples")
         if not (hasattr(estimator, "fit") and can_score):
             raise TypeError("it is not a nusa.Detector, nor a PyOD or scikit-learn detector")
-        if hasattr(estimator, "steps") and ends_in_pyod(estimator):
+        if hasattr(estimator, "steps") and is_scored_by_pyod(estimator):
             # Revision 1 gave such a pipeline's scores the wrong sign.
             self.revision = 2  # type: ignore[misc]
 

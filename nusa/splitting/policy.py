@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from nusa.data.dataset import Dataset, DataSplit
-from nusa.io.frames import label_array
+from nusa.io.frames import check_labels
 from nusa.io.options import Divide
 from nusa.splitting import dependence
 from nusa.splitting.stratified import merge_groups, stratified_split
@@ -41,7 +41,7 @@ def group_indices(x: Array, groups: Any = None) -> Array:
     """Return each sample's group as an integer from 0. Without `groups`, duplicates form them."""
     if groups is None:
         return duplicate_ids(x)
-    _, indices = np.unique(label_array(groups, len(x)), return_inverse=True)
+    _, indices = np.unique(check_labels(groups, len(x)), return_inverse=True)
     return indices
 
 
@@ -95,11 +95,13 @@ def split_dataset(data: Dataset, shares: Mapping[str, float]) -> Dataset:
     """
     train = data.parts["train"]
     assert train.group is not None, "call group_dependent_samples first"
-    indices = stratified_split(train.y, train.group, shares, data.division_seed, data.classes.name)
+    indices = stratified_split(
+        train.y, train.group, shares, data.division_seed, data.classes.name_of
+    )
     splits = {name: train.take(rows) for name, rows in indices.items()}
     # Where a hash stands in for the features, it must also tell one split from another.
-    content = data.content and hash_arrays(indices, data.content)
-    return replace(data, parts=data.parts | splits, content=content)
+    content = data.content_hash and hash_arrays(indices, data.content_hash)
+    return replace(data, parts=data.parts | splits, content_hash=content)
 
 
 def drop_train_duplicates(data: Dataset, logger: ProgressLogger) -> Dataset:
@@ -152,7 +154,7 @@ def _drop_small_classes(
     data: Dataset, labels: list[int], n_splits: int, logger: ProgressLogger
 ) -> Dataset:
     """Return the data without these classes, and say so. At least one class must remain."""
-    names = format_names(f"'{data.classes.name[label]}'" for label in labels)
+    names = format_names(f"'{data.classes.name_of[label]}'" for label in labels)
     reason = f"too small to split, with fewer than {n_splits} distinct samples or groups"
     if len(labels) == len(np.unique(data.parts["train"].y)):
         raise InputError(f"Every class is {reason}: {names}.")

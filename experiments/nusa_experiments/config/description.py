@@ -27,7 +27,11 @@ BYTES_PER_GIB = 2**30
 
 # The fields of `Description` that have another key in a store. A key must never change.
 STORED_KEYS = {
+    "fingerprint": "features",
+    "ood_sizes": "outside",
     "ood_hash": "outside_hash",
+    "dependent_samples": "related_rows",
+    "backbone_head_classes": "own_head_for",
     "backbone_head_hash": "own_head_hash",
 }
 
@@ -47,13 +51,13 @@ class Description(BaseModel):
     )
 
     # The experiment. A run with other values needs another folder.
-    features: str  # the fingerprint of the data set
+    fingerprint: str  # of the data set
     scale: Literal["none", "standard"]
     engine: str
     evaluate_on: str
-    outside: dict[str, int] = {}  # the number of samples in each OOD set
+    ood_sizes: dict[str, int] = {}  # the number of samples in each OOD set
     ood_hash: str | None = None
-    own_head_for: ClassSplit | None = None  # the classes of the backbone's last layer
+    backbone_head_classes: ClassSplit | None = None  # the classes of the backbone's last layer
     backbone_head_hash: str | None = None
 
     # The data.
@@ -64,7 +68,7 @@ class Description(BaseModel):
     n_train: int
     n_columns: int
     labels: list[int]  # of the evaluation samples
-    related_rows: bool = False  # whether the samples are dependent: in groups or time blocks
+    dependent_samples: bool = False  # whether the samples are dependent: in groups or time blocks
     embeddings: bool = False  # whether the features are embeddings
 
     # The history of the folder.
@@ -80,14 +84,14 @@ class Description(BaseModel):
     @property
     def n_ood_samples(self) -> int:
         """The number of samples in all OOD sets together."""
-        return sum(self.outside.values())
+        return sum(self.ood_sizes.values())
 
     @property
     def unknown_names(self) -> tuple[str, ...]:
         """The names of all that can be unknown: the classes, followed by the OOD sets."""
-        return (*self.classes.names, *self.outside)
+        return (*self.classes.names, *self.ood_sizes)
 
-    def unknowns(self, split: ClassSplit) -> list[int]:
+    def unknown_indices(self, split: ClassSplit) -> list[int]:
         """Return the indices into `unknown_names` of what is unknown in a class split.
 
         These are its unknown classes, or the OOD sets if every class is known.
@@ -148,13 +152,13 @@ def describe(data: Dataset, fingerprint: str, experiment: Experiment, related: b
         head_hash = hash_arrays({"weight": weight, "bias": bias})
     path = Path(data.options.get("features", "data"))
     return Description(
-        features=fingerprint,
+        fingerprint=fingerprint,
         scale="standard" if data.scale == "standard" else "none",
         engine=experiment.engine,
         evaluate_on=experiment.evaluate_on,
-        outside={name: len(x) for name, x in data.ood_sets.items()},
+        ood_sizes={name: len(x) for name, x in data.ood_sets.items()},
         ood_hash=_hash_ood_sets(data),
-        own_head_for=head_classes,
+        backbone_head_classes=head_classes,
         backbone_head_hash=head_hash,
         name=path.stem or path.resolve().name,
         data_options=data.options,
@@ -165,7 +169,7 @@ def describe(data: Dataset, fingerprint: str, experiment: Experiment, related: b
         n_train=len(data.parts["train"].y),
         n_columns=data.n_columns,
         labels=data.parts[experiment.evaluate_on].y.tolist(),
-        related_rows=related,
+        dependent_samples=related,
         embeddings=data.scale == "embedding",
     )
 

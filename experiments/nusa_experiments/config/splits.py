@@ -22,7 +22,7 @@ def lists_splits(selection: Selection) -> bool:
 
 
 def select_splits(
-    selection: Selection, classes: Classes, seed: int = 0, has_outside: bool = False
+    selection: Selection, classes: Classes, seed: int = 0, has_ood_sets: bool = False
 ) -> list[ClassSplit]:
     """Return the selected class splits, each as the labels of its known classes.
 
@@ -36,21 +36,21 @@ def select_splits(
         The classes of the data.
     seed : int
         The seed for splits that are drawn at random.
-    has_outside : bool
+    has_ood_sets : bool
         Whether there is an OOD set. Only then may every class be known.
     """
     selector = _selector_in_use(selection)
     if selection.first and selection.sample:
         raise InputError(f"Use either {spell_option('first')} or {spell_option('sample')}.")
     n_classes = len(classes.values)
-    if n_classes == 1 and not has_outside:
+    if n_classes == 1 and not has_ood_sets:
         raise InputError(
             "The data has one class, so no class can be held out as unknown. A comparison then "
             f"needs an OOD set: {spell_option('outside', 'NAME=PATH')}. Fitting a model does not."
         )
 
     if selector is None:
-        if has_outside:
+        if has_ood_sets:
             return [classes.values]
         n_splits = selection.first or selection.sample or DEFAULT_N_SPLITS
         return _balanced_splits(classes.values, min(n_splits, MAX_SPLITS), seed)
@@ -58,12 +58,12 @@ def select_splits(
     if lists_splits(selection):
         splits = _listed_splits(selection, classes, selector)
         for split in splits:
-            _check_n_known(len(split), n_classes, has_outside, selector)
+            _check_n_known(len(split), n_classes, has_ood_sets, selector)
         return splits
 
     sizes = _split_sizes(selection, n_classes)
     for n_known in sizes:
-        _check_n_known(n_known, n_classes, has_outside, selector)
+        _check_n_known(n_known, n_classes, has_ood_sets, selector)
     _check_n_splits(selection, sizes, n_classes, selector)
     return [
         split

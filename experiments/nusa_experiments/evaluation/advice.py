@@ -98,7 +98,7 @@ def _describe_expected_rate(ranking: Ranking, method: str) -> str:
     """Say which true positive rate to expect of the method at a 5% false positive rate."""
     rates = _saved_model_rates(ranking, method)
     if np.isnan(rates).any():
-        rates = ranking.study.values(method, ranking.splits, "tpr_at_5")
+        rates = ranking.study.metric_by_split(method, ranking.splits, "tpr_at_5")
         text = (
             f"At a 5% false positive rate, its raw scores catch about {_format_rates(rates)}. "
             "A saved model also centres the scores by class, so its rate may differ."
@@ -108,7 +108,7 @@ def _describe_expected_rate(ranking: Ranking, method: str) -> str:
             "At a 5% false positive rate, expect the saved model to catch about "
             f"{_format_rates(rates)}."
         )
-    n_known, n_unknown = ranking.study.rows_in(ranking.splits)
+    n_known, n_unknown = ranking.study.count_samples(ranking.splits)
     if min(n_known, n_unknown) < MIN_RELIABLE_SAMPLES:
         text += (
             f" This is a rough estimate, from only {n_known} known and {n_unknown} unknown samples."
@@ -121,7 +121,9 @@ def _saved_model_rates(ranking: Ranking, method: str) -> Array:
     results = ranking.study.by_method[method]
     rates = []
     for split in ranking.splits:
-        per_seed = np.array([result.evaluation.caught for result in results[split]], dtype=float)
+        per_seed = np.array(
+            [result.evaluation.calibrated_tpr for result in results[split]], dtype=float
+        )
         rates.append(per_seed.mean())
     return np.array(rates)
 

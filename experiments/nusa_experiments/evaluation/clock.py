@@ -31,6 +31,6 @@ _compilation = _CompilationTimer()
 event.register("numba:compiler_lock", _compilation)
 
 
-def work_seconds() -> float:
+def cpu_seconds() -> float:
     """Return the CPU time of this process so far, without the time spent compiling."""
     return process_time() - _compilation.seconds

@@ -258,7 +258,7 @@ class DeLongIntervals:
         split: ClassSplit,
         over_seeds: SeedIntervals | None,
     ) -> None:
-        self._is_unknown = study.unknown_rows(split)
+        self._is_unknown = study.unknown_mask(split)
         self._over_seeds = over_seeds
         self._placements = {}  # by method, as a mean over the seeds
         for method in methods:
@@ -279,11 +279,11 @@ class DeLongIntervals:
     def applies(study: Study, methods: Sequence[str], splits: Sequence[ClassSplit]) -> bool:
         """Return whether there is one class split, with stored scores of independent samples."""
         run = study.description
-        has_dependent_samples = run.related_rows or run.data_options.get("group")
+        has_dependent_samples = run.dependent_samples or run.data_options.get("group")
         if len(splits) != 1 or has_dependent_samples:
             return False
         [split] = splits
-        is_unknown = study.unknown_rows(split)
+        is_unknown = study.unknown_mask(split)
         if min(is_unknown.sum(), (~is_unknown).sum()) < MIN_SAMPLES:
             return False
         return all(

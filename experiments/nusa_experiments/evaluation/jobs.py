@@ -88,7 +88,7 @@ class Context:
 
     def training_samples(self, split: ClassSplit) -> tuple[Array, Array]:
         """Return the training samples of the known classes, and their labels from 0."""
-        known = self.train.of(split)
+        known = self.train.select_classes(split)
         return known.x, np.searchsorted(split, known.y)
 
     def encoded(self, split: ClassSplit) -> EncodedSplit:

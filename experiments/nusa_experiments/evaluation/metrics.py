@@ -23,8 +23,8 @@ from nusa.calibration.calibrator import ConformalCalibrator, RawScores
 from nusa.calibration.conformal import min_calibration_samples
 from nusa.support.arrays import Array
 
-OUTSIDE_METRICS = ("auroc", "aupr", "fpr95", "tpr_at_5")  # those of an OOD set
-METRICS = (*OUTSIDE_METRICS, "oscr", "accuracy")
+OOD_METRICS = ("auroc", "aupr", "fpr95", "tpr_at_5")  # those of an OOD set
+METRICS = (*OOD_METRICS, "oscr", "accuracy")
 GRID = np.arange(101) / 100  # the rates at which curves are stored
 
 TARGET_TPR = 0.95
@@ -52,9 +52,9 @@ class Evaluation:
         The metrics with each unknown class left out in turn. Empty if there is only one.
     confusion : array of shape (n_unknown_classes, n_known_classes)
         How often each unknown class is predicted as each known class. Empty without predictions.
-    outside : dict of str to dict
-        The `OUTSIDE_METRICS` of each OOD set.
-    caught : float or None
+    ood_metrics : dict of str to dict
+        The `OOD_METRICS` of each OOD set.
+    calibrated_tpr : float or None
         The true positive rate that a saved model would have when calibrated to 5% false positives.
         None without predictions, or with too few known samples to calibrate.
     """
@@ -65,8 +65,8 @@ class Evaluation:
     class_auroc: Array
     without_class: Array
     confusion: Array
-    outside: dict[str, dict[str, float]] = field(default_factory=dict)
-    caught: float | None = None
+    ood_metrics: dict[str, dict[str, float]] = field(default_factory=dict)
+    calibrated_tpr: float | None = None
 
 
 @dataclass(frozen=True)
@@ -227,7 +227,7 @@ def evaluate_with_ood_sets(
     Returns
     -------
     evaluation : Evaluation
-        With `outside` and `caught` filled in.
+        With `ood_metrics` and `calibrated_tpr` filled in.
     scores : array
         The scores that the main metrics are computed from.
     """
@@ -251,7 +251,7 @@ def evaluate_with_ood_sets(
         calibrated_tpr = _calibrated_tpr(
             main_scores, main_predicted, is_unknown[:n_main], len(known), embeddings
         )
-    return replace(evaluation, outside=ood_metrics, caught=calibrated_tpr), main_scores
+    return replace(evaluation, ood_metrics=ood_metrics, calibrated_tpr=calibrated_tpr), main_scores
 
 
 def _calibrated_tpr(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from nusa.data.classes import ClassSplit
 from nusa.io.options import format_list
-from nusa.settings.methods import Method, departures
+from nusa.settings.methods import Method, non_default_parameters
 from nusa_experiments.config.shell import as_flags, nusa_command
 from nusa_experiments.evaluation.advice import Advice
 from nusa_experiments.evaluation.ranking import Ranking
@@ -51,7 +51,7 @@ def _fit_steps(study: Study, method: str, settings: Mapping[str, Any]) -> NextSt
 
     purpose = "To fit it on all classes:"
     if known := _backbone_class_split(study):
-        options["known"] = study.classes.words(known)
+        options["known"] = study.classes.label_texts(known)
         purpose = "To fit it on the classes that the backbone was trained on:"
     command = nusa_command("fit", *as_flags(options), "--out", "model.safetensors")
     return NextSteps(purpose=purpose, commands=[command])
@@ -62,7 +62,9 @@ def _non_default_parameters(study: Study, method: str) -> dict[str, Any]:
     kind = parameters.pop("method")
     parameters.pop("revision", None)
     n_classes = len(study.classes.values)
-    return departures(Method(kind, kind, parameters), n_classes, study.description.embeddings)
+    return non_default_parameters(
+        Method(kind, kind, parameters), n_classes, study.description.embeddings
+    )
 
 
 def _backbone_class_split(study: Study) -> ClassSplit | None:
@@ -81,7 +83,7 @@ def _backbone_class_split(study: Study) -> ClassSplit | None:
 
 def _fair_comparison_steps(ranking: Ranking) -> NextSteps:
     middle_split = ranking.splits[len(ranking.splits) // 2]
-    known = format_list(ranking.study.classes.words(middle_split))
+    known = format_list(ranking.study.classes.label_texts(middle_split))
     return NextSteps(
         purpose="For a fair comparison, train a backbone on only the known classes of your IMAGES:",
         commands=[

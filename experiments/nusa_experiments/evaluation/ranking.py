@@ -51,7 +51,7 @@ class Ranking:
     compared_methods: Sequence[str]
 
     @classmethod
-    def of(cls, study: Study) -> "Ranking | None":
+    def from_study(cls, study: Study) -> "Ranking | None":
         """Return the ranking of all methods, or None if they have no class split in common."""
         splits = study.common_splits()
         if not splits:
@@ -84,18 +84,18 @@ class Ranking:
         """The estimator of confidence intervals that these results allow."""
         return choose_estimator(self.study, self.compared_methods, self.splits)
 
-    def has(self, method: str, metric: str) -> bool:
+    def has_metric(self, method: str, metric: str) -> bool:
         """Return whether a method has this metric. Only a classifier has accuracy and OSCR."""
         first_result = self.study.by_method[method][self.splits[0]][0]
         return metric in first_result.evaluation.metrics
 
     def mean(self, method: str, metric: str = "auroc") -> float:
         """Return the mean of a metric over the class splits."""
-        return float(self.study.values(method, self.splits, metric).mean())
+        return float(self.study.metric_by_split(method, self.splits, metric).mean())
 
     def estimate(self, method: str, metric: str = "auroc") -> Estimate | None:
         """Return the mean with its confidence interval, or None if the method lacks the metric."""
-        if not self.has(method, metric):
+        if not self.has_metric(method, metric):
             return None
         return self.interval_estimator.estimate(self.mean(method, metric), {method: 1}, metric)
 
@@ -106,8 +106,8 @@ class Ranking:
 
     def win_rate(self, method: str, other: str) -> float:
         """Return the share of class splits where `method` has the higher AUROC. Ties count half."""
-        method_auroc = self.study.values(method, self.splits, "auroc")
-        other_auroc = self.study.values(other, self.splits, "auroc")
+        method_auroc = self.study.metric_by_split(method, self.splits, "auroc")
+        other_auroc = self.study.metric_by_split(other, self.splits, "auroc")
         return float((np.sign(method_auroc - other_auroc).mean() + 1) / 2)
 
     def seconds(self, method: str) -> float:
@@ -138,7 +138,7 @@ class Ranking:
             other for other in others if not self.is_significantly_better(best, other, len(others))
         ]
 
-    def basis(self) -> str:
+    def describe_averaging(self) -> str:
         """Return a sentence that says which class splits, seeds and samples were averaged."""
         splits = format_count(len(self.splits), "class split")
         n_stored_splits = len({job.split for job in self.study.results})
@@ -157,7 +157,7 @@ class Ranking:
         samples = "validation" if self.study.description.evaluate_on == "val" else "test"
         return f"Means over {splits} and {seeds}, on the {samples} samples."
 
-    def answer(self) -> str:
+    def conclusion(self) -> str:
         """Return a paragraph on which method is first, by how much, and whether significantly."""
         sentences = []
         if self.eligible_methods:

@@ -48,9 +48,11 @@ def critical_difference(
     per_seed = _differences_per_seed(study, splits, method, other)
     seed_margin = _t_margin(per_seed, alpha) if len(per_seed) >= MIN_OBSERVATIONS else 0
 
-    n_known, n_unknown = study.rows_in(splits)
+    n_known, n_unknown = study.count_samples(splits)
     variance = sum(
-        hanley_mcneil_variance(study.values(name, splits, "auroc").mean(), n_known, n_unknown)
+        hanley_mcneil_variance(
+            study.metric_by_split(name, splits, "auroc").mean(), n_known, n_unknown
+        )
         for name in (method, other)
     )
     sample_margin = stats.norm.isf(alpha) * np.sqrt(variance)
@@ -109,7 +111,9 @@ def _differences_per_unknown_class(
     per_class = defaultdict(list)
     for split in splits:
         differences = auroc_per_class(method, split) - auroc_per_class(other, split)
-        for unknown, difference in zip(study.description.unknowns(split), differences, strict=True):
+        for unknown, difference in zip(
+            study.description.unknown_indices(split), differences, strict=True
+        ):
             per_class[unknown].append(difference)
     return [float(np.mean(values)) for values in per_class.values()]
 

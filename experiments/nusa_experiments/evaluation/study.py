@@ -14,7 +14,7 @@ from nusa.support.arrays import Array
 from nusa_experiments.config.description import Description, Protocol
 from nusa_experiments.evaluation.jobs import Failure, Job, Result
 
-PROTOCOLS: dict[Protocol, str] = {
+PROTOCOL_EXPLANATIONS: dict[Protocol, str] = {
     "seen": "The backbone was trained on the unknown classes, which flatters most methods.",
     "unseen": "The backbone was not trained on the unknown classes.",
     "not stated": "Nothing says whether the backbone was trained on the unknown classes.",
@@ -86,7 +86,7 @@ class Study:
             return []
         return sorted(set.intersection(*split_sets), key=lambda split: (len(split), split))
 
-    def values(self, method: str, splits: Sequence[ClassSplit], metric: str) -> Array:
+    def metric_by_split(self, method: str, splits: Sequence[ClassSplit], metric: str) -> Array:
         """Return a method's metric on each class split, as the mean over the seeds."""
         means = []
         for split in splits:
@@ -100,7 +100,7 @@ class Study:
         results = self.by_method.get(method, {}).get(split, [])
         return [result.scores for result in results if result.scores is not None]
 
-    def unknown_rows(self, split: ClassSplit) -> Array:
+    def unknown_mask(self, split: ClassSplit) -> Array:
         """Return a mask over an array of `raw_scores` that is true for the unknown samples."""
         is_unknown = ~np.isin(self.description.labels, split)
         if is_unknown.any():
@@ -108,7 +108,7 @@ class Study:
         # Every class is known, so the scores of the OOD sets follow those of the classes.
         return np.concatenate([is_unknown, np.ones(self.description.n_ood_samples, bool)])
 
-    def rows_in(self, splits: Sequence[ClassSplit]) -> tuple[int, int]:
+    def count_samples(self, splits: Sequence[ClassSplit]) -> tuple[int, int]:
         """Return how many samples are known in any of `splits`, and how many unknown in any."""
         description = self.description
         class_sizes = Counter(description.labels)
@@ -116,12 +116,14 @@ class Study:
         n_known = sum(class_sizes[label] for label in known_classes)
 
         sizes = [class_sizes[label] for label in self.classes.values]
-        sizes += description.outside.values()  # now in the order of `unknown_names`
-        unknown_indices = {index for split in splits for index in description.unknowns(split)}
+        sizes += description.ood_sizes.values()  # now in the order of `unknown_names`
+        unknown_indices = {
+            index for split in splits for index in description.unknown_indices(split)
+        }
         n_unknown = sum(sizes[index] for index in unknown_indices)
         return n_known, n_unknown
 
-    def supply(self, *words: str) -> str:
+    def command_to_extend(self, *words: str) -> str:
         """Return the `nusa run` command, with these arguments, that adds results to the study."""
         return self.description.run_command(*words, "--out", str(self.folder))
 

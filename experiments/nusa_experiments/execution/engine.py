@@ -20,7 +20,7 @@ from nusa.detectors.adapter import seeded
 from nusa.detectors.base import HasReference
 from nusa.pipeline import OpenSetPipeline
 from nusa.support.logger import ProgressLogger
-from nusa_experiments.evaluation.clock import work_seconds
+from nusa_experiments.evaluation.clock import cpu_seconds
 from nusa_experiments.evaluation.jobs import Context, Failure, Job, Outcome, Result, Scored
 from nusa_experiments.evaluation.metrics import evaluate_with_ood_sets
 
@@ -125,7 +125,7 @@ def _run_fast_path(context: Context, path: str | None, jobs: list[Job]) -> dict[
 
 def _run_pipeline(context: Context, job: Job) -> tuple[Scored, str]:
     """Score the queries as the library does, and also return which engine that amounts to."""
-    start = work_seconds()
+    start = cpu_seconds()
     detector = context.detector(job)
     engine = "reference"
     if isinstance(detector, HasReference):  # its own implementation is then a fast one
@@ -146,7 +146,7 @@ def _run_pipeline(context: Context, job: Job) -> tuple[Scored, str]:
     with seeded(detector.seed):
         scores, classification = pipeline.fit(Batch(x), y).forward(Batch(context.queries))
     predicted = None if classification is None else classification.predicted
-    return Scored(scores, predicted, seconds=work_seconds() - start), engine
+    return Scored(scores, predicted, seconds=cpu_seconds() - start), engine
 
 
 def _results(context: Context, job: Job, fast: Scored | None, served: list[Job]) -> list[Result]:

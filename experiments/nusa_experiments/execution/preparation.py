@@ -13,7 +13,7 @@ from nusa.detectors.base import Size
 from nusa.detectors.classifier_based import NullSpaceDetector
 from nusa.io.options import format_list
 from nusa.preprocessing.column_encoder import ColumnEncoder
-from nusa.settings.methods import Method, logit_readers
+from nusa.settings.methods import Method, methods_using_backbone_layer
 from nusa.settings.settings import Experiment
 from nusa.splitting.policy import drop_train_duplicates, group_dependent_samples, split_dataset
 from nusa.support.errors import InputError, UnsuitableError, format_names, spell_option
@@ -77,7 +77,7 @@ def check_classes_present(data: Dataset, splits: Sequence[ClassSplit], evaluate_
             exception = "" if name == "train" else ", other than copies of training samples"
             raise InputError(
                 f"{_source_name(data)} has no {name} samples of class "
-                f"'{data.classes.name[min(absent)]}'{exception}."
+                f"'{data.classes.name_of[min(absent)]}'{exception}."
             )
 
 
@@ -108,18 +108,18 @@ def log_protocol_notes(
     logger: ProgressLogger,
 ) -> None:
     """Say where the logits come from, and warn that OOD sets have no validation split."""
-    settings = {method.name: method.setting for method in methods}
-    readers = format_names(logit_readers(settings), MAX_METHODS_LISTED)
-    head_classes = run.own_head_for
+    settings = {method.name: method.config for method in methods}
+    readers = format_names(methods_using_backbone_layer(settings), MAX_METHODS_LISTED)
+    head_classes = run.backbone_head_classes
     if readers and head_classes in splits:
         logger.info(f"The backbone's own last layer serves {readers}.")
     elif readers and head_classes and len(head_classes) < len(run.classes.values):
-        known = shlex.quote(format_list(run.classes.words(head_classes)))
+        known = shlex.quote(format_list(run.classes.label_texts(head_classes)))
         logger.warning(
             "No class split has the backbone's classes as its known ones, so its own last layer "
             f"does not serve {readers}. It does under --known {known}."
         )
-    if run.outside and run.evaluate_on == "val":
+    if run.ood_sizes and run.evaluate_on == "val":
         logger.warning(
             "A test run uses the same OOD samples as this one. Report other OOD sets than those "
             "that you tune on."
@@ -132,7 +132,7 @@ def _source_name(data: Dataset) -> str:
 
 def _outliers_as_ood_set(data: Dataset, outlier_label: str, split_name: str) -> Dataset:
     [label] = data.classes.parse([outlier_label], spell_option("outlier_label"))
-    name = data.classes.name[label]
+    name = data.classes.name_of[label]
     backbone_saw_outliers = label in data.meta.get("backbone_classes", ())
     data, outliers = data.without_outliers(split_name if split_name in data.parts else "train")
     assert outliers is not None
@@ -140,7 +140,7 @@ def _outliers_as_ood_set(data: Dataset, outlier_label: str, split_name: str) -> 
         raise InputError(f"{_source_name(data)} has no {split_name} samples of '{name}'.")
     if name in data.ood_sets:
         raise InputError(f"The outlier label and an OOD set are both named '{name}'. Rename one.")
-    hashes = {name: f"{data.content} {split_name}"} if data.content else {}
+    hashes = {name: f"{data.content_hash} {split_name}"} if data.content_hash else {}
     return replace(
         data,
         ood_sets={name: outliers, **data.ood_sets},
@@ -160,6 +160,6 @@ def _smallest_training_sets(data: Dataset, splits: Sequence[ClassSplit]) -> list
             for split in splits
             if len(split) == n_known
         )
-        encoder = ColumnEncoder("none").fit(train.of(smallest).x, None, data.schema)
+        encoder = ColumnEncoder("none").fit(train.select_classes(smallest).x, None, data.schema)
         sizes.append(Size(rows=n_samples, columns=encoder.n_features_out, classes=n_known))
     return sizes

@@ -49,7 +49,7 @@ from nusa_experiments.store.migrations import with_old_defaults
 
 
 @dataclass(frozen=True)
-class Summary:
+class RunSummary:
     """What a run did.
 
     Attributes
@@ -87,14 +87,14 @@ class Summary:
         ]
         for failure in self.failures:
             job = failure.job
-            known = self.description.classes.written(job.split)
+            known = self.description.classes.format_split(job.split)
             failed.append((f"{job.method} on {known}, seed {job.seed}", failure.message))
         return failed
 
 
 @dataclass(frozen=True)
 class _MethodPlan:
-    """The methods of a run. The first three fields are as in `Summary`."""
+    """The methods of a run. The first three fields are as in `RunSummary`."""
 
     methods: dict[str, Method]
     skipped: dict[str, str]
@@ -112,7 +112,7 @@ def run_study(
     redo: Sequence[str] = (),
     logger: ProgressLogger = SILENT,
     invocation: Invocation | None = None,
-) -> Summary:
+) -> RunSummary:
     """Compute the selected results that the run folder lacks, and return a summary.
 
     Parameters
@@ -158,7 +158,7 @@ def run_study(
         train=data.parts["train"],
         queries=np.concatenate([evaluation.x, *data.ood_sets.values()]),
         labels=evaluation.y,
-        ood_sizes=description.outside,
+        ood_sizes=description.ood_sizes,
         schema=data.schema,
         scale=data.scale,
         methods=plan.methods,
@@ -193,7 +193,7 @@ def run_study(
             raise
         write_csv_files(store.results(), description, folder)
 
-    return Summary(
+    return RunSummary(
         folder=folder,
         description=description,
         methods=plan.methods,

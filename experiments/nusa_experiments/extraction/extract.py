@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from nusa.api.reading import blank_and_noise_shares
 from nusa.data.classes import Classes
 from nusa.data.dataset import Dataset, DataSplit, LastLayer
+from nusa.data.embedding import blank_and_noise_shares
 from nusa.data.feature_files import read_meta, write_features
 from nusa.io.images import ImageSource
 from nusa.persistence.tensor_file import check_overwrite_tensors
 from nusa.persistence.weights_file import load_backbone, save_backbone
-from nusa.preprocessing.backbone import Backbone, LinearLayer, weights_beside
+from nusa.preprocessing.backbone import Backbone, LinearLayer, weights_path_for
 from nusa.preprocessing.embedder import Embedded
 from nusa.preprocessing.schema import Schema
 from nusa.preprocessing.timm_models import TIMM_PREFIX
@@ -90,7 +90,7 @@ def extract_features(
         backbone = existing or train_new_backbone(name, plan, images, checkpoint, logger)
 
     dataset = _embed_dataset(backbone, images, ood_images, logger)
-    save_backbone(weights_beside(out), backbone)
+    save_backbone(weights_path_for(out), backbone)
     write_features(out, dataset)
     if weights is None and backbone.is_wideresnet:
         checkpoint.unlink(missing_ok=True)
@@ -114,7 +114,7 @@ def _output_path(out: Path | None, has_known_classes: bool) -> Path:
     if out.suffix != ".npz" or out.is_dir():
         raise InputError(f"--out {out} must name an .npz file.")
     check_overwrite(out, "extracted features", lambda path: "weights" in read_meta(path))
-    check_overwrite_tensors(weights_beside(out), "backbone")
+    check_overwrite_tensors(weights_path_for(out), "backbone")
     out.parent.mkdir(parents=True, exist_ok=True)
     return out
 
@@ -142,7 +142,7 @@ def _existing_backbone(plan: Extraction, weights: str | None) -> Backbone | None
 
 
 def _stored_backbone(plan: Extraction, weights: str) -> Backbone:
-    path = weights_beside(BUNDLED_FEATURES) if weights == "bundled" else Path(weights)
+    path = weights_path_for(BUNDLED_FEATURES) if weights == "bundled" else Path(weights)
     backbone = load_backbone(path, plan.device)
     if plan.backbone not in (None, backbone.name):
         raise InputError(f"{path} holds {backbone.name}, not {plan.backbone}.")
@@ -233,7 +233,7 @@ def _training_meta(
     meta: dict[str, Any] = {"backbone_classes": output_classes, "trained_on_train": True}
     if "epochs" in header:
         meta["backbone_epochs"] = header["epochs"]
-    known_test = test.of(trained_labels)
+    known_test = test.select_classes(trained_labels)
     if len(known_test.y):
         predicted = np.array(output_classes, object)[layer.predict(known_test.x)]
         accuracy = float((predicted == known_test.y).mean())

@@ -10,7 +10,7 @@ import numpy as np
 
 from nusa.data.classes import Classes
 from nusa.data.image_folders import SPLITS, LabelledImages, read_folders
-from nusa.io.images import ImageSource, check_image, image_files, open_image
+from nusa.io.images import ImageSource, check_image, find_images, open_image
 from nusa.splitting.images import hold_out_shares, split_images, unseen_images
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
@@ -58,7 +58,7 @@ def load_images(
     train = images.parts["train"]
     hashes = images.hashes["train"]
     shares = hold_out_shares(images.parts.keys(), val_share)
-    indices = split_images(train.y, hashes, shares, seed, images.classes.name)
+    indices = split_images(train.y, hashes, shares, seed, images.classes.name_of)
     return images.with_splits(indices, train, hashes)
 
 
@@ -86,7 +86,7 @@ def load_given_splits(
     """
     classes, parts, source = _read_source(data, logger)
     if per_class:
-        parts = {split: part.at_most(per_class, seed) for split, part in parts.items()}
+        parts = {split: part.subsample(per_class, seed) for split, part in parts.items()}
         source += f", at most {per_class} images a class in each of {' and '.join(parts)}"
     hashes = {split: _content_hashes(part) for split, part in parts.items()}
     images = ImageSet(parts=parts, classes=classes, source=source, hashes=hashes)
@@ -122,7 +122,7 @@ def with_validation_split(images: ImageSet, val_pixel_hashes: Set[str]) -> Image
 
 def find_ood_images(folder: Path, logger: ProgressLogger) -> list[Path]:
     """Return all images under the folder of an OOD set, after checking each file's header."""
-    files = image_files(folder, logger) if folder.is_dir() else []
+    files = find_images(folder, logger) if folder.is_dir() else []
     if not files:
         raise InputError(f"--outside {folder} must be a folder that contains images.")
     for file in files:

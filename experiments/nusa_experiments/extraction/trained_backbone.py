@@ -51,7 +51,7 @@ def train_new_backbone(
     is_known = np.isin(images.parts["train"].y, known)
     header = {
         "backbone": name,
-        "classes": [images.classes.name[label] for label in known],
+        "classes": [images.classes.name_of[label] for label in known],
         "all_classes": images.classes.names,
         "mirror": True,
         "epochs": plan.epochs,

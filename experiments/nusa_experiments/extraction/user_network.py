@@ -67,7 +67,7 @@ def _output_classes(plan: Extraction, classes: Classes) -> list[str]:
     [words] = plan.known
     classes.parse(words, "--known")  # refuses a class that is named twice
     labels = [classes.parse([word], "--known")[0] for word in words]  # singly, as `parse` sorts
-    return [classes.name[label] for label in labels]
+    return [classes.name_of[label] for label in labels]
 
 
 def check_accuracy(header: Mapping[str, Any], accuracy: float | None) -> None:

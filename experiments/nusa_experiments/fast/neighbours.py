@@ -17,7 +17,7 @@ from nusa.detectors.knn import KNN
 from nusa.detectors.lof import LOF, outlier_factor, reach_density
 from nusa.support.arrays import Array, duplicate_ids, first_occurrences
 from nusa.support.logger import ProgressLogger
-from nusa_experiments.evaluation.clock import work_seconds
+from nusa_experiments.evaluation.clock import cpu_seconds
 from nusa_experiments.evaluation.jobs import Context, Job, Scored
 from nusa_experiments.fast.neighbour_table import BYTES_PER_ENTRY, NeighbourTable, TableFiller
 from nusa_experiments.fast.path import FastPath
@@ -114,11 +114,11 @@ class Neighbours(FastPath):
             return {}
         results = {}
         for job in jobs:
-            start = work_seconds()
+            start = cpu_seconds()
             detector = context.detector(job)
             scores = _score(context, detector, job.split, shared)
             if scores is not None:
-                seconds = work_seconds() - start + shared.seconds_per_split(detector)
+                seconds = cpu_seconds() - start + shared.seconds_per_split(detector)
                 results[job] = Scored(scores=scores, predicted=None, seconds=seconds)
         return results
 
@@ -152,7 +152,7 @@ def _fill_tables(
     pool = ThreadPoolExecutor(context.threads)
     try:
         for kind, table in shared.tables.items():
-            start = work_seconds()
+            start = cpu_seconds()
             members = [np.flatnonzero(y == label) for label in shared.classes]
             if kind != TableKind.WITH_DUPLICATES and shared.duplicate_ids is not None:
                 members = [indices[first_occurrences(x[indices])] for indices in members]
@@ -169,7 +169,7 @@ def _fill_tables(
                     filler.fill_for_training_samples(x[shared.train_indices], positions)
                 else:
                     filler.fill(context.queries)
-            table.seconds_per_split = (work_seconds() - start) / n_splits
+            table.seconds_per_split = (cpu_seconds() - start) / n_splits
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C takes effect at once
 

@@ -11,7 +11,7 @@ from nusa.data.classes import ClassSplit
 from nusa.detectors.base import Detector
 from nusa.detectors.classifier_based import LastLayerDetector, NetworkDetector
 from nusa.support.arrays import Array
-from nusa_experiments.evaluation.clock import work_seconds
+from nusa_experiments.evaluation.clock import cpu_seconds
 from nusa_experiments.evaluation.jobs import Context, EncodedSplit, Job, Scored
 from nusa_experiments.fast.network_stack import train_stacked
 from nusa_experiments.fast.path import FastPath
@@ -48,7 +48,7 @@ class Networks(FastPath):
 def _run_stack(
     stack: list[Readers], encoded: Callable[[ClassSplit], EncodedSplit], device: str
 ) -> dict[Job, Scored]:
-    start = work_seconds()
+    start = cpu_seconds()
     networks = []
     trainings = []
     for readers in stack:
@@ -57,7 +57,7 @@ def _run_stack(
         networks.append(detector.new_classifier())
         trainings.append(networks[-1].training(samples.x, samples.y))
     all_weights = _train(trainings, device)
-    training_seconds = (work_seconds() - start) / len(stack)
+    training_seconds = (cpu_seconds() - start) / len(stack)
 
     done = {}
     for readers, network, weights in zip(stack, networks, all_weights, strict=True):
@@ -65,11 +65,11 @@ def _run_stack(
             continue
         network.weights_ = weights
         for job, detector in readers.items():
-            start = work_seconds()
+            start = cpu_seconds()
             samples = encoded(job.split)
             detector.fit(samples.x, samples.y, classifier=network)
             scores, classification = detector.score_and_classify(samples.queries)
-            seconds = training_seconds + work_seconds() - start
+            seconds = training_seconds + cpu_seconds() - start
             done[job] = Scored(scores, classification.predicted, seconds)
     return done
 

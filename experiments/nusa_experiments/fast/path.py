@@ -7,7 +7,7 @@ from typing import Any
 from nusa.detectors.base import Detector
 from nusa.support.arrays import Array
 from nusa.support.logger import ProgressLogger
-from nusa_experiments.evaluation.clock import work_seconds
+from nusa_experiments.evaluation.clock import cpu_seconds
 from nusa_experiments.evaluation.jobs import Context, Job, Scored
 
 
@@ -36,15 +36,15 @@ class PerSplitPath(FastPath):
 
     @abstractmethod
     def score(self, detector: Any, x: Array, queries: Array) -> Array | None:
-        """Return the scores of `queries` after fitting on `x`, or None if the reference must run."""
+        """Return the scores of `queries` after fitting on `x`, or None to use the reference."""
 
     def run(self, context: Context, jobs: Sequence[Job], shared: Any) -> dict[Job, Scored]:
         """Return the scores of the jobs, one at a time."""
         done = {}
         for job in jobs:
-            start = work_seconds()
+            start = cpu_seconds()
             samples = context.encoded(job.split)
             scores = self.score(context.detector(job), samples.x, samples.queries)
             if scores is not None:
-                done[job] = Scored(scores, predicted=None, seconds=work_seconds() - start)
+                done[job] = Scored(scores, predicted=None, seconds=cpu_seconds() - start)
         return done

@@ -137,8 +137,8 @@ def _check_accuracy(study: Study) -> Finding:
 
     differences = {}
     for n_known, splits in splits_by_size.items():
-        with_nusa = study.values("nusa", splits, "accuracy")
-        without_nusa = study.values("plain", splits, "accuracy")
+        with_nusa = study.metric_by_split("nusa", splits, "accuracy")
+        without_nusa = study.metric_by_split("plain", splits, "accuracy")
         differences[n_known] = (with_nusa - without_nusa).mean()
     n_known, largest = max(differences.items(), key=lambda item: abs(item[1]))
     return Finding(
@@ -195,10 +195,10 @@ def _check_separation(study: Study) -> Finding:
         return Finding(
             outcome=NOT_ENOUGH_DATA,
             evidence="The run lacks the scores of this class split.",
-            command=study.supply("--known", known, "--methods", ",".join(methods)),
+            command=study.command_to_extend("--known", known, "--methods", ",".join(methods)),
         )
 
-    is_unknown = study.unknown_rows(PAPER_SPLIT)
+    is_unknown = study.unknown_mask(PAPER_SPLIT)
     separation = {
         name: np.mean([_separation(seed_scores, is_unknown) for seed_scores in scores[name]])
         for name in methods
@@ -227,7 +227,7 @@ def _missing_results(
     return Finding(
         outcome=NOT_ENOUGH_DATA,
         evidence=f"The run has {n_present} of the {len(splits)} class splits.",
-        command=study.supply(*flags, "--methods", ",".join(methods)),
+        command=study.command_to_extend(*flags, "--methods", ",".join(methods)),
     )
 
 

@@ -110,12 +110,12 @@ class Table:
     show_intervals: bool = True
     interval_coverage: str = ""
 
-    def pick(self, name: str, keys: Sequence[str], narrow: bool = False) -> "Table":
+    def select(self, name: str, keys: Sequence[str], narrow: bool = False) -> "Table":
         """Return a table with only the columns in `keys`, and if `narrow`, without intervals."""
         columns = [column for column in self.columns if column.key in keys]
         return replace(self, name=name, columns=columns, show_intervals=not narrow)
 
-    def texts(self) -> list[list[str]]:
+    def formatted_rows(self) -> list[list[str]]:
         """Return the rows with each cell formatted, but not escaped."""
         return [[self._format_cell(row, column) for column in self.columns] for row in self.rows]
 
@@ -143,7 +143,7 @@ class Table:
             _markdown_row(_escape_markdown(column.title) for column in self.columns),
             _markdown_row("--:" if column.is_numeric else "---" for column in self.columns),
         ]
-        for texts in self.texts():
+        for texts in self.formatted_rows():
             lines.append(_markdown_row(map(_markdown_cell, self.columns, texts)))
         lines += ["", _escape_markdown(self.caption)]
         return "\n".join(lines) + "\n"
@@ -161,7 +161,7 @@ class Table:
             lines.append(_latex_row(groups))
         lines.append(_latex_row(map(_latex_heading, self.columns)))
         lines.append(r"\midrule")
-        for texts in self.texts():
+        for texts in self.formatted_rows():
             lines.append(_latex_row(map(_latex_cell, self.columns, texts)))
         lines.append(r"\bottomrule")
 

@@ -12,12 +12,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nusa.support.errors import InputError, did_you_mean
 from nusa_experiments.config.shell import nusa_command
-from nusa_experiments.evaluation.study import PROTOCOLS, Study
+from nusa_experiments.evaluation.study import PROTOCOL_EXPLANATIONS, Study
 from nusa_experiments.report import tables
 from nusa_experiments.report.formats import Table
 from nusa_experiments.report.output import PAGE, write_files
 from nusa_experiments.report.section import Section, build_section
-from nusa_experiments.report.style import MethodStyles, MissingFigure, drawing_style, rendered
+from nusa_experiments.report.style import MethodStyles, MissingFigure, drawing_style, render_figure
 from nusa_experiments.store.loading import load_studies, pool_backbones
 
 Files = dict[str, bytes]  # contents, by path within the report's folder
@@ -139,7 +139,7 @@ def _section_files(section: Section, subfolder: str) -> Files:
     for figure in section.figures:
         for file_format in FIGURE_FORMATS:
             name = f"figures/{subfolder}{figure.name}.{file_format}"
-            files[name] = rendered(figure.figure, file_format)
+            files[name] = render_figure(figure.figure, file_format)
     for table in section.tables.values():
         for printable in tables.printable_tables(table):
             files |= _table_files(printable, subfolder)
@@ -168,7 +168,7 @@ def _template_environment(embedded: Files, styles: MethodStyles) -> Environment:
         data_urls={name: _data_url(name, content) for name, content in embedded.items()},
         figure_1=FIGURE_1,
         styles=styles,
-        protocols=PROTOCOLS,
+        protocols=PROTOCOL_EXPLANATIONS,
     )
     environment.filters["to_json"] = json.dumps
     return environment

@@ -68,7 +68,7 @@ def figure_2(study: Study, styles: MethodStyles) -> ReportFigure | MissingFigure
         for size, splits in groupby(study.common_splits(NETWORKS), key=len)
     }
     if not splits_by_size:
-        command = study.supply(
+        command = study.command_to_extend(
             "--all", "--first", str(FIGURE_2_SPLITS), "--methods", ",".join(NETWORKS)
         )
         return MissingFigure(title=title, command=command)
@@ -78,7 +78,9 @@ def figure_2(study: Study, styles: MethodStyles) -> ReportFigure | MissingFigure
     axes = figure.subplots()
     lines = []
     for method in NETWORKS:
-        accuracies = [study.values(method, splits_by_size[size], "accuracy") for size in sizes]
+        accuracies = [
+            study.metric_by_split(method, splits_by_size[size], "accuracy") for size in sizes
+        ]
         line, _caps, _bars = axes.errorbar(
             x=np.array(sizes) + ERROR_BAR_OFFSETS[method],
             y=[values.mean() for values in accuracies],
@@ -124,7 +126,9 @@ def figure_3(
     n_classes = len(study.classes.values)
     if ranking is None:
         n_known = max(2, n_classes // 2)
-        command = study.supply("--n-known", str(n_known), "--methods", format_list(study.settings))
+        command = study.command_to_extend(
+            "--n-known", str(n_known), "--methods", format_list(study.settings)
+        )
         return MissingFigure(title=title, command=command)
 
     n_known = min(map(len, ranking.splits), key=lambda size: abs(size - n_classes / 2))
@@ -184,8 +188,8 @@ def figure_4(study: Study, methods: Sequence[str]) -> ReportFigure | MissingFigu
     split = _split_with_scores(study)
     if split is None:
         suggested = PAPER_SPLIT if is_cifar(study) else min(study.results).split
-        known = format_list(study.classes.words(suggested))
-        command = study.supply("--known", known, "--methods", format_list(study.methods))
+        known = format_list(study.classes.label_texts(suggested))
+        command = study.command_to_extend("--known", known, "--methods", format_list(study.methods))
         return MissingFigure(title=title, command=command)
 
     with_scores = [method for method in study.methods if study.raw_scores(method, split)]
@@ -196,7 +200,7 @@ def figure_4(study: Study, methods: Sequence[str]) -> ReportFigure | MissingFigu
     if n_rows == 1:
         height += 0.6  # room for the y label
     figure = style.new_figure(height)
-    is_unknown = study.unknown_rows(split)
+    is_unknown = study.unknown_mask(split)
     for index, method in enumerate(plotted):
         axes = figure.add_subplot(n_rows, n_columns, index + 1)
         first_seed_scores = study.raw_scores(method, split)[0]
@@ -209,7 +213,7 @@ def figure_4(study: Study, methods: Sequence[str]) -> ReportFigure | MissingFigu
     ]
     style.add_legend(figure, patches, HISTOGRAM_COLOURS)
 
-    known_names = ", ".join(study.classes.name[label] for label in split)
+    known_names = ", ".join(study.classes.name_of[label] for label in split)
     return ReportFigure(
         name="figure4-histograms",
         title=title,

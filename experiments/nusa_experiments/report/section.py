@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from nusa.detectors.base import Savable
 from nusa.detectors.registry import methods_that_are
-from nusa.settings.methods import logit_readers
+from nusa.settings.methods import methods_using_backbone_layer
 from nusa_experiments.evaluation.ablation import (
     ParameterEffect,
     describe_effects,
@@ -47,7 +47,7 @@ class Section:
         Whether the page is laid out as the reproduction of the NuSA paper.
     is_ablation : bool
         Whether the study holds only one method and its variants. It then gives no advice.
-    answer : str
+    conclusion : str
         The conclusion: which method is best, or which parameter matters most.
     advice : Advice or None
         The method to deploy.
@@ -67,7 +67,7 @@ class Section:
     ranking: Ranking | None
     reproduces_paper: bool
     is_ablation: bool = False
-    answer: str = NO_RANKING
+    conclusion: str = NO_RANKING
     advice: Advice | None = None
     next_steps: NextSteps | None = None
     claims: list[Claim] = field(default_factory=list)
@@ -97,13 +97,13 @@ class Section:
     @property
     def methods_using_backbone_head(self) -> list[str]:
         """The methods that use the backbone's last layer on some class split."""
-        splits_with_head = {run.own_head_for for run in self.study.runs.values()}
+        splits_with_head = {run.backbone_head_classes for run in self.study.runs.values()}
         if any(job.split in splits_with_head for job in self.study.results):
-            return logit_readers(self.study.settings)
+            return methods_using_backbone_layer(self.study.settings)
         return []
 
     @property
-    def verdict(self) -> str:
+    def claims_summary(self) -> str:
         """A sentence on how many of the paper's claims hold, or "" if none can be checked."""
         outcomes = Counter(claim.finding.outcome for claim in self.claims)
         n_unchecked = outcomes[NOT_ENOUGH_DATA]
@@ -144,7 +144,7 @@ def build_section(
     `baseline` is the method that the user chose to compare the others with. Only a page with a
     single study, `is_only_study`, can be laid out as the reproduction of the paper.
     """
-    ranking = Ranking.of(study)
+    ranking = Ranking.from_study(study)
     section = Section(
         study=study,
         ranking=ranking,
@@ -188,16 +188,16 @@ def _add_claims(section: Section) -> None:
 def _add_conclusions(section: Section, ranking: Ranking, effects: list[ParameterEffect]) -> None:
     if is_ablation(ranking, effects):
         section.is_ablation = True
-        section.answer = describe_effects(effects)
+        section.conclusion = describe_effects(effects)
         return
-    section.answer = ranking.answer()
+    section.conclusion = ranking.conclusion()
     section.advice = advise(ranking)
     section.next_steps = next_steps(section.advice, ranking)
     # A recommendation already states a true positive rate.
     if not section.recommended_method and ranking.eligible_methods:
         first = ranking.eligible_methods[0]
         rate = ranking.mean(first, "tpr_at_5")
-        section.answer += (
+        section.conclusion += (
             f" At a 5% false positive rate, {first} catches {rate:.0%} of unknown samples."
         )
 
@@ -218,7 +218,7 @@ def _add_comparisons(section: Section, ranking: Ranking, chosen_baseline: str | 
     else:
         baseline = ranking.methods[0]
     section.add_table(tables.ranking_table(ranking, baseline if len(study.methods) > 1 else None))
-    section.add_table(tables.outside_table(ranking))
+    section.add_table(tables.ood_table(ranking))
 
     # The remaining results are those of a single method.
     if chosen_baseline or section.reproduces_paper:

@@ -32,14 +32,18 @@ def auroc_by_known_classes(
     splits_by_size = {size: list(splits) for size, splits in groupby(ranking.splits, key=len)}
     sizes = list(splits_by_size)
     if len(sizes) == 1:
-        command = study.supply("--all", "--sample", "20", "--methods", format_list(study.methods))
+        command = study.command_to_extend(
+            "--all", "--sample", "20", "--methods", format_list(study.methods)
+        )
         return MissingFigure(title=title, command=command)
 
     figure = style.new_figure(height=2.6)
     axes = figure.subplots()
     lines = []
     for method in methods:
-        means = [study.values(method, splits_by_size[size], "auroc").mean() for size in sizes]
+        means = [
+            study.metric_by_split(method, splits_by_size[size], "auroc").mean() for size in sizes
+        ]
         lines += axes.plot(sizes, means, **styles.line_with_marker(method))
     axes.set_ylabel("Mean AUROC")
     style.set_known_classes_axis(axes, sizes)
@@ -161,7 +165,8 @@ def ablation(ranking: Ranking, effects: Sequence[ParameterEffect]) -> ReportFigu
         name="ablation",
         title="Ablation, one parameter at a time",
         caption=(
-            f"{ranking.basis()} A line shows the range over the seeds. Black is the unchanged "
+            f"{ranking.describe_averaging()} A line shows the range over the seeds. "
+            "Black is the unchanged "
             "method."
         ),
         figure=figure,
@@ -182,7 +187,7 @@ def _plot_variants(
     axes: Axes, ranking: Ranking, methods: Sequence[str], metric: str, unchanged: str
 ) -> None:
     """Draw each method's mean as a dot, and the range of its seeds' means as a line."""
-    methods_with_metric = [method for method in methods if ranking.has(method, metric)]
+    methods_with_metric = [method for method in methods if ranking.has_metric(method, metric)]
     for y, method in enumerate(methods_with_metric):
         per_seed = defaultdict(list)
         for split in ranking.splits:

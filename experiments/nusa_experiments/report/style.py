@@ -199,7 +199,7 @@ def set_known_classes_axis(axes: Axes, counts: Sequence[int]) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def rendered(figure: Figure, file_format: str, title: str = "") -> bytes:
+def render_figure(figure: Figure, file_format: str, title: str = "") -> bytes:
     """Return the figure as a "png" or "pdf" file, with any `title` in its metadata."""
     metadata: dict[str, Any] = {}
     if file_format == "pdf":

@@ -55,7 +55,7 @@ def ranking_table(ranking: Ranking, baseline: str | None) -> Table:
     )
     return Table(
         name="ranking",
-        caption=f"{ranking.basis()} {estimator.caption}",
+        caption=f"{ranking.describe_averaging()} {estimator.caption}",
         columns=columns,
         rows=rows,
         interval_coverage=estimator.coverage if has_intervals else "",
@@ -67,8 +67,8 @@ def printable_tables(table: Table) -> list[Table]:
     if table.name != "ranking":
         return [table]
     return [
-        table.pick("ranking", ["method", "auroc", "difference", "won", "seconds"]),
-        table.pick("summary", ["method", *METRIC_COLUMNS], narrow=True),
+        table.select("ranking", ["method", "auroc", "difference", "won", "seconds"]),
+        table.select("summary", ["method", *METRIC_COLUMNS], narrow=True),
     ]
 
 
@@ -93,7 +93,7 @@ def unknown_classes_table(study: Study, results: UnknownClassResults) -> Table:
 def splits_table(ranking: Ranking, method: str) -> Table:
     """Return the class splits on which a method has its highest and its lowest AUROC."""
     run = ranking.study.description
-    auroc = ranking.study.values(method, ranking.splits, "auroc")
+    auroc = ranking.study.metric_by_split(method, ranking.splits, "auroc")
     best_first = np.argsort(-auroc, kind="stable")
 
     rows = []
@@ -101,8 +101,8 @@ def splits_table(ranking: Ranking, method: str) -> Table:
         if N_EXTREME_SPLITS < rank <= len(best_first) - N_EXTREME_SPLITS:
             continue
         split = ranking.splits[index]
-        known = [run.classes.name[label] for label in split]
-        unknown = [run.unknown_names[position] for position in run.unknowns(split)]
+        known = [run.classes.name_of[label] for label in split]
+        unknown = [run.unknown_names[position] for position in run.unknown_indices(split)]
         row = {
             "rank": rank,
             "known": ", ".join(known),
@@ -123,9 +123,9 @@ def splits_table(ranking: Ranking, method: str) -> Table:
     )
 
 
-def outside_table(ranking: Ranking) -> Table | None:
+def ood_table(ranking: Ranking) -> Table | None:
     """Return FPR95 and AUROC on each OOD set, laid out as in OpenOOD; None without OOD sets."""
-    groups = list(ranking.study.description.outside)
+    groups = list(ranking.study.description.ood_sizes)
     if not groups:
         return None
     caption = (
@@ -160,7 +160,7 @@ def outside_table(ranking: Ranking) -> Table | None:
         row: dict[str, Cell] = {"method": method}
         for column, value in zip(metric_columns, values[method].flat, strict=True):
             row[column.key] = value
-        if ranking.has(method, "accuracy"):
+        if ranking.has_metric(method, "accuracy"):
             row["accuracy"] = ranking.mean(method, "accuracy")
         rows.append(row)
     columns = [METHOD_COLUMN, *metric_columns, METRIC_COLUMNS["accuracy"]]
@@ -169,12 +169,12 @@ def outside_table(ranking: Ranking) -> Table | None:
 
 def _metrics_per_ood_set(ranking: Ranking, method: str) -> Array:
     """Return the means over seeds and class splits, with shape (OOD sets, metrics)."""
-    ood_sets = ranking.study.description.outside
+    ood_sets = ranking.study.description.ood_sizes
     per_split = []
     for split in ranking.splits:
         per_seed = []
         for result in ranking.study.by_method[method][split]:
-            by_set = result.evaluation.outside
+            by_set = result.evaluation.ood_metrics
             per_seed.append(
                 [[by_set[name][metric] for metric in OOD_TABLE_METRICS] for name in ood_sets]
             )
@@ -206,7 +206,7 @@ def ablation_table(ranking: Ranking, effects: Sequence[ParameterEffect]) -> Tabl
             "The first value is that of the unchanged method. The significance test compares the "
             "lowest AUROC with the highest, and allows for the choice of classes and samples and "
             "for the number of values. The ranking's intervals compare each value with one "
-            f"baseline instead. {ranking.basis()}"
+            f"baseline instead. {ranking.describe_averaging()}"
         ),
         columns=[
             Column("parameter", "Parameter"),
@@ -256,7 +256,7 @@ def comparison_table(studies: Sequence[Study]) -> Table:
     columns = [METHOD_COLUMN]
     rows: dict[str, dict[str, Cell]] = {}  # by method
     for position, study in enumerate(studies):
-        ranking = Ranking.of(study)
+        ranking = Ranking.from_study(study)
         if ranking is None:
             continue
         key = f"study {position}"  # two studies can have the same title

@@ -36,7 +36,9 @@ class UnknownClassResults:
     @classmethod
     def from_ranking(cls, ranking: Ranking, method: str) -> "UnknownClassResults":
         """Return the results of `method` on the ranking's class splits."""
-        classifiers = [name for name in (method, *ranking.methods) if ranking.has(name, "accuracy")]
+        classifiers = [
+            name for name in (method, *ranking.methods) if ranking.has_metric(name, "accuracy")
+        ]
         classifier = classifiers[0] if classifiers else None
         return cls(
             method=method,
@@ -67,7 +69,7 @@ def _mean_auroc(ranking: Ranking, method: str) -> Array:
     counts = np.zeros_like(totals)
     for split in ranking.splits:
         results = ranking.study.by_method[method][split]
-        unknown = run.unknowns(split)
+        unknown = run.unknown_indices(split)
         totals[unknown] += np.mean([result.evaluation.class_auroc for result in results], axis=0)
         counts[unknown] += 1
     with np.errstate(invalid="ignore"):
@@ -81,7 +83,7 @@ def _mean_confusion(ranking: Ranking, classifier: str) -> Array:
     for split in ranking.splits:
         results = ranking.study.by_method[classifier][split]
         confusion = np.sum([result.evaluation.confusion for result in results], axis=0)
-        unknown = np.array(run.unknowns(split))
+        unknown = np.array(run.unknown_indices(split))
         known = np.searchsorted(run.classes.values, split)
         pairs = np.ix_(unknown, known)
         totals[pairs] += confusion / confusion.sum(axis=1, keepdims=True)

@@ -10,7 +10,7 @@ from nusa.support.files import atomic_write, check_overwrite, starts_with
 from nusa.support.spreadsheet import escape_formula
 from nusa_experiments.config.description import Description
 from nusa_experiments.evaluation.jobs import Result
-from nusa_experiments.evaluation.metrics import METRICS, OUTSIDE_METRICS
+from nusa_experiments.evaluation.metrics import METRICS, OOD_METRICS
 from nusa_experiments.store.tables import Row
 
 # Significant digits.
@@ -28,7 +28,7 @@ def metric_rows(results: Iterable[Result], description: Description) -> Iterator
         if n_test_unknown == 0:  # every class is known, so the OOD sets are the unknown samples
             n_test_unknown = description.n_ood_samples
         yield {
-            "known": description.classes.written(job.split),
+            "known": description.classes.format_split(job.split),
             "n_known": len(job.split),
             "method": job.method,
             "seed": job.seed,
@@ -45,9 +45,9 @@ def ood_rows(results: Iterable[Result], description: Description) -> Iterator[Ro
     """Yield the rows of outside.csv: one for each class split, method, seed and OOD set."""
     for result in _sorted(results):
         job = result.job
-        for name, metrics in result.evaluation.outside.items():
+        for name, metrics in result.evaluation.ood_metrics.items():
             yield {
-                "known": description.classes.written(job.split),
+                "known": description.classes.format_split(job.split),
                 "method": job.method,
                 "seed": job.seed,
                 "set": name,
@@ -79,7 +79,7 @@ METRICS_FILE = _CsvFile(
 )
 OOD_FILE = _CsvFile(
     name="outside.csv",
-    columns=("known", "method", "seed", "set", *OUTSIDE_METRICS),
+    columns=("known", "method", "seed", "set", *OOD_METRICS),
     make_rows=ood_rows,
 )
 
@@ -105,7 +105,7 @@ def write_csv_files(results: Sequence[Result], description: Description, folder:
 
 
 def _csv_files(description: Description) -> list[_CsvFile]:
-    return [METRICS_FILE, OOD_FILE] if description.outside else [METRICS_FILE]
+    return [METRICS_FILE, OOD_FILE] if description.ood_sizes else [METRICS_FILE]
 
 
 def _sorted(results: Iterable[Result]) -> list[Result]:

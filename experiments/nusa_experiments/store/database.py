@@ -110,10 +110,10 @@ class Store:
         self._write("results", encode_result(result))
         job_columns = encode_job(result.job)
         evaluation = result.evaluation
-        if evaluation.outside:
-            self._write("outside", job_columns | {"sets": json.dumps(evaluation.outside)})
-        if evaluation.caught is not None:
-            self._write("caught", job_columns | {"share": evaluation.caught})
+        if evaluation.ood_metrics:
+            self._write("outside", job_columns | {"sets": json.dumps(evaluation.ood_metrics)})
+        if evaluation.calibrated_tpr is not None:
+            self._write("caught", job_columns | {"share": evaluation.calibrated_tpr})
 
     def _run_entries(self) -> dict[str, Any]:
         return {row["key"]: json.loads(row["value"]) for row in self._read("run")}

@@ -28,7 +28,7 @@ def default_folder(description: Description, changed_parameters: dict[str, dict[
     """Return the folder of a run that names none: the data's name and a hash of the experiment."""
     # A change to this list would hide the existing folders from the runs that extend them.
     experiment = [
-        description.model_dump(include={"features", *FIXED_OPTIONS}, by_alias=True),
+        description.model_dump(include={"fingerprint", *FIXED_OPTIONS}, by_alias=True),
         description.meta.get("backbone_classes"),
         changed_parameters,
         *filter(None, [description.ood_hash, description.backbone_head_hash]),
@@ -58,7 +58,7 @@ def was_begun_with_old_defaults(folder: Path, description: Description) -> bool:
         return False
     with open_store(folder) as store:
         stored = store.description()
-        same_features = stored is not None and stored.features == description.features
+        same_features = stored is not None and stored.fingerprint == description.fingerprint
         return same_features and store.has_old_defaults()
 
 
@@ -95,7 +95,7 @@ def begin_run(
     stored = store.description() or description
     _check_same_experiment(stored, description, folder)
 
-    settings = {name: method.setting for name, method in methods.items()}
+    settings = {name: method.config for name, method in methods.items()}
     finished = store.finished_jobs()
     outdated = _outdated_methods(store, finished, settings, stored.labels == description.labels)
     blocking = {name: reason for name, reason in outdated.items() if name not in redo}
@@ -125,13 +125,13 @@ def _check_same_experiment(stored: Description, new: Description, folder: Path) 
 
 def _data_difference(stored: Description, new: Description) -> str | None:
     """Return the first way in which the data of two runs differ, as a phrase, or None."""
-    if stored.features != new.features:
+    if stored.fingerprint != new.fingerprint:
         changes = _option_changes(stored.data_options, new.data_options)
         return f"other features ({'; '.join(changes) or 'the file has changed'})"
     if stored.meta.get("backbone_classes") != new.meta.get("backbone_classes"):
         return "other backbone_classes in the features' meta"
     if stored.ood_hash != new.ood_hash:
-        return f"other OOD sets ({', '.join(stored.outside) or 'none'})"
+        return f"other OOD sets ({', '.join(stored.ood_sizes) or 'none'})"
     if stored.backbone_head_hash != new.backbone_head_hash:
         return "another last layer of the backbone, or none"
     return None

@@ -65,7 +65,7 @@ def _group_by_protocol(
 def _study_key(description: Description, protocol: Protocol) -> Hashable:
     """Return what results must have in common to be averaged together."""
     return (
-        description.features,
+        description.fingerprint,
         description.scale,
         description.evaluate_on,
         description.ood_hash,
@@ -79,13 +79,13 @@ def _title(description: Description, protocol: Protocol) -> str:
     """Return the name of the data set, and what tells this study from others on the same data."""
     # The source of a subset of images ends in how many were taken of each class.
     phrases = [description.source.partition(", at most")[0]]
-    if description.outside:
+    if description.ood_sizes:
         phrases.append("with OOD sets")
     if protocol == "seen":
         phrases.append("unknown classes seen in training")
-    elif protocol == "unseen" and not description.outside:
+    elif protocol == "unseen" and not description.ood_sizes:
         phrases.append("a fair backbone")
-    elif protocol == "not stated" and not description.outside:
+    elif protocol == "not stated" and not description.ood_sizes:
         backbone = description.meta.get("backbone", "").removeprefix("timm:")
         phrases.append(backbone.rpartition("/")[2])
     return ", ".join(filter(None, phrases))
@@ -146,7 +146,7 @@ def _pooling_key(study: Study) -> str | None:
         description.scale,
         description.evaluate_on,
         description.labels,
-        description.outside,
+        description.ood_sizes,
         bool(description.backbone_head_hash),
         study.settings,
     ]
@@ -163,7 +163,7 @@ def _pool(members: list[Study]) -> Study:
     """Return one study of all members' results, and retitle each member by its known classes."""
     for member in members:
         if member.results:
-            member.title = f"Known {member.classes.written(min(member.results).split)}"
+            member.title = f"Known {member.classes.format_split(min(member.results).split)}"
     return Study(
         title=f"{members[0].description.source}, {len(members)} fair backbones",
         protocol="unseen",

@@ -94,8 +94,8 @@ def decode_result(
         class_auroc=class_auroc,
         without_class=without_class.reshape(-1, len(metrics)),
         confusion=_decode_confusion(row["confusion"], len(class_auroc), len(job.split)),
-        outside=ood_metrics,
-        caught=true_positive_rate,
+        ood_metrics=ood_metrics,
+        calibrated_tpr=true_positive_rate,
     )
     return Result(
         job=job,
