@@ -79,7 +79,8 @@ ablation: install
 	$(NUSA) run --features bundled --config configs/ablation.yaml --out $(STUDY)/ablation
 	$(NUSA) report $(STUDY)/ablation --link "the paper's study=../report.html"
 
-# The open-set literature's four distinct class splits, named by their known classes.
+# The four distinct standard class splits of the open-set literature, named by their known classes.
+# They are "fair" because each has a backbone that is trained on its known classes only.
 FAIR := 0-1-4-6-7-9 1-3-4-5-7-9 0-1-6-7-8-9 1-2-4-6-7-9
 FAIR_FEATURES := $(FAIR:%=$(SUITE)/features/known-%.npz)
 comma := ,
@@ -88,7 +89,7 @@ TABLE_RUNS := $(if $(TABLES),dry-beans pendigits)
 RUNS := $(FAIR:%=fair-%) $(if $(OUTSIDE),outside) seen pretrained $(TABLE_RUNS)
 COMPARE := $(NUSA) run --config configs/open-set.yaml
 
-# A backbone in results/suite/backbones is used as it is. Any other is trained first.
+# Use the class split's backbone from results/suite/backbones if it is there, or else train one.
 $(SUITE)/features/known-%.npz: | install
 	$(NUSA) extract-features $(IMAGES) --out $@ $(or \
 	  $(addprefix --weights ,$(wildcard $(SUITE)/backbones/known-$*.safetensors)), \

@@ -1,4 +1,4 @@
-# What the paper leaves open, one parameter at a time. `make ablation` runs it.
+# The ablation of NuSA: each variant changes one parameter. `make ablation` runs it.
 n_known: 5
 sample: 20
 repeats: 3

@@ -1,4 +1,4 @@
-# open-set.yaml with pytorch-ood's scores, for features that come with their last layer.
+# The methods of open-set.yaml and pytorch-ood's, for features stored with the backbone's last layer.
 repeats: 5
 methods: [nusa-kernel, nusa-plus, nusa, plain, msp, max-logit, energy, vim, mahalanobis,
           mahalanobis-unit, cosine-knn, cosine-mean, cosine-centred,

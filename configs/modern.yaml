@@ -1,4 +1,5 @@
-# The NuSA methods and the modern baselines. One seed serves for many splits: each has its own stream.
+# The NuSA methods and the modern baselines. One seed is enough with many class splits, because
+# each class split has its own random stream.
 methods: [nusa-kernel, nusa-plus, nusa, plain, msp, max-logit, energy, vim, mahalanobis,
           mahalanobis-unit, cosine-knn, cosine-mean, cosine-centred]
 parameters:

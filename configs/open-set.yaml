@@ -1,4 +1,4 @@
-# The methods of modern.yaml and the paper's ten baselines, over five seeds.
+# The methods of modern.yaml and the paper's ten baselines, with five seeds.
 repeats: 5
 methods: [nusa-kernel, nusa-plus, nusa, plain, msp, max-logit, energy, vim, mahalanobis,
           mahalanobis-unit, cosine-knn, cosine-mean, cosine-centred,

@@ -1,4 +1,4 @@
-# The paper's study. These are the defaults: copy the file to change them.
+# The paper's study. These values are the defaults; copy this file to change them.
 seed: 0
 backbone: wrn-16-1
 epochs: 30
@@ -10,7 +10,7 @@ evaluate_on: test
 scale: auto
 
 parameters:
-  nusa: # plain takes its size and schedule from here
+  nusa: # plain inherits the network size and the training hyperparameters
     hidden: 32
     strength: 0.1 # λ
     sign: algorithm

@@ -1,4 +1,4 @@
-# open-set.yaml without mcd, which needs far more rows than wide features come with.
+# The methods of open-set.yaml without mcd, which needs far more samples for this many features.
 repeats: 5
 methods: [nusa-kernel, nusa-plus, nusa, plain, msp, max-logit, energy, vim, mahalanobis,
           mahalanobis-unit, cosine-knn, cosine-mean, cosine-centred,

@@ -1,4 +1,4 @@
-# All twelve methods with next to no training: it shows that they run, not how good they are.
+# A smoke test: all twelve methods with almost no training. It shows only that they run.
 backbone: wrn-10-1
 epochs: 1
 workers: 1
