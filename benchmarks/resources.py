@@ -1,4 +1,4 @@
-"""Time and peak memory of whole commands: workers, more rows, more splits, and `predict`. Unix."""
+"""Measure the time and peak memory of whole commands. It needs Unix."""
 
 import argparse
 import os
@@ -8,128 +8,202 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from nusa.settings.paths import BUNDLED_FEATURES
 
-UNIT = (1 if sys.platform == "darwin" else 1024) / 1e9  # of ru_maxrss, in gigabytes
-NUSA = [sys.executable, "-c", "from nusa_cli.main import main; main()"]
+GIGABYTES_PER_RSS_UNIT = (1 if sys.platform == "darwin" else 1024) / 1e9
+NUSA = (sys.executable, "-c", "from nusa_cli.main import main; main()")
+IMPORT_TORCH = (sys.executable, "-c", "import torch")
+N_WORKER_RUNS = 3
+N_WORKER_SPLITS = 24
+N_START_RUNS = 9
+SIZE_FACTOR = 10
+N_DETECTOR_TRAIN = 100_000
+N_DETECTOR_TEST = 20_000
+N_PREDICT_TRAIN = 10_000
+N_PREDICT_NEW = 1_000_000
+
+# Each detector runs in a process of its own, so that its peak memory is its own.
+DETECTOR_SETUPS = {
+    "nusa-kernel": "detector = nusa.make_detector('nusa-kernel'); score = detector.outlier_score",
+    "PyOD's LOF": (
+        "from pyod.models.lof import LOF; detector = LOF(); score = detector.decision_function"
+    ),
+}
+DETECTOR_SCRIPT = """
+import nusa, numpy as np, resource, time
+{setup}
+rng = np.random.default_rng(0)
+y = np.arange({n_train} + {n_test}) % 10
+x = rng.normal(size=(10, 64))[y] + rng.normal(size=(len(y), 64))
+start = time.perf_counter()
+detector.fit(x[:{n_train}], y[:{n_train}])
+fitted = time.perf_counter()
+score(x[{n_train}:])
+scored = time.perf_counter()
+print(fitted - start, scored - fitted, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
 
 
-def measure(*words, program=NUSA):
-    """The seconds of a nusa command, and the peak resident gigabytes of its largest process."""
+class Usage(NamedTuple):
+    """The wall time of a command, and the peak resident memory of its largest process."""
+
+    seconds: float
+    gigabytes: float
+
+    def __str__(self) -> str:
+        """Show both, rounded."""
+        return f"{self.seconds:.0f} s, {self.gigabytes:.2f} GB"
+
+
+def measure(*arguments: object, program: tuple[str, ...] = NUSA) -> Usage:
+    """Run a command, by default `nusa`, and return what it used."""
     start = time.perf_counter()
-    process = subprocess.Popen([*program, *map(str, words)], stdout=sys.stderr)
+    process = subprocess.Popen([*program, *map(str, arguments)], stdout=sys.stderr)
     _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.perf_counter() - start, usage.ru_maxrss * UNIT
+    seconds = time.perf_counter() - start
+    if status != 0:
+        raise SystemExit(f"This command failed: {process.args}")
+    return Usage(seconds=seconds, gigabytes=usage.ru_maxrss * GIGABYTES_PER_RSS_UNIT)
 
 
-def workers(folder):
-    """One worker against two: the median of three interleaved runs."""
+def compare_workers(folder: Path) -> None:
+    """Time one worker against two, as the medians of interleaved runs."""
+    run = ["run", "--features", "bundled", "--n-known", 5, "--first", N_WORKER_SPLITS]
     seconds = {1: [], 2: []}
-    for turn in range(3):
-        for count, times in seconds.items():
-            words = "--features", "bundled", "--n-known", 5, "--first", 24, "--workers", count
-            times.append(measure("run", *words, "--out", folder / f"{turn}-{count}")[0])
-    one, two = map(statistics.median, seconds.values())
+    for repeat in range(N_WORKER_RUNS):
+        for n_workers, times in seconds.items():
+            out = folder / f"{repeat}-{n_workers}"
+            times.append(measure(*run, "--workers", n_workers, "--out", out).seconds)
+    one = statistics.median(seconds[1])
+    two = statistics.median(seconds[2])
     print(f"{seconds}\nOne worker {one:.1f} s, two workers {two:.1f} s: ratio {one / two:.2f}")
 
 
-def rows(folder):
-    """The twelve methods on one split, with the training rows as they are and ten times over."""
-    arrays, rng = dict(np.load(BUNDLED_FEATURES)), np.random.default_rng(0)
-    x, y = arrays["train_x"].astype(np.float32), arrays["train_y"]
-    for factor in (1, 10):
-        jitter = 0.1 * x.std(0) * rng.standard_normal((factor, *x.shape), np.float32)
-        more = {"train_x": np.concatenate(x + jitter), "train_y": np.tile(y, factor)}
-        np.savez(path := folder / f"{factor}.npz", **arrays | more)
-        words = "--features", path, "--known", "0,2", "--workers", 1
-        seconds, peak = measure("run", *words, "--out", folder / str(factor))
-        print(f"{np.isin(y, [0, 2]).sum() * factor:,} known rows: {seconds:.0f} s, {peak:.2f} GB")
+def scale_up_features(folder: Path) -> None:
+    """Run the paper's methods on one class split, and again with ten times the training samples."""
+    arrays = dict(np.load(BUNDLED_FEATURES))
+    x = arrays["train_x"].astype(np.float32)
+    y = arrays["train_y"]
+    n_known_samples = np.isin(y, [0, 2]).sum()
+    rng = np.random.default_rng(0)
+    for factor in (1, SIZE_FACTOR):
+        jitter = 0.1 * x.std(axis=0) * rng.standard_normal((factor, *x.shape), np.float32)
+        enlarged = {"train_x": np.concatenate(x + jitter), "train_y": np.tile(y, factor)}
+        path = folder / f"{factor}.npz"
+        np.savez(path, **(arrays | enlarged))
+        out = folder / str(factor)
+        usage = measure("run", "--features", path, "--known", "0,2", "--workers", 1, "--out", out)
+        print(f"{n_known_samples * factor:,} known samples: {usage}")
 
 
-def table(folder, path):
-    """`run` with no other flag on a table of numbers, as it is and with ten times the rows."""
-    frame, rng = pd.read_csv(path), np.random.default_rng(0)
+def scale_up_table(folder: Path, path: str) -> None:
+    """Run the default comparison on a numeric table, and again with ten times the rows."""
+    frame = pd.read_csv(path)
     numbers = frame.select_dtypes("number")
-    within = (numbers - numbers.groupby(frame.iloc[:, -1]).transform("mean")).to_numpy()
-    # New rows of the same shape, far enough from the old not to be near-copies.
-    more = pd.concat(frame.assign(**numbers + 0.3 * rng.permutation(within)) for _ in range(10))
-    more.to_csv(folder / "more.csv", index=False)
-    found = [
-        measure("run", "--features", source, "--out", folder / str(number))
-        for number, source in enumerate([path, folder / "more.csv"])
-    ]
-    for count, (seconds, peak) in zip((len(frame), len(more)), found, strict=True):
-        print(f"{count:,} rows: {seconds:.0f} s, {peak:.2f} GB")
-    print("Ratios: time {:.1f}, memory {:.1f}".format(*np.divide(found[1], found[0])))
+    class_means = numbers.groupby(frame.iloc[:, -1]).transform("mean")
+    residuals = (numbers - class_means).to_numpy()
+    rng = np.random.default_rng(0)
+    # The noise is large enough that the new rows are not near-duplicates of the old.
+    enlarged = pd.concat(
+        frame.assign(**(numbers + 0.3 * rng.permutation(residuals))) for _ in range(SIZE_FACTOR)
+    )
+    enlarged_path = folder / "enlarged.csv"
+    enlarged.to_csv(enlarged_path, index=False)
+
+    small = measure("run", "--features", path, "--out", folder / "small")
+    large = measure("run", "--features", enlarged_path, "--out", folder / "large")
+    print(f"{len(frame):,} rows: {small}")
+    print(f"{len(enlarged):,} rows: {large}")
+    time_ratio = large.seconds / small.seconds
+    print(f"Ratios: time {time_ratio:.1f}, memory {large.gigabytes / small.gigabytes:.1f}")
 
 
-def kernel(folder):
-    """The default method beside PyOD's LOF on 100,000 rows of 64 columns, a process for each."""
-    found = {}
-    for name, maker in {
-        "nusa-kernel": "nusa.make_detector('nusa-kernel'); score = d.outlier_score",
-        "PyOD's LOF": "__import__('pyod.models.lof').models.lof.LOF(); score = d.decision_function",
-    }.items():
-        code = (
-            f"import nusa, numpy as np, resource, time; d = {maker}\n"
-            "rng, y = np.random.default_rng(0), np.arange(120_000) % 10\n"
-            "x = rng.normal(size=(10, 64))[y] + rng.normal(size=(120_000, 64))\n"
-            "a = time.perf_counter(); d.fit(x[:100_000], y[:100_000])\n"
-            "b = time.perf_counter(); score(x[100_000:])\n"
-            "print(b - a, time.perf_counter() - b, resource.getrusage(0).ru_maxrss)"
+def compare_kernel_with_lof(_: Path) -> None:
+    """Time the default method against PyOD's LOF on 100,000 samples of 64 features."""
+    fit_seconds = {}
+    score_seconds = {}
+    for name, setup in DETECTOR_SETUPS.items():
+        code = DETECTOR_SCRIPT.format(setup=setup, n_train=N_DETECTOR_TRAIN, n_test=N_DETECTOR_TEST)
+        output = subprocess.check_output([sys.executable, "-W", "ignore", "-c", code])
+        fit_seconds[name], score_seconds[name], peak_rss = map(float, output.split())
+        print(
+            f"{name}: fit {fit_seconds[name]:.1f} s, "
+            f"{N_DETECTOR_TEST / score_seconds[name]:,.0f} samples a second, "
+            f"{peak_rss * GIGABYTES_PER_RSS_UNIT:.2f} GB"
         )
-        words = [sys.executable, "-W", "ignore", "-c", code]
-        found[name] = fit, score, peak = np.array(subprocess.check_output(words).split(), float)
-        print(f"{name}: fit {fit:.1f} s, {20_000 / score:,.0f} rows a second, {peak * UNIT:.2f} GB")
-    ours, theirs = found.values()
-    print("Ratios: fit {:.1f}, score {:.1f}".format(*theirs / ours))
+    fit_ratio = fit_seconds["PyOD's LOF"] / fit_seconds["nusa-kernel"]
+    score_ratio = score_seconds["PyOD's LOF"] / score_seconds["nusa-kernel"]
+    print(f"Ratios: fit {fit_ratio:.1f}, score {score_ratio:.1f}")
 
 
-def start(folder, path):
-    """`nusa predict` on one row beside `import torch`: the medians of nine interleaved runs."""
-    measure("fit", "--features", path, "--out", model := folder / "model.safetensors")
+def predict_one_row(folder: Path, path: str) -> None:
+    """Time `nusa predict` on one row against `import torch`, as the medians of interleaved runs."""
+    model = folder / "model.safetensors"
+    measure("fit", "--features", path, "--out", model)
     pd.read_csv(path, nrows=1).to_csv(folder / "one.csv", index=False)
-    ours, theirs = [], []
-    for _ in range(9):
-        ours.append(measure("predict", model, folder / "one.csv"))
-        theirs.append(measure(program=[sys.executable, "-c", "import torch"]))
-    (seconds, peak), (torch, _) = np.median(ours, 0), np.median(theirs, 0)
+    predict_runs = []
+    torch_runs = []
+    for _ in range(N_START_RUNS):
+        predict_runs.append(measure("predict", model, folder / "one.csv"))
+        torch_runs.append(measure(program=IMPORT_TORCH))
+    seconds = statistics.median(run.seconds for run in predict_runs)
+    gigabytes = statistics.median(run.gigabytes for run in predict_runs)
+    torch_seconds = statistics.median(run.seconds for run in torch_runs)
     print(
-        f"{seconds:.2f} s, {peak:.2f} GB; import torch {torch:.2f} s: ratio {seconds / torch:.2f}"
+        f"{seconds:.2f} s, {gigabytes:.2f} GB; import torch {torch_seconds:.2f} s: "
+        f"ratio {seconds / torch_seconds:.2f}"
     )
 
 
-def predict(folder):
-    """A million rows of 16 columns through `nusa predict`."""
+def predict_many_rows(folder: Path) -> None:
+    """Time `nusa predict` on a million rows of 16 columns."""
+    n_columns = 16
+    n_classes = 7
+    class_means = 3 * np.eye(n_columns)
+    header = ",".join([*(f"c{i}" for i in range(n_columns)), "label"])
     rng = np.random.default_rng(0)
-    header = ",".join([*(f"c{i}" for i in range(16)), "label"])
-    for name, count in (("train", 10_000), ("new", 1_000_000)):
-        y = rng.integers(7, size=count)
-        table = np.c_[rng.normal(size=(count, 16)) + 3 * np.eye(16)[y], y]
-        np.savetxt(folder / f"{name}.csv", table, "%.6g", ",", header=header, comments="")
+    for name, n_rows in {"train.csv": N_PREDICT_TRAIN, "new.csv": N_PREDICT_NEW}.items():
+        y = rng.integers(n_classes, size=n_rows)
+        x = rng.normal(size=(n_rows, n_columns)) + class_means[y]
+        table = np.column_stack([x, y])
+        np.savetxt(folder / name, table, fmt="%.6g", delimiter=",", header=header, comments="")
     model = folder / "model.safetensors"
     for method in ("nusa-kernel", "knn"):
         measure("fit", "--features", folder / "train.csv", "--method", method, "--out", model)
-        seconds, peak = measure("predict", model, folder / "new.csv", "--out", folder / "out.csv")
-        print(f"{method}: {seconds:.0f} s, {peak:.2f} GB")
+        usage = measure("predict", model, folder / "new.csv", "--out", folder / "out.csv")
+        print(f"{method}: {usage}")
+
+
+CASES = {
+    "workers": compare_workers,
+    "rows": scale_up_features,
+    "table": scale_up_table,
+    "kernel": compare_kernel_with_lof,
+    "start": predict_one_row,
+    "predict": predict_many_rows,
+}
+
+
+def main() -> None:
+    """Run the case, or the `nusa` command, that the command line names."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "what", help="workers, rows, table FILE, kernel, start FILE, predict, or a nusa command"
+    )
+    parser.add_argument("arguments", nargs=argparse.REMAINDER)
+    args = parser.parse_args()
+    # With arguments, "predict" is the command and not the case.
+    if args.what not in CASES or (args.what == "predict" and args.arguments):
+        print(measure(args.what, *args.arguments))
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        CASES[args.what](Path(folder), *args.arguments)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "what",
-        nargs=argparse.REMAINDER,
-        help="workers, rows, table FILE, kernel, start FILE, predict, or a command",
-    )
-    what = parser.parse_args().what
-    named = {function.__name__: function for function in (workers, rows, table, kernel, start)}
-    if what[0] in named or what == ["predict"]:
-        with tempfile.TemporaryDirectory() as scratch:
-            named.get(what[0], predict)(Path(scratch), *what[1:])
-    else:
-        print("{:.0f} s, {:.2f} GB".format(*measure(*what)))
+    main()

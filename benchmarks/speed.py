@@ -1,4 +1,4 @@
-"""The fast engine beside a plain loop, at one thread each, on the bundled features."""
+"""Time the fast engine against a plain loop, with one thread each, on the bundled features."""
 
 import tempfile
 import time
@@ -6,6 +6,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,20 +15,25 @@ from pyod.models import abod, auto_encoder, hbos, iforest, knn, lof, mcd, ocsvm,
 from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
-from nusa import make_detector
+from nusa import Dataset, make_detector
+from nusa.data.classes import ClassSplit
 from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.settings.methods import expand_sets, resolve_method
-from nusa.settings.settings import Experiment, load_settings
+from nusa.settings.settings import Experiment, Settings, load_settings
+from nusa.support.arrays import Array
 from nusa.support.devices import keep_freed_memory
 from nusa.support.hashing import split_seed
 from nusa.support.logger import SILENT
 from nusa_experiments.comparison import read_data, run_settings
 from nusa_experiments.config.description import environment
 from nusa_experiments.config.splits import select_splits
+from nusa_experiments.evaluation.jobs import Result
 from nusa_experiments.execution.preparation import prepare, unsuitable_methods
 from nusa_experiments.store.database import open_store
 
-LOOP_SPLITS = 3
+N_LOOP_SPLITS = 3  # the loop is too slow for all class splits
+N_WARM_UP_SAMPLES = 200
+N_WARM_UP_FEATURES = 8
 PYOD = {
     "abod": lambda seed: abod.ABOD(),
     "hbos": lambda seed: hbos.HBOS(),
@@ -44,74 +50,133 @@ PYOD = {
 }
 
 
-def one_thread():
+class FastRun(NamedTuple):
+    """A whole run of the fast engine."""
+
+    seconds: float  # wall time, with the set-up and the store
+    results: dict[tuple[str, ClassSplit], Result]  # by method and class split
+
+
+class LoopRun(NamedTuple):
+    """One method on one class split, in the plain loop."""
+
+    seconds: float  # wall time to fit and score
+    auroc: float
+
+
+def initialize_worker() -> None:
+    """Limit the process to one thread, and give the loop the engine's allocator settings too."""
     torch.set_num_threads(1)
     threadpool_limits(1)
-    keep_freed_memory()  # for the loop too
+    keep_freed_memory()
     warnings.simplefilter("ignore")
 
 
-def fast_engine(settings):
-    """The wall seconds of a whole run, set-up and store included, and its results."""
+def read_and_split(settings: Settings) -> Dataset:
+    """Return the data as the engine splits it."""
+    data, _ = prepare(read_data(settings, SILENT), settings.only(Experiment), SILENT)
+    return data
+
+
+def time_fast_engine(settings: Settings) -> FastRun:
+    """Run every method on every class split, as `nusa run` does."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
-        assert not run_settings(settings, Path(folder), (), SILENT).failures
+        summary = run_settings(settings, Path(folder), (), SILENT)
         seconds = time.perf_counter() - start
+        assert not summary.failures, summary.failures
         with open_store(Path(folder)) as store:
-            return seconds, {(r.job.method, r.job.split): r for r in store.results()}
+            results = {(result.job.method, result.job.split): result for result in store.results()}
+    return FastRun(seconds=seconds, results=results)
 
 
-def divided(settings):
-    return prepare(read_data(settings, SILENT), settings.only(Experiment), SILENT)[0]
-
-
-def plain_loop(settings, split, name):
-    """A method's seconds and AUROC on one split: PyOD itself, or one torch net at a time."""
-    data = divided(settings)
-    train, test = (
-        data.parts["train"].select_classes(split),
-        data.parts["test"].select_classes(data.classes.values),
-    )
-    encoder, seed = ColumnEncoder(data.scale).fit(train.x, None, data.schema), split_seed(0, split)
-    x, queries = encoder.transform(train.x), encoder.transform(test.x)
-    # So that importing and compiling are not timed.
-    warm = PYOD[name](seed) if name in PYOD else make_detector(name, min_steps=0).reference()
-    warm.fit(few := x[:200, :8].copy(), *[np.arange(200) % 2] * (name not in PYOD))
-    (warm.decision_function if name in PYOD else warm.outlier_score)(few)
-    start = time.perf_counter()
-    if name in PYOD:
-        scores = PYOD[name](seed).fit(x).decision_function(queries)
+def warm_up(method: str, x: Array, seed: int) -> None:
+    """Run a method on a few samples, so that importing and compiling are not timed."""
+    x = x[:N_WARM_UP_SAMPLES, :N_WARM_UP_FEATURES].copy()
+    if method in PYOD:
+        PYOD[method](seed).fit(x).decision_function(x)
     else:
-        scores = make_detector(name, seed=seed).reference().fit(x, train.y).outlier_score(queries)
-    return time.perf_counter() - start, roc_auc_score(~np.isin(test.y, split), scores)
+        y = np.arange(N_WARM_UP_SAMPLES) % 2
+        make_detector(method, min_steps=0).reference().fit(x, y).outlier_score(x)
 
 
-def side_by_side(**flags):
-    """On two cores, so that both meet the same conditions. The loop takes a few of the splits."""
-    settings = load_settings(**flags, workers=1, device="cpu")
-    data = divided(settings)
+def time_plain_loop(settings: Settings, split: ClassSplit, method: str) -> LoopRun:
+    """Run one method on one class split: PyOD itself, or one torch network at a time."""
+    data = read_and_split(settings)
+    train = data.parts["train"].select_classes(split)
+    test = data.parts["test"].select_classes(data.classes.values)
+    encoder = ColumnEncoder(data.scale).fit(train.x, None, data.schema)
+    train_x = encoder.transform(train.x)
+    test_x = encoder.transform(test.x)
+    seed = split_seed(0, split)
+    warm_up(method, train_x, seed)
+
+    start = time.perf_counter()
+    if method in PYOD:
+        scores = PYOD[method](seed).fit(train_x).decision_function(test_x)
+    else:
+        scores = (
+            make_detector(method, seed=seed).reference().fit(train_x, train.y).outlier_score(test_x)
+        )
+    seconds = time.perf_counter() - start
+    return LoopRun(seconds=seconds, auroc=roc_auc_score(~np.isin(test.y, split), scores))
+
+
+def print_table(
+    fast: FastRun, loop: dict[str, dict[ClassSplit, LoopRun]], splits: list[ClassSplit]
+) -> None:
+    """Print the seconds per class split of each method, and of all together, as Markdown."""
+    print("| Method | Loop, s | Fast, s | Ratio | Largest AUROC difference |")
+    print("|---|--:|--:|--:|--:|")
+    loop_total = 0.0
+    for method, runs in loop.items():
+        loop_seconds = np.mean([run.seconds for run in runs.values()])
+        fast_seconds = np.mean([fast.results[method, split].seconds for split in splits])
+        difference = max(
+            abs(fast.results[method, split].evaluation.metrics["auroc"] - run.auroc)
+            for split, run in runs.items()
+        )
+        print(
+            f"| {method} | {loop_seconds:.2f} | {fast_seconds:.2f} "
+            f"| {loop_seconds / fast_seconds:.1f} | {difference:.0e} |"
+        )
+        loop_total += loop_seconds
+    fast_total = fast.seconds / len(splits)
+    ratio = loop_total / fast_total
+    print(f"| all | {loop_total:.1f} | {fast_total:.2f} | {ratio:.1f} | |", flush=True)
+
+
+def compare_speed(**options: Any) -> None:
+    """Time both on the run that these options of `nusa run` describe, and print the table.
+
+    They run at the same time on two cores, so that both meet the same load.
+    """
+    settings = load_settings(**options, workers=1, device="cpu")
+    data = read_and_split(settings)
     splits = select_splits(settings, data.classes)
-    looped = splits[:: len(splits) // LOOP_SPLITS or 1][:LOOP_SPLITS]
+    step = max(len(splits) // N_LOOP_SPLITS, 1)
+    loop_splits = splits[::step][:N_LOOP_SPLITS]
     methods = [resolve_method(name, {}) for name in expand_sets(settings.methods, {})]
     skipped = unsuitable_methods(methods, data, splits, SILENT)
     names = [method.name for method in methods if method.name not in skipped]
-    with ProcessPoolExecutor(min(2, cpu_count()), get_context("spawn"), one_thread) as pool:
-        fast_run = pool.submit(fast_engine, settings)
-        loops = {n: [pool.submit(plain_loop, settings, s, n) for s in looped] for n in names}
-        loops = {name: np.transpose([run.result() for run in runs]) for name, runs in loops.items()}
-        fast_total, results = fast_run.result()
 
-    print("| Method | Loop, s | Fast, s | Ratio | Largest AUROC gap |\n|---|--:|--:|--:|--:|")
-    for name, (seconds, aurocs) in loops.items():
-        loop, fast = seconds.mean(), np.mean([results[name, split].seconds for split in splits])
-        gap = np.abs([results[name, s].evaluation.metrics["auroc"] for s in looped] - aurocs).max()
-        print(f"| {name} | {loop:.2f} | {fast:.2f} | {loop / fast:.1f} | {gap:.0e} |")
-    loop, fast = sum(seconds.mean() for seconds, _ in loops.values()), fast_total / len(splits)
-    print(f"| all | {loop:.1f} | {fast:.2f} | {loop / fast:.1f} | |", flush=True)
+    with ProcessPoolExecutor(
+        max_workers=min(2, cpu_count()),
+        mp_context=get_context("spawn"),
+        initializer=initialize_worker,
+    ) as pool:
+        fast = pool.submit(time_fast_engine, settings)
+        futures = {
+            (name, split): pool.submit(time_plain_loop, settings, split, name)
+            for name in names
+            for split in loop_splits
+        }
+    loop = {name: {split: futures[name, split].result() for split in loop_splits} for name in names}
+    print_table(fast.result(), loop, splits)
     for name, reason in skipped.items():
-        print(f"Both leave out {name}. {reason}")
+        print(f"Both skip {name}. {reason}")
 
 
 if __name__ == "__main__":
     print(environment())
-    side_by_side(features="bundled", methods="paper", n_known=5, sample=64)
+    compare_speed(features="bundled", methods="paper", n_known=5, sample=64)

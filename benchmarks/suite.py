@@ -1,98 +1,138 @@
-"""The default method against the best other one for each data set, picked in hindsight.
+"""Compare the default method with an oracle: each data set's best other method on its test split.
 
-Each set gets an ordinary run folder, so the same command resumes.
+Each data set gets an ordinary run folder, so the same command resumes.
 """
 
 import argparse
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from nusa.settings.methods import SHORTLIST
 from nusa_experiments import compare
 from nusa_experiments.report import style
-from suite_data import CIFAR, KEPT_OUT, SETS, TABLES, divided, locate, selection
+from suite_data import (
+    CIFAR,
+    DATA_SETS,
+    FEW_TRAINING_SAMPLES,
+    NOT_USED_FOR_TUNING,
+    TABLES,
+    known_classes,
+    locate,
+    read_subsampled,
+)
 
 DEFAULT = "nusa-kernel"
-RIVALS = [*SHORTLIST[1:], "nusa-plus", "cosine-mean", "max-logit"]
+BASELINES = [
+    *(method for method in SHORTLIST if method != DEFAULT),
+    "nusa-plus",
+    "cosine-mean",
+    "max-logit",
+]
+# The values of the column "rows" of means.csv, which is the size of the training split.
+FULL_SIZE = "full"
+SMALL_SIZE = str(FEW_TRAINING_SAMPLES)
 
 
-def measure(data, out, rows, workers, redo):
-    """A row for each set and method, and the sets that DATA lacks."""
-    frames, absent = [], [name for name in SETS if not locate(data, name).exists()]
-    cases = [(name, False) for name in SETS] + [(name, True) for name in TABLES]
-    for name, few in (case for case in cases if case[0] not in absent):
-        study = compare(
-            divided(data, name, few),
-            out=out / "runs" / rows / (f"{name}-100" if few else name),
-            methods=[DEFAULT, *RIVALS, "plain"],
-            evaluate_on=rows,
-            workers=workers,
-            redo=redo,
-            **selection(name),
-        )
-        assert len(study.failures) == len(study.skipped), study.failures
-        means = study.ranking[["auroc", "tpr_at_5", "accuracy"]].reset_index()
-        frames.append(means.assign(set=name, rows="100" if few else "full"))
-        print(f"{name}{', 100 rows' * few}: {study.recommended}", flush=True)
-    return pd.concat(frames).set_index(["rows", "set", "method"]), absent
+def measure(name: str, size: str, args: argparse.Namespace) -> pd.DataFrame:
+    """Return each method's mean metrics on one data set at one training size."""
+    run_name = name if size == FULL_SIZE else f"{name}-{size}"
+    comparison = compare(
+        read_subsampled(args.data, name, few_samples=size == SMALL_SIZE),
+        out=args.out / "runs" / args.evaluate_on / run_name,
+        methods=[DEFAULT, *BASELINES, "plain"],
+        known=known_classes(name),
+        evaluate_on=args.evaluate_on,
+        workers=args.workers,
+        redo=args.redo,
+    )
+    assert len(comparison.failures) == len(comparison.skipped), comparison.failures
+    print(f"{run_name}: {comparison.recommended}", flush=True)
+    means = comparison.ranking[["auroc", "tpr_at_5", "accuracy"]].reset_index()
+    return means.assign(set=name, rows=size).set_index(["rows", "set", "method"])
 
 
-def against_hindsight(means):
-    auroc = means.auroc.unstack(sort=False)
-    accuracy = means.accuracy.unstack(sort=False)
-    rivals = auroc[RIVALS]
+def compare_with_oracle(means: pd.DataFrame) -> pd.DataFrame:
+    """Return the default method's metrics and the oracle's, by training size and data set."""
+    auroc = means["auroc"].unstack(sort=False)
+    accuracy = means["accuracy"].unstack(sort=False)
+    oracle_auroc = auroc[BASELINES].max(axis=1)
     return pd.DataFrame(
         {
             "auroc": auroc[DEFAULT],
-            "hindsight": rivals.max(axis=1),
-            "best": rivals.idxmax(axis=1),
-            "gap": auroc[DEFAULT] - rivals.max(axis=1),
-            "nusa": auroc["nusa"],
+            "oracle_auroc": oracle_auroc,
+            "oracle_method": auroc[BASELINES].idxmax(axis=1),
+            "difference": auroc[DEFAULT] - oracle_auroc,
+            "nusa_auroc": auroc["nusa"],
             "accuracy": accuracy[DEFAULT],
             "plain_accuracy": accuracy["plain"],
         }
     )
 
 
-def figure(table):
-    full, few = table.gap["full"].sort_values(), table.gap["100"]
-    drawing = style.new_figure(0.9 + 0.16 * len(full))
-    axes = drawing.subplots()
+def plot_differences(table: pd.DataFrame) -> Figure:
+    """Return a dot plot of each data set's AUROC difference from the oracle."""
+    full = table["difference"][FULL_SIZE].sort_values()
+    small = table["difference"][SMALL_SIZE].reindex(full.index)
+    positions = range(len(full))
+    labels = [f"{name} *" if name in NOT_USED_FOR_TUNING else name for name in full.index]
+
+    figure = style.new_figure(1.05 + 0.16 * len(full))
+    axes = figure.subplots()
     axes.axvline(0, color="#999999", linewidth=0.8)
-    handles = axes.plot(full, range(len(full)), "o", color="black")
-    handles += axes.plot(few.reindex(full.index), range(len(full)), "x", color=style.COLOURS[1])
-    axes.set_yticks(range(len(full)), [name + " *" * (name in KEPT_OUT) for name in full.index])
-    axes.set_xlabel("AUROC minus hindsight's\n* had no part in any choice")
+    handles = axes.plot(full, positions, "o", color="black")
+    handles += axes.plot(small, positions, "x", color=style.COLOURS[1])
+    axes.set_yticks(positions, labels)
+    axes.set_xlabel(
+        f"AUROC of {DEFAULT} minus that of\nthe best other method (oracle)\n* not used for tuning"
+    )
     axes.grid(axis="y", color="#E5E5E5", linewidth=0.6)
-    style.add_legend(drawing, handles, ["full size", "100 rows"])
-    return drawing
+    style.add_legend(figure, handles, ["full size", f"{SMALL_SIZE} training samples"])
+    return figure
 
 
-def main():
+def save_figure(table: pd.DataFrame, path: Path) -> None:
+    """Write `plot_differences` as a PNG."""
+    with style.drawing_style():
+        path.write_bytes(style.render_figure(plot_differences(table), "png"))
+
+
+def print_summary(table: pd.DataFrame, means: pd.DataFrame) -> None:
+    """Print the table, its means over groups of data sets, and each method's mean AUROC."""
+    print(table.round(3).to_string())
+    groups = {"all": DATA_SETS, "not used for tuning": NOT_USED_FOR_TUNING, "CIFAR-10": CIFAR}
+    for title, names in groups.items():
+        in_group = table.index.get_level_values("set").isin(list(names))
+        by_size = table[in_group].drop(columns="oracle_method").groupby("rows", sort=False)
+        summary = by_size.mean().assign(worst_difference=by_size["difference"].min())
+        print(f"\nMeans, {title}:\n{summary.round(4).to_string()}")
+    auroc = means["auroc"][FULL_SIZE].unstack().dropna(axis=1)
+    ranking = auroc.mean().sort_values(ascending=False)
+    print(f"\nEach method that ran on every full-size set:\n{ranking.round(4).to_string()}")
+
+
+def main() -> None:
+    """Run the suite, print the results, and for the test split save means.csv and the figure."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="with tables/, text/ and photos/")
+    parser.add_argument("data", type=Path, help="a folder with tables/, text/ and photos/")
     parser.add_argument("--out", type=Path, default=Path("results/suite"))
     parser.add_argument("--evaluate-on", choices=["test", "val"], default="test")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--redo", default="", help="methods whose results to discard")
-    flags = parser.parse_args()
-    means, absent = measure(flags.data, flags.out, flags.evaluate_on, flags.workers, flags.redo)
-    table = against_hindsight(means)
-    if flags.evaluate_on == "test":
-        means.round(5).to_csv(flags.out / "means.csv")
-        with style.drawing_style():
-            (flags.out / "hindsight.png").write_bytes(style.render_figure(figure(table), "png"))
-    print(table.round(3).to_string())
-    names = table.index.get_level_values("set")
-    groups = {"all": names.notna(), "kept out": names.isin(KEPT_OUT), "CIFAR-10": names.isin(CIFAR)}
-    for title, chosen in groups.items():
-        summary = table[chosen].drop(columns="best").groupby("rows", sort=False)
-        print(f"\nMeans, {title}:\n{summary.mean().assign(worst=summary.gap.min()).round(4)}")
-    singles = means.auroc["full"].unstack().dropna(axis=1).mean().sort_values(ascending=False)
-    print(f"\nEach method that ran on every full-size set:\n{singles.round(4).to_string()}")
-    if absent:
-        raise SystemExit(f"Not at hand, and so left out: {', '.join(absent)}.")
+    args = parser.parse_args()
+
+    missing = [name for name in DATA_SETS if not locate(args.data, name).exists()]
+    frames = [measure(name, FULL_SIZE, args) for name in DATA_SETS if name not in missing]
+    frames += [measure(name, SMALL_SIZE, args) for name in TABLES if name not in missing]
+    means = pd.concat(frames)
+    table = compare_with_oracle(means)
+    if args.evaluate_on == "test":
+        means.round(5).to_csv(args.out / "means.csv")
+        save_figure(table, args.out / "hindsight.png")
+    print_summary(table, means)
+    if missing:
+        raise SystemExit(f"These data sets were not found, and are left out: {', '.join(missing)}.")
 
 
 if __name__ == "__main__":

@@ -1,91 +1,163 @@
-"""The suite's data sets, each divided as `nusa run` divides it, with its training rows capped."""
+"""The benchmark suite's data sets: where they are, and how to read and split them."""
 
 import tarfile
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from nusa import Dataset, Model, Prediction
 from nusa.api.reading import read_dataset
 from nusa.data.dataset import DataSplit
+from nusa.data.reader import Batch
 from nusa.io.options import DataOptions
 from nusa.settings.paths import BUNDLED_FEATURES
 from nusa.settings.settings import Experiment
+from nusa.splitting.policy import group_dependent_samples, split_dataset
+from nusa.support.arrays import Array
 from nusa.support.logger import SILENT
 from nusa_experiments.execution.preparation import prepare
 
-WORK = Path("results/suite/features")  # unpacked photos, and CIFAR-10's features
-MOST_ROWS, FEW_ROWS = 3000, 100
-# Name: its path under DATA, and the options that it needs.
+FEATURES_FOLDER = Path("results/suite/features")  # unpacked photos, and CIFAR-10's features
+MAX_TRAINING_SAMPLES = 3000
+FEW_TRAINING_SAMPLES = 100
+MIN_SAMPLES_PER_CLASS = 2
+MIN_SUBSAMPLE_SHARE = 1e-6
+
+
+class Source(NamedTuple):
+    """Where a data set is, and how to read it."""
+
+    path: str | Path  # under the suite's folder, or for CIFAR-10 under FEATURES_FOLDER
+    options: DataOptions = DataOptions()
+
+
 TABLES = {
-    "dry-beans": ("tables/dry-beans.csv", {}),
-    "pendigits": ("tables/pendigits.csv", {}),
-    "frogs": ("tables/frogs.csv", {"label": "Species"}),
-    "ctg": ("tables/ctg.csv", {"drop": "NSP"}),
-    "steel-faults": ("tables/steel-faults.csv", {}),
-    "yeast": ("tables/yeast.csv", {}),
-    "obesity": ("tables/obesity.csv", {"label": "NObeyesdad"}),
-    "soybean": ("tables/soybean.csv", {}),
-    "vowel": ("tables/vowel.csv", {"categories": "Class", "group": "V1"}),
-    "penguins": ("tables/penguins.csv", {"label": "species"}),
-    "segment": ("tables/segment.arff", {}),
-    "nsl-kdd": ("tables/nsl-kdd.csv.gz", {"no_header": True, "label": 42, "drop": 43}),
+    "dry-beans": Source("tables/dry-beans.csv"),
+    "pendigits": Source("tables/pendigits.csv"),
+    "frogs": Source("tables/frogs.csv", DataOptions(label="Species")),
+    "ctg": Source("tables/ctg.csv", DataOptions(drop="NSP")),
+    "steel-faults": Source("tables/steel-faults.csv"),
+    "yeast": Source("tables/yeast.csv"),
+    "obesity": Source("tables/obesity.csv", DataOptions(label="NObeyesdad")),
+    "soybean": Source("tables/soybean.csv"),
+    "vowel": Source("tables/vowel.csv", DataOptions(categories="Class", group="V1")),
+    "penguins": Source("tables/penguins.csv", DataOptions(label="species")),
+    "segment": Source("tables/segment.arff"),
+    "nsl-kdd": Source("tables/nsl-kdd.csv.gz", DataOptions(no_header=True, label=42, drop=43)),
 }
 EMBEDDED = {
-    "banking77": ("text/banking77.csv", {"text": "text"}),
-    "clinc150": ("text/clinc150.csv", {"text": "text", "outlier_label": "oos"}),
-    "trashnet": ("photos/trashnet", {}),
-    "textures": ("photos/textures", {}),
+    "banking77": Source("text/banking77.csv", DataOptions(text="text")),
+    "clinc150": Source("text/clinc150.csv", DataOptions(text="text", outlier_label="oos")),
+    "trashnet": Source("photos/trashnet"),
+    "textures": Source("photos/textures"),
 }
-FAIR = ("0-1-4-6-7-9", "1-3-4-5-7-9", "0-1-6-7-8-9", "1-2-4-6-7-9")
+# Each of these class splits has a backbone that was trained on its known classes only.
+CIFAR_CLASS_SPLITS = ("0-1-4-6-7-9", "1-3-4-5-7-9", "0-1-6-7-8-9", "1-2-4-6-7-9")
 CIFAR = {
-    **{f"cifar10-{known}": (f"known-{known}.npz", {}) for known in FAIR},
-    "cifar10-seen": (BUNDLED_FEATURES, {}),
+    **{f"cifar10-{known}": Source(f"known-{known}.npz") for known in CIFAR_CLASS_SPLITS},
+    "cifar10-seen": Source(BUNDLED_FEATURES),
 }
-SETS = TABLES | EMBEDDED | CIFAR
-KEPT_OUT = ("ctg", "obesity", "segment", "clinc150", "textures")  # of every choice of defaults
+DATA_SETS = TABLES | EMBEDDED | CIFAR
+NOT_USED_FOR_TUNING = ("ctg", "obesity", "segment", "clinc150", "textures")
 
 
-def locate(folder, name):
-    """Where a set is, if it is at hand. A tar of photos is unpacked first."""
-    path = (WORK if name in CIFAR else Path(folder)) / SETS[name][0]
-    if not path.exists() and path.with_suffix(".tar").exists():
-        with tarfile.open(path.with_suffix(".tar")) as archive:
-            archive.extractall(path := WORK / name, filter="data")
-    return path
+def locate(folder: Path, name: str) -> Path:
+    """Return the path of a data set, which may not exist. A tar of photos is unpacked first."""
+    root = FEATURES_FOLDER if name in CIFAR else Path(folder)
+    path = root / DATA_SETS[name].path
+    archive_path = path.with_suffix(".tar")
+    if path.exists() or not archive_path.exists():
+        return path
+    with tarfile.open(archive_path) as archive:
+        archive.extractall(FEATURES_FOLDER / name, filter="data")
+    return FEATURES_FOLDER / name
 
 
-def read(folder, name):
-    return read_dataset(locate(folder, name), DataOptions(**SETS[name][1]), None, "auto", SILENT)
+def read(folder: Path, name: str) -> Dataset:
+    """Return a whole data set."""
+    return read_dataset(locate(folder, name), DATA_SETS[name].options, None, "auto", SILENT)
 
 
-def spread_over_classes(y, total):
-    """About `total` rows, in the classes' proportions, with at least two of each."""
-    order = np.random.default_rng(0).permutation(len(y))
-    values, sizes = np.unique(y, return_counts=True)
-    share = min(1, total / len(y))
-    while (
-        counts := np.maximum(2, np.rint(share * sizes)).astype(int)
-    ).sum() > total and share > 1e-6:
+def read_and_split(folder: Path, name: str) -> Dataset:
+    """Return a data set with the train, validation and test splits that `nusa run` makes."""
+    data, _ = prepare(read(folder, name), Experiment(), SILENT)
+    return data
+
+
+def read_subsampled(folder: Path, name: str, *, few_samples: bool = False) -> Dataset:
+    """Return a split data set with at most `MAX_TRAINING_SAMPLES`, and without OOD sets.
+
+    With `few_samples`, about `FEW_TRAINING_SAMPLES` are kept, and the rest join the test split.
+    """
+    data = read_and_split(folder, name)
+    train = data.parts["train"]
+    test = data.parts["test"]
+    n_samples = FEW_TRAINING_SAMPLES if few_samples else MAX_TRAINING_SAMPLES
+    kept = stratified_subsample(train.y, n_samples)
+    if few_samples:
+        rest = train.take(np.setdiff1d(np.arange(len(train.y)), kept))
+        test = DataSplit(x=np.concatenate([test.x, rest.x]), y=np.concatenate([test.y, rest.y]))
+    return replace(
+        data,
+        parts=data.parts | {"train": train.take(kept), "test": test},
+        ood_sets={},
+        options={},  # or the report would print a command that reads other samples than these
+        meta=data.meta | {"source": name},
+    )
+
+
+def stratified_subsample(y: Array, n_samples: int) -> Array:
+    """Return the indices of about `n_samples`, in the classes' proportions and two or more each."""
+    labels, class_sizes = np.unique(y, return_counts=True)
+
+    def counts_at(share: float) -> Array:
+        return np.maximum(MIN_SAMPLES_PER_CLASS, np.rint(share * class_sizes)).astype(int)
+
+    share = min(1, n_samples / len(y))
+    while counts_at(share).sum() > n_samples and share > MIN_SUBSAMPLE_SHARE:
         share *= 0.99
-    chosen = [order[y[order] == value][:count] for value, count in zip(values, counts, strict=True)]
+    order = np.random.default_rng(0).permutation(len(y))
+    chosen = [
+        order[y[order] == label][:count]
+        for label, count in zip(labels, counts_at(share), strict=True)
+    ]
     return np.sort(np.concatenate(chosen))
 
 
-def divided(folder, name, few=False):
-    """With `few`, about 100 rows train. All others are test rows, but for the validation rows."""
-    data = replace(prepare(read(folder, name), Experiment(), SILENT)[0], ood_sets={})
-    train, test = data.parts["train"], data.parts["test"]
-    kept = spread_over_classes(train.y, FEW_ROWS if few else MOST_ROWS)
-    if few:
-        rest = train.take(np.setdiff1d(np.arange(len(train.y)), kept))
-        test = DataSplit(np.concatenate([test.x, rest.x]), np.concatenate([test.y, rest.y]))
-    # Without the options, a report prints no command that would read other rows than these.
-    parts = data.parts | {"train": train.take(kept), "test": test}
-    return replace(data, parts=parts, options={}, meta=data.meta | {"source": name})
+def known_classes(name: str) -> str | None:
+    """Return the only class split that a CIFAR-10 backbone suits, or None for the default ones."""
+    class_split = name.removeprefix("cifar10-")
+    return class_split.replace("-", ",") if class_split in CIFAR_CLASS_SPLITS else None
 
 
-def selection(name):
-    """A fair backbone has one split. Every other set has the default ones."""
-    known = name.removeprefix("cifar10-")
-    return {"known": known.replace("-", ",")} if known in FAIR else {}
+class TrainTestSplit(NamedTuple):
+    """Samples to fit and calibrate a model on, and samples that it never sees."""
+
+    train: Dataset
+    test: DataSplit
+    all_samples: DataSplit
+
+
+def train_test_split(data: Dataset, seed: int) -> TrainTestSplit:
+    """Hold out a fifth of the samples as `nusa fit` would, keeping dependent samples together."""
+    data, _ = data.without_outliers("train")
+    n_splits = 3  # the model will split its share again, to calibrate
+    grouped, _ = group_dependent_samples(replace(data, division_seed=seed), n_splits, SILENT)
+    splits = split_dataset(grouped, {"train": 0.8, "test": 0.2}).parts
+    return TrainTestSplit(
+        train=replace(grouped, parts={"train": splits["train"]}),
+        test=splits["test"],
+        all_samples=grouped.parts["train"],
+    )
+
+
+def as_batch(model: Model, data: Dataset, x: Array) -> Batch:
+    """Return rows of a data set's matrix in the model's schema, which may have fewer categories."""
+    return Batch(model.schema.recode(x, data.schema))
+
+
+def predict(model: Model, data: Dataset, x: Array) -> Prediction:
+    """Return the model's prediction for rows of a data set's matrix."""
+    return model.pipeline.predict(as_batch(model, data, x))
