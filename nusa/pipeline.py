@@ -60,14 +60,15 @@ class OpenSetPipeline:
     ----------
     schema : TableSchema, Schema or "auto", default="auto"
         "auto" infers the column types of a data frame, and takes an array as numbers. A `Schema` is
-        the result of an earlier fit, and is used as it is.
-    encoder : Encoder, scikit-learn transformer or "auto", default="auto"
+        the `schema_` of an earlier fit, and is used as it is.
+    encoder : scikit-learn transformer or "auto", default="auto"
         "auto" imputes missing values, one-hot encodes categories, and scales as `scale` says.
-    classifier : Classifier, scikit-learn classifier, "auto" or None, default="auto"
+    classifier : scikit-learn classifier, "auto" or None, default="auto"
         "auto" is the detector's own classifier if it has one, and otherwise the kernel head. None
         is the same without the kernel head, for when only scores are needed.
     detector : Detector or str, default="nusa-kernel"
-        An unfitted detector, or the name of a built-in method.
+        The name of a built-in method, the result of `make_detector`, or an instance of your own
+        subclass of `nusa.Detector`.
     range_guard : RangeGuard, "auto" or None, default="auto"
         "auto" is `RangeGuard()`. With None no sample is out of range.
     calibrator : ConformalCalibrator, "auto" or None, default="auto"
@@ -75,8 +76,8 @@ class OpenSetPipeline:
         cannot be calibrated, and gives only raw scores.
     scale : {"standard", "none", "embedding"}, default="standard"
         Standardize the columns, leave them as they are, or treat them as an embedding: unscaled,
-        and compared by direction.
-    backbone_layer : LinearHead, optional
+        and compared by direction. `Model.fit` chooses among these from the data.
+    backbone_layer : nusa.classifiers.linear.LinearHead, optional
         The last layer of the network that made the features, if it has exactly the known classes.
         Detectors that read logits then read its logits.
 
@@ -170,7 +171,7 @@ class OpenSetPipeline:
         labels = np.zeros(len(x), int) if y is None else check_labels(y, len(x))
         self.classes_, class_indices = np.unique(labels, return_inverse=True)
         outlier_x = None if outliers is None else self._read(outliers).x
-        self._fit_encoder_to_detector(x, class_indices, outlier_x)
+        self._fit_encoder_detector_classifier(x, class_indices, outlier_x)
 
         self.range_guard_ = _copy_of(self.range_guard, auto=RangeGuard)
         if self.range_guard_ is not None:
@@ -238,7 +239,8 @@ class OpenSetPipeline:
         """Fit on all samples, and calibrate on their out-of-fold scores.
 
         This suits data that is too small to hold samples out. Each sample is scored by a fit that
-        saw neither it nor its group, so the parts are fitted 6 or 11 times.
+        saw neither it nor its group, so the parts are fitted 6 or 11 times. The rate is less
+        exact for a detector that is not `comparable_across_folds`: the networks and "ocsvm".
 
         Parameters
         ----------
@@ -303,7 +305,9 @@ class OpenSetPipeline:
         return prediction.with_scores(readable, self.classes_, raw.predicted, confidence, decisions)
 
     def outlier_score(self, X: Any) -> Array:
-        """Return the detector's uncalibrated score of each sample. Higher is more outlying.
+        """Return the detector's own score of each sample. Higher is more outlying.
+
+        It needs no calibration, and unlike `Prediction.score` is not scaled by class.
 
         Parameters
         ----------
@@ -405,7 +409,7 @@ class OpenSetPipeline:
             raise InputError(f"These labels are not known classes: {format_names(unknown)}.")
         return np.searchsorted(self.classes_, labels)
 
-    def _fit_encoder_to_detector(self, x: Array, y: Array, outlier_x: Array | None) -> None:
+    def _fit_encoder_detector_classifier(self, x: Array, y: Array, outlier_x: Array | None) -> None:
         """Fit steps 2 to 4. The detector goes first, since it may fit a classifier of its own."""
         encoder = _copy_of(self.encoder, auto=lambda: ColumnEncoder(self.scale))
         self.encoder_ = encoder if isinstance(encoder, Encoder) else TransformerEncoder(encoder)
@@ -478,7 +482,7 @@ class OpenSetPipeline:
             held_out = folds == fold
             classes_in_training, training_y = np.unique(y[~held_out], return_inverse=True)
             refitted = copy(self)
-            refitted._fit_encoder_to_detector(x[~held_out], training_y, outlier_x=None)
+            refitted._fit_encoder_detector_classifier(x[~held_out], training_y, outlier_x=None)
             fold_scores, fold_predicted, _ = refitted._score_and_classify(Batch(x[held_out]))
             training_share = (~held_out).mean()
             scores[held_out] = fold_scores / training_share**self.detector_.sample_size_exponent

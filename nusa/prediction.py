@@ -35,9 +35,11 @@ class Prediction:
     outlier : ndarray of bool
         Whether the sample belongs to none of the known classes.
     score : ndarray of float
-        The calibrated outlier score. Higher is more outlying.
+        The detector's score, centred and scaled by the predicted class, and raised if the sample is
+        out of range. Higher is more outlying. It is not a probability.
     p_value : ndarray of float
-        The share of known calibration samples that score at least as high.
+        (m + 1) / (n + 1), where m of the n calibration samples score at least as high. For
+        dependent samples their design effect takes the place of each 1.
     confidence : ndarray of float
         The probability of `nearest_class` among the known classes. It does not tell whether the
         sample is known.

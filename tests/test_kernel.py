@@ -26,7 +26,7 @@ def head(x=X, y=Y, **parameters):
 
 
 def variance(landmarks, points):
-    process = GaussianProcessRegressor(RBF(0.5**0.5), alpha=nystroem.JITTER, optimizer=None)
+    process = GaussianProcessRegressor(RBF(0.5**0.5), alpha=nystroem.KERNEL_NOISE, optimizer=None)
     return process.fit(landmarks, np.zeros(len(landmarks))).predict(points, return_std=True)[1] ** 2
 
 
@@ -59,7 +59,7 @@ def test_the_closed_forms_are_what_leaving_a_row_out_gives():
     )
     points, landmarks = fitted.space_.transform(X), fitted.landmarks_
     factor = np.linalg.cholesky(
-        np.exp(-(cdist(landmarks, landmarks) ** 2)) + nystroem.JITTER * np.eye(200)
+        np.exp(-(cdist(landmarks, landmarks) ** 2)) + nystroem.KERNEL_NOISE * np.eye(200)
     )
     phi = np.linalg.solve(factor, np.exp(-(cdist(landmarks, points) ** 2))).T
     assert {-1} < set(own[fitted.leave_one_out_.indices[:8]])

@@ -137,7 +137,8 @@ class Model:
         calibration_x : same form as `x`, optional
             Samples of the known classes, without labels, to calibrate on.
         method : str, default="nusa-kernel"
-            The detector: any that `nusa methods` marks with a star.
+            The name of a built-in detector that can be saved, such as "knn", "mahalanobis" or
+            "energy". For a detector of your own, use `OpenSetPipeline`.
         parameters : mapping, optional
             The method's own parameters, such as `{"n_neighbors": 10}`.
         false_alarm_rate : float, default=0.05
@@ -154,7 +155,8 @@ class Model:
         outliers : same form as `x`, optional
             Examples of outliers, for a method that learns from them ("knn-ratio").
         label : str, optional
-            The column with the labels. For a file it defaults to the last column.
+            The column with the labels. For a file the default is the one named "label", "class" or
+            "target".
         no_label : bool, default=False
             The data has no labels, and is one class.
         outlier_label : str, optional
@@ -192,7 +194,8 @@ class Model:
         images_per_class : int, optional
             Use at most this many images of each class.
         outside : mapping of str to data, optional
-            Out-of-distribution sets, as `compare` takes them. They are read, and not used.
+            Out-of-distribution sets. Fitting never uses them: the option is accepted so that the
+            same options serve `read`, `compare` and `fit`.
         device : str, default="auto"
             Where the backbone runs: "cpu", "cuda", "mps" or "auto".
         feedback : ProgressLogger, optional
@@ -202,11 +205,21 @@ class Model:
         Returns
         -------
         Model
+            Ready for `predict`, `review` and `save`.
 
         Raises
         ------
         InputError
             If the data or an option cannot be used. The message says what to change.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_digits
+        >>> from nusa import Model
+        >>> x, y = load_digits(return_X_y=True)
+        >>> model = Model.fit(x[:1200], y[:1200], calibration_x=x[1200:], false_alarm_rate=0.01)
+        >>> model.predict([x[0], 16 - x[0]]).outlier.tolist()  # a digit, and its negative
+        [False, True]
         """
         settings = {
             "method": method,

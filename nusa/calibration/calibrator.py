@@ -34,7 +34,7 @@ class Decisions(NamedTuple):
     """What the calibrator decides for some samples."""
 
     outlier: Array
-    score: Array  # the calibrated score, which is compared with the threshold
+    score: Array  # after steps 1 and 2 of `ConformalCalibrator`; compared with the threshold
     p_value: Array
 
 
@@ -46,8 +46,9 @@ class ConformalCalibrator:
     1. Centre and scale the detector's score by the sample's predicted class (`ClassScaling`).
     2. If the range guard finds the sample out of range, raise its score above every calibration
        score.
-    3. Rank the score among those of the calibration samples (`ConformalThreshold`). The p-value is
-       the share of them that score at least as high. A sample is an outlier if that is at most the
+    3. Rank the score among those of the calibration samples (`ConformalThreshold`). If m of those n
+       score at least as high, the p-value is (m + 1) / (n + 1); for dependent samples, their design
+       effect takes the place of each 1. A sample is an outlier if its p-value is at most the
        false-alarm rate.
 
     `fit` takes known samples that training never saw through steps 1 and 2, and keeps their scores
@@ -170,7 +171,7 @@ class ConformalCalibrator:
         return min_calibration_samples(self.false_alarm_rate, self.overall_threshold_.design_effect)
 
     def predict(self, raw: RawScores) -> Decisions:
-        """Return the outlier flag, the calibrated score and the p-value of each sample."""
+        """Return the outlier flag, the scaled score and the p-value of each sample."""
         scores = self.scaling_.transform(raw.score, raw.predicted)
         out_of_range = raw.guard_distance > 0
         floor, step = self.out_of_range_floor_and_step()

@@ -36,8 +36,8 @@ class RangeGuard(StoresArrays):
     Scores that are read from logits or angles do not rise as a sample moves away from all data,
     and may even fall. So, whatever the detector says, a sample is out of range if it has:
 
-    - a value beyond its column's training range by more than a margin, or such a distance from the
-      mean, or such a length (see `FeatureRanges`);
+    - a value beyond its column's training range by more than a margin, which is about as wide as
+      the range itself; or such a distance from the mean, or such a length (see `FeatureRanges`);
     - another value in a column that never varied;
     - a missing value in a column that had none;
     - a category that training never saw;

@@ -79,15 +79,17 @@ class LeaveOneOut(NamedTuple):
 class KernelHead(Classifier[KernelOutput]):
     """A kernel ridge classifier that also tells how much of a sample it cannot represent.
 
-    In scikit-learn's terms it is `make_pipeline(whitening, Nystroem(), Ridge())`, fitted to one-hot
-    labels, with temperature scaling:
+    In scikit-learn's terms it is close to whitening, `Nystroem` and `Ridge(0.02,
+    fit_intercept=False)`, fitted to one-hot labels, with temperature scaling:
 
     1. `KernelSpace` whitens and scales the samples, so that the kernel is exp(−‖a − b‖²).
     2. `choose_landmarks` picks the basis points. k(x) is the kernel between x and each of them.
     3. `NystroemMap` gives the features φ(x) = L⁻¹ k(x).
-    4. A ridge regression maps φ(x) to the one-hot label. Its largest output is the class.
-    5. The outputs times an inverse temperature are the logits. It is fitted on leave-one-out
-       outputs, which have a closed form.
+    4. A ridge regression maps φ(x) to the one-hot label.
+    5. The class of the nearest landmark gets 0.1 · (1 − their kernel value)¹⁶ added to its output.
+       That is nearly 0 among the landmarks. Far from them, where all outputs fade, it decides.
+    6. The outputs times an inverse temperature are the logits, and the largest is the class. The
+       temperature is fitted on leave-one-out outputs, which have a closed form.
 
     Seen as a network, step 3 is a layer whose weights are the landmarks in the kernel's feature
     space. That space has infinitely many dimensions, so the layer always has a null space, and
@@ -113,7 +115,7 @@ class KernelHead(Classifier[KernelOutput]):
     dual_coef_ : ndarray of shape (n_landmarks, n_classes)
         Steps 3 and 4 as one matrix: the regression's output is k(x) @ dual_coef_.
     inverse_temperature_ : ndarray of shape (1,)
-        The factor of step 5.
+        The factor of step 6.
     leave_one_out_ : LeaveOneOut
         For up to 2,000 training samples. It is not saved.
     """
@@ -153,7 +155,6 @@ class KernelHead(Classifier[KernelOutput]):
         kernel = gaussian_kernel_in_place(squared)
         regression = kernel @ self.dual_coef_
 
-        # Far from all landmarks every output fades to noise, so there the nearest one decides.
         vote = NEAREST_VOTE_WEIGHT * (1 - kernel[rows, nearest]) ** NEAREST_VOTE_EXPONENT
         with_vote = regression.copy()
         with_vote[rows, self.landmark_labels_[nearest]] += vote

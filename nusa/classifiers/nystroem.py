@@ -7,7 +7,7 @@ import numpy as np
 
 from nusa.support.arrays import Array
 
-JITTER = 0.03  # added to the diagonal of the landmarks' kernel matrix
+KERNEL_NOISE = 0.03  # a Gaussian process's noise variance, which regularizes the feature map
 MAX_SQUARED_DISTANCE = 60.0  # exp(−60) is as good as 0, and far smaller numbers slow the CPU down
 BLOCK_WIDTH = 128
 
@@ -27,11 +27,15 @@ def gaussian_kernel_in_place(squared: Array) -> Array:
 
 
 class NystroemMap:
-    """φ(x) = L⁻¹ k(x), the feature map of `sklearn.kernel_approximation.Nystroem` up to rotation.
+    """φ(x) = L⁻¹ k(x): a Nyström feature map, regularized as in a Gaussian process.
 
-    k(x) is the kernel between a sample and the landmarks, and LLᵀ = K + JITTER · I is the Cholesky
-    factorization of the landmarks' own kernel matrix K. In the kernel's feature space every sample
-    has length 1, and φ(x) is its projection onto the span of the landmarks.
+    k(x) is the kernel between a sample and the landmarks, K is the landmarks' own kernel matrix,
+    and LLᵀ = K + KERNEL_NOISE · I is a Cholesky factorization.
+
+    In the kernel's feature space every sample has length 1. Without the noise, φ(x) would be its
+    projection onto the span of the landmarks, as in `sklearn.kernel_approximation.Nystroem`. The
+    noise shrinks that projection, most along the directions that the landmarks barely span. So even
+    a landmark has a small share outside the span.
 
     Parameters
     ----------
@@ -64,7 +68,7 @@ class NystroemMap:
         because importing it takes longer than predicting a sample.
         """
         kernel = gaussian_kernel_in_place(squared_distances(self.landmarks, self.landmarks))
-        np.fill_diagonal(kernel, 1 + JITTER)
+        np.fill_diagonal(kernel, 1 + KERNEL_NOISE)
         upper = np.linalg.cholesky(kernel).T
         inverse = np.zeros_like(upper)
         blocks = []

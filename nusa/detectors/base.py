@@ -26,7 +26,8 @@ class Detector(ABC):
     """Base class of the outlier detectors, which score a sample by how unfamiliar it is.
 
     A subclass needs `fit` and `outlier_score`. If it also has `predict(x)`, which returns a label
-    for each sample, a comparison reports its accuracy.
+    for each sample, a comparison reports its accuracy. To add a built-in method that a model file
+    can hold, see `nusa.detectors.registry` instead.
 
     Parameters
     ----------
@@ -46,8 +47,9 @@ class Detector(ABC):
     encoder_output : str
         Which of the encoder's named features the detector is given.
     comparable_across_folds : bool
-        Whether fits on slightly different samples give scores on the same scale. Only then can
-        out-of-fold scores calibrate a fit on all samples.
+        Whether fits on slightly different samples give scores on the same scale. If not,
+        out-of-fold calibration is less exact, and `Model.fit` uses it only where a hold-out would
+        be too small.
     sample_size_exponent : int
         p, if the scores grow as n_samples ** p. Out-of-fold scores are rescaled by it.
     revision : int
@@ -174,7 +176,23 @@ class BuiltInDetector(Detector):
 
 
 class Savable(BuiltInDetector, StoresArrays):
-    """A detector that a model file can hold: its fitted state is its `stored_attributes`."""
+    """A built-in detector that a model file can hold.
+
+    `stored_attributes` must name every fitted attribute that `_score` reads, and each must be an
+    array. `Model.fit` keeps only those.
+
+    Examples
+    --------
+    >>> class DistanceToMean(Savable):
+    ...     stochastic = False
+    ...     stored_attributes = ("mean_",)
+    ...
+    ...     def _fit(self, x, y):
+    ...         self.mean_ = x.mean(axis=0)
+    ...
+    ...     def _score(self, x):
+    ...         return np.linalg.norm(x - self.mean_, axis=1)
+    """
 
     def restore(self, state: State) -> None:
         """Take the arrays that `state()` returned, in place of fitting."""

@@ -1,4 +1,13 @@
-"""The registry: every built-in method, by the name that users give."""
+"""The registry: every built-in method, by the name that users give.
+
+To add one:
+
+1. Write a module in this package with a subclass of `Savable`, whose docstring has an example. Set
+   `source`, declare any parameters in a nested `Parameters` class, and give the formula in the
+   docstring. `make docs` copies those into the manual.
+2. Add its line to `METHODS`.
+3. Test its score against something independent. tests/test_contracts.py tests the rest.
+"""
 
 from importlib import import_module
 from typing import Any
