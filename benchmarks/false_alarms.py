@@ -147,7 +147,7 @@ def read_sets(args: argparse.Namespace) -> Iterator[tuple[str, Dataset]]:
 
 
 def all_methods(args: argparse.Namespace) -> None:
-    """Print the rates of every savable method, with each class unknown in turn."""
+    """Print every savable method's rates, each class unknown in turn. Columns must be numeric."""
     for name, data in read_sets(args):
         records = [record for seed in range(N_SPLITS) for record in measure_methods(data, seed)]
         by_method = pd.DataFrame(records).groupby("method", sort=False)

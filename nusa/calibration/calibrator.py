@@ -154,7 +154,17 @@ class ConformalCalibrator:
         calibration_classes: Array,
         out_of_range_share: float,
     ) -> Self:
-        """Set the fitted attributes of these names, and derive `class_thresholds_` from them."""
+        """Set the fitted attributes of these names, and derive `class_thresholds_` from them.
+
+        Parameters
+        ----------
+        scaling, overall_threshold, calibration_classes, out_of_range_share
+            The values of `scaling_`, `overall_threshold_` and so on, from an earlier fit.
+
+        Returns
+        -------
+        self
+        """
         self.scaling_ = scaling
         self.overall_threshold_ = overall_threshold
         self.calibration_classes_ = calibration_classes
@@ -171,7 +181,18 @@ class ConformalCalibrator:
         return min_calibration_samples(self.false_alarm_rate, self.overall_threshold_.design_effect)
 
     def predict(self, raw: RawScores) -> Decisions:
-        """Return the outlier flag, the scaled score and the p-value of each sample."""
+        """Return the outlier flag, the scaled score and the p-value of each sample.
+
+        Parameters
+        ----------
+        raw : RawScores
+            From `OpenSetPipeline.raw_scores`.
+
+        Returns
+        -------
+        Decisions
+            The arrays `outlier`, `score` and `p_value`, each of shape (n_samples,).
+        """
         scores = self.scaling_.transform(raw.score, raw.predicted)
         out_of_range = raw.guard_distance > 0
         floor, step = self.out_of_range_floor_and_step()
@@ -188,12 +209,37 @@ class ConformalCalibrator:
         return floor, max(scores.std(), MIN_RELATIVE_STEP * abs(floor), MIN_ABSOLUTE_STEP)
 
     def flag_calibration_samples(self, held_out: RawScores) -> Array:
-        """Return which of the samples that `fit` was given are outliers."""
+        """Return which of the samples that `fit` was given are outliers.
+
+        Parameters
+        ----------
+        held_out : RawScores
+            The same that `fit` was given.
+
+        Returns
+        -------
+        ndarray of bool of shape (n_samples,)
+        """
         by_score = self._rank(self.overall_threshold_.scores, held_out.predicted).outlier
         return by_score | (held_out.guard_distance > 0)
 
     def with_rate(self, false_alarm_rate: float) -> Self:
-        """Return a calibrator with the same calibration scores and another false-alarm rate."""
+        """Return a calibrator with the same calibration scores and another false-alarm rate.
+
+        Parameters
+        ----------
+        false_alarm_rate : float
+            The new rate.
+
+        Returns
+        -------
+        ConformalCalibrator
+
+        Raises
+        ------
+        InputError
+            If the threshold is classical, or the range guard alone uses over half of the new rate.
+        """
         if self.overall_threshold_.classical_threshold is not None:
             raise InputError("A classical threshold is fixed when it is fitted. Fit again.")
         overall = replace(self.overall_threshold_, false_alarm_rate=false_alarm_rate)
