@@ -1,4 +1,4 @@
-"""What every method must do, whichever way it is reached."""
+"""What every method must do. These tests run over the registry, so a new method gets them too."""
 
 import numpy as np
 import pandas as pd
@@ -8,101 +8,147 @@ import torch
 from nusa import InputError, Model, OpenSetPipeline, make_detector
 from nusa.detectors.base import Classifies
 from nusa.detectors.registry import METHODS
-from support import QUICK, SAVABLE, STUDY_METHODS, blobs, save_features, study
+from support import QUICK, SAVABLE, STUDY_METHODS, blobs, save_features, study, succeeded
 
 DATA = blobs()
-X, Y, QUERIES = DATA["train_x"], DATA["train_y"], DATA["test_x"]
+X, Y = DATA["train_x"], DATA["train_y"]
+HELD_OUT, QUERIES = DATA["val_x"], DATA["test_x"]
+
 every_method = pytest.mark.parametrize("name", METHODS)
-savable = pytest.mark.parametrize("name", SAVABLE)
+every_savable_method = pytest.mark.parametrize("name", SAVABLE)
+# MCD warns of singular covariance matrices, which some tests give it on purpose.
+allow_singular_covariance = pytest.mark.filterwarnings(
+    "ignore:The covariance matrix", "ignore:Determinant has"
+)
 
 
-def quick(name):
-    network = "hidden" in make_detector(name).Parameters.model_fields
-    return {"min_steps": 200} if network else QUICK.get(name, {})
+def quick_parameters(name):
+    trains_a_network = "hidden" in make_detector(name).Parameters.model_fields
+    return {"min_steps": 200} if trains_a_network else QUICK.get(name, {})
 
 
-def fitted(name, x=X, y=Y, seed=0):
-    y = np.asarray(y) == np.max(y) if name == "knn-ratio" else y
-    return make_detector(name, seed=seed, **quick(name)).fit(x, y)
+def fit_detector(name, x=X, y=Y, seed=0):
+    if name == "knn-ratio":  # its labels say which samples are outliers: here, the last class
+        y = np.asarray(y) == np.max(y)
+    return make_detector(name, seed=seed, **quick_parameters(name)).fit(x, y)
 
 
-def model(name, x=X, y=Y, held=DATA["val_x"]):
-    return Model.fit(x, y, held, method=name, parameters=quick(name), outliers=x[:30] + 2)
+def fit_model(name, x=X, y=Y, held_out=HELD_OUT):
+    outliers = x[:30] + 2  # for knn-ratio
+    parameters = quick_parameters(name)
+    return Model.fit(x, y, held_out, method=name, parameters=parameters, outliers=outliers)
+
+
+# Detectors
 
 
 @every_method
-def test_the_seed_matters_just_where_it_should_and_global_generators_are_left_alone(name):
-    before = np.random.get_state()[1].copy(), torch.get_rng_state()
-    first, again, other = (fitted(name, seed=s).outlier_score(QUERIES) for s in (1, np.int64(1), 2))
-    np.testing.assert_array_equal(first, again)
-    if name not in ("mcd", "pca"):  # one may find the same optimum, one draws only on wide data
-        assert np.array_equal(first, other) != make_detector(name).stochastic
-    assert np.array_equal(before[0], np.random.get_state()[1])
-    assert torch.equal(before[1], torch.get_rng_state())
+def test_the_seed_is_the_only_source_of_randomness(name):
+    _, numpy_state_before, *_ = np.random.get_state()
+    torch_state_before = torch.get_rng_state()
+
+    def scores_with(seed):
+        return fit_detector(name, seed=seed).outlier_score(QUERIES)
+
+    scores = scores_with(1)
+    np.testing.assert_array_equal(scores_with(np.int64(1)), scores)
+    seed_matters = not np.array_equal(scores_with(2), scores)
+    # MCD may find the same optimum from any seed, and PCA draws random numbers only on wide data.
+    if name not in ("mcd", "pca"):
+        assert seed_matters == make_detector(name).stochastic
+
+    _, numpy_state_after, *_ = np.random.get_state()
+    np.testing.assert_array_equal(numpy_state_after, numpy_state_before)
+    assert torch.equal(torch.get_rng_state(), torch_state_before)
 
 
 @pytest.mark.parametrize("name", ["mcd", "pca"])
-def test_the_seed_reaches_pyod(name):
+def test_the_seed_is_passed_to_pyod(name):
     assert make_detector(name, seed=7).build().random_state == 7
 
 
 @every_method
-def test_columns_are_matched_by_name_and_another_width_is_refused(name):
-    train, new = (pd.DataFrame(rows).add_prefix("c") for rows in (X, QUERIES))
-    detector = fitted(name, train)
-    expected = detector.outlier_score(QUERIES)
-    np.testing.assert_allclose(detector.outlier_score(new.iloc[:, ::-1]), expected, atol=1e-12)
-    for bad in (
-        QUERIES[:, 1:],
-        np.c_[QUERIES, QUERIES],
-        QUERIES[0],
-        new.iloc[:, 1:],
+def test_columns_are_matched_by_name_and_malformed_samples_are_refused(name):
+    detector = fit_detector(name, pd.DataFrame(X).add_prefix("c"))
+    queries = pd.DataFrame(QUERIES).add_prefix("c")
+    reversed_columns = queries.iloc[:, ::-1]
+    np.testing.assert_allclose(
+        detector.outlier_score(reversed_columns), detector.outlier_score(QUERIES), atol=1e-12
+    )
+    for malformed in (
+        QUERIES[:, 1:],  # too few columns
+        np.c_[QUERIES, QUERIES],  # too many
+        QUERIES[0],  # one dimension
+        queries.iloc[:, 1:],  # a named column is absent
         QUERIES * np.nan,
     ):
         with pytest.raises(InputError):
-            detector.outlier_score(bad)
+            detector.outlier_score(malformed)
 
 
 @pytest.mark.parametrize("name", STUDY_METHODS)
-def test_any_labels_work_and_a_missing_one_does_not(name):
-    plain = fitted(name)
+def test_labels_may_be_any_integers_or_strings(name):
+    baseline = fit_detector(name)
     for labels in (np.arange(1, 6), np.array([-7, 0, 3, 50, 999]), np.array(list("abcde"))):
-        detector = fitted(name, y=labels[Y])
-        np.testing.assert_array_equal(detector.outlier_score(QUERIES), plain.outlier_score(QUERIES))
+        detector = fit_detector(name, y=labels[Y])
+        np.testing.assert_array_equal(
+            detector.outlier_score(QUERIES), baseline.outlier_score(QUERIES)
+        )
         if isinstance(detector, Classifies):
-            np.testing.assert_array_equal(detector.predict(QUERIES), labels[plain.predict(QUERIES)])
+            expected = labels[baseline.predict(QUERIES)]
+            np.testing.assert_array_equal(detector.predict(QUERIES), expected)
+
+
+@pytest.mark.parametrize("name", STUDY_METHODS)
+def test_a_missing_label_is_refused(name):
     with pytest.raises(InputError, match="missing"):
-        fitted(name, y=np.where(Y == 2, np.nan, Y))
+        fit_detector(name, y=np.where(Y == 2, np.nan, Y))
 
 
-AWKWARD = {
-    "constant": lambda x: np.c_[x, np.full(len(x), 3.0)],
-    "dependent": lambda x: np.c_[x, x[:, 0] + x[:, 1], x[:, 2]],
-}
-
-
-@pytest.mark.filterwarnings("ignore:The covariance matrix", "ignore:Determinant has")
-@every_method
-@pytest.mark.parametrize("case", [*AWKWARD, "duplicates"])
-def test_awkward_columns_and_rows_give_finite_scores_that_still_rank(name, case):
-    if case == "duplicates":
-        rows = np.r_[np.arange(len(X)), np.repeat(np.arange(4), 25)]
-        scores = fitted(name, X[rows], Y[rows]).outlier_score(QUERIES)
-    else:
-        scores = fitted(name, AWKWARD[case](X)).outlier_score(AWKWARD[case](QUERIES))
+def assert_scores_still_rank(name, scores):
+    """The scores of `QUERIES` are finite, seldom tied, and ordered much as on clean data."""
     assert np.isfinite(scores).all()
-    assert len(np.unique(scores)) > (1 if name == "knn-ratio" else 0.9 * len(scores))
-    if not make_detector(name).stochastic:  # another width is another draw for the others
-        plain = fitted(name).outlier_score(QUERIES)
-        assert pd.Series(scores).corr(pd.Series(plain), method="spearman") > 0.5
+    n_distinct = len(np.unique(scores))
+    assert n_distinct > (1 if name == "knn-ratio" else 0.9 * len(scores))
+    # A stochastic method draws other random numbers for data of another shape.
+    if not make_detector(name).stochastic:
+        on_clean_data = fit_detector(name).outlier_score(QUERIES)
+        assert pd.Series(scores).corr(pd.Series(on_clean_data), method="spearman") > 0.5
 
 
-@savable
+def add_constant_column(x):
+    return np.c_[x, np.full(len(x), 3.0)]
+
+
+def add_collinear_columns(x):
+    return np.c_[x, x[:, 0] + x[:, 1], x[:, 2]]
+
+
+@allow_singular_covariance
+@every_method
+@pytest.mark.parametrize("add_columns", [add_constant_column, add_collinear_columns])
+def test_redundant_columns_do_not_spoil_the_scores(name, add_columns):
+    scores = fit_detector(name, add_columns(X)).outlier_score(add_columns(QUERIES))
+    assert_scores_still_rank(name, scores)
+
+
+@allow_singular_covariance
+@every_method
+def test_duplicate_training_samples_do_not_spoil_the_scores(name):
+    rows = np.r_[np.arange(len(X)), np.repeat(np.arange(4), 25)]
+    scores = fit_detector(name, X[rows], Y[rows]).outlier_score(QUERIES)
+    assert_scores_still_rank(name, scores)
+
+
+# Models
+
+
+@every_savable_method
 def test_a_method_scores_and_classifies_the_same_after_saving_and_loading(name):
     # `Model.fit` returns a pipeline that is already rebuilt from its stored state, so the one to
     # compare with is fitted here.
-    pipeline = OpenSetPipeline(detector=make_detector(name, **quick(name)))
-    pipeline.fit(X, Y, outliers=X[:30] + 2).calibrate(DATA["val_x"])
+    pipeline = OpenSetPipeline(detector=make_detector(name, **quick_parameters(name)))
+    pipeline.fit(X, Y, outliers=X[:30] + 2).calibrate(HELD_OUT)
     Model(list(range(5)), pipeline, embedder=None, profile=None, metadata={}).save("m.safetensors")
     loaded = Model.load("m.safetensors").pipeline
 
@@ -115,58 +161,102 @@ def test_a_method_scores_and_classifies_the_same_after_saving_and_loading(name):
     )
 
 
-@savable
-def test_a_saved_model_gives_the_same_answers_whatever_rows_surround_a_row(name):
-    (made := model(name)).save("m.safetensors")
-    loaded, whole = Model.load("m.safetensors"), made.predict(QUERIES)
+@pytest.fixture(scope="module", params=SAVABLE)
+def model(request):
+    """A model for each savable method."""
+    return fit_model(request.param)
+
+
+@pytest.fixture
+def loaded_model(model):
+    model.save("m.safetensors")
+    return Model.load("m.safetensors")
+
+
+def test_a_loaded_model_predicts_exactly_as_the_saved_one(model, loaded_model):
     pd.testing.assert_frame_equal(
-        loaded.predict(QUERIES).to_frame(), whole.to_frame(), check_exact=True
+        loaded_model.predict(QUERIES).to_frame(),
+        model.predict(QUERIES).to_frame(),
+        check_exact=True,
     )
-    singly = [loaded.predict(row[None]) for row in QUERIES[:25]]
-    np.testing.assert_allclose([one.score[0] for one in singly], whole.score[:25], atol=1e-8)
-    np.testing.assert_array_equal([one.p_value[0] for one in singly], whole.p_value[:25])
-    assert (whole.nearest_class == DATA["test_y"]).mean() > 0.85
-    order = np.argsort(whole.score)
-    assert (np.diff(whole.p_value[order]) <= 0).all()
-    np.testing.assert_array_equal(whole.outlier, whole.p_value <= 0.05)
 
 
-@savable
-def test_a_far_row_is_an_outlier_with_the_smallest_p_value(name):
-    def widened(x):
+def test_a_sample_gets_the_same_result_alone_as_in_a_batch(model, loaded_model):
+    in_batch = model.predict(QUERIES)
+    alone = [loaded_model.predict(sample[None]) for sample in QUERIES[:25]]
+    np.testing.assert_allclose([one.score[0] for one in alone], in_batch.score[:25], atol=1e-8)
+    np.testing.assert_array_equal([one.p_value[0] for one in alone], in_batch.p_value[:25])
+
+
+def test_a_model_classifies_known_samples(model):
+    assert (model.predict(QUERIES).nearest_class == DATA["test_y"]).mean() > 0.85
+
+
+def test_the_p_value_falls_as_the_score_rises_and_decides_the_outlier_flag(model):
+    prediction = model.predict(QUERIES)
+    p_values_by_rising_score = prediction.p_value[np.argsort(prediction.score)]
+    assert (np.diff(p_values_by_rising_score) <= 0).all()
+    np.testing.assert_array_equal(prediction.outlier, prediction.p_value <= 0.05)
+
+
+@every_savable_method
+def test_an_out_of_range_sample_is_an_outlier_with_the_smallest_p_value(name):
+    def shift_and_add_zero_column(x):
         return np.c_[x + 10, np.zeros(len(x))]
 
-    made = model(name, widened(X), held=widened(DATA["val_x"][:19]))
-    row = widened(QUERIES[:1])
-    one_cell = [row + sign * 9999 * np.eye(13)[c] for c in range(13) for sign in (1, -1)]
-    far = np.concatenate([*one_cell, row * 1000, row * 0, row + np.eye(13)[12], row * 1e15])
-    found = made.predict(far)
-    assert found.outlier.all()
-    assert set(found.p_value) == {1 / 20}
-    assert found.score.min() > made.calibrator.overall_threshold_.scores.max()
+    held_out = shift_and_add_zero_column(HELD_OUT[:19])
+    model = fit_model(name, shift_and_add_zero_column(X), held_out=held_out)
+    sample = shift_and_add_zero_column(QUERIES[:1])
+    axes = np.eye(13)
+    out_of_range = np.concatenate(
+        [
+            sample + 9999 * axes,  # one extreme value, in each column in turn
+            sample - 9999 * axes,
+            sample + axes[-1],  # another value in the constant column
+            sample * 0,
+            sample * 1000,
+            sample * 1e15,
+        ]
+    )
+    prediction = model.predict(out_of_range)
+    assert prediction.outlier.all()
+    assert set(prediction.p_value) == {1 / (len(held_out) + 1)}
+    assert prediction.score.min() > model.calibrator.overall_threshold_.scores.max()
 
 
-@savable
-def test_fresh_known_rows_are_flagged_at_the_rate_asked_for(name):
+@every_savable_method
+def test_new_known_samples_are_flagged_at_the_requested_rate(name):
     data = blobs(rows=(40, 400, 600), seed=3)
-    found = model(name, data["train_x"], data["train_y"], data["val_x"]).predict(data["test_x"])
-    assert (0 if name == "knn-ratio" else 0.032) <= found.outlier.mean() <= 0.068  # 3 errors
+    model = fit_model(name, data["train_x"], data["train_y"], held_out=data["val_x"])
+    rate = model.predict(data["test_x"]).outlier.mean()
+    # The bounds are 5% ± 3 standard errors. The tied scores of knn-ratio can make it flag fewer.
+    assert rate <= 0.068
+    if name != "knn-ratio":
+        assert rate >= 0.032
 
 
 @pytest.mark.parametrize("scale", ["auto", "standard"])
-def test_run_fit_and_model_fit_make_the_same_detector(nusa, scale):
-    path, shared = save_features("f.npz", DATA), [m for m in SAVABLE if m in STUDY_METHODS]
-    known = [1, 2, 4]
-    results = study(path, methods=shared, known=["1,2,4"], scale=scale, seed=5, parameters={})
+def test_nusa_run_nusa_fit_and_model_fit_make_the_same_detector(nusa, scale):
+    path = save_features("f.npz", DATA)
+    methods = [name for name in SAVABLE if name in STUDY_METHODS]
+    results = study(path, methods=methods, known=["1,2,4"], scale=scale, seed=5, parameters={})
     assert len(results) == len(SAVABLE) - 1
-    train, held = (np.isin(DATA[f"{part}_y"], known) for part in ("train", "val"))
+
+    known = [1, 2, 4]
+    is_known = np.isin(Y, known)
+    known_held_out = HELD_OUT[np.isin(DATA["val_y"], known)]
+    fit = ["fit", "--features", path, "--known", "1,2,4", "--scale", scale, "--seed", 5]
     for job, result in results.items():
-        words = "--method", job.method, "--known", "1,2,4", "--scale", scale, "--seed", 5
-        assert nusa("fit", "--features", path, *words, "--out", "m.safetensors")[0] == 0
+        succeeded(nusa(*fit, "--method", job.method, "--out", "m.safetensors"))
         options = {"method": job.method, "seed": 5}
         models = [Model.load("m.safetensors"), Model.fit(path, known=known, scale=scale, **options)]
-        if scale == "standard":  # bare arrays do not say that they are embeddings
-            models.append(Model.fit(X[train], Y[train], DATA["val_x"][held], **options))
-        for made in models:
-            scores = made.pipeline.outlier_score(QUERIES)
-            np.testing.assert_allclose(scores, result.scores, 1e-7, 1e-7, err_msg=job.method)
+        if scale == "standard":  # arrays, unlike the file, do not say that they are embeddings
+            models.append(Model.fit(X[is_known], Y[is_known], known_held_out, **options))
+        for model in models:
+            np.testing.assert_allclose(
+                model.pipeline.outlier_score(QUERIES),
+                result.scores,
+                rtol=1e-7,
+                atol=1e-7,
+                err_msg=job.method,
+            )

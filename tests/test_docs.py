@@ -1,4 +1,4 @@
-"""The examples in the README and the docs, run as they stand."""
+"""The examples in the README and the docs run exactly as they are written."""
 
 import io
 import re
@@ -30,143 +30,223 @@ from support import (
     requests,
     save_features,
     study,
+    succeeded,
 )
 
 PAGES = {
     path.name: path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
-# These need a cluster, or the real study's time.
+# Commands that contain one of these are not run: they need a cluster, or take too long.
 SLOW = ("--scheduler", "--all", "results/paper", "--workers")
 
 
-def blocks(page, language):
+def code_blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
 
 
-@pytest.fixture
-def users_files(monkeypatch):
-    """Small stand-ins for the bundled features and for the files that the docs name."""
-    small = save_features("small.npz", blobs(classes=10, rows=(25, 20, 5)))
-    monkeypatch.setattr("nusa_experiments.comparison.BUNDLED_FEATURES", small)
-    monkeypatch.setattr("nusa_experiments.execution.runner.affordable_workers", lambda context: 1)
+# Small stand-ins for the files that the docs name. In new-beans.csv, new-requests.csv and
+# new-photos, the last sample is an outlier.
+
+
+def write_tables():
+    """Write the tables and a model of three of their four classes, and return beans.csv."""
     beans = mixed_trees(200).rename(columns={"label": "Class"})
     beans.loc[::4, ["Class", "d"]] = [["yew", 15 + i % 7 / 3] for i in range(50)]
     beans.to_csv("beans.csv", index=False)
     beans[:9].assign(a=[*beans.a[:8], 99]).to_csv("new-beans.csv", index=False)
-    for name, kind in {"good.csv": "oak", "faults.csv": "elm"}.items():
-        beans[beans.Class == kind].drop(columns="Class").to_csv(name, index=False)
-    requests().to_csv("requests.csv", index=False)
-    Path("new-requests.csv").write_text("text\nplay some songs\nthe cat knocked over a vase\n")
-    paint_scenes("photos", count=7)
-    paint_scenes("new-photos", classes=4, count=1, seed=1)
-    Image.effect_mandelbrot((64, 64), (-2, -1.5, 1, 1.5), 50).save("new-photos/dog/0.png")
+    for name, label in {"good.csv": "oak", "faults.csv": "elm"}.items():
+        beans[beans.Class == label].drop(columns="Class").to_csv(name, index=False)
+
+    batch = mixed_trees(200, seed=1).drop(columns="label")
+    batch.loc[::4, "d"] += 5  # a new class
+    batch.to_csv("batch.csv", index=False)
+
     model = Model.fit(beans, label="Class", known="oak,elm,ash")
     model.save("model.safetensors")
     model.export("model.onnx")
-    mixed_trees(200, seed=1).assign(d=lambda f: f.d + 5 * (f.index % 4 == 0)).drop(
-        columns="label"
-    ).to_csv("batch.csv", index=False)
-    Path("mine.py").write_text(blocks("library.md", "python")[-1])
     return beans
 
 
-def refusals(names, classifier, rows):
-    return pd.isna(names[classifier].predict_open(names["x"][rows])).mean()
+def write_texts():
+    requests().to_csv("requests.csv", index=False)
+    Path("new-requests.csv").write_text("text\nplay some songs\nthe cat knocked over a vase\n")
 
 
-# By a phrase of each example: what must be true of its names once it has run.
-OUTCOMES = {
-    'Model.fit(nusa.read("beans': lambda n: n["model"].predict("new-beans.csv").outlier[-1],
-    "np.savez(": lambda n: len(read("mine.npz").parts["test"].y) == 100,
-    "compare(data": lambda n: n["result"].outlier[8] and n["study"].ranking.auroc.min() > 0.8,
-    "NuSAClassifier()": lambda n: (
-        refusals(n, "classifier", n["known"]) < 0.08 < refusals(n, "classifier", ~n["known"])
-        and refusals(n, "mine", n["known"]) < 0.08 < 0.5 < refusals(n, "mine", ~n["known"])
-    ),
-    "WithNuSA(": lambda n: roc_auc_score(~n["known"], n["scores"]) > 0.7,
-    "load_wine": lambda n: (
-        0 < n["prediction"].outlier.mean() <= 0.05
-        and set(n["prediction"].nearest_class) == {0, 1, 2}
-    ),
-    ".review(": lambda n: (
-        "new" in n["better"].classes
-        and (n["better"].predict(n["batch"]).outlier.mean() < 0.15 < n["review"].new_share)
-    ),
-    "onnxruntime": lambda n: n["outlier"][-1] and n["classes"][n["nearest_class"][1]] == "elm",
-    "Flask": lambda n: (
-        n["app"]
-        .test_client()
-        .post(
-            "/predict",
-            data=pd.read_csv("new-beans.csv").to_json(orient="records"),
-            content_type="application/json",
-        )
-        .json[8]["why"]
-        .startswith("a 99 (usual")
-    ),
-    "class Score": lambda n: (
-        n["Score"]().fit(np.eye(2), np.arange(2)).outlier_score(np.array([[3, 1]])) == [3]
-    ),
+def write_images():
+    paint_scenes("photos", count=7)
+    paint_scenes("new-photos", classes=4, count=1, seed=1)
+    Image.effect_mandelbrot((64, 64), (-2, -1.5, 1, 1.5), 50).save("new-photos/dog/0.png")
+
+
+@pytest.fixture
+def users_files(monkeypatch):
+    """Write all the stand-ins, one for the bundled features too, and return beans.csv."""
+    small = save_features("small.npz", blobs(classes=10, rows=(25, 20, 5)))
+    monkeypatch.setattr("nusa_experiments.comparison.BUNDLED_FEATURES", small)
+    monkeypatch.setattr("nusa_experiments.execution.runner.affordable_workers", lambda context: 1)
+    write_texts()
+    write_images()
+    Path("mine.py").write_text(code_blocks("library.md", "python")[-1])
+    return write_tables()
+
+
+# Python examples. Each has a check, which is given the example's variables after it has run.
+
+
+def check_model_fit(variables):
+    assert variables["model"].predict("new-beans.csv").outlier[-1]
+
+
+def check_feature_file(variables):
+    assert len(read("mine.npz").parts["test"].y) == 100
+
+
+def check_compare(variables):
+    assert variables["result"].outlier[8]
+    assert variables["study"].ranking.auroc.min() > 0.8
+
+
+def check_classifiers(variables):
+    known = variables["x"][variables["known"]]
+    unknown = variables["x"][~variables["known"]]
+
+    def share_flagged(classifier, samples):
+        return pd.isna(variables[classifier].predict_open(samples)).mean()
+
+    assert share_flagged("classifier", known) < 0.08
+    assert share_flagged("classifier", unknown) > 0.08
+    assert share_flagged("mine", known) < 0.08
+    assert share_flagged("mine", unknown) > 0.5
+
+
+def check_with_nusa(variables):
+    assert roc_auc_score(~variables["known"], variables["scores"]) > 0.7
+
+
+def check_wine(variables):
+    prediction = variables["prediction"]
+    assert 0 < prediction.outlier.mean() <= 0.05
+    assert set(prediction.nearest_class) == {0, 1, 2}
+
+
+def check_review(variables):
+    refitted = variables["better"]
+    assert variables["review"].new_share > 0.15
+    assert "new" in refitted.classes
+    assert refitted.predict(variables["batch"]).outlier.mean() < 0.15
+
+
+def check_onnx_runtime(variables):
+    assert variables["outlier"][-1]
+    assert variables["classes"][variables["nearest_class"][1]] == "elm"
+
+
+def check_web_service(variables):
+    rows = pd.read_csv("new-beans.csv").to_json(orient="records")
+    client = variables["app"].test_client()
+    response = client.post("/predict", data=rows, content_type="application/json")
+    assert response.json[8]["why"].startswith("a 99 (usual")
+
+
+def check_users_detector(variables):
+    detector = variables["Score"]().fit(np.eye(2), np.arange(2))
+    assert detector.outlier_score(np.array([[3, 1]])) == [3]
+
+
+# Each example must contain exactly one of these phrases.
+CHECKS_BY_PHRASE = {
+    'Model.fit(nusa.read("beans': check_model_fit,
+    "np.savez(": check_feature_file,
+    "compare(data": check_compare,
+    "NuSAClassifier()": check_classifiers,
+    "WithNuSA(": check_with_nusa,
+    "load_wine": check_wine,
+    ".review(": check_review,
+    "onnxruntime": check_onnx_runtime,
+    "Flask": check_web_service,
+    "class Score": check_users_detector,
 }
+PYTHON_EXAMPLES = [
+    code for page in sorted(PAGES) for code in code_blocks(page, "python") if "SLURM" not in code
+]
 
 
 @pytest.mark.parametrize(
-    "code",
-    [code for page in sorted(PAGES) for code in blocks(page, "python") if "SLURM" not in code],
-    ids=lambda code: code.strip().splitlines()[-1][:40],
+    "code", PYTHON_EXAMPLES, ids=lambda code: code.strip().splitlines()[-1][:40]
 )
-def test_python_examples(code, users_files):
-    [holds] = [outcome for phrase, outcome in OUTCOMES.items() if phrase in code]
-    exec(code, names := {"__name__": "example"})
-    assert holds(names)
+def test_python_examples_run_and_pass_their_checks(code, users_files):
+    [check] = [check for phrase, check in CHECKS_BY_PHRASE.items() if phrase in code]
+    variables = {"__name__": "example"}
+    exec(code, variables)
+    check(variables)
 
 
-def run_lines(nusa, block):
-    """The output of each nusa command in a block of shell."""
+# Shell examples
+
+
+def run_commands(nusa, script):
+    """Run the `nusa` commands in a shell script, and return what each printed."""
     outputs = []
-    for line in block.splitlines():
+    for line in script.splitlines():
         if line.startswith("nusa ") and not any(word in line for word in SLOW):
-            status, out, err = nusa(*shlex.split(line, comments=True)[1:])
-            assert status == 0, f"{line}\n{err}"
-            outputs.append(out)
+            _, *arguments = shlex.split(line, comments=True)
+            result = nusa(*arguments)
+            assert result.status == 0, f"{line}\n{result.stderr}"
+            outputs.append(result.stdout)
     return outputs
 
 
-@pytest.mark.parametrize("page", ["README.md", "commands.md", "library.md"])
-def test_shell_examples(page, nusa, users_files):
+@pytest.mark.parametrize(
+    ("page", "method"), [("README.md", "nusa"), ("commands.md", "nusa"), ("library.md", "Score@")]
+)
+def test_shell_examples_run_and_write_a_report(nusa, users_files, page, method):
     printed = ""
-    for block in blocks(page, "sh"):
-        printed += "".join(run_lines(nusa, block))
+    for script in code_blocks(page, "sh"):
+        printed += "".join(run_commands(nusa, script))
+        # Otherwise the next example would read these features instead of the bundled ones.
         Path("results/features.npz").unlink(missing_ok=True)
     assert "AUROC" in printed
     [report] = Path("results/runs").glob("*/report.html")
-    assert ("Score@" if page == "library.md" else "nusa") in report.read_text(encoding="utf-8")
+    assert method in report.read_text(encoding="utf-8")
 
 
-def test_the_recipes_flag_what_is_new(nusa, users_files):
-    table, text, photos, one = (run_lines(nusa, block) for block in blocks("deploying.md", "sh"))
-    assert all("nusa fit --features" in outputs[0] for outputs in (table, text, photos, one))
-    found = pd.read_csv("predictions.csv")
-    assert found.nearest_class[:8].tolist() == users_files.Class[:8].tolist()
-    assert found.outlier[8]
-    found = pd.read_csv(io.StringIO(text[2]))
-    assert (found.nearest_class[0], found.outlier[1]) == ("music", 1)
-    found = pd.read_csv(io.StringIO(photos[2]))
-    assert (found.nearest_class[:3].tolist(), found.outlier[3]) == (["ant", "bee", "cat"], 1)
-    assert Model.load("good.safetensors").predict("faults.csv").outlier.mean() > 0.9
+def test_the_deployment_examples_classify_known_samples_and_flag_new_ones(nusa, users_files):
+    outputs = [run_commands(nusa, script) for script in code_blocks("deploying.md", "sh")]
+    # Each example begins with `nusa run`, which prints the command to fit the best method.
+    for run_output, *_ in outputs:
+        assert "nusa fit --features" in run_output
+    _, text_outputs, image_outputs, _ = outputs
+
+    rows = pd.read_csv("predictions.csv")
+    assert rows.nearest_class[:8].tolist() == users_files.Class[:8].tolist()
+    assert rows.outlier[8]
+
+    texts = pd.read_csv(io.StringIO(text_outputs[2]))  # `nusa predict` is the third command
+    assert texts.nearest_class[0] == "music"
+    assert texts.outlier[1] == 1
+
+    images = pd.read_csv(io.StringIO(image_outputs[2]))
+    assert images.nearest_class[:3].tolist() == ["ant", "bee", "cat"]
+    assert images.outlier[3] == 1
+
+    one_class_model = Model.load("good.safetensors")
+    assert one_class_model.predict("faults.csv").outlier.mean() > 0.9
 
 
-def test_the_commands_of_a_model_in_use(nusa, users_files):
+def test_the_examples_of_predict_review_and_export_run(nusa, users_files):
     users_files[:9].assign(ticket=range(9)).to_csv("new-beans.csv", index=False)
-    printed = [out for block in blocks("in-use.md", "sh") for out in run_lines(nusa, block)]
-    assert "ticket" in pd.read_csv("predictions.csv")
-    assert ("Something new" in printed[1], "ONNX" in printed[2]) == (True, True)
+    _, review_output, export_output, *_ = run_commands(
+        nusa, "".join(code_blocks("in-use.md", "sh"))
+    )
+    assert "ticket" in pd.read_csv("predictions.csv").columns
+    assert "Something new" in review_output
+    assert "ONNX" in export_output
 
 
-def test_programs_in_the_docs_of_release_0_1_still_run(nusa, users_files, tiny_timm):
+def test_the_commands_in_the_docs_of_release_0_1_still_run(nusa, users_files, tiny_timm):
     paint_scenes("many", count=35)
-    run_lines(
+    run_commands(
         nusa,
         f"""nusa run --known 0,2,5,7,9 --methods nusa,knn
 nusa run --features beans.csv --n-unknown 2 --sample 10 --methods nusa,nusa-plus,knn,mahalanobis
@@ -178,45 +258,64 @@ nusa predict photos.safetensors new-photos --out photos.csv""",
     assert pd.read_csv("photos.csv").nearest_class[:3].tolist() == ["ant", "bee", "cat"]
 
 
-def test_the_api_reference_is_the_docstrings():
+# Other examples
+
+NOTEBOOK_CHECKS = """
+assert result.outlier[new].mean() > 0.5
+assert result.outlier[~new].mean() < 0.1
+assert review.drift
+assert abs(review.new_share - new.mean()) < 0.1
+assert (labels[found.index] == 0).mean() > 0.8
+"""
+
+
+def test_the_notebook_runs_and_finds_the_new_class():
+    notebook = nbformat.read(ROOT / "docs/tour.ipynb", as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell(NOTEBOOK_CHECKS))
+    NotebookClient(notebook, kernel_name="python3").execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("nusa-kernel" in output.get("data", {}).get("text/html", "") for output in outputs)
+
+
+def test_the_yaml_example_runs_its_methods(features):
+    Path("c.yaml").write_text(code_blocks("settings.md", "yaml")[0])
+    flags = load_settings(Path("c.yaml")).model_dump(include={"methods", "parameters"})
+    results = study(features, known=["0,1"], **flags)
+    assert [job.method for job in results] == ["nusa", "narrow", "knn"]
+
+
+# The docs are complete
+
+
+def test_the_api_reference_matches_the_docstrings():
     assert write_api.reference() == PAGES["api.md"], "Run make docs."
 
 
-def test_the_notebook_runs():
-    notebook = nbformat.read(ROOT / "docs/tour.ipynb", 4)
-    check = """
-assert result.outlier[new].mean() > 0.5 and result.outlier[~new].mean() < 0.1
-assert review.drift and abs(review.new_share - new.mean()) < 0.1
-assert (labels[found.index] == 0).mean() > 0.8"""
-    notebook.cells.append(nbformat.v4.new_code_cell(check))
-    NotebookClient(notebook, kernel_name="python3").execute()
-    shown = [out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", [])]
-    assert any("nusa-kernel" in data.get("text/html", "") for data in shown)
+def undocumented(names, page):
+    return [name for name in names if f"`{name}`" not in PAGES[page]]
 
 
-def test_the_yaml_example(features):
-    Path("c.yaml").write_text(blocks("settings.md", "yaml")[0])
-    flags = load_settings(Path("c.yaml")).model_dump(include={"methods", "parameters"})
-    assert [job.method for job in study(features, known=["0,1"], **flags)] == [
-        "nusa",
-        "narrow",
-        "knn",
-    ]
+def test_every_setting_is_documented():
+    assert undocumented(Settings.model_fields, "settings.md") == []
 
 
-def test_every_setting_method_and_parameter_is_documented():
-    parameters = {key for name in METHODS for key in detector_class(name).Parameters.model_fields}
-    assert [
-        k for k in {*Settings.model_fields, *parameters} if f"`{k}`" not in PAGES["settings.md"]
-    ] == []
-    assert [name for name in METHODS if f"`{name}`" not in PAGES["methods.md"]] == []
+def test_every_hyperparameter_is_documented():
+    names = {name for method in METHODS for name in detector_class(method).Parameters.model_fields}
+    assert undocumented(names, "settings.md") == []
 
 
-def test_links_lead_to_files():
-    for name, text in PAGES.items():
-        folder = ROOT if name == "README.md" else ROOT / "docs"
-        links = re.findall(r"\]\((?!http)([^)#]+)", text)
-        assert [link for link in links if not (folder / link).exists()] == []
+def test_every_method_is_documented():
+    assert undocumented(METHODS, "methods.md") == []
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_relative_links_lead_to_files(page):
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    links = re.findall(r"\]\((?!http)([^)#]+)", PAGES[page])
+    assert [link for link in links if not (folder / link).exists()] == []
+
+
+# Help, start-up and optional dependencies
 
 
 @pytest.mark.parametrize(
@@ -234,19 +333,19 @@ def test_links_lead_to_files():
         "methods",
     ],
 )
-def test_each_help_has_an_example_and_fits_80_columns(nusa, command):
-    status, out, _ = nusa(*command.split(), "--help")
-    assert (status, "Example" in out) == (0, True)
-    assert max(map(len, out.splitlines())) <= 80
+def test_each_help_text_has_an_example_and_fits_80_columns(nusa, command):
+    help_text = succeeded(nusa(*command.split(), "--help")).stdout
+    assert "Example" in help_text
+    assert max(len(line) for line in help_text.splitlines()) <= 80
 
 
-def test_the_command_starts_without_the_heavy_libraries():
+def test_the_command_starts_without_importing_heavy_libraries():
     code = "import sys, nusa_cli.main; print({'torch', 'numpy', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
 @pytest.mark.parametrize(
-    ("module", "words", "extra"),
+    ("module", "command", "extra"),
     [
         ("timm", "extract-features --backbone timm:resnet18", "pretrained"),
         ("timm", "fit --features photos --out m.safetensors", "pretrained"),
@@ -258,9 +357,11 @@ def test_the_command_starts_without_the_heavy_libraries():
     ],
 )
 @pytest.mark.usefixtures("users_files")
-def test_a_missing_extra_is_named(nusa, features, monkeypatch, *, module, words, extra):
-    for name in ("t.xlsx", "t.parquet"):
+def test_a_missing_optional_dependency_is_reported_with_the_extra_to_install(
+    nusa, features, monkeypatch, *, module, command, extra
+):
+    for name in ("t.xlsx", "t.parquet"):  # they need only exist, since the import fails first
         shutil.copy(features, name)
     shutil.copy(V1 / "models/nusa.safetensors", "v1.safetensors")
-    monkeypatch.setitem(sys.modules, module, None)
-    refused(nusa(*words.split()), f"extra '{extra}'")
+    monkeypatch.setitem(sys.modules, module, None)  # makes importing it fail
+    refused(nusa(*command.split()), f"extra '{extra}'")

@@ -1,4 +1,4 @@
-"""What release 0.2 stored opens whole, and gives what it gave."""
+"""Files that release 0.2 wrote can still be read, and give the results that it recorded."""
 
 import shutil
 from pathlib import Path
@@ -8,46 +8,65 @@ import pandas as pd
 import pytest
 
 from nusa import Model
-from support import ROOT, paint_scenes, predictions, stored
+from support import ROOT, paint_scenes, predictions, stored, succeeded
 
 V2 = ROOT / "tests/fixtures/v2"
-MODELS = sorted(path.stem for path in V2.glob("models/*.safetensors"))
+TABLE_MODELS = [f"models/{path.stem}" for path in sorted(V2.glob("models/*.safetensors"))]
 
 
 @pytest.mark.parametrize(
-    ("model", "words", "tolerance"),
+    ("model", "samples", "options", "tolerance"),
     [
-        *((f"models/{name}", ["new.csv", "--why"], 1e-9) for name in MODELS),
+        *((model, "new.csv", ["--why"], 1e-9) for model in TABLE_MODELS),
         # Another processor may round an embedding the other way.
-        ("photos/wrn-model", ["photos/new"], 0.05),
-        ("text-model", ["sentences.csv"], 1e-3),
+        ("photos/wrn-model", "photos/new", [], 0.05),
+        ("text-model", "sentences.csv", [], 1e-3),
     ],
 )
-def test_a_model_gives_its_recorded_output_also_once_saved_again(nusa, model, words, tolerance):
-    Model.load(V2 / f"{model}.safetensors").save("again.safetensors")
+def test_a_model_gives_its_recorded_output_before_and_after_saving_it_again(
+    nusa, model, samples, options, tolerance
+):
+    original = V2 / f"{model}.safetensors"
+    Model.load(original).save("again.safetensors")
     expected = pd.read_csv(V2 / f"{model}.csv")
-    for path in (V2 / f"{model}.safetensors", "again.safetensors"):
-        found = predictions(nusa("predict", path, V2 / words[0], *words[1:]))
+    for path in (original, "again.safetensors"):
+        found = predictions(nusa("predict", path, V2 / samples, *options))
         pd.testing.assert_frame_equal(found, expected, rtol=1e-6, atol=tolerance)
 
 
-def test_a_run_folder_is_reported_and_extended(nusa):
+@pytest.fixture
+def run_folder():
+    """Copy the recorded run folder, "run", and its data into the working directory."""
     shutil.copytree(V2, ".", ignore=shutil.ignore_patterns("*.safetensors"), dirs_exist_ok=True)
-    assert nusa("report", "run")[0] == 0
-    assert "expect the saved model to catch" in Path("run/report.html").read_text(encoding="utf-8")
-    run = "run", "--features", "table.csv", "--outside", "odd=new.csv", "--unknown", "ash"
-    err = nusa(*run, "--methods", "nusa-kernel,nusa,knn,pca", "--out", "run")[2]
-    assert ("1 of 4 results" in err, len(stored("run"))) == (True, 4)
+    return Path("run")
+
+
+def test_a_run_folder_can_be_reported(nusa, run_folder):
+    succeeded(nusa("report", run_folder))
+    report = (run_folder / "report.html").read_text(encoding="utf-8")
+    assert "expect the saved model to catch" in report
+
+
+def test_a_run_folder_is_extended_by_a_method_and_keeps_its_results(nusa, run_folder):
+    run = ["run", "--features", "table.csv", "--outside", "odd=new.csv", "--unknown", "ash"]
+    result = nusa(*run, "--methods", "nusa-kernel,nusa,knn,pca", "--out", run_folder)
+    assert "1 of 4 results" in result.stderr  # only pca is new
+    assert len(stored(run_folder)) == 4
     for name in ("metrics.csv", "outside.csv"):
-        found = pd.read_csv(f"run/{name}").query("method != 'pca'").reset_index(drop=True)
+        found = pd.read_csv(run_folder / name).query("method != 'pca'").reset_index(drop=True)
         pd.testing.assert_frame_equal(found, pd.read_csv(V2 / "run" / name))
 
 
-def test_weights_give_their_recorded_features_with_the_last_layer_and_outside_set(nusa):
-    photos = paint_scenes("photos", count=40, size=(12, 9))
-    words = "--weights", V2 / "photos/wrn.safetensors", "--outside", f"new={V2 / 'photos/new'}"
-    assert nusa("extract-features", "--data", photos, *words, "--out", "f.npz")[0] == 0
-    found, recorded = np.load("f.npz"), np.load(V2 / "photos/wrn.npz")
+def test_weights_give_their_recorded_features_last_layer_and_ood_set(nusa):
+    images = paint_scenes("photos", count=40, size=(12, 9))
+    options = ["--weights", V2 / "photos/wrn.safetensors", "--outside", f"new={V2 / 'photos/new'}"]
+    succeeded(nusa("extract-features", "--data", images, *options, "--out", "f.npz"))
+    found = np.load("f.npz")
+    recorded = np.load(V2 / "photos/wrn.npz")
     for name in ("test_x", "outside_new_x", "head_weight", "head_bias"):
         np.testing.assert_allclose(found[name], recorded[name], rtol=2e-3, atol=1e-4)
-    assert "own last layer" in nusa("run", "--features", V2 / "photos/wrn.npz", "--workers", 1)[2]
+
+
+def test_a_run_uses_the_last_layer_in_a_feature_file(nusa):
+    result = nusa("run", "--features", V2 / "photos/wrn.npz", "--workers", 1)
+    assert "own last layer" in result.stderr
