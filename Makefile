@@ -59,6 +59,7 @@ lint: install
 
 docs: install
 	$(BIN)/python docs/write_api.py
+	$(BIN)/python docs/write_detectors.py
 
 bench: install
 	$(BIN)/python benchmarks/speed.py

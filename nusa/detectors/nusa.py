@@ -13,7 +13,13 @@ from nusa.support.errors import UnsuitableError
 
 
 class PlainParameters(NetworkHyperparameters):
-    """The network's hyperparameters, and the weight of each layer in the score."""
+    """The network's hyperparameters, and one for the score.
+
+    Parameters
+    ----------
+    layer_weights : tuple of two floats
+        The weight of each layer in the score. They do not affect training.
+    """
 
     layer_weights: tuple[NonNegativeFloat, NonNegativeFloat] = (1.0, 1.0)
 

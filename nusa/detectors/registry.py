@@ -102,7 +102,7 @@ def make_detector(name: str, *, seed: int = 0, **parameters: Any) -> Detector:
         The source of all of the detector's randomness.
     **parameters
         The method's own parameters, such as `n_neighbors=10` for "knn". They differ by method, and
-        docs/settings.md lists them.
+        docs/detectors.md lists them.
 
     Returns
     -------
