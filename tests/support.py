@@ -29,7 +29,7 @@ SAVABLE = methods_that_are(Savable)
 # The methods that `nusa run` can compare. knn-ratio needs labelled outliers.
 STUDY_METHODS = [name for name in METHODS if name != "knn-ratio"]
 # Hyperparameters that make the slow methods fast.
-QUICK = {
+QUICK_PARAMETERS = {
     "nusa": {"epochs": 3, "min_steps": 60, "hidden": 8},
     "autoencoder": {"epoch_num": 1},
     "vae": {"epoch_num": 1},
@@ -212,7 +212,7 @@ def wait_until(condition, seconds=120):
 # Running the library
 
 
-class Heard(ProgressLogger):
+class RecordingLogger(ProgressLogger):
     """A logger that collects its warnings in `text`, one on each line."""
 
     def __init__(self):
@@ -224,7 +224,7 @@ class Heard(ProgressLogger):
 
 def study(features, out="run", redo=(), **flags):
     """Do a quick `nusa run` in this process, and return its stored results by job."""
-    flags = {"workers": 1, "parameters": QUICK, "device": "cpu"} | flags
+    flags = {"workers": 1, "parameters": QUICK_PARAMETERS, "device": "cpu"} | flags
     summary = run_settings(load_settings(features=str(features), **flags), Path(out), redo, SILENT)
     assert summary.failures == []
     assert summary.skipped == {}

@@ -14,7 +14,7 @@ from nusa.calibration.conformal import ConformalThreshold, estimate_design_effec
 from nusa.data.reader import Reader
 from nusa.settings.settings import Experiment
 from nusa_experiments.execution.preparation import prepare
-from support import Heard, mixed_trees, trees
+from support import RecordingLogger, mixed_trees, trees
 
 # The conformal threshold
 
@@ -158,7 +158,7 @@ def test_for_embeddings_no_class_is_centred_below_the_overall_median_and_the_rat
 
 def test_a_class_with_too_few_samples_shares_the_overall_threshold_but_is_still_centred():
     x, y = unequal_classes(np.random.default_rng(0))
-    logger = Heard()
+    logger = RecordingLogger()
     model = Model.fit(x[:690], y[:690], per_class=True, feedback=logger)  # 10 of the rare class
     assert "share the overall threshold: 2." in logger.text
     model.save("m.safetensors")
@@ -274,7 +274,7 @@ def test_the_design_effect_restores_the_rate_and_its_interval_for_grouped_sample
 
 def warnings_of_a_run(frame):
     """Return what `nusa run` says as it splits a table."""
-    logger = Heard()
+    logger = RecordingLogger()
     prepare(read(frame, label="label"), Experiment(), logger)
     return logger.text
 

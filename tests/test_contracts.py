@@ -8,7 +8,7 @@ import torch
 from nusa import InputError, Model, OpenSetPipeline, make_detector
 from nusa.detectors.base import Classifies
 from nusa.detectors.registry import METHODS
-from support import QUICK, SAVABLE, STUDY_METHODS, blobs, save_features, study, succeeded
+from support import QUICK_PARAMETERS, SAVABLE, STUDY_METHODS, blobs, save_features, study, succeeded
 
 DATA = blobs()
 X, Y = DATA["train_x"], DATA["train_y"]
@@ -24,7 +24,7 @@ allow_singular_covariance = pytest.mark.filterwarnings(
 
 def quick_parameters(name):
     trains_a_network = "hidden" in make_detector(name).Parameters.model_fields
-    return {"min_steps": 200} if trains_a_network else QUICK.get(name, {})
+    return {"min_steps": 200} if trains_a_network else QUICK_PARAMETERS.get(name, {})
 
 
 def fit_detector(name, x=X, y=Y, seed=0):

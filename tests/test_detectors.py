@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 from nusa import make_detector
 from nusa.detectors.vim import principal_dimension
 from nusa.support.neighbours import nearest, nearest_others
-from support import QUICK, blobs
+from support import QUICK_PARAMETERS, blobs
 
 DATA = blobs()
 X, Y = DATA["train_x"], DATA["train_y"]
@@ -26,7 +26,7 @@ QUERIES, QUERIES_Y = DATA["test_x"], DATA["test_y"]
 
 def fit_detector(name, x=X, y=Y, **parameters):
     trains_a_network = "hidden" in make_detector(name).parameters.model_dump()
-    quick_parameters = {"min_steps": 0} if trains_a_network else QUICK.get(name, {})
+    quick_parameters = {"min_steps": 0} if trains_a_network else QUICK_PARAMETERS.get(name, {})
     return make_detector(name, **quick_parameters | parameters).fit(x, y)
 
 

@@ -17,6 +17,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import write_api
+import write_detectors
 from nusa import Model, read
 from nusa.detectors.registry import METHODS, detector_class
 from nusa.settings.settings import Settings, load_settings
@@ -154,6 +155,12 @@ def check_users_detector(variables):
     assert detector.outlier_score(np.array([[3, 1]])) == [3]
 
 
+def check_replaced_parts(variables):
+    is_flagged = variables["prediction"].outlier
+    assert is_flagged[variables["known"]].mean() == pytest.approx(0.1, abs=0.03)
+    assert is_flagged[~variables["known"]].mean() > 0.2
+
+
 # Each example must contain exactly one of these phrases.
 CHECKS_BY_PHRASE = {
     'Model.fit(nusa.read("beans': check_model_fit,
@@ -165,6 +172,7 @@ CHECKS_BY_PHRASE = {
     ".review(": check_review,
     "onnxruntime": check_onnx_runtime,
     "Flask": check_web_service,
+    "class NearestMean": check_replaced_parts,
     "class Score": check_users_detector,
 }
 PYTHON_EXAMPLES = [
@@ -299,13 +307,15 @@ def test_every_setting_is_documented():
     assert undocumented(Settings.model_fields, "settings.md") == []
 
 
-def test_every_hyperparameter_is_documented():
-    names = {name for method in METHODS for name in detector_class(method).Parameters.model_fields}
-    assert undocumented(names, "settings.md") == []
+def test_the_detector_reference_matches_the_registry_and_the_docstrings():
+    assert write_detectors.reference() == PAGES["detectors.md"], "Run make docs."
 
 
-def test_every_method_is_documented():
-    assert undocumented(METHODS, "methods.md") == []
+@pytest.mark.parametrize("method", METHODS)
+def test_a_methods_docstring_describes_each_of_its_parameters(method):
+    cls = detector_class(method)
+    described = write_detectors.parameter_descriptions(cls.Parameters, cls)
+    assert [name for name in cls.Parameters.model_fields if not described.get(name)] == []
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))

@@ -22,7 +22,7 @@ from nusa_experiments.fast import networks
 from nusa_experiments.fast.mcd import ConcentrationSteps, minimize_determinant
 from nusa_experiments.fast.ocsvm import NystromSVM
 from nusa_experiments.fast.registry import PATHS
-from support import QUICK, blobs, save_features, stored, study
+from support import QUICK_PARAMETERS, blobs, save_features, stored, study
 
 PYOD_DETECTORS = [
     abod.ABOD,
@@ -121,7 +121,7 @@ def test_network_methods_agree(scale):
 
 def test_a_single_network_detector_uses_the_compiled_trainer():
     data = blobs()
-    detector = make_detector("nusa", **QUICK["nusa"])
+    detector = make_detector("nusa", **QUICK_PARAMETERS["nusa"])
     reference = detector.reference().fit(data["train_x"], data["train_y"])
     with reference_forbidden():
         detector.fit(data["train_x"], data["train_y"])
@@ -342,7 +342,7 @@ def test_random_methods_agree_in_the_mean_of_ten_class_splits(
 
 
 def test_the_reference_runs_where_a_fast_path_cannot(features):
-    parameters = QUICK | {"vae": {"epoch_num": 1, "capacity": 1.0}}
+    parameters = QUICK_PARAMETERS | {"vae": {"epoch_num": 1, "capacity": 1.0}}
     results = study(
         features, methods="mcd,vae", known=["0,1"], scale="standard", parameters=parameters
     )

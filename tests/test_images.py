@@ -29,7 +29,7 @@ from nusa_experiments.extraction.images import load_images
 from nusa_experiments.extraction.training import SHIFT, augment, random_corners
 from nusa_experiments.paper import cifar
 from nusa_experiments.paper.null_noise import null_noise
-from support import ROOT, Heard, damaged, paint_images, predictions, refused
+from support import ROOT, RecordingLogger, damaged, paint_images, predictions, refused
 
 TINY_NETWORK = ["--backbone", "wrn-10-1", "--epochs", "2"]
 
@@ -114,7 +114,7 @@ def test_copies_of_training_images_are_dropped_from_the_users_test_folder():
     paint_images("a/train", count=20)
     paint_images("a/test", count=4, seed=1)
     shutil.copy("a/train/ant/0.png", "a/test/ant/again.png")
-    logger = Heard()
+    logger = RecordingLogger()
     assert len(extract("a", "a.npz", logger).parts["test"].y) == 12
     assert "1 of the 13 test" in logger.text
 
@@ -122,7 +122,7 @@ def test_copies_of_training_images_are_dropped_from_the_users_test_folder():
     paint_images("b/train", count=20, seed=2)
     shutil.copytree("a/test", "b/test")
     shutil.copytree("a/train", "b/test", dirs_exist_ok=True)
-    logger = Heard()
+    logger = RecordingLogger()
     features = extract("b", "b.npz", logger, weights="a.safetensors")
     assert len(features.parts["test"].y) <= 4  # those that `a` held out for validation
     assert "copies of training" in logger.text

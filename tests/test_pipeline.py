@@ -20,7 +20,7 @@ from nusa import (
 )
 from nusa.classifiers import kernel
 from nusa.preprocessing.column_encoder import ColumnEncoder
-from support import Heard, blobs, mixed_trees
+from support import RecordingLogger, blobs, mixed_trees
 
 DATA = blobs()
 X, Y = DATA["train_x"], DATA["train_y"]
@@ -148,7 +148,7 @@ def test_a_data_frame_keeps_its_labels_and_a_bad_cell_is_its_samples_problem():
 
 def test_the_summary_counts_by_true_class_and_leaves_out_copies_of_training_samples():
     pipeline = OpenSetPipeline().fit(X, Y)
-    logger = Heard()
+    logger = RecordingLogger()
     pipeline.calibrate(np.r_[X[:7], HELD_OUT], np.r_[Y[:7], HELD_OUT_Y], logger=logger)
     is_correct = pipeline.predict(HELD_OUT).nearest_class == HELD_OUT_Y
     assert pipeline.summary_.n_samples == np.bincount(HELD_OUT_Y).tolist()

@@ -27,7 +27,7 @@ from nusa_experiments.report.section import build_section
 from nusa_experiments.report.style import MethodStyles, drawing_style
 from nusa_experiments.report.tables import comparison_table
 from nusa_experiments.store.loading import load_studies, pool_backbones
-from support import QUICK, blobs, paint_images, refused, save_features, study
+from support import QUICK_PARAMETERS, blobs, paint_images, refused, save_features, study
 
 SCRIPT_NAME = "<script>alert(1)</script>"
 AWKWARD_CLASS_NAMES = ["a_b & 5%", SCRIPT_NAME, "=1+1", r"$\x{ #~^|", '[é]*--`"']
@@ -309,7 +309,10 @@ def test_the_papers_page_gives_a_command_for_everything_that_is_missing(nusa):
     arrays = blobs(classes=10, rows=(30, 1, 5))
     arrays["classes"] = np.array(cifar.CLASSES)
     arrays["meta"] = json.dumps({"backbone_classes": list(range(10))})
-    parameters = QUICK | {"nusa": {"min_steps": 0, "epochs": 1}, "iforest": {"n_estimators": 1}}
+    parameters = QUICK_PARAMETERS | {
+        "nusa": {"min_steps": 0, "epochs": 1},
+        "iforest": {"n_estimators": 1},
+    }
     Path("quick.yaml").write_text(json.dumps({"workers": 1, "parameters": parameters}))
     data = ["--features", save_features("f.npz", arrays), "--config", "quick.yaml"]
     succeed(nusa, "run", *data, "--methods", "pca", "--n-known", 3, "--first", 1, "--out", "run")

@@ -14,7 +14,7 @@ from nusa.splitting import dependence
 from nusa.splitting.policy import drop_train_duplicates, group_dependent_samples, split_dataset
 from nusa.splitting.stratified import merge_groups, stratified_folds, stratified_split
 from nusa.support.logger import SILENT
-from support import Heard
+from support import RecordingLogger
 
 SHARES = {"train": 0.6, "val": 0.2, "test": 0.2}
 CLASS_NAMES = {0: "a", 1: "b"}
@@ -170,7 +170,7 @@ def test_blocks_follow_the_time_column():
 
 
 def test_splitting_in_blocks_is_announced_with_the_way_to_turn_it_off():
-    logger = Heard()
+    logger = RecordingLogger()
     groups_of(two_classes(random_walk()), logger)
     assert "Consecutive samples are correlated" in logger.text
     assert "divide='random'" in logger.text
@@ -186,7 +186,7 @@ def test_a_class_whose_blocks_are_chained_by_duplicates_is_not_split_in_blocks()
 
 def test_a_class_with_too_few_groups_is_left_out():
     data = nusa.read(noise(21), ["oak"] * 20 + ["elm"])
-    logger = Heard()
+    logger = RecordingLogger()
     grouped, _ = group_dependent_samples(data, 2, logger)
     assert grouped.classes.names == ("oak",)
     assert "'elm'" in logger.text
@@ -201,7 +201,7 @@ def test_duplicates_of_training_samples_are_dropped_from_a_given_split():
     data = two_classes(noise())
     new = noise(3, seed=1)
     val = DataSplit(x=np.vstack([noise()[:2], new]), y=np.zeros(5, int))
-    logger = Heard()
+    logger = RecordingLogger()
     cleaned = drop_train_duplicates(replace(data, parts=data.parts | {"val": val}), logger)
     np.testing.assert_array_equal(cleaned.parts["val"].x, new)
     assert "2 of the 5 validation" in logger.text
