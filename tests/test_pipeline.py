@@ -106,6 +106,12 @@ def test_a_users_transformer_replaces_the_encoder():
     np.testing.assert_allclose(scores, distances[:, -1])
 
 
+def test_a_transformer_that_keeps_missing_values_is_named_as_the_cause():
+    frame = mixed_trees(300)
+    with pytest.raises(InputError, match="The encoder, StandardScaler, returned NaN"):
+        OpenSetPipeline(encoder=StandardScaler()).fit(frame.drop(columns="label"), frame.label)
+
+
 def test_a_users_schema_chooses_the_columns():
     frame = mixed_trees(300)
     pipeline = OpenSetPipeline(schema=TableSchema(drop="label,site")).fit(frame, frame.label)

@@ -58,4 +58,10 @@ class TransformerEncoder(Encoder):
         """Return the transformer's output as a dense float64 array."""
         features = self.transformer.transform(x)
         dense = features.toarray() if hasattr(features, "toarray") else features
-        return np.asarray(dense, np.float64)
+        dense = np.asarray(dense, np.float64)
+        if not np.isfinite(dense).all():
+            raise InputError(
+                f"The encoder, {type(self.transformer).__name__}, returned NaN or infinity. If the "
+                "data has missing values, put an imputer before it with make_pipeline."
+            )
+        return dense
