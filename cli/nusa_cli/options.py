@@ -23,7 +23,7 @@ def switch(flag: str, help_text: str) -> Any:
 def as_settings(arguments: dict[str, Any], exclude: Collection[str]) -> dict[str, Any]:
     """Return a command's arguments for `load_settings`, without those that are not settings."""
     settings = {key: value for key, value in arguments.items() if key not in exclude}
-    for key in settings.keys() & {"drop", "keep", "categories"}:
+    for key in settings.keys() & {"drop", "keep", "categories", "numbers"}:
         # `--drop a --drop b` means `--drop a,b`.
         settings[key] = ",".join(settings[key]) if settings[key] else None
     return settings
@@ -81,6 +81,8 @@ Categories = Annotated[
     list[str] | None,
     option("COLUMNS", "Treat these columns as categorical, with one category for each spelling."),
 ]
+Numbers = Annotated[list[str] | None, option("COLUMNS", "Read these columns as numbers.")]
+ImageColumn = Annotated[str | None, option("COLUMN", "The column with the paths of images.")]
 Text = Annotated[str | None, option("COLUMN", "A column of text to embed.")]
 
 # The split into training and held-out samples.

@@ -115,7 +115,9 @@ def compare(  # noqa: PLR0913 (the public signature lists every option)
     drop: Names | None = None,
     keep: Names | None = None,
     categories: Names | None = None,
+    numbers: Names | None = None,
     text: str | int | None = None,
+    images: str | None = None,
     group: str | int | None = None,
     time: str | int | None = None,
     no_header: bool = False,
@@ -202,8 +204,12 @@ def compare(  # noqa: PLR0913 (the public signature lists every option)
         Columns that are features, although they look like row numbers.
     categories : list of str, optional
         Columns to read as categorical, with letter case kept.
+    numbers : list of str, optional
+        Columns to read as numbers, although they look like codes or dates.
     text : str, optional
         A column of texts to embed.
+    images : str, optional
+        A column of image paths, absolute or relative to the table's folder.
     group : str, optional
         A column, such as a patient's id, whose equal values stay in the same split.
     time : str, optional

@@ -102,7 +102,9 @@ class Model:
         drop: Names = (),
         keep: Names = (),
         categories: Names = (),
+        numbers: Names = (),
         text: str | None = None,
+        images: str | None = None,
         group: str | None = None,
         time: str | None = None,
         divide: Literal["auto", "random", "blocks"] | None = None,
@@ -167,8 +169,12 @@ class Model:
             Numeric columns to keep even if they look like row numbers.
         categories : sequence of str or str, optional
             Columns to treat as categorical whatever they hold.
+        numbers : sequence of str or str, optional
+            Columns to read as numbers, although they look like codes or dates.
         text : str, optional
             A column of texts to embed. It needs the extra "text".
+        images : str, optional
+            A column of image paths, absolute or relative to the table's folder.
         group : str, optional
             A column, such as a patient's id, whose equal values mark dependent samples. They are
             never split between training and calibration.
@@ -238,7 +244,9 @@ class Model:
             drop=drop,
             keep=keep,
             categories=categories,
+            numbers=numbers,
             text=text,
+            images=images,
             group=group,
             time=time,
             divide=divide,

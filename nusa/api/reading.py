@@ -33,7 +33,9 @@ def read(  # noqa: PLR0913 (a public signature lists every option)
     drop: str | Sequence[str] | None = None,
     keep: str | Sequence[str] | None = None,
     categories: str | Sequence[str] | None = None,
+    numbers: str | Sequence[str] | None = None,
     text: str | int | None = None,
+    images: str | int | None = None,
     group: str | int | None = None,
     time: str | int | None = None,
     no_header: bool = False,
@@ -80,8 +82,12 @@ def read(  # noqa: PLR0913 (a public signature lists every option)
     categories : str or sequence of str, optional
         Columns to treat as categorical, with spellings such as "Oak" and "oak" kept apart. It may
         name the label column.
+    numbers : str or sequence of str, optional
+        Columns to read as numbers, although they look like codes or dates.
     text : str or int, optional
         A column of texts to embed.
+    images : str or int, optional
+        A column of image paths, absolute or relative to the table's folder.
     group : str or int, optional
         A column whose equal values mark rows that must stay in the same split, such as a patient
         id. It is not a feature.
@@ -138,7 +144,9 @@ def read(  # noqa: PLR0913 (a public signature lists every option)
         "drop": drop,
         "keep": keep,
         "categories": categories,
+        "numbers": numbers,
         "text": text,
+        "images": images,
         "group": group,
         "time": time,
         "no_header": no_header,

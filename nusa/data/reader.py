@@ -188,6 +188,7 @@ class Reader:
             x=np.hstack([batch.x, embedded.x]),
             blank_or_noise=embedded.blank_or_noise,
             content_hash=content_hash,
+            problems=(embedded.problems or {}) | (batch.problems or {}),
             items=texts,
         )
 
@@ -244,6 +245,7 @@ class Reader:
             embedded = self.embedder.embed([sources[row] for row in readable], SILENT.progress(""))
             x[readable] = embedded.x
             blank_or_noise[readable] = embedded.blank_or_noise
+            problems |= {readable[row]: why for row, why in embedded.problems.items()}
         return Batch(x=x, blank_or_noise=blank_or_noise, problems=problems)
 
     def _check_takes_images(self) -> None:
@@ -260,8 +262,13 @@ class Reader:
         else:
             embedded = self.embedder.embed(items, logger.progress("Embedding"))
             content_hash = ""
+        for warning in embedded.warnings:
+            self.logger.warning(warning)
         return Batch(
-            x=embedded.x, blank_or_noise=embedded.blank_or_noise, content_hash=content_hash
+            x=embedded.x,
+            blank_or_noise=embedded.blank_or_noise,
+            content_hash=content_hash,
+            problems=dict(embedded.problems),
         )
 
 

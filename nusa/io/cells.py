@@ -1,8 +1,9 @@
 """An open table: its header, and its raw cells in batches of rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,6 +26,7 @@ class CellBatch(NamedTuple):
 
     row_numbers: Array  # as an editor or a spreadsheet shows them
     columns: Sequence[Array]  # each has a numeric dtype, or holds strings or other objects
+    problems: Mapping[int, str] = MappingProxyType({})  # why a whole row is unusable, by its index
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, first_row: int) -> Self:
@@ -41,7 +43,12 @@ class CellBatch(NamedTuple):
 
     def take(self, rows: slice) -> "CellBatch":
         """Return a slice of the rows."""
-        return CellBatch(self.row_numbers[rows], [column[rows] for column in self.columns])
+        kept = range(self.n_rows)[rows]
+        return CellBatch(
+            row_numbers=self.row_numbers[rows],
+            columns=[column[rows] for column in self.columns],
+            problems={kept.index(row): why for row, why in self.problems.items() if row in kept},
+        )
 
 
 @dataclass
@@ -106,6 +113,13 @@ class OpenTable:
     def describe_cell(self, row_number: int, position: int) -> str:
         """Return the table, row and column of a cell, for a message."""
         return f"{self.name}, row {row_number}, column '{self.header[position]}'"
+
+
+def refuse_row_problems(table: OpenTable, batch: CellBatch) -> None:
+    """Raise `InputError` for the first of the batch's `problems`, where every row is needed."""
+    if batch.problems:
+        row = min(batch.problems)
+        raise InputError(f"{table.name}, row {batch.row_numbers[row]}: {batch.problems[row]}.")
 
 
 def rows_per_batch(n_columns: int) -> int:

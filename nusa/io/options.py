@@ -89,7 +89,9 @@ class TableOptions(FileOptions):
     drop: Names = ()
     keep: Names = ()
     categories: Names = ()
+    numbers: Names = ()
     text: Name | None = None
+    images: Name | None = None
     group: Name | None = None
     time: Name | None = None
 

@@ -219,6 +219,7 @@ def _schema_2_to_3(header: Header, has_range_guard: bool) -> dict[str, Any]:
         "header": layout["header"],
         "no_header": layout["no_header"],
         "kind": kind,
+        "image_column": None,
         # Format 1, the only one without a range guard, never learned to fill a missing value.
         "allows_missing": has_range_guard,
     }

@@ -1,6 +1,7 @@
 """The interface of a frozen, pretrained network that turns images or texts into embeddings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 from nusa.support.arrays import Array, State
@@ -14,6 +15,8 @@ class Embedded(NamedTuple):
 
     x: Array  # (samples, features)
     blank_or_noise: Array  # (samples,): ORDINARY, BLANK or NOISE, from `nusa.io.images`
+    problems: Mapping[int, str] = MappingProxyType({})  # why a sample cannot be scored, by index
+    warnings: tuple[str, ...] = ()  # what the user should know about the others
 
 
 class Embedder(Protocol):

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from nusa.io.cells import MISSING_VALUES, CellBatch, OpenTable, cell_text
+from nusa.io.cells import MISSING_VALUES, CellBatch, OpenTable, cell_text, refuse_row_problems
 from nusa.io.limits import check_size
 from nusa.io.numbers import INVALID, NumberParser, is_number
 from nusa.support.arrays import Array
@@ -101,6 +101,7 @@ def parse_table(
     row_numbers = []
     n_rows = 0
     for batch in table.batches:
+        refuse_row_problems(table, batch)
         check_size(table.name, n_rows + batch.n_rows, len(positions), at_least=True)
         likely_numeric = [p for p in numbers if _starts_with_numbers(batch.columns[p])]
         parser.detect_decimal_mark(batch, likely_numeric)

@@ -47,6 +47,8 @@ class Schema:
         it holds the image embeddings of a backbone.
     allows_missing : bool
         Whether a sample with a missing value can be scored.
+    image_column : str or None
+        The table column that held the paths of the training images, if they came from a table.
     """
 
     n_features: int
@@ -56,6 +58,7 @@ class Schema:
     no_header: bool = False
     kind: InputKind = "array"
     allows_missing: bool = True
+    image_column: str | None = None
 
     @classmethod
     def for_array(cls, n_features: int) -> Self:
@@ -79,6 +82,7 @@ class Schema:
             no_header=stored["no_header"],
             kind=stored["kind"],
             allows_missing=stored["allows_missing"],
+            image_column=stored["image_column"],
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -95,6 +99,7 @@ class Schema:
             "no_header": self.no_header,
             "kind": self.kind,
             "allows_missing": self.allows_missing,
+            "image_column": self.image_column,
         }
 
     @property

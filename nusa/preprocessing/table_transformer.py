@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nusa.io.cells import CellBatch, OpenTable, cell_text
+from nusa.io.cells import CellBatch, OpenTable, cell_text, refuse_row_problems
 from nusa.io.numbers import INVALID, NumberParser
 from nusa.preprocessing.categories import CategoryMatcher
 from nusa.preprocessing.column_matching import locate_columns
@@ -78,6 +78,7 @@ class TableTransformer:
         self.parser.detect_decimal_mark(batch, self.numeric_positions)
         parsed = parse_batch(batch, self.parser, self.numeric_positions, self.categorical_positions)
         if not lenient:
+            refuse_row_problems(self.table, batch)
             check_numbers(batch, self.parser, parsed.numbers, suggest_options=False)
         texts = []
         if self.text_position is not None:
@@ -97,7 +98,7 @@ class TableTransformer:
 
     def _describe_problems(self, batch: CellBatch, parsed: ParsedColumns) -> dict[int, str]:
         """Return a message on the first invalid cell of each row that has one."""
-        problems: dict[int, str] = {}
+        problems = dict(batch.problems)
         for position, values in parsed.numbers.items():
             for row in np.flatnonzero(values == INVALID).tolist():
                 reason = self.parser.describe_invalid(batch.columns[position][row])
