@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, count, takewhile
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
@@ -104,11 +105,19 @@ class OpenTable:
         return positions[0]
 
     def find_all(self, names: Iterable[str], purpose: str) -> set[int]:
-        """Return the positions of all columns of these names, even if several share a name."""
+        """Return the positions of all columns of these names, even if several share a name.
+
+        The name of a column of vectors stands for all of its elements.
+        """
         positions: set[int] = set()
         for name in names:
-            positions.update(self.matches(name) or [self.find(name, purpose)])
+            found = self.matches(name) or self._vector_elements(name)
+            positions.update(found or [self.find(name, purpose)])
         return positions
+
+    def _vector_elements(self, name: str) -> list[int]:
+        elements = (self.matches(f"{name}[{element}]") for element in count())
+        return list(chain.from_iterable(takewhile(bool, elements)))
 
     def describe_cell(self, row_number: int, position: int) -> str:
         """Return the table, row and column of a cell, for a message."""

@@ -13,8 +13,9 @@ import pandas as pd
 from nusa.io.cells import CellBatch, OpenTable, numbered_header, rows_per_batch
 from nusa.io.frames import MATRIX_NDIM, is_frame, is_record
 from nusa.io.names import normalize_text
-from nusa.io.options import FileOptions
+from nusa.io.options import FileOptions, TableOptions
 from nusa.io.table_files import open_table_file
+from nusa.io.vectors import expand_expected_vectors, expand_found_vectors
 from nusa.support.errors import InputError
 
 
@@ -33,13 +34,30 @@ def open_source(
     options : FileOptions
         How a file is written.
     streaming : bool
-        Whether the caller holds one batch at a time, so that a file may have any number of rows.
+        Whether the caller reads new samples, one batch at a time. A file may then have any number
+        of rows, and `expected_columns` are all the columns that the caller needs.
 
     Yields
     ------
     OpenTable
-        Its batches can be read until the block ends.
+        Its batches can be read until the block ends. A column of lists of numbers has become the
+        columns `name[0]`, `name[1]`, ...
     """
+    with _open_cells(source, expected_columns, options, streaming) as table:
+        if streaming:
+            yield expand_expected_vectors(table, expected_columns)
+        else:
+            yield expand_found_vectors(table, ignored=_columns_left_as_they_are(options))
+
+
+def _columns_left_as_they_are(options: FileOptions) -> tuple[str, ...]:
+    return (*options.drop, *options.categories) if isinstance(options, TableOptions) else ()
+
+
+@contextmanager
+def _open_cells(
+    source: Any, expected_columns: Collection[str], options: FileOptions, streaming: bool
+) -> Iterator[OpenTable]:
     if isinstance(source, str | PathLike):
         with open_table_file(Path(source), expected_columns, options, streaming=streaming) as table:
             yield table
