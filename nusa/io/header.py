@@ -7,23 +7,25 @@ header.
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from nusa.io.cells import MISSING_VALUES
 from nusa.io.names import fold_case, normalize_text
 from nusa.support.arrays import Array
 
 HEADER_SEARCH_LINES = 50
 DELIMITERS = ",;\t|"
+CODE_FENCE = "```"  # around a table that was copied from Markdown
 NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 STARTS_LIKE_NUMBER = re.compile(r"[-+.,]?[0-9]")
 
 # A file is space-separated if its last few lines have no delimiter, and equally many words.
 LINES_WITHOUT_DELIMITER = 3
 LINES_OF_EQUAL_WIDTH = 10
-MIN_DATA_CELLS = 2  # a line with fewer filled cells is a title
+MIN_DATA_CELLS = 2  # a line with fewer filled cells may be a title
 MIN_CERTAIN_HEADER_CELLS = 3  # a narrower line may be a title that mentions a column
 ROWS_COMPARED_WITH_HEADER = 1000
 MAX_STEP_RATIO = 1.5  # of the largest to the smallest step between evenly spaced column names
@@ -84,16 +86,42 @@ def find_table_start(rows: Sequence[Sequence[str]], expected: set[str] | None) -
     return _find_header_row(rows, expected)
 
 
+def most_common_width(widths: Iterable[int]) -> int:
+    """Return the width that most rows have; in a tie the greater, since a row may be cut off."""
+    counts = Counter(widths)
+    return max(counts, key=lambda width: (counts[width], width))
+
+
 def _find_first_data_row(rows: Sequence[Sequence[str]]) -> TableStart:
-    widths = Counter(len(cells) for cells in rows if any(cells))
+    widths = [len(cells) for cells in rows if any(cells)]
     if not widths:
         return TableStart(row=0, n_matches=0, n_cells=0)
-    [(usual_width, count)] = widths.most_common(1)
+    usual_width = most_common_width(widths)
     min_filled = min(usual_width, MIN_DATA_CELLS)
-    data_rows = (row for row, cells in enumerate(rows) if sum(map(bool, cells)) >= min_filled)
+    full_rows = [row for row, cells in enumerate(rows) if sum(map(bool, cells)) >= min_filled]
+    start = full_rows[0] if full_rows else 0
+    sparse_rows = (row for row in range(start) if _is_sparse_sample(rows, row, start, usual_width))
     return TableStart(
-        row=next(data_rows, 0), n_matches=count if usual_width > 1 else 0, n_cells=usual_width
+        row=next(sparse_rows, start),
+        n_matches=widths.count(usual_width) if usual_width > 1 else 0,
+        n_cells=usual_width,
     )
+
+
+def _is_sparse_sample(
+    rows: Sequence[Sequence[str]], row: int, first_full_row: int, n_columns: int
+) -> bool:
+    """Return whether a row with at most one filled cell is a sample, and not a title."""
+    cells = rows[row]
+    if len(cells) < n_columns or not any(cells):
+        return False
+    text = cells[0].strip()
+    if text in MISSING_VALUES or NUMBER.fullmatch(text):
+        return True
+    stands_apart = not all(map(any, rows[row:first_full_row]))
+    below = [cells[0].strip() for cells in rows[first_full_row:] if cells]
+    column_has_words = not all(NUMBER.fullmatch(cell) or cell in MISSING_VALUES for cell in below)
+    return column_has_words and not stands_apart
 
 
 def _find_header_row(rows: Sequence[Sequence[str]], expected: set[str]) -> TableStart:

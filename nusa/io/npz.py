@@ -45,6 +45,7 @@ class _StoredArray(NamedTuple):
 
 def array_names(path: Path) -> list[str]:
     """Return the names of the arrays in an .npz file."""
+    _refuse_pipe(path)
     try:
         with zipfile.ZipFile(path) as archive:
             return [name.removesuffix(".npy") for name in archive.namelist()]
@@ -93,6 +94,7 @@ def stream_matrix(path: Path, name: str, finite: bool = True) -> Iterator[Array]
 
 @contextmanager
 def _open_array(path: Path, name: str) -> Iterator[_StoredArray]:
+    _refuse_pipe(path)
     member = f"{name}.npy"
     try:
         with zipfile.ZipFile(path) as archive, archive.open(member) as file:
@@ -113,6 +115,11 @@ def _open_array(path: Path, name: str) -> Iterator[_StoredArray]:
         raise
     except (*DAMAGED_FILE_ERRORS, KeyError) as error:
         raise InputError(f"{path}: {name} is damaged or truncated ({error}).") from error
+
+
+def _refuse_pipe(path: Path) -> None:
+    if path.is_fifo():
+        raise InputError(f"{path} is a pipe, which an .npz cannot be read from. Save it as a file.")
 
 
 def _check_matrix(path: Path, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

@@ -8,36 +8,50 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from nusa.io import limits
+from nusa.io.arff_files import open_arff
 from nusa.io.cells import OpenTable
+from nusa.io.input_file import InputFile, input_file
+from nusa.io.json_files import open_json_lines
 from nusa.io.names import fold_case
-from nusa.io.options import FileOptions
+from nusa.io.options import FileOptions, TableOptions
+from nusa.io.parquet_files import open_parquet
 from nusa.io.text_files import open_delimited
-from nusa.io.typed_files import open_arff, open_parquet, open_xlsx
+from nusa.io.xlsx_files import open_xlsx
 from nusa.support.errors import InputError, spell_option
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".arff", ".gz", ".xlsx", ".parquet")
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 SPACE_SEPARATED_SUFFIXES = (".data", ".txt")  # these may have spaces in place of a delimiter
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".arff", *JSON_LINES_SUFFIXES)
+SUFFIXES = (*TEXT_SUFFIXES, ".gz", ".xlsx", ".parquet")
 
 
 def is_table_file(path: Path) -> bool:
-    """Return whether the path has the suffix of a table, and is not a folder."""
-    return path.suffix.lower() in SUFFIXES and not path.is_dir()
+    """Return whether the path is a table: by its suffix, or as a pipe that has none.
+
+    Only Parquet may be a folder.
+    """
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return suffix == ".parquet"
+    return suffix in SUFFIXES or (not suffix and path.is_fifo())
 
 
 @contextmanager
 def open_table_file(
     path: Path, expected_columns: Collection[str], options: FileOptions, *, streaming: bool
 ) -> Iterator[OpenTable]:
-    """Open a CSV, TSV, ARFF, xlsx or Parquet file. `open_source` describes the parameters."""
+    """Open a table file of any format. `open_source` describes the parameters."""
     if not path.exists():
         raise InputError(f"{path}: no such file.")
     if not is_table_file(path):
         raise InputError(f"{path}: expected a table file: {', '.join(SUFFIXES)}.")
-    expected = None if options.no_header else {fold_case(name) for name in expected_columns}
     encoding = _standard_encoding_name(options.encoding or "utf-8")
     # Batches are read lazily, so these errors can also come from inside the caller's block.
     try:
-        with _open_by_suffix(path, expected, encoding, streaming) as table:
+        with (
+            input_file(path, encoding) as file,
+            _open_by_suffix(file, expected_columns, options, streaming) as table,
+        ):
             limits.check_size(path, 0, len(table.header))
             yield table
     except UnicodeError as error:
@@ -58,14 +72,32 @@ def _standard_encoding_name(encoding: str) -> str:
 
 
 def _open_by_suffix(
-    path: Path, expected: set[str] | None, encoding: str, streaming: bool
+    file: InputFile, expected_columns: Collection[str], options: FileOptions, streaming: bool
 ) -> AbstractContextManager[OpenTable]:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = Path(file.path.name.lower().removesuffix(".gz")).suffix
     if suffix == ".parquet":
-        return open_parquet(path, streaming=streaming)
-    if suffix == ".xlsx":
-        return open_xlsx(path, expected)
+        return open_parquet(file, _named_columns(expected_columns, options), streaming=streaming)
     if suffix == ".arff":
-        return open_arff(path, encoding, streaming=streaming)
-    allow_spaces = suffix in SPACE_SEPARATED_SUFFIXES
-    return open_delimited(path, expected, encoding, streaming=streaming, allow_spaces=allow_spaces)
+        return open_arff(file, streaming=streaming)
+    if suffix in JSON_LINES_SUFFIXES:
+        return open_json_lines(file, streaming=streaming)
+    expected = None if options.no_header else set(map(fold_case, expected_columns))
+    min_columns = len(expected_columns) if streaming else 0  # a model needs all of its columns
+    if suffix == ".xlsx":
+        return open_xlsx(file, expected, min_columns)
+    return open_delimited(
+        file,
+        expected,
+        min_columns=min_columns,
+        streaming=streaming,
+        allow_spaces=suffix in SPACE_SEPARATED_SUFFIXES,
+    )
+
+
+def _named_columns(expected_columns: Collection[str], options: FileOptions) -> set[str]:
+    """Return the names of the columns that the caller or an option asks for, case-folded."""
+    names = list(expected_columns)
+    if isinstance(options, TableOptions):
+        names += [*options.drop, *options.keep, *options.categories, *options.numbers]
+        names += [options.images] if options.images else []
+    return set(map(fold_case, names))

@@ -9,6 +9,7 @@ from nusa.io.options import TableOptions
 from nusa.support.errors import InputError
 
 TAG_PREFIX = "tag:yaml.org,2002:"
+MAX_REPEATED_VALUES = 100_000  # by aliases, which can be nested to make billions from one line
 
 # The only unquoted values that are not text. YAML 1.1 would also convert `no`, `010` and `1:2`.
 IMPLICIT_TYPES = {
@@ -43,6 +44,27 @@ def parse_yaml(text: str | bytes, source: object) -> dict[str, Any]:
 
 class _SettingsLoader(yaml.SafeLoader):
     """A safe loader that keeps names as text and refuses repeated keys."""
+
+    n_repeated_values = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        is_alias = self.check_event(yaml.AliasEvent)
+        node = super().compose_node(parent, index)
+        if is_alias:
+            self._count_repeated_values(node)
+        return node
+
+    def _count_repeated_values(self, aliased: yaml.Node | None) -> None:
+        pending = [aliased]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, yaml.SequenceNode):
+                pending += node.value
+            elif isinstance(node, yaml.MappingNode):
+                pending += [value for _, value in node.value]
+            self.n_repeated_values += 1
+            if self.n_repeated_values + len(pending) > MAX_REPEATED_VALUES:
+                raise yaml.YAMLError(f"its aliases repeat over {MAX_REPEATED_VALUES:,} values.")
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         earlier_keys = set()
