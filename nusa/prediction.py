@@ -1,19 +1,20 @@
 """What a model says about samples: as arrays, as a data frame and as CSV."""
 
-import csv
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple, Self, TextIO
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from nusa.calibration.calibrator import Decisions
 from nusa.support.arrays import Array
-from nusa.support.files import check_overwrite, starts_with
-from nusa.support.spreadsheet import escape_formula
+from nusa.support.errors import InputError, printable
+from nusa.support.files import starts_with
+from nusa.support.output import Output
+from nusa.support.spreadsheet import escape_formula, format_csv
 
 ARRAY_COLUMNS = ("nearest_class", "outlier", "score", "p_value", "confidence", "problem")
 COLUMNS = ("class", *ARRAY_COLUMNS)
@@ -137,6 +138,8 @@ class Prediction:
     @property
     def why(self) -> Array:
         """For each flagged sample, the columns that most make it an outlier. Needs `why=True`."""
+        if "why" not in self.extra:
+            raise InputError("This prediction has no explanations. Call predict with why=True.")
         return self.extra["why"]
 
     def to_frame(self) -> pd.DataFrame:
@@ -160,7 +163,7 @@ class Prediction:
 
     def __repr__(self) -> str:
         """Show the data frame."""
-        return repr(self.to_frame())
+        return printable(repr(self.to_frame()))
 
     def _repr_html_(self) -> str:
         return self.to_frame()._repr_html_()
@@ -182,21 +185,25 @@ def carried_name(name: str, taken: Iterable[str]) -> str:
     return name
 
 
-def check_overwrite_predictions(path: Path) -> None:
-    """Refuse to write to `path` if it holds anything but predictions."""
+def save_predictions(batches: Iterable[Prediction], path: Path) -> Counts:
+    """Write the predictions as a CSV file, which replaces only unchanged predictions."""
     names = ",".join(LEADING_COLUMNS)
-    check_overwrite(path, "predictions", starts_with(f"row,{names}", f"file,{names}"))
+    output = Output.for_file(path, "a prediction", starts_with(f"row,{names}", f"file,{names}"))
+    with (
+        output.writing(path) as [temporary],
+        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        return write_predictions(batches, file.write)
 
 
-def write_predictions(batches: Iterable[Prediction], out: TextIO) -> Counts:
-    """Write the predictions as CSV, one batch at a time."""
-    writer = csv.writer(out, lineterminator="\n")
+def write_predictions(batches: Iterable[Prediction], write: Callable[[str], object]) -> Counts:
+    """Pass the predictions to `write` as CSV, one batch at a time."""
     n_samples = n_outliers = n_problems = 0
     for batch in batches:
         if n_samples == 0:
             key = "file" if batch.files else "row"
-            writer.writerow([key, *COLUMNS, *map(escape_formula, batch.extra)])
-        writer.writerows(zip(*_csv_columns(batch, first_row=n_samples + 1), strict=True))
+            write(format_csv([[key, *COLUMNS, *map(escape_formula, batch.extra)]]))
+        write(format_csv(zip(*_csv_columns(batch, first_row=n_samples + 1), strict=True)))
         has_problem = batch.problem != ""
         n_samples += len(batch)
         n_outliers += int((batch.outlier & ~has_problem).sum())

@@ -23,7 +23,7 @@ def test_a_bad_cell_affects_only_its_row(nusa, trees_model, trees_model_file):
 
     result = nusa("predict", trees_model_file, "new.csv", "--out", "p.csv")
     assert result.status == 1
-    assert "3 could not be scored" in result.stderr
+    assert "3 samples could not be scored" in result.stderr
 
     found = pd.read_csv("p.csv")
     bad = found.problem.notna()

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
+from nusa.support.files import allow_overwrite, protect_inputs
 from nusa_cli import options
 from nusa_cli.options import option
-from nusa_cli.terminal import STOPPED_WITHOUT_CHANGES, terminal_logger
+from nusa_cli.terminal import STOPPED_WITHOUT_CHANGES, print_line, terminal_logger
 
 EXAMPLES = ("nusa export model.safetensors --out model.onnx",)
 
@@ -15,10 +16,15 @@ def command(
     *,
     out: Annotated[Path, option("FILE.onnx", "The file to write.")],
     false_alarm: options.FalseAlarmOverride = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Export a model, with its threshold, as one ONNX file."""
-    with terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger:
+    protect_inputs(out, model)
+    with (
+        allow_overwrite(overwrite),
+        terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
+    ):
         from nusa.api.model import Model
 
         Model.load(model).export(out, false_alarm_rate=false_alarm, feedback=logger)
-    print(f"ONNX: {out} (checked with onnxruntime: it agrees with `nusa predict`)")
+    print_line(f"ONNX: {out} (checked with onnxruntime: it agrees with `nusa predict`)")

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from nusa.support.files import allow_overwrite, protect_inputs
 from nusa_cli import options
 from nusa_cli.options import option
-from nusa_cli.terminal import terminal_logger
+from nusa_cli.terminal import print_line, terminal_logger
 
 if TYPE_CHECKING:
     from nusa.data.dataset import Dataset
@@ -57,17 +58,30 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
             "The file to write (default results/features.npz). The weights are saved next to it.",
         ),
     ] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Turn labelled images into features."""
-    flags = options.as_settings(locals(), exclude={"data", "weights", "out"})
+    flags = options.as_settings(locals(), exclude={"overwrite", "data", "weights", "out"})
     resume_hint = "Stopped. The same command resumes after the last finished epoch."
-    with terminal_logger(on_interrupt=resume_hint) as logger:
+    with allow_overwrite(overwrite), terminal_logger(on_interrupt=resume_hint) as logger:
         from nusa.settings.settings import Extraction, load_settings
         from nusa_experiments.extraction.extract import extract_features
 
         extraction = load_settings(**flags).only(Extraction)
+        if weights:
+            _protect_checkpoint(Path(weights), out)
         path, dataset = extract_features(extraction, data, weights, out, logger)
     _print_summary(path, dataset)
+
+
+def _protect_checkpoint(weights: Path, out: Path | None) -> None:
+    """Refuse to save the weights over the user's own checkpoint that they come from."""
+    from nusa.persistence.tensor_file import kind_of
+    from nusa.preprocessing.backbone import weights_path_for
+    from nusa.settings.paths import DEFAULT_FEATURES
+
+    if weights.is_file() and kind_of(weights) != "backbone":
+        protect_inputs(weights_path_for(out or DEFAULT_FEATURES), weights)
 
 
 def _print_summary(path: Path, dataset: "Dataset") -> None:
@@ -75,7 +89,8 @@ def _print_summary(path: Path, dataset: "Dataset") -> None:
 
     sizes = [f"{len(split.y):,} {name}" for name, split in dataset.parts.items()]
     sizes += [f"{len(x):,} {name}" for name, x in dataset.ood_sets.items()]
-    print(f"Features: {path} ({dataset.n_columns} columns; {', '.join(sizes)})")
-    print(f"Weights: {weights_path_for(path)}")
+    print_line(f"Features: {path} ({dataset.n_columns} columns; {', '.join(sizes)})")
+    print_line(f"Weights: {weights_path_for(path)}")
     if "backbone_accuracy" in dataset.meta:
-        print(f"Test accuracy: {dataset.meta['backbone_accuracy']:.2%} ({dataset.meta['source']})")
+        accuracy = dataset.meta["backbone_accuracy"]
+        print_line(f"Test accuracy: {accuracy:.2%} ({dataset.meta['source']})")

@@ -4,9 +4,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from nusa.support.errors import InputError
+from nusa.support.files import allow_overwrite, protect_inputs
 from nusa_cli import options
 from nusa_cli.options import option, switch
-from nusa_cli.terminal import STOPPED_WITHOUT_CHANGES, print_paragraph, print_table, terminal_logger
+from nusa_cli.terminal import (
+    STOPPED_WITHOUT_CHANGES,
+    print_line,
+    print_paragraph,
+    print_table,
+    terminal_logger,
+)
 
 if TYPE_CHECKING:
     from nusa.api.model import Model
@@ -68,10 +75,14 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     per_class: Annotated[
         bool | None, switch("--per-class", "Give each class its own threshold.")
     ] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Fit and save a model with a calibrated false-alarm rate."""
-    flags = options.as_settings(locals(), exclude={"out", "parameters"})
-    with terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger:
+    flags = options.as_settings(locals(), exclude={"overwrite", "out", "parameters"})
+    with (
+        allow_overwrite(overwrite),
+        terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
+    ):
         from nusa.api.model import Model
         from nusa.api.reading import read_dataset
         from nusa.io.options import DataOptions
@@ -82,6 +93,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         _check_arguments(settings, out)
         model_config = _model_config(settings, parameters)
         source = features_path(settings.features) if settings.features else DEFAULT_FEATURES
+        _protect_weights(out, Path(source))
         # A YAML file shared with `nusa run` may name OOD sets, which fitting does not use.
         data_options = settings.only(DataOptions).model_copy(update={"outside": {}})
         data = read_dataset(source, data_options, None, settings.device, logger)
@@ -89,10 +101,10 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         model = Model.fit(data, known=classes, feedback=logger, **model_config.model_dump())
         model.save(out)
     _print_class_table(model)
-    print()
+    print_line()
     _print_false_alarm_rate(model, model_config)
     _print_caveats(model, model_config)
-    print(f"Model: {out}")
+    print_line(f"Model: {out}")
 
 
 def _check_arguments(settings: "Settings", out: Path) -> None:
@@ -112,6 +124,15 @@ def _check_arguments(settings: "Settings", out: Path) -> None:
         raise InputError(f"--out {out} must name a .safetensors file.")
     if settings.device not in ("auto", "cpu"):  # these always work, and checking imports torch
         choose_device(settings.device)
+
+
+def _protect_weights(out: Path, source: Path) -> None:
+    """Refuse to write over the weights beside a feature file, which the model is built from."""
+    from nusa.persistence.tensor_file import kind_of
+    from nusa.preprocessing.backbone import weights_path_for
+
+    if source.suffix == ".npz" and out.is_file() and kind_of(out) != "model":
+        protect_inputs(out, weights_path_for(source))
 
 
 def _model_config(settings: "Settings", parameters_yaml: str | None) -> "ModelConfig":

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from nusa import __version__
-from nusa.support.errors import InputError, options_as_flags
+from nusa.support.errors import InputError, options_as_flags, printable
 from nusa.support.optional import explain_missing_libraries
 from nusa_cli import (
     export,
@@ -94,7 +94,7 @@ def main() -> None:
         sys.exit(f"Error: {error}")
     except OSError as error:
         location = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"Error: {location}{error.strerror or error}.")
+        sys.exit(printable(f"Error: {location}{error.strerror or error}."))
     except MemoryError:
         sys.exit("Error: out of memory. Use fewer rows, columns or workers.")
     except SystemExit as stop:

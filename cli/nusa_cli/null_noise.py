@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from nusa.support.errors import InputError
-from nusa.support.files import atomic_write, check_overwrite
+from nusa.support.files import allow_overwrite
+from nusa.support.output import Output
 from nusa_cli import options
-from nusa_cli.terminal import terminal_logger
+from nusa_cli.terminal import print_line, terminal_logger
 
 DEFAULT_OUT = Path("results", "null-noise.png")
 FILE_FORMATS = ("png", "pdf")
@@ -31,14 +32,15 @@ def command(
     out: Annotated[
         Path, typer.Option(metavar="FILE.png", help="The file to write. A PDF is saved next to it.")
     ] = DEFAULT_OUT,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Draw the paper's Figure 1: noise that a network ignores."""
     if out.suffix != ".png":
         raise InputError(f"--out {out} must name a .png file.")
     paths = {file_format: out.with_suffix(f".{file_format}") for file_format in FILE_FORMATS}
-    for path in paths.values():
-        check_overwrite(path, "Figure 1", _is_figure_1)
-    with terminal_logger() as logger:
+    output = Output.for_file(out, "Figure 1", _is_figure_1)
+    with allow_overwrite(overwrite), terminal_logger() as logger:
+        output.check(*paths.values())
         from nusa_experiments.extraction.images import load_images
         from nusa_experiments.paper.null_noise import IMAGES_PER_CLASS, null_noise
         from nusa_experiments.report.paper_figures import figure_1
@@ -50,14 +52,15 @@ def command(
         )
         with drawing_style():
             figure = figure_1(example)
-            for file_format, path in paths.items():
-                with atomic_write(path) as temporary:
-                    temporary.write_bytes(render_figure(figure, file_format, TITLE))
+            contents = {path: render_figure(figure, name, TITLE) for name, path in paths.items()}
+        output.write(contents)
     clean_score, noisy_score = example.scores
-    print(f"Test accuracy of the network: {example.accuracy:.3f}")
-    print(f"Largest change in a logit: {example.logit_change:.1e}")
-    print(f"NuSA score: {clean_score:.3f} for the image, {noisy_score:.3f} with the noise added")
-    print(f"Figure: {out}")
+    print_line(f"Test accuracy of the network: {example.accuracy:.3f}")
+    print_line(f"Largest change in a logit: {example.logit_change:.1e}")
+    print_line(
+        f"NuSA score: {clean_score:.3f} for the image, {noisy_score:.3f} with the noise added"
+    )
+    print_line(f"Figure: {out}")
 
 
 def _is_figure_1(path: Path) -> bool:

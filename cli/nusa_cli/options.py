@@ -36,6 +36,9 @@ DivisionSeed = Annotated[
     int | None, option("N", "The random seed for splitting the data (default 0).")
 ]
 Device = Annotated[str | None, option("NAME", "auto (default), cpu, cuda, cuda:N or mps.")]
+Overwrite = Annotated[
+    bool, switch("--overwrite", "Replace files even if they were edited, or are not from nusa.")
+]
 
 # The data to learn from.
 Features = Annotated[

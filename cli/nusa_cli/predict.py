@@ -1,18 +1,21 @@
 """The command `nusa predict`."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from nusa.support.errors import InputError
-from nusa.support.files import atomic_write, protect_inputs
+from nusa.support.files import allow_overwrite, protect_inputs
 from nusa_cli import options
 from nusa_cli.options import option, switch
-from nusa_cli.terminal import EXIT_FAILED, STOPPED_WITHOUT_CHANGES, terminal_logger
+from nusa_cli.terminal import (
+    EXIT_FAILED,
+    STOPPED_WITHOUT_CHANGES,
+    count_samples,
+    terminal_logger,
+    write_data,
+)
 
 EXAMPLES = ("nusa predict model.safetensors new-beans.csv --why --out predictions.csv",)
 
@@ -35,15 +38,19 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     out: Annotated[
         Path | None, option("FILE.csv", "The file to write (default: standard output).")
     ] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Classify each sample, or flag it as an outlier."""
     if out:
         protect_inputs(out, model, source)
         if out.suffix.lower() != ".csv":
             raise InputError(f"--out {out} must name a .csv file.")
-    with terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger:
+    with (
+        allow_overwrite(overwrite),
+        terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
+    ):
         from nusa.api.model import Model
-        from nusa.prediction import write_predictions
+        from nusa.prediction import save_predictions, write_predictions
 
         batches = Model.load(model, device=device or "auto", backbone=backbone).stream(
             source,
@@ -55,27 +62,20 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
             encoding=encoding,
             decimal=cast("DecimalMark | None", decimal),  # `Model` validates it
         )
-        with _open_output(out) as file:
-            n_samples, n_outliers, n_unscored = write_predictions(batches, file)
-    n_scored = n_samples - n_unscored
+        counts = save_predictions(batches, out) if out else write_predictions(batches, write_data)
+    n_scored = counts.samples - counts.problems
     if n_scored:
-        logger.info(f"{n_outliers:,} of {n_scored:,} are outliers ({n_outliers / n_scored:.1%}).")
-    if n_unscored:
-        logger.warning(f"Error: {n_unscored:,} could not be scored. The column `problem` says why.")
+        share = counts.outliers / n_scored
+        logger.info(f"{counts.outliers:,} of {n_scored:,} are outliers ({share:.1%}).")
+    if counts.problems:
+        logger.warning(_unscored_message(counts.problems, n_scored))
         raise typer.Exit(EXIT_FAILED)
 
 
-@contextmanager
-def _open_output(path: Path | None) -> Iterator[TextIO]:
-    """Open the CSV file for an atomic write; without a path, provide standard output."""
-    from nusa.prediction import check_overwrite_predictions
-
-    if path is None:
-        yield sys.stdout
-        return
-    check_overwrite_predictions(path)
-    with (
-        atomic_write(path) as temporary,
-        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        yield file
+def _unscored_message(n_unscored: int, n_scored: int) -> str:
+    message = f"Error: {count_samples(n_unscored)} could not be scored"
+    if n_scored == 1:
+        message += "; the other one was written"
+    elif n_scored:
+        message += f"; the other {n_scored:,} were written"
+    return f"{message}. The column `problem` says why."

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nusa.support.errors import InputError
+from nusa.support.files import allow_overwrite
 from nusa.support.logger import ProgressLogger
+from nusa_cli import options
 from nusa_cli.options import option
-from nusa_cli.terminal import print_paragraph, terminal_logger
+from nusa_cli.terminal import print_line, print_paragraph, terminal_logger
 
 if TYPE_CHECKING:
     from nusa_experiments.report.section import Section
@@ -35,9 +37,10 @@ def command(
             "The folder to write to (default: the run folder, or results/report for several runs).",
         ),
     ] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write report.html, figures and tables from run folders."""
-    with terminal_logger() as logger:
+    with allow_overwrite(overwrite), terminal_logger() as logger:
         from nusa.settings.paths import COMBINED_REPORT
         from nusa_experiments.report.page import write_report
         from nusa_experiments.store.loading import latest_run
@@ -50,7 +53,7 @@ def command(
         sections = write_report(folders, out, baseline, _parse_links(link or []))
     for section in sections:
         _print_section(section, logger)
-    print(f"Report: {out / 'report.html'}, with figures/ and tables/ next to it")
+    print_line(f"Report: {out / 'report.html'}, with figures/ and tables/ next to it")
 
 
 def _parse_links(arguments: list[str]) -> dict[str, str]:

@@ -5,10 +5,17 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from nusa.support.files import protect_inputs
+from nusa.support.files import allow_overwrite, protect_inputs
 from nusa_cli import options
 from nusa_cli.options import option
-from nusa_cli.terminal import EXIT_FAILED, STOPPED_WITHOUT_CHANGES, print_paragraph, terminal_logger
+from nusa_cli.terminal import (
+    EXIT_FAILED,
+    STOPPED_WITHOUT_CHANGES,
+    count_samples,
+    print_line,
+    print_paragraph,
+    terminal_logger,
+)
 
 EXAMPLES = ("nusa review model.safetensors new-beans.csv --out review",)
 
@@ -28,9 +35,13 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     decimal: options.Decimal = None,
     backbone: options.TextEncoderCopy = None,
     device: options.Device = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Check a batch for new classes, and group its outliers."""
-    with terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger:
+    with (
+        allow_overwrite(overwrite),
+        terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
+    ):
         from nusa.api.model import Model
         from nusa.monitoring.review import check_overwrite_review
 
@@ -47,10 +58,10 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         )
         review.save(out)
     print_paragraph(repr(review))
-    print(f"Review: {out / 'review.html'}")
+    print_line(f"Review: {out / 'review.html'}")
     if review.problems:
         logger.warning(
-            f"Error: {review.problems:,} could not be scored, and the review leaves them out. "
-            f"The first is {review.first_problem}"
+            f"Error: {count_samples(review.problems)} could not be scored; the review is of the "
+            f"other {review.rows:,}. The first is {review.first_problem}"
         )
         raise typer.Exit(EXIT_FAILED)

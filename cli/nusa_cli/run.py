@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from nusa.support.files import allow_overwrite
 from nusa.support.logger import ProgressLogger
 from nusa_cli import options
 from nusa_cli.options import option, switch
-from nusa_cli.terminal import EXIT_FAILED, print_paragraph, print_table, terminal_logger
+from nusa_cli.terminal import EXIT_FAILED, print_line, print_paragraph, print_table, terminal_logger
 
 if TYPE_CHECKING:
     from nusa.settings.settings import Settings
@@ -101,6 +102,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     out: Annotated[
         Path | None, option("DIR", "The run folder (default results/runs/NAME-HASH).")
     ] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Compare how well methods detect unknown classes.
 
@@ -108,10 +110,10 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     By default there are up to 20 class splits, each holding out about 30% of the classes.
     Running the command again computes only the missing results.
     """
-    flags = options.as_settings(locals(), exclude={"redo", "out"})
+    flags = options.as_settings(locals(), exclude={"overwrite", "redo", "out"})
     resume_with = "the same command without --redo" if redo else "the same command"
     resume_hint = f"Stopped. Finished results are saved; {resume_with} resumes."
-    with terminal_logger(on_interrupt=resume_hint) as logger:
+    with allow_overwrite(overwrite), terminal_logger(on_interrupt=resume_hint) as logger:
         from nusa.settings.settings import load_settings
         from nusa_experiments.comparison import advised_studies, run_settings
         from nusa_experiments.config.description import Invocation
@@ -125,7 +127,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         if ranking and advice:
             _print_ranking(ranking, summary)
             _print_advice(advice, ranking, settings)
-    print(f"Report: {nusa_command('report', str(summary.folder))}")
+    print_line(f"Report: {nusa_command('report', str(summary.folder))}")
     if summary.failed():
         _print_failures(summary, logger)
         raise typer.Exit(EXIT_FAILED)
@@ -139,13 +141,13 @@ def _print_ranking(ranking: "Ranking", summary: "RunSummary") -> None:
     _print_method_table(ranking_table(ranking, None).select("", columns, narrow=True), summary)
     ood_results = ood_table(ranking)
     if ood_results:
-        print(ood_results.caption)
+        print_line(ood_results.caption)
         _print_method_table(ood_results, summary)
     print_paragraph(f"{ranking.conclusion()} {ranking.describe_averaging()} * can be saved.")
     if "backbone" in summary.description.meta:
         protocol = ranking.study.protocol
         print_paragraph(f"Protocol: {protocol}. {PROTOCOL_EXPLANATIONS[protocol]}")
-    print()
+    print_line()
 
 
 def _print_method_table(table: "Table", summary: "RunSummary") -> None:
@@ -155,7 +157,7 @@ def _print_method_table(table: "Table", summary: "RunSummary") -> None:
         marked_name = f"{method} *" if summary.methods[method].savable else method
         rows.append([marked_name, *cells])
     print_table([column.title for column in table.columns], rows)
-    print()
+    print_line()
 
 
 def _print_advice(advice: "Advice", ranking: "Ranking", settings: "Settings") -> None:
@@ -165,7 +167,7 @@ def _print_advice(advice: "Advice", ranking: "Ranking", settings: "Settings") ->
     fit_options = settings.model_dump(include={"false_alarm", "per_class"}, exclude_defaults=True)
     steps = next_steps(advice, ranking, fit_options)
     if steps:
-        print(steps.purpose, *steps.commands, sep="\n  ")
+        print_line("\n  ".join([steps.purpose, *steps.commands]))
 
 
 def _print_failures(summary: "RunSummary", logger: ProgressLogger) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from nusa.support.errors import printable
 from nusa.support.logger import ProgressCallback, ProgressLogger
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class TerminalLogger(ProgressLogger):
 
     def warning(self, message: str) -> None:
         """Print the message."""
-        self._console.print(message, soft_wrap=True)
+        self._console.print(printable(message), soft_wrap=True)
 
     def info(self, message: str) -> None:
         """Print the message."""
@@ -72,7 +73,7 @@ class TerminalLogger(ProgressLogger):
 
         def update(done: int, total: int) -> None:
             if not bar.tasks:  # work that was resumed must not count towards the speed
-                bar.add_task(title, total=total, completed=done)
+                bar.add_task(printable(title), total=total, completed=done)
             bar.update(bar.task_ids[0], completed=done)
 
         return update
@@ -111,12 +112,28 @@ def terminal_logger(on_interrupt: str = "Stopped.") -> Iterator[TerminalLogger]:
         logger.close()
 
 
+def print_line(text: str = "") -> None:
+    """Print to stdout. Escape codes, as in a label or a file's name, are shown and not obeyed."""
+    print(printable(text))
+
+
+def write_data(text: str) -> None:
+    """Write to stdout: exactly to a file or a pipe, and without escape codes to a terminal."""
+    sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
+
+
+def count_samples(n_samples: int) -> str:
+    """Return "1 sample", "2 samples" and so on."""
+    return "1 sample" if n_samples == 1 else f"{n_samples:,} samples"
+
+
 def print_table(
     header: Sequence[str], rows: Sequence[Sequence[str]], n_left_aligned: int = 1
 ) -> None:
     """Print a table. The first `n_left_aligned` columns align left, and the others right."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    for row in (header, *rows):
+    table = [[printable(cell).replace("\n", r"\n") for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
         cells = [
             cell.ljust(widths[column]) if column < n_left_aligned else cell.rjust(widths[column])
             for column, cell in enumerate(row)
@@ -126,4 +143,6 @@ def print_table(
 
 def print_paragraph(text: str) -> None:
     """Print the text, wrapped at spaces so that flags and paths stay whole."""
-    print(textwrap.fill(text, LINE_WIDTH, break_long_words=False, break_on_hyphens=False))
+    print(
+        textwrap.fill(printable(text), LINE_WIDTH, break_long_words=False, break_on_hyphens=False)
+    )

@@ -19,8 +19,8 @@ from nusa.preprocessing.column_encoder import MISSING, ColumnEncoder
 from nusa.preprocessing.schema import UNSEEN, Schema
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, format_names
-from nusa.support.files import atomic_write, check_overwrite
 from nusa.support.optional import import_optional
+from nusa.support.output import Output
 
 N_TRIALS = 600
 TOLERANCE = 1e-6
@@ -40,9 +40,10 @@ def export_pipeline(
             f"{method} does not export. These do: {format_names(GRAPHS, len(GRAPHS))}."
         )
     runtime = import_optional("onnxruntime", "onnx", "Export")
-    check_overwrite(path, "an export", _is_export)
     if path.suffix != ".onnx":
         raise InputError(f"{path} must be named *.onnx.")
+    output = Output.for_file(path, "an export", _is_export)
+    output.check(path)
 
     assert pipeline.calibrator_ is not None
     metadata = {
@@ -53,8 +54,7 @@ def export_pipeline(
     content = _build_graph(pipeline, method).serialize(metadata)
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
     _check_agreement(session, pipeline, _trial_samples(pipeline, profile))
-    with atomic_write(path) as scratch:
-        scratch.write_bytes(content)
+    output.write({path: content})
 
 
 def _build_graph(pipeline: OpenSetPipeline, method: str) -> Graph:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nusa.support.errors import InputError
 from nusa.support.optional import import_optional
 
 OPSET = 18
@@ -12,6 +13,7 @@ ML_OPSET = 3
 IR_VERSION = 8
 PRODUCER = "nusa"
 TINY = 1e-300  # a divisor that leaves a zero vector at zero
+MAX_GRAPH_BYTES = 2_000_000_000  # protobuf's limit is 2 GiB; the rest is for names and framing
 
 
 class Graph:
@@ -23,6 +25,7 @@ class Graph:
         self._constants: list[Any] = []
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
+        self._n_bytes = 0
 
     def input(self, name: str, dtype: type, width: int | None = None) -> "Value":
         """Declare an input of shape (rows,), or (rows, width)."""
@@ -42,6 +45,7 @@ class Graph:
         node = self.onnx.helper.make_node(
             op_type, [value.name for value in inputs], [name], domain=domain, **attributes
         )
+        self._count_bytes(node.ByteSize())
         self._nodes.append(node)
         return Value(self, name)
 
@@ -51,6 +55,7 @@ class Graph:
 
     def serialize(self, metadata: dict[str, str]) -> bytes:
         """Return the contents of the ONNX file."""
+        self._count_bytes(sum(len(text.encode()) for text in metadata.values()))
         helper = self.onnx.helper
         graph = helper.make_graph(self._nodes, "nusa", self._inputs, self._outputs, self._constants)
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
@@ -66,8 +71,19 @@ class Graph:
 
     def _constant(self, values: Any) -> "Value":
         name = f"\tconstant {len(self._constants)}"
-        self._constants.append(self.onnx.numpy_helper.from_array(np.array(values, order="C"), name))
+        array = np.array(values, order="C")
+        self._count_bytes(array.nbytes)
+        self._constants.append(self.onnx.numpy_helper.from_array(array, name))
         return Value(self, name)
+
+    def _count_bytes(self, n_bytes: int) -> None:
+        """Add to the graph's size, and refuse one that no ONNX file can hold."""
+        self._n_bytes += n_bytes
+        if self._n_bytes > MAX_GRAPH_BYTES:
+            raise InputError(
+                f"The model is too large for one ONNX file, which holds {MAX_GRAPH_BYTES / 1e9:g} "
+                "GB. Fit it on fewer samples or columns, or with a method that stores less."
+            )
 
     def _declaration(self, name: str, dtype: type, width: int | None) -> Any:
         shape = ["rows", width] if width else ["rows"]

@@ -21,14 +21,22 @@ from nusa.pipeline import OpenSetPipeline
 from nusa.prediction import Prediction
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
-from nusa.support.files import atomic_write, check_overwrite, starts_with
-from nusa.support.spreadsheet import escape_formula
+from nusa.support.files import allow_overwrite, starts_with
+from nusa.support.output import Output
+from nusa.support.spreadsheet import escape_formula, format_csv
 
 MAX_COLUMNS_SHOWN = 4
 MAX_TEXTS_SHOWN = 5
 MAX_IMAGES_SHOWN = 8
 MAJORITY = 0.5
 JSON_KEYS = ("rows", "flagged", "expected", "drift", "p_value", "new_share", "problems")
+RECORD = ".review-files.json"
+# How each file of a review begins, in every release.
+OPENINGS = {
+    "review.json": ('{\n "rows":',),
+    "review.html": (page.OPENING,),
+    "groups.csv": ("row,group", "file,group"),
+}
 
 
 class Group(NamedTuple):
@@ -103,24 +111,26 @@ class Review:
         groups = f"{len(self.groups)} groups, the largest" if len(self.groups) > 1 else "one group,"
         return f"{counts} Among them: {groups} of {self.groups[0].size:,}."
 
-    def save(self, folder: str | Path) -> None:
-        """Write review.html, groups.csv and review.json.
+    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Write review.html, groups.csv and review.json: all three, or none if one fails.
 
         Parameters
         ----------
         folder : str or Path
-            Files of those names in it are replaced only if they are an earlier review's.
+            Files of those names in it are replaced only if they are an earlier review's, and
+            nobody has changed them. A hidden file there holds their hashes.
+        overwrite : bool, default=False
+            Replace those files whatever they hold.
         """
         folder = Path(folder)
-        files = {
-            "review.json": self._to_json(),
-            "groups.csv": self._members_to_csv(),
-            "review.html": page.render(self),
+        texts = {
+            folder / "review.json": self._to_json(),
+            folder / "review.html": page.render(self),
+            folder / "groups.csv": self._members_to_csv(),
         }
-        check_overwrite_review(folder, header=files["groups.csv"].partition("\n")[0] + "\n")
-        for name, text in files.items():
-            with atomic_write(folder / name) as scratch:
-                scratch.write_bytes(text.encode(errors="backslashreplace"))
+        contents = {path: text.encode(errors="backslashreplace") for path, text in texts.items()}
+        with allow_overwrite(overwrite):
+            _output(folder).write(contents)
 
     def __repr__(self) -> str:
         """Show the answer and its evidence."""
@@ -139,24 +149,27 @@ class Review:
         return json.dumps(summary, indent=1, ensure_ascii=False)
 
     def _members_to_csv(self) -> str:
-        table = self.members.map(
-            lambda cell: escape_formula(cell) if isinstance(cell, str) else cell
+        table = self.members.astype({"group": "Int64"})
+        rows = [table.columns.tolist(), *table.to_numpy(object, na_value=None).tolist()]
+        return format_csv(
+            [escape_formula(cell) if isinstance(cell, str) else cell for cell in row]
+            for row in rows
         )
-        table = table.rename(columns=escape_formula).astype({"group": "Int64"})
-        return table.to_csv(index=False, lineterminator="\n")
 
 
-def check_overwrite_review(folder: Path, header: str = "") -> None:
-    """Refuse a folder in which a review's files would replace someone else's.
+def check_overwrite_review(folder: Path) -> None:
+    """Refuse a folder in which a review would replace someone else's files, or their edits."""
+    _output(folder).check(*(folder / name for name in OPENINGS))
 
-    A groups.csv with columns that the new `header` lacks may hold a user's labels.
-    """
+
+def _output(folder: Path) -> Output:
     if folder.is_file():
         raise InputError(f"{folder} is a file, and a review is a folder.")
-    check_overwrite(folder / "review.html", "a review", starts_with(page.OPENING))
-    check_overwrite(folder / "review.json", "a review", starts_with('{\n "rows":'))
-    openings = ("row,group\n", "file,group\n", header) if header else ("row,group", "file,group")
-    check_overwrite(folder / "groups.csv", "a review", starts_with(*openings))
+    return Output(
+        record=folder / RECORD,
+        kind="a review",
+        is_ours=lambda path: starts_with(*OPENINGS[path.name])(path),
+    )
 
 
 def review_samples(

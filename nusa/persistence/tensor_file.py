@@ -11,12 +11,14 @@ from safetensors.numpy import save
 
 from nusa import __version__
 from nusa.support.arrays import State
-from nusa.support.errors import InputError
+from nusa.support.errors import InputError, spell_option
 from nusa.support.files import atomic_write, check_overwrite
 from nusa.support.hashing import hash_arrays
 
 FileKind = Literal["model", "backbone"]
 CURRENT_FORMATS: dict[FileKind, int] = {"model": 3, "backbone": 2}
+MAX_HEADER_BYTES = 100_000_000  # safetensors reads no file with a larger header
+ARRAY_ENTRY_BYTES = 200  # at most, for an array's type, shape and offsets in that header
 
 
 class TensorFile(NamedTuple):
@@ -38,6 +40,7 @@ def write_tensors(path: Path, kind: FileKind, header: dict[str, Any], arrays: St
         "header": header_json,
         "sha256": hash_arrays(arrays, header_json),
     }
+    _check_header_size(path, metadata, arrays)
     check_overwrite_tensors(path, kind)
     with atomic_write(path) as scratch:
         contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -45,8 +48,8 @@ def write_tensors(path: Path, kind: FileKind, header: dict[str, Any], arrays: St
 
 
 def check_overwrite_tensors(path: Path, kind: FileKind) -> None:
-    """Refuse to write to `path` if it holds anything but a file of this kind."""
-    check_overwrite(path, f"a {kind}", lambda path: kind_of(path) == kind)
+    """Refuse to write to `path` unless it holds a file of this kind that matches its checksum."""
+    check_overwrite(path, f"a {kind}", lambda path: read_tensors(path, kind))
 
 
 def kind_of(path: Path) -> str | None:
@@ -74,6 +77,16 @@ def read_tensors(path: Path, kind: FileKind) -> TensorFile:
     header = json.loads(metadata["header"])
     format_version = header.pop("format", 1)  # format 1 has it only in the unchecked metadata
     return TensorFile(header=header, arrays=arrays, format_version=format_version)
+
+
+def _check_header_size(path: Path, metadata: dict[str, str], arrays: State) -> None:
+    n_bytes = len(json.dumps([metadata, *arrays])) + ARRAY_ENTRY_BYTES * len(arrays)
+    if n_bytes > MAX_HEADER_BYTES:
+        raise InputError(
+            f"{path} was not written: its header, with the names of all classes, columns and "
+            f"categories, would take {n_bytes:,} bytes, and safetensors reads at most "
+            f"{MAX_HEADER_BYTES:,}. Leave out columns of long text with {spell_option('drop')}."
+        )
 
 
 def _check_kind_and_format(path: Path, kind: FileKind, metadata: dict[str, str]) -> None:

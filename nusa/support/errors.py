@@ -1,12 +1,15 @@
 """The errors for a user's mistakes, and helpers for their messages."""
 
 import difflib
+import re
 import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 MAX_CHOICES_LISTED = 30
+# What a terminal obeys: control characters but tab and line feed, and changes of text direction.
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 _AS_FLAGS = ContextVar("as_flags", default=False)
 
@@ -14,9 +17,18 @@ _AS_FLAGS = ContextVar("as_flags", default=False)
 class InputError(ValueError):
     """Bad input. The message names the file, row, column or option, and how to fix it."""
 
+    def __str__(self) -> str:
+        """Return the message, which is safe to print whatever data it quotes."""
+        return printable(super().__str__())
+
 
 class UnsuitableError(InputError):
     """A method cannot work on data of this size. A comparison of methods skips it."""
+
+
+def printable(text: str) -> str:
+    """Return the text with its control characters spelled out, so that a terminal shows them."""
+    return CONTROL_CHARACTERS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def spell_option(name: str, value: object = None) -> str:

@@ -4,6 +4,8 @@ import logging
 import sys
 from collections.abc import Callable
 
+from nusa.support.errors import printable
+
 ProgressCallback = Callable[[int, int], None]  # called with the steps done and the steps in all
 
 BAR_DELAY_SECONDS = 3  # quicker work shows no bar
@@ -53,11 +55,11 @@ class PythonLogger(ProgressLogger):
 
     def warning(self, message: str) -> None:
         """Log at the level WARNING."""
-        logging.getLogger("nusa").warning(message)
+        logging.getLogger("nusa").warning(printable(message))
 
     def info(self, message: str) -> None:
         """Log at the level INFO."""
-        logging.getLogger("nusa").info(message)
+        logging.getLogger("nusa").info(printable(message))
 
     def progress(self, title: str) -> ProgressCallback:
         """Show a progress bar, if the step takes more than a few seconds."""
@@ -65,7 +67,7 @@ class PythonLogger(ProgressLogger):
 
         in_terminal = sys.stderr is not None and sys.stderr.isatty()
         refresh = REFRESH_SECONDS_IN_TERMINAL if in_terminal else REFRESH_SECONDS_IN_LOG
-        bar = tqdm(desc=title, delay=BAR_DELAY_SECONDS, mininterval=refresh, leave=False)
+        bar = tqdm(desc=printable(title), delay=BAR_DELAY_SECONDS, mininterval=refresh, leave=False)
 
         def update(done: int, total: int) -> None:
             bar.total = total

@@ -1,6 +1,9 @@
 """Keep users' text as text in a CSV file that a spreadsheet opens."""
 
+import csv
 import re
+from collections.abc import Iterable
+from types import SimpleNamespace
 
 FORMULA_PREFIXES = ("=", "+", "-", "@")
 NUMBERS = re.compile(r"[-+]?[0-9.]+( [-+]?[0-9.]+)*")  # one, or several with spaces between
@@ -11,3 +14,11 @@ def escape_formula(cell: str) -> str:
     if cell.lstrip().startswith(FORMULA_PREFIXES) and not NUMBERS.fullmatch(cell):
         return f"'{cell}"
     return cell
+
+
+def format_csv(rows: Iterable[Iterable[object]]) -> str:
+    """Return rows as CSV, with a line feed after each. Text is quoted, but not escaped."""
+    lines: list[str] = []
+    # Before Python 3.13, a carriage return in a cell is quoted only if lines also end in one.
+    csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(rows)
+    return "".join([line.removesuffix("\r\n") + "\n" for line in lines])

@@ -1,21 +1,18 @@
 """Write a report's files. They replace an earlier report's files, but never a user's."""
 
-import hashlib
-import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from nusa.support.files import atomic_write, check_overwrite
+from nusa.support.output import Output, hash_file
 
 PAGE = "report.html"
 PAGE_MARK = b"<title>Open-set report: "  # tells our page from another of the same name
 PAGE_MARK_WITHIN = 1000  # bytes from the start
 
-MANIFEST = ".report-files.json"  # the hash of each file as it was written
-HASH_LENGTH = 16
-# Release 0.1 wrote no manifest, but its files have these names.
+RECORD = ".report-files.json"
+# Release 0.1 kept no record, but its files have these names.
 RELEASE_0_1_FILES = re.compile(
     r"figures/([0-9]+-[^/]+/)?(figure[234]-(accuracy|curves|histograms)|auroc-by-(known|cost)"
     r"|unknown-classes|ablation)\.(png|pdf)"
@@ -27,49 +24,44 @@ RELEASE_0_1_FILES = re.compile(
 def write_files(out: Path, files: Mapping[str, bytes]) -> None:
     """Write `files` under `out`, and remove the earlier report's files that are not among them.
 
-    Raises `InputError`, before writing anything, if a file of the user's is in the way.
+    Raises `InputError`, before writing anything, if a user's file or edit is in the way.
     """
-    old_hashes = _earlier_report_hashes(out)
-    check_overwrite(out / PAGE, "a report", _is_report_page)
-    for name in files.keys() - old_hashes.keys() - {PAGE}:
-        check_overwrite(
-            out / name, "a report's file", lambda path: path.read_bytes() in files.values()
-        )
+    contents = {out / name: content for name, content in files.items()}
+    unrecorded = _files_of_unrecorded_report(out)
 
-    new_hashes = {name: _hash(content) for name, content in files.items()}
-    # List both reports' files first, so that all are still known as ours after an interruption.
-    _write(out / MANIFEST, json.dumps(old_hashes | new_hashes).encode())
-    for name, content in files.items():
-        _write(out / name, content)
-    for name in old_hashes.keys() - new_hashes.keys():
-        _remove_if_unchanged(out / name, old_hashes[name])
-    _write(out / MANIFEST, json.dumps(new_hashes, indent=0).encode())
+    def is_ours(path: Path) -> bool:
+        if path == out / PAGE:
+            return _is_report_page(path)
+        return path in unrecorded or path.read_bytes() == contents[path]
+
+    output = Output(record=out / RECORD, kind="a report's file", is_ours=is_ours)
+    old_hashes = output.recorded_hashes()
+    # Without a record, nothing tells whether a CSV file was edited, so none is removed.
+    old_hashes |= {path: hash_file(path) for path in unrecorded if path.suffix != ".csv"}
+    output.write(contents)
+    for path in _figures_and_tables(out) - contents.keys():
+        if path in old_hashes and hash_file(path) == old_hashes[path]:
+            _remove(path)
 
 
-def _earlier_report_hashes(out: Path) -> dict[str, str]:
-    """Return the hash, as written, of each figure and table left by an earlier report."""
-    existing = {
-        path.relative_to(out).as_posix(): path
-        for folder in ("figures", "tables")
-        for path in (out / folder).rglob("*")
-        if path.is_file()
-    }
-    with suppress(OSError, ValueError, AttributeError):  # the manifest is absent or damaged
-        manifest = json.loads((out / MANIFEST).read_bytes())
-        return {name: file_hash for name, file_hash in manifest.items() if name in existing}
-    if not (out / PAGE).is_file() or not _is_report_page(out / PAGE):
-        return {}
+def _figures_and_tables(out: Path) -> set[Path]:
+    paths = [*(out / "figures").rglob("*"), *(out / "tables").rglob("*")]
+    return set(filter(Path.is_file, paths))
+
+
+def _files_of_unrecorded_report(out: Path) -> set[Path]:
+    """Return the figures and tables of an earlier report that has no record, judged by name."""
+    if (out / RECORD).exists() or not (out / PAGE).is_file() or not _is_report_page(out / PAGE):
+        return set()
     return {
-        name: _hash(path.read_bytes())
-        for name, path in existing.items()
-        if RELEASE_0_1_FILES.fullmatch(name)
+        path
+        for path in _figures_and_tables(out)
+        if RELEASE_0_1_FILES.fullmatch(path.relative_to(out).as_posix())
     }
 
 
-def _remove_if_unchanged(path: Path, written_hash: str) -> None:
-    """Remove a file unless the user has edited it, and then its folder if that is empty."""
-    if _hash(path.read_bytes()) != written_hash:
-        return
+def _remove(path: Path) -> None:
+    """Remove a file, and then its folder if that is empty."""
     path.unlink()
     with suppress(OSError):
         path.parent.rmdir()
@@ -78,12 +70,3 @@ def _remove_if_unchanged(path: Path, written_hash: str) -> None:
 def _is_report_page(path: Path) -> bool:
     with path.open("rb") as file:
         return PAGE_MARK in file.read(PAGE_MARK_WITHIN)
-
-
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:HASH_LENGTH]
-
-
-def _write(path: Path, content: bytes) -> None:
-    with atomic_write(path) as temporary:
-        temporary.write_bytes(content)

@@ -1,17 +1,19 @@
 """The CSV files of a run folder: metrics.csv, and outside.csv if there are OOD sets."""
 
-import csv
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nusa.support.files import atomic_write, check_overwrite, starts_with
-from nusa.support.spreadsheet import escape_formula
+from nusa.support.files import starts_with
+from nusa.support.output import Output
+from nusa.support.spreadsheet import escape_formula, format_csv
 from nusa_experiments.config.description import Description
 from nusa_experiments.evaluation.jobs import Result
 from nusa_experiments.evaluation.metrics import METRICS, OOD_METRICS
 from nusa_experiments.store.tables import Row
+
+RECORD = ".run-files.json"
 
 # Significant digits.
 FLOAT_DIGITS = 8
@@ -85,23 +87,26 @@ OOD_FILE = _CsvFile(
 
 
 def check_csv_overwrite(folder: Path, description: Description) -> None:
-    """Raise `InputError` if writing the CSV files would replace files that no run wrote."""
-    for csv_file in _csv_files(description):
-        header = ",".join(csv_file.columns) + "\n"
-        check_overwrite(folder / csv_file.name, "a run's results", starts_with(header))
+    """Raise `InputError` if the CSV files would replace someone else's files, or their edits."""
+    _output(folder).check(*(folder / csv_file.name for csv_file in _csv_files(description)))
 
 
 def write_csv_files(results: Sequence[Result], description: Description, folder: Path) -> None:
     """Write the CSV files of a run folder, given all its results."""
+    contents = {}
     for csv_file in _csv_files(description):
-        with (
-            atomic_write(folder / csv_file.name) as temporary,
-            temporary.open("w", encoding="utf-8", newline="") as file,
-        ):
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(csv_file.columns)
-            for row in csv_file.make_rows(results, description):
-                writer.writerow([_format_cell(row[column]) for column in csv_file.columns])
+        rows = (
+            [_format_cell(row[column]) for column in csv_file.columns]
+            for row in csv_file.make_rows(results, description)
+        )
+        text = format_csv([csv_file.columns]) + format_csv(rows)
+        contents[folder / csv_file.name] = text.encode(errors="backslashreplace")
+    _output(folder).write(contents)
+
+
+def _output(folder: Path) -> Output:
+    headers = [format_csv([csv_file.columns]) for csv_file in (METRICS_FILE, OOD_FILE)]
+    return Output(record=folder / RECORD, kind="a run's table", is_ours=starts_with(*headers))
 
 
 def _csv_files(description: Description) -> list[_CsvFile]:
