@@ -3,8 +3,9 @@
 The image and text code is imported where it is used, so that reading a table does not load it.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,11 +17,15 @@ from nusa.io.options import DataOptions
 from nusa.preprocessing.cache import embed_cached
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array
+from nusa.support.errors import InputError, spell_option
 from nusa.support.hashing import hash_arrays
 from nusa.support.logger import ProgressLogger
 
 if TYPE_CHECKING:
     from nusa.data.image_folders import LabelledImages
+
+MAX_PROBLEM_SHARE = 0.5  # beyond it, a model could not score most of the samples that it is for
+MAX_TEXT_SHOWN = 40  # characters
 
 
 def embed_images(
@@ -31,7 +36,7 @@ def embed_images(
     logger: ProgressLogger,
 ) -> Dataset:
     """Return the data set of the embeddings of these images, by split."""
-    from nusa.preprocessing.backbone import pretrained_backbone
+    from nusa.preprocessing.backbone import choose_bit_depth, pretrained_backbone
 
     if options.images_per_class:
         splits = {
@@ -39,8 +44,10 @@ def embed_images(
             for name, images in splits.items()
         }
     backbone = pretrained_backbone(options.backbone, device)
+    backbone.header["depth"] = choose_bit_depth(splits["train"].sources, logger)
     sources = [source for images in splits.values() for source in images.sources]
     embedded, content_hash = embed_cached(backbone, sources, logger)
+    report_image_problems(embedded.problems, sources, logger)
     sizes = [len(images.y) for images in splits.values()]
     x_by_split = np.split(embedded.x, np.cumsum(sizes)[:-1])
     return Dataset(
@@ -71,6 +78,9 @@ def embed_text_column(
     encoder = TextEncoder.load(options.backbone, device)
     check_size("With its text embedded, the table", len(train.y), data.n_columns + encoder.width)
     embedded, text_hash = embed_cached(encoder, table.texts, logger)
+    _report_text_problems(embedded.problems, table.texts, logger)
+    for warning in embedded.warnings:
+        logger.warning(warning)
     meta = {
         "featureless": blank_and_noise_shares(embedded.blank_or_noise),
         **data.meta,
@@ -89,6 +99,46 @@ def embed_text_column(
         embedder=encoder,
         content_hash=hash_arrays({"columns": train.x}, text_hash),
     )
+
+
+def report_image_problems(
+    problems: Mapping[int, str],
+    sources: Sequence[Any],
+    logger: ProgressLogger,
+    max_share: float = MAX_PROBLEM_SHARE,
+) -> None:
+    """Warn of the images that could not be read whole; beyond `max_share`, raise `InputError`."""
+    from nusa.io.images import image_name
+
+    if problems:
+        row = min(problems)
+        message = (
+            f"{len(problems):,} of {len(sources):,} images cannot be read whole. The first is "
+            f"{image_name(sources[row])}: {problems[row]}."
+        )
+        _warn_or_refuse(message, len(problems) > max_share * len(sources), logger)
+
+
+def _report_text_problems(
+    problems: Mapping[int, str], texts: list[str], logger: ProgressLogger
+) -> None:
+    """Warn of the texts that are mostly unknown tokens. Raise `InputError` if most are."""
+    from nusa.preprocessing.text_encoder import MULTILINGUAL_MODEL
+
+    if problems:
+        example = texts[min(problems)][:MAX_TEXT_SHOWN]
+        message = (
+            f"{len(problems):,} of {len(texts):,} texts, such as {example!r}, are mostly "
+            "characters that are unknown to the encoder, so it cannot tell them apart. Use a "
+            f"multilingual encoder, such as {spell_option('backbone', MULTILINGUAL_MODEL)}."
+        )
+        _warn_or_refuse(message, len(problems) > MAX_PROBLEM_SHARE * len(texts), logger)
+
+
+def _warn_or_refuse(message: str, are_too_many: bool, logger: ProgressLogger) -> None:
+    if are_too_many:
+        raise InputError(message)
+    logger.warning(f"{message} They are kept here, but get a `problem` in predictions.")
 
 
 def blank_and_noise_shares(blank_or_noise: Array) -> list[float]:

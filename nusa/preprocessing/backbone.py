@@ -10,20 +10,28 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from nusa.io.images import ImageSource, blank_or_noise, check_image, open_image
+from nusa.io.bit_depth import depth_of_brightest_pixel
+from nusa.io.images import (
+    ImageSource,
+    OpenedImage,
+    blank_or_noise,
+    check_image,
+    find_bit_depth,
+    read_image,
+)
 from nusa.preprocessing.architectures import (
     Transform,
     UserArchitecture,
     WideResNetArchitecture,
     architecture_for,
 )
-from nusa.preprocessing.embedder import Embedded
+from nusa.preprocessing.embedder import FIT_AGAIN, Embedded
 from nusa.preprocessing.timm_models import TIMM_PREFIX, download_pretrained
 from nusa.support.arrays import Array, State
 from nusa.support.devices import NETWORK_LOCK, choose_device
 from nusa.support.errors import InputError, spell_option
 from nusa.support.hashing import hash_arrays
-from nusa.support.logger import ProgressCallback
+from nusa.support.logger import ProgressCallback, ProgressLogger
 from nusa.support.optional import explain_missing_libraries
 
 if TYPE_CHECKING:
@@ -51,6 +59,7 @@ class PreparedImage(NamedTuple):
 
     pixels: "Tensor"
     blank_or_noise: int
+    problem: str
 
 
 class Backbone:
@@ -68,7 +77,10 @@ class Backbone:
         - "own": marks a user's network, and holds its "side", "mean", "std" and "interpolation".
         - "mirror": average the features of each image and its mirror image.
         - "crop": the network sees a central crop and not the whole image.
-        - "bits": the bit depth of all 16-bit grey images, in place of a guess for each.
+        - "depth": the bit depth of all 16-bit images; None if there were none in training, so
+          that each has its own. With this key, an image that cannot be read whole has a problem.
+          Without it, that is a caveat, colour has 16 bits, and grey those of its brightest pixel.
+        - "bits": without "depth", the bit depth of all 16-bit images.
     weights : dict of arrays
         The network's `state_dict`.
     device : str
@@ -124,15 +136,18 @@ class Backbone:
 
     def identity(self) -> str:
         """Return a hash of the weights and the header."""
-        return hash_arrays(self._weights, json.dumps(self.header, sort_keys=True))
+        header = dict(self.header)
+        if header.get("depth") is None:  # the fingerprint of 8-bit images does not depend on it
+            header.pop("depth", None)
+        return hash_arrays(self._weights, json.dumps(header, sort_keys=True))
 
     def content(self, item: ImageSource) -> bytes:
         """Return the bytes of an image file, or the size and pixels of an image in memory."""
         if isinstance(item, Path):
             check_image(item)  # so that a bad file is reported before the embedding starts
             return item.read_bytes()
-        image = open_image(item)
-        return repr(image.size).encode() + image.tobytes()
+        image, problem = self._read(item, side=None)
+        return repr(image.size).encode() + image.tobytes() + problem.encode()
 
     def last_layer(self) -> LinearLayer | None:
         """Return the layer whose outputs are `header["classes"]`, if the network has one."""
@@ -149,6 +164,7 @@ class Backbone:
         """Return the features of each image. Only one batch of images is in memory at a time."""
         features = []
         flags: list[int] = []
+        problems: list[str] = []
         with NETWORK_LOCK:
             device = choose_device(self.device)
             self.net.to(device).eval()
@@ -156,8 +172,14 @@ class Backbone:
             while batch := list(islice(images, self._architecture.batch_size)):
                 features.append(self._embed_batch([image.pixels for image in batch], device))
                 flags += [image.blank_or_noise for image in batch]
+                problems += [image.problem for image in batch]
                 progress(len(flags), len(items))
-        return Embedded(x=np.concatenate(features), blank_or_noise=np.array(flags, np.uint8))
+        embedded = Embedded(x=np.concatenate(features), blank_or_noise=np.array(flags, np.uint8))
+        problem_by_row = {row: problem for row, problem in enumerate(problems) if problem}
+        if "depth" in self.header:
+            return embedded._replace(problems=problem_by_row)
+        caveats = {row: f"{problem}. {FIT_AGAIN}" for row, problem in problem_by_row.items()}
+        return embedded._replace(caveats=caveats)
 
     def prepare_images(self, items: Sequence[ImageSource]) -> Iterator[PreparedImage]:
         """Yield each image decoded and transformed. Files are decoded in parallel."""
@@ -168,18 +190,25 @@ class Backbone:
         decode_size = None if self.header.get("crop") else self._architecture.decode_size()
 
         def prepare(item: ImageSource) -> PreparedImage:
-            image = open_image(item, bits=self.header.get("bits"), side=decode_size)
-            return PreparedImage(pixels=transform(image), blank_or_noise=blank_or_noise(image))
+            image, problem = self._read(item, side=decode_size)
+            return PreparedImage(
+                pixels=transform(image), blank_or_noise=blank_or_noise(image), problem=problem
+            )
 
         for start in range(0, len(items), DECODE_BATCH_SIZE):
             batch = items[start : start + DECODE_BATCH_SIZE]
             all_files = all(isinstance(item, Path) for item in batch)
             n_threads = torch.get_num_threads() if all_files else 1
-            # `open_image` changes the global warning filters, which is not thread-safe. This
+            # `read_image` changes the global warning filters, which is not thread-safe. This
             # outer context restores them whatever the threads have done.
             with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(n_threads) as pool:
                 images = list(pool.map(prepare, batch))
             yield from images
+
+    def _read(self, item: ImageSource, side: int | None) -> OpenedImage:
+        if "depth" in self.header:
+            return read_image(item, self.header["depth"], side)
+        return read_image(item, self.header.get("bits"), side, guess_bits=depth_of_brightest_pixel)
 
     def _preprocessing(self) -> Transform:
         return self._architecture.transform()
@@ -227,6 +256,17 @@ def pretrained_backbone(name: str | None, device: str) -> Backbone:
         )
     image_size = DEFAULT_BACKBONE_IMAGE_SIZE if name == DEFAULT_BACKBONE else None
     return Backbone.pretrained(name, image_size, device)
+
+
+def choose_bit_depth(train_images: Sequence[ImageSource], logger: ProgressLogger) -> int | None:
+    """Return the "depth" for a backbone's header, and tell the user of it."""
+    depth = find_bit_depth(train_images)
+    if depth:
+        logger.warning(
+            f"All 16-bit images are read as {depth} bits, from 0 for black to {2**depth - 1:,} for "
+            "white. For another range, convert them to 8 bits first."
+        )
+    return depth
 
 
 def weights_path_for(features: Path) -> Path:

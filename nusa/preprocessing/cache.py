@@ -1,10 +1,11 @@
 """A cache of embeddings in the user's cache folder, so that each sample is embedded only once.
 
 The cache is optional: if it cannot be read or written, or an entry is damaged, the samples are
-simply embedded again.
+simply embedded again. So is a sample with a problem or a caveat, which an entry could not hold.
 """
 
 import hashlib
+import json
 import os
 import sqlite3
 import time
@@ -45,6 +46,8 @@ class _Entry(NamedTuple):
 
     x: Array
     blank_or_noise: int
+    problem: str = ""
+    caveat: str = ""
 
 
 def cache_file() -> Path:
@@ -66,18 +69,24 @@ def embed_cached(
         A hash of the embedder and the items. Unlike the rows, it does not depend on rounding.
     """
     identity = embedder.identity().encode()
-    keys = [hashlib.sha256(identity + embedder.content(item)).digest() for item in items]
+    hashes = [hashlib.sha256(identity + embedder.content(item)).digest() for item in items]
+    # The header has all of the preprocessing, also what a fingerprint must not depend on.
+    header_hash = hashlib.sha256(json.dumps(embedder.header, sort_keys=True).encode()).digest()
+    keys = [hashlib.sha256(header_hash + item_hash).digest() for item_hash in hashes]
     item_by_key = dict(zip(keys, items, strict=True))
     entries = _read_entries(item_by_key)
     missing = {key: item for key, item in item_by_key.items() if key not in entries}
     if missing:
         logger.info(f"Embedding {len(missing):,} sample(s); {len(entries):,} are in the cache.")
         entries |= _embed_and_store(embedder, missing, logger.progress("Embedding"))
+    rows = [entries[key] for key in keys]
     embedded = Embedded(
-        x=np.stack([entries[key].x for key in keys]),
-        blank_or_noise=np.array([entries[key].blank_or_noise for key in keys], np.uint8),
+        x=np.stack([entry.x for entry in rows]),
+        blank_or_noise=np.array([entry.blank_or_noise for entry in rows], np.uint8),
+        problems={row: entry.problem for row, entry in enumerate(rows) if entry.problem},
+        caveats={row: entry.caveat for row, entry in enumerate(rows) if entry.caveat},
     )
-    return embedded, hashlib.sha256(b"".join(keys)).hexdigest()
+    return embedded, hashlib.sha256(b"".join(hashes)).hexdigest()
 
 
 def _embed_and_store(
@@ -92,13 +101,21 @@ def _embed_and_store(
     for start in range(0, len(keys), COMMIT_BATCH_SIZE):
         batch_keys = keys[start : start + COMMIT_BATCH_SIZE]
         embedded = embedder.embed([item_by_key[key] for key in batch_keys], batch_progress)
-        batch = {
-            key: _Entry(x=x, blank_or_noise=int(flag))
-            for key, x, flag in zip(batch_keys, embedded.x, embedded.blank_or_noise, strict=True)
-        }
-        _write_entries(batch)
+        batch = {key: _entry_of(embedded, row) for row, key in enumerate(batch_keys)}
+        _write_entries(
+            {key: entry for key, entry in batch.items() if not (entry.problem or entry.caveat)}
+        )
         entries |= batch
     return entries
+
+
+def _entry_of(embedded: Embedded, row: int) -> _Entry:
+    return _Entry(
+        x=embedded.x[row],
+        blank_or_noise=int(embedded.blank_or_noise[row]),
+        problem=embedded.problems.get(row, ""),
+        caveat=embedded.caveats.get(row, ""),
+    )
 
 
 def _connect() -> sqlite3.Connection:

@@ -1,5 +1,6 @@
 """The interface of a frozen, pretrained network that turns images or texts into embeddings."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
@@ -8,6 +9,8 @@ from nusa.support.arrays import Array, State
 from nusa.support.logger import ProgressCallback
 
 MAX_QUOTED_ERROR_LENGTH = 200
+# Follows a caveat that a model with the present preprocessing would not have.
+FIT_AGAIN = "This model keeps the scores that it was saved with; fit it again to change that"
 
 
 class Embedded(NamedTuple):
@@ -16,7 +19,13 @@ class Embedded(NamedTuple):
     x: Array  # (samples, features)
     blank_or_noise: Array  # (samples,): ORDINARY, BLANK or NOISE, from `nusa.io.images`
     problems: Mapping[int, str] = MappingProxyType({})  # why a sample cannot be scored, by index
-    warnings: tuple[str, ...] = ()  # what the user should know about the others
+    caveats: Mapping[int, str] = MappingProxyType({})  # what was lost of a sample that is scored
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Each different caveat, with the number of its samples."""
+        counts = Counter(self.caveats.values())
+        return tuple(f"In {count:,} sample(s), {caveat}." for caveat, count in counts.items())
 
 
 class Embedder(Protocol):
@@ -28,7 +37,7 @@ class Embedder(Protocol):
         """Return the arrays that a model file must hold."""
 
     def identity(self) -> str:
-        """Return a hash of its weights and preprocessing."""
+        """Return a hash that, with each item's `content`, is the fingerprint of embedded data."""
 
     def content(self, item: Any) -> bytes:
         """Return the bytes that determine the item's embedding."""

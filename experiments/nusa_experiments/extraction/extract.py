@@ -8,12 +8,12 @@ import numpy as np
 
 from nusa.data.classes import Classes
 from nusa.data.dataset import Dataset, DataSplit, LastLayer
-from nusa.data.embedding import blank_and_noise_shares
+from nusa.data.embedding import MAX_PROBLEM_SHARE, blank_and_noise_shares, report_image_problems
 from nusa.data.feature_files import read_meta, write_features
 from nusa.io.images import ImageSource
 from nusa.persistence.tensor_file import check_overwrite_tensors
 from nusa.persistence.weights_file import load_backbone, save_backbone
-from nusa.preprocessing.backbone import Backbone, LinearLayer, weights_path_for
+from nusa.preprocessing.backbone import Backbone, LinearLayer, choose_bit_depth, weights_path_for
 from nusa.preprocessing.embedder import Embedded
 from nusa.preprocessing.schema import Schema
 from nusa.preprocessing.timm_models import TIMM_PREFIX
@@ -89,10 +89,14 @@ def extract_features(
         name = plan.backbone or DEFAULT_BACKBONE
         backbone = existing or train_new_backbone(name, plan, images, checkpoint, logger)
 
+    # A depth that is stored with the weights stays, so that all their features can be compared.
+    is_newly_trained = weights is None and backbone.is_wideresnet
+    if not is_newly_trained and not backbone.header.get("depth"):
+        backbone.header["depth"] = choose_bit_depth(images.parts["train"].sources, logger)
     dataset = _embed_dataset(backbone, images, ood_images, logger)
     save_backbone(weights_path_for(out), backbone)
     write_features(out, dataset)
-    if weights is None and backbone.is_wideresnet:
+    if is_newly_trained:
         checkpoint.unlink(missing_ok=True)
     return out, dataset
 
@@ -146,7 +150,7 @@ def _stored_backbone(plan: Extraction, weights: str) -> Backbone:
     backbone = load_backbone(path, plan.device)
     if plan.backbone not in (None, backbone.name):
         raise InputError(f"{path} holds {backbone.name}, not {plan.backbone}.")
-    # All features are computed anew, so no earlier bit depth has to be matched.
+    # All features are computed anew, so a depth that was only assumed need not be matched.
     backbone.header.pop("bits", None)
     return backbone
 
@@ -176,7 +180,10 @@ def _embed_dataset(
     """Return the features of all images, with what is known about the backbone."""
 
     def embed(name: str, sources: Sequence[ImageSource]) -> Embedded:
-        return backbone.embed(sources, logger.progress(f"Embedding {name}"))
+        embedded = backbone.embed(sources, logger.progress(f"Embedding {name}"))
+        max_share = 1.0 if name in ood_images else MAX_PROBLEM_SHARE  # an OOD set may be all odd
+        report_image_problems(embedded.problems, sources, logger, max_share)
+        return embedded
 
     # The test split goes first, so that a network with the wrong settings is refused early.
     embedded = {"test": embed("test", images.parts["test"].sources)}

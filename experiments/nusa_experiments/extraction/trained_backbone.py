@@ -16,13 +16,14 @@ import torch
 from torch import Tensor
 
 from nusa.data.classes import Classes, ClassSplit
-from nusa.io.images import open_image, thumbnail
-from nusa.preprocessing.backbone import Backbone
+from nusa.data.embedding import report_image_problems
+from nusa.io.images import read_image
+from nusa.preprocessing.backbone import Backbone, choose_bit_depth
 from nusa.preprocessing.wideresnet import SIDE
 from nusa.settings.settings import Extraction
 from nusa.support.devices import choose_device
 from nusa.support.errors import InputError
-from nusa.support.logger import ProgressCallback, ProgressLogger
+from nusa.support.logger import SILENT, ProgressLogger
 from nusa_experiments.extraction.images import ImageSet, pixel_hashes, with_validation_split
 from nusa_experiments.extraction.training import train_backbone
 from nusa_experiments.paper import cifar
@@ -35,7 +36,8 @@ def train_new_backbone(
 ) -> Backbone:
     """Return the WideResNet `name`, trained on the training images of the known classes."""
     known = _known_classes(plan, images.classes)
-    pixels, labels = _read_training_images(images, known, logger.progress("Reading images"))
+    depth = choose_bit_depth(images.parts["train"].sources, logger)
+    pixels, labels = _read_training_images(images, known, depth, logger)
     if checkpoint.exists():
         logger.info(f"Resuming from {checkpoint}.")
     net = train_backbone(
@@ -54,6 +56,7 @@ def train_new_backbone(
         "classes": [images.classes.name_of[label] for label in known],
         "all_classes": images.classes.names,
         "mirror": True,
+        "depth": depth,
         "epochs": plan.epochs,
         "seed": plan.seed,
         "division_seed": plan.division_seed,
@@ -99,23 +102,28 @@ def _known_classes(plan: Extraction, classes: Classes) -> ClassSplit:
 
 
 def _read_training_images(
-    images: ImageSet, known: ClassSplit, progress: ProgressCallback
+    images: ImageSet, known: ClassSplit, depth: int | None, logger: ProgressLogger
 ) -> tuple[Tensor, Tensor]:
     """Return the pixels of the known classes' training images, and their labels from 0 to k − 1.
 
     All other images are decoded too, so that a damaged one is found before the long training.
     """
+    progress = logger.progress("Reading images")
     n_images = sum(len(part.y) for part in images.parts.values())
     n_done = 0
     pixels = []
     labels = []
     for split, part in images.parts.items():
-        for source, label in zip(part.sources, part.y, strict=True):
+        problems = {}
+        for row, (source, label) in enumerate(zip(part.sources, part.y, strict=True)):
+            image, problem = read_image(source, depth, SIDE)
+            if problem:
+                problems[row] = problem
             if split == "train" and label in known:
-                pixels.append(thumbnail(source, SIDE))
+                pixels.append(np.asarray(image.resize((SIDE, SIDE))))
                 labels.append(known.index(label))
-            else:
-                open_image(source, side=1)  # the smallest size is the quickest to decode
             n_done += 1
             progress(n_done, n_images)
+        # This may refuse them. The warning of a few comes later, when they are embedded.
+        report_image_problems(problems, part.sources, SILENT)
     return torch.from_numpy(np.stack(pixels)), torch.tensor(labels)
