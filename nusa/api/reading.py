@@ -63,8 +63,9 @@ def read(  # noqa: PLR0913 (a public signature lists every option)
 
         - the path of a table (CSV, TSV, ARFF, xlsx or Parquet), of a feature file (.npz), or of a
           folder with a subfolder of images for each class;
-        - a pandas data frame;
-        - finite numbers of shape (n_samples, n_features);
+        - a data frame (pandas, polars or Arrow), or a list of dicts. A column of lists of numbers,
+          such as an embedding, gives a feature for each number;
+        - finite numbers of shape (n_samples, n_features), as an array or a SciPy sparse matrix;
         - a list of texts, image paths or PIL images;
         - a `Dataset`, to change its `scale`, `divide` or `division_seed`.
     labels : array-like of shape (n_samples,), optional

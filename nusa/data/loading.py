@@ -1,5 +1,6 @@
 """Choose how to load a path, or data in memory, as a `Dataset`."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -15,9 +16,18 @@ from nusa.data.feature_files import read_features
 from nusa.data.reader import as_image_sources
 from nusa.data.tables import read_table
 from nusa.io.cells import cell_text
-from nusa.io.frames import as_float_matrix, as_texts_or_images, check_labels, is_frame, is_pil_image
+from nusa.io.frames import (
+    as_float_matrix,
+    as_texts_or_images,
+    check_labels,
+    has_named_columns,
+    is_frame,
+    is_pil_image,
+)
+from nusa.io.libraries import to_pandas
 from nusa.io.limits import check_size
 from nusa.io.options import DataOptions, TableOptions
+from nusa.io.records import columns_to_frame
 from nusa.io.table_files import SUFFIXES as TABLE_SUFFIXES
 from nusa.io.table_files import is_table_file
 from nusa.preprocessing.schema import Schema
@@ -42,11 +52,15 @@ def load_path(path: Path, options: DataOptions, device: str, logger: ProgressLog
 def load_memory(
     x: Any, y: Any, options: DataOptions, device: str, logger: ProgressLogger
 ) -> Dataset:
-    """Return the data set in a data frame, an array, or a list of images or texts."""
+    """Return the data set in a data frame, records, an array, or a list of images or texts."""
     if isinstance(y, str):
         raise InputError(f"To name the label column, pass {spell_option('label', y)}.")
     _check_same_index_order(x, y)
-    if is_frame(x):
+    x = to_pandas(columns_to_frame(x) if isinstance(x, Mapping) else x)
+    y = to_pandas(y)
+    if is_frame(y) and y.shape[1] == 1:
+        y = y.iloc[:, 0]
+    if has_named_columns(x):
         return _load_frame(x, y, options, device, logger)
     items = as_texts_or_images(x)
     if items is None:
@@ -56,7 +70,7 @@ def load_memory(
     series_name = getattr(x, "name", None)
     column = options.text or (series_name if isinstance(series_name, str) else "text")
     text_options = options.model_copy(update={"text": column})
-    return _load_frame(pd.DataFrame({column: items}), y, text_options, device, logger)
+    return _load_frame(pd.DataFrame({column: items}, dtype=object), y, text_options, device, logger)
 
 
 def check_outlier_label(classes: Classes, options: DataOptions) -> None:
@@ -82,7 +96,9 @@ def _load_table(
 def _load_frame(
     frame: Any, y: Any, options: DataOptions, device: str, logger: ProgressLogger
 ) -> Dataset:
-    check_size("The data frame", *frame.shape)
+    """Return the data set in a pandas data frame or a list of records."""
+    if is_frame(frame):
+        check_size("The data frame", *frame.shape)
     if y is None:
         if not options.label and not options.no_label:
             options = options.model_copy(update={"no_label": True})
@@ -91,10 +107,17 @@ def _load_frame(
             )
         return _load_table(frame, None, options, device, logger)
     name = getattr(y, "name", None)
-    if name is not None and list(frame.columns).count(name) == 1 and frame[name].equals(y):
+    if name is not None and _is_column_of(frame, y):
         logger.warning(f"The column '{name}' holds the labels, so it is not used as a feature.")
         frame = frame.drop(columns=name)
     return _load_table(frame, _encode_labels(y, len(frame)), options, device, logger)
+
+
+def _is_column_of(frame: Any, series: Any) -> bool:
+    """Return whether the frame has one column of the series' name, with the same values."""
+    if not is_frame(frame) or list(frame.columns).count(series.name) != 1:
+        return False
+    return pd.Index(frame[series.name], dtype=object).equals(pd.Index(series, dtype=object))
 
 
 def _load_array(x: Any, y: Any, options: DataOptions) -> Dataset:

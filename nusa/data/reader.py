@@ -17,6 +17,7 @@ from nusa.io.cells import cell_text
 from nusa.io.frames import (
     as_float_matrix,
     as_texts_or_images,
+    is_frame,
     is_invalid,
     is_record,
     is_text_or_image,
@@ -153,11 +154,16 @@ class Reader:
             if is_text_only and not is_record(x, schema.names):
                 texts = as_texts_or_images(x)
                 if texts is not None:
-                    x = pd.DataFrame({schema.text_column: map(cell_text, texts)})
+                    x = pd.DataFrame({schema.text_column: map(cell_text, texts)}, dtype=object)
             return self._read_table(x)
 
         images = as_texts_or_images(x)
         if images is None:
+            if is_frame(x):
+                self.logger.warning(
+                    "The model was fitted without column names, so the data frame's columns are "
+                    "taken in their order. Fit on a data frame to match them by name."
+                )
             return iter([_numeric_batch(as_float_matrix(x, schema.n_features, not self.lenient))])
         sources = as_image_sources(images, must_exist=not self.lenient)
         all_are_files = all(isinstance(source, Path) for source in sources)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from itertools import chain, count, takewhile
 from types import MappingProxyType
@@ -16,6 +17,7 @@ from nusa.support.errors import InputError, did_you_mean
 
 CELLS_PER_BATCH = 200_000  # the cells in a batch
 MIN_BATCH_ROWS = 10
+MAX_PRINTED_BITS = 1024  # of an integer: `str` refuses very long ones
 # The ways to write a missing value. pandas reads all of them as missing, except "?".
 MISSING_VALUES = frozenset(
     {"", "?", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None"}
@@ -147,6 +149,8 @@ def cell_text(cell: Any) -> str:
         return normalize_text(cell)
     if pd.isna(cell) is True:  # for a cell that holds a list, isna gives an array
         return ""
+    if isinstance(cell, int) and cell.bit_length() > MAX_PRINTED_BITS:
+        return f"{Decimal(cell):.6e}"
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
     return normalize_text(str(cell))

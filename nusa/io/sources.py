@@ -1,6 +1,6 @@
 """Open any tabular source as batches of cells. Training and prediction both start here."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
@@ -11,9 +11,12 @@ import numpy as np
 import pandas as pd
 
 from nusa.io.cells import CellBatch, OpenTable, numbered_header, rows_per_batch
-from nusa.io.frames import MATRIX_NDIM, is_frame, is_record
-from nusa.io.names import normalize_text
+from nusa.io.frames import MATRIX_NDIM, as_rows, is_frame, is_record, is_record_list
+from nusa.io.libraries import to_pandas
+from nusa.io.names import fold_case, normalize_text
 from nusa.io.options import FileOptions, TableOptions
+from nusa.io.records import columns_to_frame, is_one_record, open_records
+from nusa.io.surrogates import escape_surrogates
 from nusa.io.table_files import open_table_file
 from nusa.io.vectors import expand_expected_vectors, expand_found_vectors
 from nusa.support.errors import InputError
@@ -23,11 +26,11 @@ from nusa.support.errors import InputError
 def open_source(
     source: Any, expected_columns: Collection[str], options: FileOptions, *, streaming: bool
 ) -> Iterator[OpenTable]:
-    """Open a table file, a data frame, a record or an array.
+    """Open a table file, a data frame, records or an array.
 
     Parameters
     ----------
-    source : path, DataFrame, dict, Series or 2-D array-like
+    source : path, data frame, dict, Series, list of dicts, 2-D array-like or OpenTable
         A dict or Series gives values by column name. An array has no header.
     expected_columns : collection of str
         Names that the header is likely to have. They tell a file's header from a title above it.
@@ -54,6 +57,11 @@ def _columns_left_as_they_are(options: FileOptions) -> tuple[str, ...]:
     return (*options.drop, *options.categories) if isinstance(options, TableOptions) else ()
 
 
+def _kept_columns(table: OpenTable, options: FileOptions) -> list[str]:
+    dropped = set(map(fold_case, options.drop if isinstance(options, TableOptions) else ()))
+    return [name for name in table.header if fold_case(name) not in dropped]
+
+
 @contextmanager
 def _open_cells(
     source: Any, expected_columns: Collection[str], options: FileOptions, streaming: bool
@@ -61,12 +69,25 @@ def _open_cells(
     if isinstance(source, str | PathLike):
         with open_table_file(Path(source), expected_columns, options, streaming=streaming) as table:
             yield table
-    elif is_frame(source):
-        yield _open_frame(source)
-    elif is_record(source, expected_columns):
-        yield _open_frame(_record_to_frame(dict(source)))
+    elif isinstance(source, OpenTable):
+        yield source
     else:
-        yield _open_array(source, len(expected_columns))
+        table = _open_memory(source, expected_columns, streaming)
+        used = expected_columns if streaming else _kept_columns(table, options)
+        yield escape_surrogates(table, used)
+
+
+def _open_memory(source: Any, expected_columns: Collection[str], streaming: bool) -> OpenTable:
+    if is_frame(source):
+        return _open_frame(to_pandas(source))
+    if is_record(source, expected_columns):
+        if isinstance(source, Mapping) and not is_one_record(source, expected_columns):
+            return _open_frame(columns_to_frame(source))
+        table = open_records([source], expected_columns, require_expected=False)
+        return replace(table, name="The record")
+    if is_record_list(source, expected_columns):
+        return open_records(source, expected_columns, require_expected=streaming)
+    return _open_array(as_rows(source), len(expected_columns))
 
 
 def _open_frame(frame: pd.DataFrame) -> OpenTable:
@@ -88,12 +109,6 @@ def _open_frame(frame: pd.DataFrame) -> OpenTable:
     )
 
 
-def _record_to_frame(record: dict[Any, Any]) -> pd.DataFrame:
-    """Return one row if all values are scalars, and otherwise take each value as a column."""
-    is_one_row = all(np.ndim(value) == 0 for value in record.values())
-    return pd.DataFrame(record, index=[0] if is_one_row else None)
-
-
 def _open_array(rows: Any, n_expected: int) -> OpenTable:
     array = rows if isinstance(rows, np.ndarray) else np.array(rows, object)
     if array.ndim != MATRIX_NDIM:
@@ -101,5 +116,6 @@ def _open_array(rows: Any, n_expected: int) -> OpenTable:
             f"Expected a data frame, or rows of {n_expected or 'some'} columns, not shape "
             f"{array.shape}."
         )
-    table = _open_frame(pd.DataFrame(array))
+    # Left to infer their type, pandas fails on strings that are not valid Unicode.
+    table = _open_frame(pd.DataFrame(array, dtype=object if array.dtype.kind in "OU" else None))
     return replace(table, name="The array", header=numbered_header(array.shape[1]), no_header=True)
