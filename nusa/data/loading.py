@@ -86,11 +86,27 @@ def _load_table(
     device: str,
     logger: ProgressLogger,
 ) -> Dataset:
+    if options.images:
+        return _load_image_table(source, labels, options, device, logger)
     table = read_table(source, options, logger, labels)
     if not table.dataset.schema.text_column:
         return table.dataset
     check_outlier_label(table.dataset.classes, options)
     return embed_text_column(table, options, device, logger)
+
+
+def _load_image_table(
+    source: Any,
+    labels: EncodedLabels | None,
+    options: DataOptions,
+    device: str,
+    logger: ProgressLogger,
+) -> Dataset:
+    from nusa.data import image_tables  # a table should not wait for PIL
+
+    table = image_tables.read_image_table(source, options, logger, labels)
+    check_outlier_label(table.dataset.classes, options)
+    return image_tables.embed_image_table(table, options, device, logger)
 
 
 def _load_frame(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,19 +13,23 @@ import pandas as pd
 from nusa.data.dataset import Dataset
 from nusa.data.feature_files import backbone_id, read_meta
 from nusa.io import npz
-from nusa.io.cells import cell_text
+from nusa.io.cells import carried_text, cell_text, refuse_row_problems, split_batches
 from nusa.io.frames import (
     as_float_matrix,
     as_texts_or_images,
+    has_named_columns,
     is_frame,
     is_invalid,
     is_record,
     is_text_or_image,
 )
+from nusa.io.image_paths import ImageCells, base_folder, find_image_cells
 from nusa.io.options import FileOptions
+from nusa.io.sources import open_source
 from nusa.io.table_files import SUFFIXES as TABLE_SUFFIXES
 from nusa.io.table_files import is_table_file
 from nusa.preprocessing.cache import embed_cached
+from nusa.preprocessing.column_matching import name_columns_by_position
 from nusa.preprocessing.embedder import Embedder
 from nusa.preprocessing.schema import Schema
 from nusa.preprocessing.table_schema import TableSchema
@@ -134,9 +138,14 @@ class Reader:
             hint = " A text goes in a list." if self.schema.text_column else ""
             raise InputError(f"{str(path)[:MAX_PATH_SHOWN]}: no such file or folder.{hint}")
         if is_table_file(path):
+            if self.schema.image_column:
+                return self._read_image_table(path)
             if not self.schema.names:
+                hint = ""
+                if self.schema.kind == "image":
+                    hint = f" Pass the images, or fit on a table with {spell_option('images')}."
                 raise InputError(
-                    f"The model has no named columns, so it cannot read the table {path}."
+                    f"The model has no named columns, so it cannot read the table {path}.{hint}"
                 )
             return self._read_table(path)
         if path.suffix.lower() == ".npz" and not path.is_dir():
@@ -149,6 +158,8 @@ class Reader:
                 "A Dataset is already encoded for fitting. Pass its file or data frame instead."
             )
         schema = self.schema
+        if schema.image_column and (has_named_columns(x) or is_record(x, [schema.image_column])):
+            return self._read_image_table(x)
         if schema.names:
             is_text_only = schema.text_column and not schema.columns
             if is_text_only and not is_record(x, schema.names):
@@ -235,6 +246,43 @@ class Reader:
             batch = self._embed_images(sources[rows])
             progress(start + len(batch.x), len(sources))
             yield batch._replace(files=names[rows] if names else None, items=sources[rows])
+
+    def _read_image_table(self, source: Any) -> Iterator[Batch]:
+        """Yield the images that a table names in the schema's `image_column`."""
+        self._check_takes_images()
+        column = self.schema.image_column
+        assert column is not None
+        options = self.file_options
+        if self.schema.no_header:
+            options = options.model_copy(update={"no_header": True})
+        with open_source(source, [column], options, streaming=True) as table:
+            if table.no_header:
+                table = name_columns_by_position(table, replace(self.schema, text_column=column))
+            position = table.find(column, "the model's image paths")
+            carried = [table.find(name, spell_option("carry")) for name in self.carry]
+            for cells in split_batches(table.batches, IMAGES_PER_BATCH):
+                images = find_image_cells(table, cells, position, base_folder(source))
+                if not self.lenient:
+                    refuse_row_problems(table, cells._replace(problems=images.problems))
+                yield self._embed_image_cells(images)._replace(
+                    carried={table.header[p]: carried_text(cells.columns[p]) for p in carried}
+                )
+
+    def _embed_image_cells(self, images: ImageCells) -> Batch:
+        """Embed the images of the rows that have one."""
+        n_rows = len(images.sources)
+        batch = Batch(x=np.zeros((n_rows, self.schema.n_features)), problems=images.problems)
+        blank_or_noise = np.zeros(n_rows, np.uint8)
+        if found := [row for row in range(n_rows) if row not in images.problems]:
+            embedded = self._embed_images([images.sources[row] for row in found])
+            x = batch.x.astype(embedded.x.dtype)
+            x[found] = embedded.x
+            blank_or_noise[found] = embedded.blank_or_noise
+            unreadable = {found[row]: why for row, why in (embedded.problems or {}).items()}
+            batch = embedded._replace(x=x, problems=images.problems | unreadable)
+        return batch._replace(
+            blank_or_noise=blank_or_noise, files=images.names, items=images.sources
+        )
 
     def _embed_images(self, sources: Sequence[Any]) -> Batch:
         """Embed all images at once; if that fails, find the damaged ones and embed the rest."""

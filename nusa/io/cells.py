@@ -133,6 +133,13 @@ def refuse_row_problems(table: OpenTable, batch: CellBatch) -> None:
         raise InputError(f"{table.name}, row {batch.row_numbers[row]}: {batch.problems[row]}.")
 
 
+def split_batches(batches: Iterable[CellBatch], max_rows: int) -> Iterator[CellBatch]:
+    """Yield the same rows in batches of at most `max_rows`."""
+    for batch in batches:
+        for start in range(0, batch.n_rows, max_rows):
+            yield batch.take(slice(start, start + max_rows))
+
+
 def rows_per_batch(n_columns: int) -> int:
     """Return how many rows of this width go into a batch."""
     return max(MIN_BATCH_ROWS, CELLS_PER_BATCH // max(n_columns, 1))
@@ -154,6 +161,11 @@ def cell_text(cell: Any) -> str:
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
     return normalize_text(str(cell))
+
+
+def carried_text(cells: Array) -> Array:
+    """Return cells as text. Strings are not normalised, so that an id comes back as it was."""
+    return np.array([cell if isinstance(cell, str) else cell_text(cell) for cell in cells], object)
 
 
 def _series_cells(series: pd.Series) -> Array:

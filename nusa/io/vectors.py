@@ -2,14 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from nusa.io.cells import MISSING_VALUES, CellBatch, OpenTable, cell_text, rows_per_batch
+from nusa.io.cells import (
+    MISSING_VALUES,
+    CellBatch,
+    OpenTable,
+    cell_text,
+    rows_per_batch,
+    split_batches,
+)
 from nusa.io.limits import check_size
 from nusa.support.arrays import Array
 
@@ -98,16 +105,11 @@ def _expand(table: OpenTable, widths: Mapping[int, int]) -> OpenTable:
         header.append(name)
     check_size(table.name, 0, len(header))
 
-    def expanded_batches() -> Iterator[CellBatch]:
-        size = rows_per_batch(len(header))
-        for batch in table.batches:
-            for start in range(0, batch.n_rows, size):
-                yield _expand_batch(batch.take(slice(start, start + size)), table.header, widths)
-
+    batches = split_batches(table.batches, rows_per_batch(len(header)))
     return replace(
         table,
         header=header,
-        batches=expanded_batches(),
+        batches=(_expand_batch(batch, table.header, widths) for batch in batches),
         declared_categorical=frozenset(categorical),
     )
 
