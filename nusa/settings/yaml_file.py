@@ -47,14 +47,14 @@ class _SettingsLoader(yaml.SafeLoader):
 
     n_repeated_values = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         is_alias = self.check_event(yaml.AliasEvent)
         node = super().compose_node(parent, index)
         if is_alias:
             self._count_repeated_values(node)
         return node
 
-    def _count_repeated_values(self, aliased: yaml.Node | None) -> None:
+    def _count_repeated_values(self, aliased: yaml.Node) -> None:
         pending = [aliased]
         while pending:
             node = pending.pop()
