@@ -74,7 +74,7 @@ class Output:
                 path.relative_to(self.record.parent).as_posix(): hash_file(temporary)
                 for path, temporary in zip(paths, temporaries, strict=True)
             }
-            new_record.write_bytes(json.dumps(hashes, indent=0).encode())
+            new_record.write_bytes(json.dumps(hashes, indent=0, sort_keys=True).encode())
 
     def write(self, contents: Mapping[Path, bytes]) -> None:
         """Write all of these files, or none."""
