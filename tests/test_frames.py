@@ -1,7 +1,9 @@
 """Data frames of any library, lists of records and sparse matrices."""
 
+import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -259,7 +261,9 @@ def test_a_bad_record_is_a_problem_of_its_own_row(model, bad, problem):
 def test_a_lone_surrogate_is_a_problem_in_every_form_of_input(model):
     record = RECORD | {"site": "\ud800"}
     columns = {name: [value] for name, value in record.items()}
-    for x in (record, columns, [list(record.values())], pd.DataFrame(columns, dtype=object)):
+    Path("new.jsonl").write_text(json.dumps(record))
+    frame = pd.DataFrame(columns, dtype=object)
+    for x in (record, columns, [list(record.values())], frame, "new.jsonl"):
         assert "not valid Unicode" in model.predict(x).problem[0]
 
 

@@ -78,7 +78,7 @@ def as_texts_or_images(x: Any) -> list[Any] | None:
 
 def column_names(x: Any) -> list[str] | None:
     """Return the column names of a data frame or of a list of dicts, or None for anything else."""
-    x = _records_to_frame(x)
+    x = records_to_frame(x)
     return list(map(str, frame_columns(x))) if is_frame(x) else None
 
 
@@ -86,7 +86,7 @@ def select_columns(x: Any, columns: list[str] | None) -> Any:
     """Return these columns of a data frame, in this order. An array is returned unchanged."""
     if columns is None:
         return x
-    x = _records_to_frame(x)
+    x = records_to_frame(x)
     names = column_names(x)
     if names is None or names == columns:
         return x
@@ -97,7 +97,7 @@ def select_columns(x: Any, columns: list[str] | None) -> Any:
     return take_columns(x, [names.index(name) for name in columns])
 
 
-def _records_to_frame(x: Any) -> Any:
+def records_to_frame(x: Any) -> Any:
     """Return a list of dicts as a pandas data frame. Anything else is returned unchanged."""
     if not is_record_list(x):
         return x
@@ -121,7 +121,7 @@ def as_float_matrix(x: Any, n_columns: int | None = None, finite: bool = True) -
     If given, `n_columns` is the width that it must have. `finite=False` allows any values.
     """
     # Records have no fixed order of columns, so they cannot match columns that are fitted already.
-    x = as_rows(_records_to_frame(x) if n_columns is None else x)
+    x = as_rows(records_to_frame(x) if n_columns is None else x)
     try:
         if np.iscomplexobj(x):
             raise TypeError("complex numbers")

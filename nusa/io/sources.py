@@ -17,7 +17,7 @@ from nusa.io.names import fold_case, normalize_text
 from nusa.io.options import FileOptions, TableOptions
 from nusa.io.records import columns_to_frame, is_one_record, open_records
 from nusa.io.surrogates import escape_surrogates
-from nusa.io.table_files import open_table_file
+from nusa.io.table_files import JSON_LINES_SUFFIXES, open_table_file
 from nusa.io.vectors import expand_expected_vectors, expand_found_vectors
 from nusa.support.errors import InputError
 
@@ -47,10 +47,26 @@ def open_source(
         columns `name[0]`, `name[1]`, ...
     """
     with _open_cells(source, expected_columns, options, streaming) as table:
+        if _may_hold_surrogates(source):
+            used = expected_columns if streaming else _kept_columns(table, options)
+            table = escape_surrogates(table, used)
         if streaming:
             yield expand_expected_vectors(table, expected_columns)
         else:
             yield expand_found_vectors(table, ignored=_columns_left_as_they_are(options))
+
+
+def _may_hold_surrogates(source: Any) -> bool:
+    """Return False where no string can have a lone surrogate, which saves looking for them."""
+    if isinstance(source, str | PathLike):
+        return any(suffix.lower() in JSON_LINES_SUFFIXES for suffix in Path(source).suffixes)
+    if isinstance(source, pd.DataFrame):
+        return any(map(_holds_python_objects, set(source.dtypes)))
+    return not isinstance(source, OpenTable)
+
+
+def _holds_python_objects(dtype: Any) -> bool:
+    return dtype.kind == "O" and getattr(dtype, "storage", None) != "pyarrow"
 
 
 def _columns_left_as_they_are(options: FileOptions) -> tuple[str, ...]:
@@ -72,9 +88,7 @@ def _open_cells(
     elif isinstance(source, OpenTable):
         yield source
     else:
-        table = _open_memory(source, expected_columns, streaming)
-        used = expected_columns if streaming else _kept_columns(table, options)
-        yield escape_surrogates(table, used)
+        yield _open_memory(source, expected_columns, streaming)
 
 
 def _open_memory(source: Any, expected_columns: Collection[str], streaming: bool) -> OpenTable:
