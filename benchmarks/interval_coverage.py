@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from nusa.data.classes import Classes
+from nusa.settings.settings import Selection
 from nusa_experiments.config.description import Description
+from nusa_experiments.config.splits import select_splits
 from nusa_experiments.evaluation.jobs import Job, Result
 from nusa_experiments.evaluation.metrics import evaluate
 from nusa_experiments.evaluation.ranking import Ranking
@@ -31,10 +33,13 @@ METHOD_NOISE_SD = 0.6
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """The size of a simulated study, and the sources of variation that each trial draws anew."""
+    """The size of a simulated study, and the sources of variation that each trial draws anew.
+
+    Without `n_known`, the class splits are those of a default run.
+    """
 
     n_classes: int
-    n_known: int
+    n_known: int | None = None
     n_splits: int
     n_seeds: int = 1
     samples_per_class: int
@@ -50,6 +55,9 @@ DESIGNS = {
     ),
     "classes: 20 of the 252 class splits of 10": Design(
         n_classes=10, n_known=5, n_splits=20, samples_per_class=20, resampled=("classes",)
+    ),
+    "classes: the 20 class splits of a default run on 30": Design(
+        n_classes=30, n_splits=20, samples_per_class=10, resampled=("classes",)
     ),
     "test samples: one class split": Design(
         n_classes=4, n_known=2, n_splits=1, samples_per_class=100, resampled=("samples",)
@@ -85,11 +93,9 @@ def simulate(design, trial, skill_difference=SKILL_DIFFERENCE):
     noise_rng = rngs["classes"] if "classes" in design.resampled else rngs["samples"]
     method_noise = METHOD_NOISE_SD * noise_rng.normal(size=(len(METHODS), len(labels)))
     shared_noise = SHARED_NOISE_SD * noise_rng.normal(size=len(labels))
-    all_splits = list(combinations(range(design.n_classes), design.n_known))
-    chosen = rngs["classes"].permutation(len(all_splits))[: design.n_splits]
 
     results = {}
-    for split in (all_splits[index] for index in chosen):
+    for split in _draw_splits(design, rngs["classes"]):
         distances = np.linalg.norm(centres[:, None] - centres[list(split)], axis=2).min(axis=1)
         for number, method in enumerate(METHODS):
             for seed in range(design.n_seeds):
@@ -103,12 +109,26 @@ def simulate(design, trial, skill_difference=SKILL_DIFFERENCE):
                 results[job] = Result(
                     job=job, evaluation=evaluation, engine="fast", seconds=0, scores=scores
                 )
-    return Ranking.from_study(_as_study(results, labels, design.n_classes))
+    return Ranking.from_study(as_study(results, labels, {method: {} for method in METHODS}))
 
 
-def _as_study(results, labels, n_classes):
+def numbered_classes(n_classes):
+    """Return classes that are named by their numbers."""
+    return Classes(values=tuple(range(n_classes)), names=tuple(map(str, range(n_classes))))
+
+
+def _draw_splits(design, rng):
+    if design.n_known is None:
+        selection = Selection(sample=design.n_splits)
+        return select_splits(selection, numbered_classes(design.n_classes))
+    all_splits = list(combinations(range(design.n_classes), design.n_known))
+    return [all_splits[index] for index in rng.permutation(len(all_splits))[: design.n_splits]]
+
+
+def as_study(results, labels, settings):
+    """Return a study of simulated results."""
     run = Description.model_construct(
-        classes=Classes(values=tuple(range(n_classes)), names=tuple(map(str, range(n_classes)))),
+        classes=numbered_classes(labels.max() + 1),
         labels=labels,
         data_options={},
         outside={},
@@ -119,7 +139,7 @@ def _as_study(results, labels, n_classes):
         title="",
         protocol="not stated",
         runs={Path(): run},
-        settings={method: {} for method in METHODS},
+        settings=settings,
         results=results,
     )
 
@@ -150,9 +170,9 @@ def coverage(design, n_trials):
 
 
 def type_1_error_rate(design, n_trials):
-    """Return how often a is called significantly better than b, when both are equally good."""
+    """Return how often a is said to beat b on other classes too, when both are equally good."""
     rankings = (simulate(design, trial, skill_difference=0) for trial in range(n_trials))
-    return np.mean([ranking.is_significantly_better("a", "b", 1) for ranking in rankings])
+    return np.mean([ranking.lead("a", "b", 1).holds_on_other_classes for ranking in rankings])
 
 
 def main():

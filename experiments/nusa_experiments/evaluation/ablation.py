@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from nusa.support.errors import format_names
-from nusa_experiments.evaluation.ranking import Ranking
+from nusa_experiments.evaluation.ranking import Ranking, Scope
 from nusa_experiments.evaluation.study import Study
 
 MIN_VARIANTS = 3
@@ -26,8 +26,8 @@ class ParameterEffect:
         Their names.
     lowest_auroc, highest_auroc : float
         The extremes of the mean AUROC, over the method and these variants.
-    is_significant : bool
-        Whether those two differ significantly, corrected for all the pairs of values.
+    holds_on_these_classes, holds_on_other_classes : bool
+        The two significance tests of `Lead` for those extremes, corrected for all pairs of values.
     """
 
     method: str
@@ -35,7 +35,8 @@ class ParameterEffect:
     variants: list[str]
     lowest_auroc: float
     highest_auroc: float
-    is_significant: bool
+    holds_on_these_classes: bool
+    holds_on_other_classes: bool
 
     @property
     def auroc_range(self) -> float:
@@ -53,14 +54,15 @@ def parameter_effects(ranking: Ranking) -> list[ParameterEffect]:
         ordered = sorted([method, *variants], key=ranking.mean)
         worst = ordered[0]
         best = ordered[-1]
-        n_pairs = math.comb(len(ordered), 2)
+        lead = ranking.lead(best, worst, n_comparisons=math.comb(len(ordered), 2))
         effect = ParameterEffect(
             method=method,
             parameter=parameter,
             variants=variants,
             lowest_auroc=ranking.mean(worst),
             highest_auroc=ranking.mean(best),
-            is_significant=ranking.is_significantly_better(best, worst, n_pairs),
+            holds_on_these_classes=lead.holds_on_these_classes,
+            holds_on_other_classes=lead.holds_on_other_classes,
         )
         effects.append(effect)
     return sorted(effects, key=lambda effect: effect.auroc_range, reverse=True)
@@ -74,7 +76,7 @@ def is_ablation(ranking: Ranking, effects: list[ParameterEffect]) -> bool:
     return variants | {effects[0].method} == set(ranking.compared_methods)
 
 
-def describe_effects(effects: list[ParameterEffect]) -> str:
+def describe_effects(effects: list[ParameterEffect], scope: Scope) -> str:
     """Return a paragraph on which parameters matter.
 
     It names no best value, since choosing one on the test samples would be tuning on them.
@@ -87,13 +89,23 @@ def describe_effects(effects: list[ParameterEffect]) -> str:
     if others:
         ranges = [f"{effect.parameter} ({effect.auroc_range:.3f})" for effect in others]
         sentences.append(f"Next, by AUROC range: {format_names(ranges, MAX_PARAMETERS_LISTED)}.")
-    significant = [effect.parameter for effect in effects if effect.is_significant]
-    if significant:
-        names = format_names(significant, MAX_PARAMETERS_LISTED)
-        sentences.append(f"The effect is significant for {names}.")
-    else:
-        sentences.append("No parameter has a significant effect.")
+    sentences.append(_describe_significance(effects, scope))
     return " ".join(sentences)
+
+
+def _describe_significance(effects: list[ParameterEffect], scope: Scope) -> str:
+    significant = [effect.parameter for effect in effects if effect.holds_on_these_classes]
+    if not significant:
+        return f"On {scope.these}, no parameter has a significant effect."
+    names = format_names(significant, MAX_PARAMETERS_LISTED)
+    opening = f"On {scope.these}, the effect is significant for {names}."
+    lasting = [effect.parameter for effect in effects if effect.holds_on_other_classes]
+    if not lasting:
+        return f"{opening} {scope.describe_lack_of_evidence()}"
+    if lasting == significant:
+        return f"{opening} That should hold for {scope.others} too."
+    result = f"the effect of {format_names(lasting, MAX_PARAMETERS_LISTED)}"
+    return f"{opening} {scope.describe_partial_evidence(result)}"
 
 
 def _group_variants(study: Study) -> dict[tuple[str, str], list[str]]:

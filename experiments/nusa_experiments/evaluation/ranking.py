@@ -4,14 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from nusa.data.classes import ClassSplit
 from nusa.settings.sweeps import is_swept
 from nusa.support.errors import format_names
-from nusa_experiments.evaluation.intervals import Estimate, IntervalEstimator, choose_estimator
-from nusa_experiments.evaluation.significance import critical_difference
+from nusa_experiments.evaluation.intervals import (
+    Estimate,
+    IntervalEstimator,
+    choose_estimator,
+    study_has_dependent_samples,
+)
+from nusa_experiments.evaluation.significance import ASSUMED_DESIGN_EFFECT, Lead
 from nusa_experiments.evaluation.study import Study
 
 TIE_TOLERANCE = 1e-12
@@ -19,6 +25,10 @@ MIN_VISIBLE_DIFFERENCE = 5e-4  # a smaller one would be printed as 0.000
 MAX_METHODS_LISTED = 5
 
 NO_RANKING = "There is no ranking yet: no class split has a result from every method."
+DEPENDENT_SAMPLES_NOTE = (
+    "The samples come in groups or time blocks, so the significance tests count "
+    f"{ASSUMED_DESIGN_EFFECT} of them as one."
+)
 SWEEP_NOTE = (
     "The variants of a sweep are not considered, since choosing among them would be tuning on the "
     "test samples. Choose one with --evaluate-on val, then run it alone by its name."
@@ -28,6 +38,32 @@ SWEEP_NOTE = (
 def format_count(count: int, noun: str) -> str:
     """Return a count with its noun, such as "1 seed" or "3 seeds"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+class Scope(NamedTuple):
+    """The words for what a run takes as unknown: classes, or OOD sets.
+
+    Attributes
+    ----------
+    these : str
+        Such as "these classes".
+    others : str
+        Such as "other classes".
+    counted : str
+        Such as "These 5 unknown classes", to open a sentence.
+    """
+
+    these: str
+    others: str
+    counted: str
+
+    def describe_lack_of_evidence(self) -> str:
+        """Return a sentence for a result that is not shown to hold for other classes."""
+        return f"{self.counted} cannot show whether that would hold for {self.others}."
+
+    def describe_partial_evidence(self, result: str) -> str:
+        """Return a sentence for the only one of several results that holds for other classes."""
+        return f"Only {result} is steady enough over {self.these} to expect it for {self.others}."
 
 
 @dataclass
@@ -84,6 +120,24 @@ class Ranking:
         """The estimator of confidence intervals that these results allow."""
         return choose_estimator(self.study, self.compared_methods, self.splits)
 
+    @cached_property
+    def scope(self) -> Scope:
+        """The words for the unknown classes or OOD sets that the methods are ranked on."""
+        run = self.study.description
+        unknown = {index for split in self.splits for index in run.unknown_indices(split)}
+        n_unknown = len(unknown)
+        if min(unknown) >= len(run.classes.values):
+            these = "this OOD set" if n_unknown == 1 else "these OOD sets"
+            counted = "One OOD set" if n_unknown == 1 else f"These {n_unknown} OOD sets"
+            others = "other kinds of outliers"
+        else:
+            these = "these classes"
+            counted = (
+                "One unknown class" if n_unknown == 1 else f"These {n_unknown:,} unknown classes"
+            )
+            others = "other classes"
+        return Scope(these=these, others=others, counted=counted)
+
     def has_metric(self, method: str, metric: str) -> bool:
         """Return whether a method has this metric. Only a classifier has accuracy and OSCR."""
         first_result = self.study.by_method[method][self.splits[0]][0]
@@ -116,27 +170,21 @@ class Ranking:
         times = [result.seconds for split in self.splits for result in results[split]]
         return float(np.mean(times))
 
-    def is_significantly_better(self, method: str, other: str, n_comparisons: int) -> bool:
-        """Return whether the mean AUROC of `method` is significantly above that of `other`.
-
-        The test is described in `critical_difference`. It is corrected for `n_comparisons`.
-        """
-        difference = self.mean(method) - self.mean(other)
-        return difference > 0 and difference > critical_difference(
-            self.study,
-            self.splits,
-            self.interval_estimator,
+    def lead(self, method: str, other: str, n_comparisons: int) -> Lead:
+        """Return the lead of `method` over `other`, as one of `n_comparisons` that are tested."""
+        return Lead(
+            study=self.study,
+            splits=self.splits,
+            estimator=self.interval_estimator,
             method=method,
             other=other,
             n_comparisons=n_comparisons,
         )
 
-    def not_significantly_worse(self, best: str, methods: Sequence[str]) -> list[str]:
-        """Return those of `methods`, apart from `best`, that it does not significantly beat."""
-        others = [method for method in methods if method != best]
-        return [
-            other for other in others if not self.is_significantly_better(best, other, len(others))
-        ]
+    def leads(self, method: str, methods: Sequence[str]) -> list[Lead]:
+        """Return the lead of `method` over each other one of `methods`."""
+        others = [other for other in methods if other != method]
+        return [self.lead(method, other, len(others)) for other in others]
 
     def describe_averaging(self) -> str:
         """Return a sentence that says which class splits, seeds and samples were averaged."""
@@ -158,10 +206,12 @@ class Ranking:
         return f"Means over {splits} and {seeds}, on the {samples} samples."
 
     def conclusion(self) -> str:
-        """Return a paragraph on which method is first, by how much, and whether significantly."""
+        """Return a paragraph on which method is first: on these classes, and then on others."""
         sentences = []
         if self.eligible_methods:
             sentences.append(self._describe_first(self.eligible_methods))
+        if len(self.eligible_methods) > 1 and study_has_dependent_samples(self.study):
+            sentences.append(DEPENDENT_SAMPLES_NOTE)
         if len(self.eligible_methods) < len(self.methods):
             sentences.append(SWEEP_NOTE)
         return " ".join(sentences)
@@ -182,17 +232,50 @@ class Ranking:
         decimals = 3 if difference >= MIN_VISIBLE_DIFFERENCE else 5
         lead = f"That is {difference:.{decimals}f} above {second}"
         if len(self.splits) > 1:
-            lead += f", which it beats on {self.win_rate(first, second):.0%} of the class splits"
-        if close_methods := self.not_significantly_worse(first, methods):
-            return (
-                f"{first} ranks first, with a mean AUROC of {auroc}. {lead}. Allowing for the "
-                f"choice of classes and samples, {first} is not significantly better than "
-                f"{format_names(close_methods, MAX_METHODS_LISTED)}."
-            )
+            lead += f", which it beats on {self._count_wins(first, second)}"
+        leads = self.leads(first, methods)
+        is_best = all(each.holds_on_other_classes for each in leads)
+        sentences = [
+            f"{first} {'is best' if is_best else 'ranks first'}, with a mean AUROC of {auroc}.",
+            f"{lead}.",
+            self._describe_on_these_classes(leads),
+        ]
+        if significant := [each for each in leads if each.holds_on_these_classes]:
+            sentences.append(self._describe_on_other_classes(significant))
+        return " ".join(sentences)
+
+    def _count_wins(self, method: str, other: str) -> str:
+        """Return a phrase such as "2 of the 4 class splits, with 1 tie"."""
+        method_auroc = self.study.metric_by_split(method, self.splits, "auroc")
+        other_auroc = self.study.metric_by_split(other, self.splits, "auroc")
+        text = f"{np.sum(method_auroc > other_auroc):,} of the {len(self.splits):,} class splits"
+        if n_ties := int(np.sum(method_auroc == other_auroc)):
+            text += f", with {format_count(n_ties, 'tie')}"
+        return text
+
+    def _describe_on_these_classes(self, leads: Sequence[Lead]) -> str:
+        opening = f"On {self.scope.these}, {leads[0].method} is"
+        close = [lead.other for lead in leads if not lead.holds_on_these_classes]
+        rivals = leads[0].other if len(leads) == 1 else "every other method"
+        if not close:
+            return f"{opening} significantly better than {rivals}."
+        if len(close) == len(leads):
+            rivals = leads[0].other if len(leads) == 1 else "any other method"
+            return f"{opening} not significantly better than {rivals}."
         return (
-            f"{first} is best, with a mean AUROC of {auroc}. {lead}. Its lead is significant, "
-            "allowing for the choice of classes and samples."
+            f"{opening} significantly better than {len(leads) - len(close)} of the other "
+            f"{len(leads)} methods, but not than {format_names(close, MAX_METHODS_LISTED)}."
         )
+
+    def _describe_on_other_classes(self, leads: Sequence[Lead]) -> str:
+        """Say which of the leads that are significant on these classes should hold for others."""
+        lasting = [lead.other for lead in leads if lead.holds_on_other_classes]
+        if not lasting:
+            return self.scope.describe_lack_of_evidence()
+        if len(lasting) == len(leads):
+            return f"That should hold for {self.scope.others} too."
+        names = format_names(lasting, MAX_METHODS_LISTED)
+        return self.scope.describe_partial_evidence(f"the lead over {names}")
 
 
 def _sweep_name(variant: str) -> str:

@@ -40,11 +40,9 @@ class Column:
     Attributes
     ----------
     key : str
-        Its key in the rows, which no other column of the table has.
+        Its key in the rows and its name in CSV, which no other column of the table has.
     title : str
         Its heading.
-    csv_name : str
-        Its name in CSV, if that is not `key`.
     number_format : str
         A format specification such as ".3f", or empty for a column of text.
     wraps : bool
@@ -56,7 +54,6 @@ class Column:
     key: str
     title: str
     _: KW_ONLY
-    csv_name: str = ""
     number_format: str = ""
     wraps: bool = False
     group: str = ""
@@ -124,11 +121,10 @@ class Table:
         columns: dict[str, Sequence[str | float | None]] = {}
         for column in self.columns:
             cells = [row.get(column.key) for row in self.rows]
-            name = column.csv_name or column.key
-            columns[name] = [_point_value(cell) for cell in cells]
+            columns[column.key] = [_point_value(cell) for cell in cells]
             if any(isinstance(cell, Estimate) for cell in cells):
                 for end in ("low", "high"):
-                    columns[f"{name}_{end}"] = [getattr(cell, end, None) for cell in cells]
+                    columns[f"{column.key}_{end}"] = [getattr(cell, end, None) for cell in cells]
 
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")

@@ -188,7 +188,7 @@ def _add_claims(section: Section) -> None:
 def _add_conclusions(section: Section, ranking: Ranking, effects: list[ParameterEffect]) -> None:
     if is_ablation(ranking, effects):
         section.is_ablation = True
-        section.conclusion = describe_effects(effects)
+        section.conclusion = describe_effects(effects, ranking.scope)
         return
     section.conclusion = ranking.conclusion()
     section.advice = advise(ranking)

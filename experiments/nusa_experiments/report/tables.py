@@ -1,12 +1,13 @@
 """The report's tables."""
 
 from collections.abc import Sequence
+from itertools import count
 
 import numpy as np
 
 from nusa.support.arrays import Array
 from nusa_experiments.evaluation.ablation import ParameterEffect
-from nusa_experiments.evaluation.intervals import Estimate
+from nusa_experiments.evaluation.intervals import Estimate, NoIntervals
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study
 from nusa_experiments.paper.claims import Claim, methods_with_changed_parameters
@@ -22,7 +23,9 @@ METRIC_TITLES = {
     "accuracy": "Accuracy",
 }
 OOD_TABLE_METRICS = ("fpr95", "auroc")
+MEAN_OF_OOD_SETS = "Mean"
 N_EXTREME_SPLITS = 5  # the best class splits that are shown, and as many of the worst
+NOTHING_VARIED = "There are no confidence intervals, since no result varied over the {coverage}."
 
 METHOD_COLUMN = Column("method", "Method")
 METRIC_COLUMNS = {
@@ -53,9 +56,12 @@ def ranking_table(ranking: Ranking, baseline: str | None) -> Table:
     has_intervals = any(
         isinstance(cell, Estimate) and cell.low is not None for row in rows for cell in row.values()
     )
+    caption = estimator.caption
+    if not has_intervals and not isinstance(estimator, NoIntervals):
+        caption = NOTHING_VARIED.format(coverage=estimator.coverage.removesuffix(" only"))
     return Table(
         name="ranking",
-        caption=f"{ranking.describe_averaging()} {estimator.caption}",
+        caption=f"{ranking.describe_averaging()} {caption}",
         columns=columns,
         rows=rows,
         interval_coverage=estimator.coverage if has_intervals else "",
@@ -134,7 +140,8 @@ def ood_table(ranking: Ranking) -> Table | None:
     # By method: an array of shape (groups, metrics).
     values = {method: _metrics_per_ood_set(ranking, method) for method in ranking.methods}
     if len(groups) > 1:
-        groups.append("Mean")
+        renamed = [f"{name} (OOD set)" if name == MEAN_OF_OOD_SETS else name for name in groups]
+        groups = [*_distinct_names(renamed), MEAN_OF_OOD_SETS]
         values = {
             method: np.vstack([per_set, per_set.mean(axis=0)]) for method, per_set in values.items()
         }
@@ -142,13 +149,12 @@ def ood_table(ranking: Ranking) -> Table | None:
 
     metric_columns = [
         Column(
-            key=f"{metric} {position}",  # a user's OOD set may be called "Mean" too
+            key=f"{metric} {group}",
             title=f"{group} {METRIC_TITLES[metric]}",
-            csv_name=f"{metric} {group}",
             number_format=".3f",
             group=group,
         )
-        for position, group in enumerate(groups)
+        for group in groups
         for metric in OOD_TABLE_METRICS
     ]
 
@@ -197,16 +203,18 @@ def ablation_table(ranking: Ranking, effects: Sequence[ParameterEffect]) -> Tabl
                 "lowest": effect.lowest_auroc,
                 "highest": effect.highest_auroc,
                 "gap": effect.auroc_range,
-                "sure": "yes" if effect.is_significant else "no",
+                "significant": "yes" if effect.holds_on_these_classes else "no",
+                "sure": "yes" if effect.holds_on_other_classes else "no",
             }
         )
     return Table(
         name="choices",
         caption=(
-            "The first value is that of the unchanged method. The significance test compares the "
-            "lowest AUROC with the highest, and allows for the choice of classes and samples and "
-            "for the number of values. The ranking's intervals compare each value with one "
-            f"baseline instead. {ranking.describe_averaging()}"
+            "The first value is that of the unchanged method. The two significance tests compare "
+            "the lowest AUROC with the highest, and are corrected for the number of values. The "
+            "first asks whether the effect is real on these classes, and the second whether it "
+            "would hold for others. The ranking's intervals compare each value with one baseline "
+            f"instead. {ranking.describe_averaging()}"
         ),
         columns=[
             Column("parameter", "Parameter"),
@@ -214,7 +222,8 @@ def ablation_table(ranking: Ranking, effects: Sequence[ParameterEffect]) -> Tabl
             Column("lowest", "Lowest AUROC", number_format=".3f"),
             Column("highest", "Highest AUROC", number_format=".3f"),
             Column("gap", "Range", number_format=".3f"),
-            Column("sure", "Significant"),
+            Column("significant", "Significant here"),
+            Column("sure", "Shown for other classes"),
         ],
         rows=rows,
     )
@@ -255,18 +264,31 @@ def comparison_table(studies: Sequence[Study]) -> Table:
     """Return the mean AUROC of each method, with a column for each study."""
     columns = [METHOD_COLUMN]
     rows: dict[str, dict[str, Cell]] = {}  # by method
-    for position, study in enumerate(studies):
+    titles = _distinct_names([study.title for study in studies], reserved=[METHOD_COLUMN.key])
+    for title, study in zip(titles, studies, strict=True):
         ranking = Ranking.from_study(study)
         if ranking is None:
             continue
-        key = f"study {position}"  # two studies can have the same title
-        columns.append(Column(key, study.title, csv_name=study.title, number_format=".3f"))
+        columns.append(Column(title, title, number_format=".3f"))
         for method in ranking.methods:
             row = rows.setdefault(method, {"method": method})
-            row[key] = ranking.mean(method)
+            row[title] = ranking.mean(method)
     return Table(
         name="comparison",
         caption="Mean AUROC. The columns differ in their features and class splits.",
         columns=columns,
         rows=list(rows.values()),
     )
+
+
+def _distinct_names(names: Sequence[str], reserved: Sequence[str] = ()) -> list[str]:
+    """Return column names, with "(2)", "(3)", … after each that is reserved or was used before."""
+    distinct: list[str] = []
+    for name in names:
+        numbered = (f"{name} ({number})" for number in count(2))
+        taken = {*reserved, *distinct}
+        if name in taken:
+            distinct.append(next(each for each in numbered if each not in {*taken, *names}))
+        else:
+            distinct.append(name)
+    return distinct
