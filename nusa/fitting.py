@@ -34,6 +34,7 @@ from nusa.support.logger import ProgressLogger
 
 SHARES = {"train": 0.8, "val": 0.2}
 HOLD_OUT_HEADROOM = 1.1  # whole groups are held out, so the count may fall short of its share
+MAX_HOLD_OUT_SHARE = 0.75
 PER_CLASS_HEADROOM = 2  # a class's own threshold needs samples that are also predicted as it
 # With fewer calibration groups, the range guard also cross-validates the training samples.
 ENOUGH_GROUPS_FOR_RANGE_GUARD = 2000
@@ -104,7 +105,7 @@ def fit_pipeline(
     1. `calibration_x`.
     2. The data's own validation split.
     3. For small data, all training samples, each scored out of fold.
-    4. A fifth of the samples, which is held out of training.
+    4. A fifth of the samples, which is held out of training; more if the rate needs more.
     """
     data = drop_train_duplicates(data, logger)
     data, labelled_outliers = data.without_outliers("train", "val")
@@ -118,8 +119,9 @@ def fit_pipeline(
     train, held_out = _choose_samples(data, classes, config, calibration_x)
     threshold_rank(len((held_out or train).x), config.false_alarm_rate)  # refuses too few samples
 
-    # The model's schema must not name a category that only other samples have.
-    schema = data.schema.restricted_to(train.x)
+    # The model's schema must not name a category that only other classes or test samples have.
+    # It is taken before the split, so that the seed does not decide which categories are known.
+    schema = data.schema.restricted_to(data.parts["train"].select_classes(classes).x)
 
     def recoded(x: Array) -> Batch:
         return Batch(schema.recode(x, data.schema))
@@ -139,20 +141,26 @@ def fit_pipeline(
     samples = recoded(train.x)
     y = np.searchsorted(classes, train.y)
     logger.info(f"Fitting {config.method} on {len(y):,} samples of {len(classes)} class(es).")
+    examples = None if outliers is None else recoded(outliers)
     if held_out is None:
         pipeline.fit_calibrate(
-            samples, y, groups=train.group, seed=data.division_seed, logger=logger
+            samples,
+            y,
+            groups=train.group,
+            outliers=examples,
+            seed=data.division_seed,
+            logger=logger,
         )
     else:
-        examples = None if outliers is None else recoded(outliers)
-        pipeline.fit(samples, y, groups=train.group, outliers=examples)
+        pipeline.fit(samples, y, groups=train.group, outliers=examples, logger=logger)
         held_out_y = np.searchsorted(classes, held_out.y) if calibration_x is None else None
         pipeline.calibrate(recoded(held_out.x), held_out_y, groups=held_out.group, logger=logger)
 
     known_classes = replace(data.classes.subset(classes), values=classes)
     _log_what_the_detector_reads(pipeline, config.method, len(y), logger)
     _warn_of_shared_thresholds(pipeline, known_classes.names, logger)
-    return FittedPipeline(pipeline=pipeline, labels=known_classes.labels(), x=samples.x, y=y)
+    x = pipeline.corrupt_cells_.repair(pipeline.read(samples).x)
+    return FittedPipeline(pipeline=pipeline, labels=known_classes.labels(), x=x, y=y)
 
 
 def _check_backbone_saw_no_sample(data: Dataset) -> None:
@@ -178,10 +186,31 @@ def _choose_samples(
         return train, DataSplit(calibration_x, y=np.zeros(len(calibration_x), int))
     if "val" in data.parts:
         return train, data.parts["val"].select_classes(classes)
-    if _should_calibrate_out_of_fold(train, config):
+    shares = SHARES
+    if _too_few_samples_for_folds(train, data, config):
+        shares = _shares_for_rate(train, config.false_alarm_rate)
+    elif _should_calibrate_out_of_fold(train, config):
         return train, None
-    splits = split_dataset(data, SHARES).parts
+    splits = split_dataset(data, shares).parts
     return splits["train"].select_classes(classes), splits["val"].select_classes(classes)
+
+
+def _too_few_samples_for_folds(train: DataSplit, data: Dataset, config: ModelConfig) -> bool:
+    samples_per_feature = detector_class(config.method).min_samples_per_feature_for_folds
+    if samples_per_feature == 0:
+        return False
+    n_features = ColumnEncoder("none").fit(train.x, None, data.schema).n_features_out
+    return len(train.x) < samples_per_feature * n_features
+
+
+def _shares_for_rate(train: DataSplit, false_alarm_rate: float) -> dict[str, float]:
+    """Return the shares that hold out a fifth of the samples, or more if the rate needs more."""
+    assert train.group is not None
+    n_wanted = HOLD_OUT_HEADROOM * min_calibration_samples(false_alarm_rate)
+    share = float(
+        np.clip(n_wanted / len(np.unique(train.group)), SHARES["val"], MAX_HOLD_OUT_SHARE)
+    )
+    return {"train": 1 - share, "val": share}
 
 
 def _should_calibrate_out_of_fold(train: DataSplit, config: ModelConfig) -> bool:

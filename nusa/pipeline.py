@@ -3,37 +3,31 @@
 `Model`, the scikit-learn classifiers and `nusa run` all fit and predict through it.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from copy import copy, deepcopy
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from nusa.calibration.calibrator import ConformalCalibrator, RawScores
-from nusa.calibration.conformal import threshold_rank
+from nusa.calibration.conformal import check_enough_samples
 from nusa.calibration.range_guard import RangeGuard
 from nusa.calibration.summary import CalibrationSummary
 from nusa.classifiers.base import Classification, Classifier
-from nusa.classifiers.estimator import EstimatorClassifier
-from nusa.classifiers.kernel import KernelHead, KernelHyperparameters
 from nusa.classifiers.linear import LinearHead
 from nusa.data.reader import Batch, Reader
-from nusa.detectors.base import Classifies, Detector, HasClassicalThreshold, LearnsFromOutliers
-from nusa.detectors.classifier_based import ClassifierDetector, UsesBackboneLayer
-from nusa.detectors.registry import DEFAULT_METHOD, make_detector, method_name
+from nusa.detectors.base import Detector, HasClassicalThreshold, LearnsFromOutliers
+from nusa.detectors.registry import DEFAULT_METHOD, method_name
 from nusa.io.frames import as_float_matrix, check_labels, is_frame
 from nusa.io.options import Scale
+from nusa.parts import FittedParts, PartFitter, copy_of
 from nusa.prediction import Prediction
-from nusa.preprocessing.column_encoder import ColumnEncoder
-from nusa.preprocessing.encoder import OUTPUT, Encoder, TransformerEncoder
+from nusa.preprocessing.corrupt_cells import CorruptCells
+from nusa.preprocessing.encoder import Encoder
 from nusa.preprocessing.schema import Schema
 from nusa.preprocessing.table_schema import TableSchema
 from nusa.splitting.policy import find_train_duplicates, group_indices, n_calibration_folds
 from nusa.splitting.stratified import stratified_folds
 from nusa.support.arrays import Array, row_hashes
-from nusa.support.config import Hyperparameters
-from nusa.support.errors import InputError, UnsuitableError, format_names
+from nusa.support.errors import InputError, format_names
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
 from nusa.support.optional import explain_missing_libraries
 
@@ -46,7 +40,7 @@ class OpenSetPipeline:
     A sample goes through these steps:
 
     1. The **schema** turns it into a row of numbers: a category becomes an index, and a missing
-       value NaN.
+       value NaN. Corrupt training cells, such as -9999, are repaired.
     2. The **encoder** turns that row into finite, scaled features.
     3. The **classifier** gives the likeliest known class.
     4. The **detector** gives an outlier score. It can read the classifier's forward pass.
@@ -63,9 +57,11 @@ class OpenSetPipeline:
         the `schema_` of an earlier fit, and is used as it is.
     encoder : scikit-learn transformer or "auto", default="auto"
         "auto" imputes missing values, one-hot encodes categories, and scales as `scale` says.
-    classifier : scikit-learn classifier, "auto" or None, default="auto"
+    classifier : scikit-learn classifier, "auto", "external" or None, default="auto"
         "auto" is the detector's own classifier if it has one, and otherwise the kernel head. None
-        is the same without the kernel head, for when only scores are needed.
+        is the same without the kernel head, for when only scores are needed. With "external" you
+        pass a classifier's answers to `calibrate` and `raw_scores`. The detectors "msp",
+        "max-logit" and "energy" read your classifier's logits.
     detector : Detector or str, default="nusa-kernel"
         The name of a built-in method, the result of `make_detector`, or an instance of your own
         subclass of `nusa.Detector`.
@@ -85,7 +81,7 @@ class OpenSetPipeline:
     ----------
     classes_ : ndarray of shape (n_classes,)
         The known classes.
-    schema_, encoder_, classifier_, detector_, range_guard_ : object
+    schema_, corrupt_cells_, encoder_, classifier_, detector_, range_guard_ : object
         The fitted parts. `classifier_` and `range_guard_` may be None.
     calibrator_ : ConformalCalibrator or None
         None until the pipeline is calibrated.
@@ -113,6 +109,7 @@ class OpenSetPipeline:
 
     classes_: Array
     schema_: Schema
+    corrupt_cells_: CorruptCells
     encoder_: Encoder
     classifier_: Classifier[Any] | None
     detector_: Detector
@@ -143,7 +140,15 @@ class OpenSetPipeline:
         self.backbone_layer = backbone_layer
 
     @explain_missing_libraries()
-    def fit(self, X: Any, y: Any = None, *, groups: Any = None, outliers: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        outliers: Any = None,
+        logger: ProgressLogger = DEFAULT_LOGGER,
+    ) -> Self:
         """Fit the schema, the encoder, the classifier and the detector, and measure the ranges.
 
         An earlier calibration is dropped.
@@ -158,7 +163,11 @@ class OpenSetPipeline:
             Dependent samples, such as those of one patient, have the same value. By default only
             identical samples are dependent.
         outliers : DataFrame or array-like, optional
-            Examples of outliers, for a detector that learns from them. Others ignore them.
+            Examples of outliers, for a detector that learns from them. Any other leaves them out,
+            with a warning.
+        logger : ProgressLogger, optional
+            Receives warnings, such as of corrupt cells. By default they go to the `logging` logger
+            "nusa".
 
         Returns
         -------
@@ -167,15 +176,31 @@ class OpenSetPipeline:
         self._check_settings()
         self.calibrator_ = self.summary_ = None
         self.schema_ = self._fit_schema(X, y)
-        x = self._read(X).x.astype(np.float64, copy=False)
+        x = self._through_schema(X).x.astype(np.float64, copy=False)
         labels = np.zeros(len(x), int) if y is None else check_labels(y, len(x))
         self.classes_, class_indices = np.unique(labels, return_inverse=True)
-        outlier_x = None if outliers is None else self._read(outliers).x
-        self._fit_encoder_detector_classifier(x, class_indices, outlier_x)
 
-        self.range_guard_ = _copy_of(self.range_guard, auto=RangeGuard)
+        self.corrupt_cells_ = CorruptCells().fit(
+            x, class_indices, self.schema_, self._has_embeddings
+        )
+        for sentence in self.corrupt_cells_.describe(self.schema_):
+            logger.warning(sentence)
+        x = self.corrupt_cells_.transform(x)
+        repaired = self.corrupt_cells_.repair(x)
+
+        outlier_x = None if outliers is None else self.read(outliers).x
+        parts = self._part_fitter().fit(repaired, class_indices, outlier_x)
+        self.encoder_, self.classifier_, self.detector_ = parts
+        if outlier_x is not None and not isinstance(self.detector_, LearnsFromOutliers):
+            logger.warning(
+                f"{method_name(self.detector_)} does not learn from outliers, so the "
+                f"{len(outlier_x):,} example(s) of them are not used. knn-ratio does."
+            )
+
+        self.range_guard_ = copy_of(self.range_guard, auto=RangeGuard)
         if self.range_guard_ is not None:
-            self.range_guard_.fit(x, group_indices(x, groups), self.schema_, self._has_embeddings)
+            groups = group_indices(x, groups)
+            self.range_guard_.fit(x, groups, self.schema_, self._has_embeddings, repaired)
         self._training_hashes = None if self.calibrator is None else np.unique(row_hashes(x))
         return self
 
@@ -185,7 +210,7 @@ class OpenSetPipeline:
         y: Any = None,
         *,
         groups: Any = None,
-        predicted: Array | None = None,
+        external: Classification | None = None,
         logger: ProgressLogger = DEFAULT_LOGGER,
     ) -> Self:
         """Set the range guard and the threshold from known samples that `fit` did not see.
@@ -200,9 +225,9 @@ class OpenSetPipeline:
             Their labels, which serve only for the accuracy in `summary_`.
         groups : array-like of shape (n_samples,), optional
             As in `fit`. No group should also have training samples.
-        predicted : ndarray of shape (n_samples,), optional
-            Indices into `classes_` from a classifier outside the pipeline, to use in place of its
-            own.
+        external : Classification, optional
+            With `classifier="external"`, that classifier's answer for the samples: `predicted`, as
+            indices into `classes_`, and `logits`.
         logger : ProgressLogger, optional
             Receives the warning. By default it goes to the `logging` logger "nusa".
 
@@ -210,21 +235,31 @@ class OpenSetPipeline:
         -------
         self
         """
-        x = self._read(X).x.astype(np.float64, copy=False)
+        x = self.read(X).x.astype(np.float64, copy=False)
         calibrator = self._new_calibrator()
         if self._training_hashes is None:
             raise InputError("A loaded model cannot be calibrated again. Fit it again.")
         true_classes = None if y is None else self._class_indices(check_labels(y, len(x)))
         is_new = ~find_train_duplicates(x, self._training_hashes, "calibration", logger)
-        threshold_rank(int(is_new.sum()), calibrator.false_alarm_rate)  # refuses too few samples
         groups = group_indices(x, groups)[is_new]
         x = x[is_new]
+        check_enough_samples(x, calibrator.false_alarm_rate)
 
+        out_of_range = np.zeros(len(x), bool)
         if self.range_guard_ is not None:
             self.range_guard_.calibrate(x, groups, calibrator.false_alarm_rate)
-        raw, _ = self.raw_scores(Batch(x), None if predicted is None else predicted[is_new])
+            out_of_range = self.range_guard_.calibration_flags_
+        raw, _ = self.raw_scores(Batch(x), external and external.select(is_new))
+        # A category that only calibration samples have is in the schema, and so has no distance.
+        # But these samples stand for future ones with a new category, which will be flagged.
+        raw.guard_distance[out_of_range & (raw.guard_distance == 0)] = 1
         true_classes = None if true_classes is None else true_classes[is_new]
         self._fit_calibrator(calibrator, raw, true_classes, groups, out_of_fold=False)
+        extremes = CorruptCells().fit(x, raw.predicted, self.schema_, self._has_embeddings)
+        if extremes.slips_:
+            logger.warning(
+                extremes.describe_slips(self.schema_, "calibration", "count as they are")
+            )
         return self
 
     def fit_calibrate(
@@ -233,6 +268,7 @@ class OpenSetPipeline:
         y: Any = None,
         *,
         groups: Any = None,
+        outliers: Any = None,
         seed: int = 0,
         logger: ProgressLogger = DEFAULT_LOGGER,
     ) -> Self:
@@ -244,31 +280,32 @@ class OpenSetPipeline:
 
         Parameters
         ----------
-        X, y, groups
+        X, y, groups, outliers
             As in `fit`.
         seed : int, default=0
             Decides the folds.
         logger : ProgressLogger, optional
-            Receives the progress.
+            Receives warnings and the progress.
 
         Returns
         -------
         self
         """
         calibrator = self._new_calibrator()
-        self.fit(X, y, groups=groups)
-        x = self._read(X).x.astype(np.float64, copy=False)
-        threshold_rank(len(x), calibrator.false_alarm_rate)  # refuses too few samples
+        self.fit(X, y, groups=groups, outliers=outliers, logger=logger)
+        x = self.read(X).x.astype(np.float64, copy=False)
+        repaired = self.corrupt_cells_.repair(x)
+        check_enough_samples(x, calibrator.false_alarm_rate)
         labels = np.zeros(len(x), int) if y is None else check_labels(y, len(x))
         true_classes = self._class_indices(labels)
         groups = group_indices(x, groups)
 
         folds = stratified_folds(true_classes, groups, n_calibration_folds(len(x)), seed)
-        scores, predicted = self._score_out_of_fold(x, true_classes, folds, logger)
+        scores, predicted = self._score_out_of_fold(x, repaired, true_classes, folds, logger)
         out_of_range = np.zeros(len(x), bool)
         if self.range_guard_ is not None:
             rate = calibrator.false_alarm_rate
-            out_of_range = self.range_guard_.calibrate_out_of_fold(x, groups, rate)
+            out_of_range = self.range_guard_.calibrate_out_of_fold(x, repaired, groups, rate)
         raw = RawScores(
             score=scores, predicted=predicted, guard_distance=out_of_range.astype(float)
         )
@@ -304,6 +341,22 @@ class OpenSetPipeline:
         decisions = self.calibrator_.predict(raw)
         return prediction.with_scores(readable, self.classes_, raw.predicted, confidence, decisions)
 
+    def read(self, X: Any) -> Batch:
+        """Return the samples as the encoder and the range guard get them.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_columns)
+            The samples. Every method also takes the `Batch` that this one returns.
+
+        Returns
+        -------
+        Batch
+            Its `x` is the schema's matrix, with NaN for each code that stands for "missing".
+        """
+        batch = self._through_schema(X)
+        return batch._replace(x=self.corrupt_cells_.transform(batch.x))
+
     def outlier_score(self, X: Any) -> Array:
         """Return the detector's own score of each sample. Higher is more outlying.
 
@@ -318,17 +371,21 @@ class OpenSetPipeline:
         -------
         ndarray of shape (n_samples,)
         """
-        x = self._read(X).x
+        x = self.read(X).x
         name = self.detector_.encoder_output
         return self.detector_.outlier_score(self.encoder_.encode(x, {name})[name])
 
-    def forward(self, X: Any) -> tuple[Array, Classification | None]:
+    def forward(
+        self, X: Any, external: Classification | None = None
+    ) -> tuple[Array, Classification | None]:
         """Return the detector's scores and the classifier's answer, which need no calibration.
 
         Parameters
         ----------
         X : DataFrame or array-like of shape (n_samples, n_columns)
             The samples.
+        external : Classification, optional
+            As in `calibrate`.
 
         Returns
         -------
@@ -337,25 +394,18 @@ class OpenSetPipeline:
         classification : Classification or None
             It has `predicted`, as indices into `classes_`, and `logits`. None without a classifier.
         """
-        x = self._read(X).x
-        detector = self.detector_
-        features = self.encoder_.encode(x, {OUTPUT, detector.encoder_output})
-        if isinstance(detector, ClassifierDetector) and detector.classifier_ is self.classifier_:
-            return detector.score_and_classify(features[OUTPUT])
-        scores = detector.outlier_score(features[detector.encoder_output])
-        if self.classifier_ is None:
-            return scores, None
-        return scores, self.classifier_.classify(features[OUTPUT])
+        x = self.read(X).x
+        return FittedParts(self.encoder_, self.classifier_, self.detector_).forward(x, external)
 
-    def raw_scores(self, X: Any, predicted: Array | None = None) -> tuple[RawScores, Array]:
+    def raw_scores(self, X: Any, external: Classification | None = None) -> tuple[RawScores, Array]:
         """Return the calibrator's input for some samples, and the classifier's confidence.
 
         Parameters
         ----------
         X : DataFrame or array-like of shape (n_samples, n_columns)
             The samples.
-        predicted : ndarray of shape (n_samples,), optional
-            As in `calibrate`. The confidence is then NaN.
+        external : Classification, optional
+            As in `calibrate`.
 
         Returns
         -------
@@ -364,8 +414,8 @@ class OpenSetPipeline:
         confidence : ndarray of shape (n_samples,)
             The probability of the predicted class among the known ones.
         """
-        batch = self._read(X)
-        scores, predicted, confidence = self._score_and_classify(batch, predicted)
+        batch = self.read(X)
+        scores, predicted, confidence = self._complete(*self.forward(batch, external))
         distance = np.zeros(len(scores))
         if self.range_guard_ is not None:
             distance = self.range_guard_.distance(batch.x, batch.blank_or_noise)
@@ -393,14 +443,13 @@ class OpenSetPipeline:
         if isinstance(self.schema, Schema):
             return self.schema
         if isinstance(self.schema, TableSchema) or is_frame(X):
-            schema = _copy_of(self.schema, auto=TableSchema).fit(X, y).schema_
+            schema = copy_of(self.schema, auto=TableSchema).fit(X, y).schema_
             if schema.text_column:
                 raise InputError("OpenSetPipeline has no text encoder. Use nusa.Model for text.")
             return schema
         return Schema.for_array(as_float_matrix(X).shape[1])
 
-    def _read(self, X: Any) -> Batch:
-        """Pass samples through the schema, unless they are a `Batch`, which has been."""
+    def _through_schema(self, X: Any) -> Batch:
         self._check_fitted()
         return X if isinstance(X, Batch) else Reader(self.schema_).read_all(X)
 
@@ -409,61 +458,24 @@ class OpenSetPipeline:
             raise InputError(f"These labels are not known classes: {format_names(unknown)}.")
         return np.searchsorted(self.classes_, labels)
 
-    def _fit_encoder_detector_classifier(self, x: Array, y: Array, outlier_x: Array | None) -> None:
-        """Fit steps 2 to 4. The detector goes first, since it may fit a classifier of its own."""
-        encoder = _copy_of(self.encoder, auto=lambda: ColumnEncoder(self.scale))
-        self.encoder_ = encoder if isinstance(encoder, Encoder) else TransformerEncoder(encoder)
-        self.encoder_.fit(x, y, self.schema_)
-        self.detector_ = self._new_detector()
-        features = self.encoder_.encode(x, {OUTPUT, self.detector_.encoder_output})
-        with _naming_the_method(method_name(self.detector_)):
-            self._fit_detector(features[self.detector_.encoder_output], y, outlier_x)
-        with _naming_the_method(DEFAULT_METHOD):
-            self.classifier_ = self._fit_classifier(features[OUTPUT], y)
+    def _part_fitter(self) -> PartFitter:
+        return PartFitter(
+            encoder=self.encoder,
+            classifier=self.classifier,
+            detector=self.detector,
+            scale=self.scale,
+            backbone_layer=self.backbone_layer,
+            schema=self.schema_,
+            n_classes=len(self.classes_),
+        )
 
-    def _new_detector(self) -> Detector:
-        given = self.detector
-        detector = make_detector(given) if isinstance(given, str) else deepcopy(given)
-        if isinstance(parameters := getattr(detector, "parameters", None), Hyperparameters):
-            detector.parameters = parameters.resolved(len(self.classes_), self._has_embeddings)
-        return detector
-
-    def _fit_detector(self, features: Array, y: Array, outlier_x: Array | None) -> None:
-        detector = self.detector_
-        if isinstance(detector, LearnsFromOutliers):
-            if outlier_x is None:
-                raise InputError(f"{method_name(detector)} needs examples of outliers to fit.")
-            is_outlier = np.repeat([0, 1], [len(features), len(outlier_x)])
-            detector.fit(np.concatenate([features, self.encoder_.transform(outlier_x)]), is_outlier)
-        elif self.backbone_layer is not None and isinstance(detector, UsesBackboneLayer):
-            detector.fit_with_layer(features, y, self.backbone_layer)
-        else:
-            detector.fit(features, y)
-
-    def _fit_classifier(self, features: Array, y: Array) -> Classifier[Any] | None:
-        if self.classifier not in ("auto", None):
-            given = deepcopy(self.classifier)
-            classifier = given if isinstance(given, Classifier) else EstimatorClassifier(given)
-            return classifier.fit(features, y)
-        if isinstance(self.detector_, ClassifierDetector):
-            return self.detector_.classifier_
-        if isinstance(self.detector_, Classifies):
-            return EstimatorClassifier(self.detector_)  # which is already fitted
-        if self.classifier is None or len(self.classes_) == 1:
-            return None
-        defaults = KernelHyperparameters().resolved(len(self.classes_), self._has_embeddings)
-        return KernelHead(defaults, self.detector_.seed).fit(features, y)
-
-    def _score_and_classify(
-        self, batch: Batch, predicted: Array | None = None
+    def _complete(
+        self, scores: Array, classification: Classification | None
     ) -> tuple[Array, Array, Array]:
         """Return finite scores, the predicted class indices and their probabilities."""
-        scores, classification = self.forward(batch)
         scores = np.asarray(scores, np.float64)
         if not np.isfinite(scores).all():
             raise InputError(f"Row {np.isfinite(scores).argmin() + 1} is too large to score.")
-        if predicted is not None:
-            return scores, predicted, np.full(len(scores), np.nan)
         if len(self.classes_) == 1:
             return scores, np.zeros(len(scores), int), np.ones(len(scores))
         if classification is None:
@@ -471,7 +483,7 @@ class OpenSetPipeline:
         return scores, classification.predicted, classification.confidence
 
     def _score_out_of_fold(
-        self, x: Array, y: Array, folds: Array, logger: ProgressLogger
+        self, x: Array, repaired: Array, y: Array, folds: Array, logger: ProgressLogger
     ) -> tuple[Array, Array]:
         """Return each sample's score and predicted class from a fit on the other folds."""
         scores = np.empty(len(x))
@@ -481,9 +493,8 @@ class OpenSetPipeline:
         for n_done, fold in enumerate(used_folds, start=1):
             held_out = folds == fold
             classes_in_training, training_y = np.unique(y[~held_out], return_inverse=True)
-            refitted = copy(self)
-            refitted._fit_encoder_detector_classifier(x[~held_out], training_y, outlier_x=None)
-            fold_scores, fold_predicted, _ = refitted._score_and_classify(Batch(x[held_out]))
+            parts = self._part_fitter().fit(repaired[~held_out], training_y)
+            fold_scores, fold_predicted, _ = self._complete(*parts.forward(x[held_out]))
             training_share = (~held_out).mean()
             scores[held_out] = fold_scores / training_share**self.detector_.sample_size_exponent
             predicted[held_out] = classes_in_training[fold_predicted]
@@ -493,7 +504,7 @@ class OpenSetPipeline:
     def _new_calibrator(self) -> ConformalCalibrator:
         if self.calibrator is None:
             raise InputError("A pipeline with calibrator=None cannot be calibrated.")
-        return _copy_of(self.calibrator, auto=ConformalCalibrator)
+        return copy_of(self.calibrator, auto=ConformalCalibrator)
 
     def _fit_calibrator(
         self,
@@ -520,16 +531,3 @@ class OpenSetPipeline:
         self.summary_ = CalibrationSummary.count(
             true_classes, raw.predicted, flagged, n_classes, out_of_fold
         )
-
-
-def _copy_of(part: Any, auto: Any) -> Any:
-    """Return a copy of a part, or `auto()` if the part is "auto"."""
-    return auto() if isinstance(part, str) and part == "auto" else deepcopy(part)
-
-
-@contextmanager
-def _naming_the_method(name: str) -> Iterator[None]:
-    try:
-        yield
-    except UnsuitableError as error:
-        raise UnsuitableError(f"{name} does not suit this data. {error}") from error

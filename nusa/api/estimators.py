@@ -8,21 +8,24 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from nusa.api.reading import read_dataset
 from nusa.calibration.calibrator import ConformalCalibrator
+from nusa.classifiers.base import Classification
 from nusa.classifiers.kernel import KernelHead, KernelHyperparameters
 from nusa.data.dataset import Dataset
-from nusa.data.reader import Batch, Reader
+from nusa.data.reader import Batch
 from nusa.detectors.base import Detector, LearnsFromOutliers
+from nusa.detectors.classifier_based import LastLayerDetector, LogitScore
 from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.fitting import ModelConfig
 from nusa.io.frames import check_labels, column_names, is_frame, select_columns
 from nusa.io.options import DataOptions
+from nusa.parts import wrap_estimator
 from nusa.pipeline import OpenSetPipeline
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
@@ -100,7 +103,7 @@ class _BaseOpenSetClassifier(ClassifierMixin, BaseEstimator, ABC):
         """
         samples = self._read(X)
         self.pipeline_.calibrator = ConformalCalibrator(false_alarm_rate, per_class)
-        self.pipeline_.calibrate(samples, predicted=self._estimator_class_indices(X))
+        self.pipeline_.calibrate(samples, external=self._estimator_answer(X))
         return self
 
     def predict(self, X: Any) -> Array:
@@ -156,7 +159,7 @@ class _BaseOpenSetClassifier(ClassifierMixin, BaseEstimator, ABC):
             raise InputError("Call calibrate first, with known samples that fit did not see.")
         if outlier in self.classes_.tolist():
             raise InputError(f"{outlier!r} is a known class, so it cannot also mark outliers.")
-        raw, _ = self.pipeline_.raw_scores(self._read(X), self._estimator_class_indices(X))
+        raw, _ = self.pipeline_.raw_scores(self._read(X), self._estimator_answer(X))
         labels = self.classes_[raw.predicted].astype(object)
         labels[self.pipeline_.calibrator_.predict(raw).outlier] = outlier
         return labels
@@ -174,7 +177,8 @@ class _BaseOpenSetClassifier(ClassifierMixin, BaseEstimator, ABC):
         ndarray of shape (n_samples,)
         """
         samples = self._read(X)
-        return self.pipeline_.outlier_score(samples)
+        scores, _ = self.pipeline_.forward(samples, self._estimator_answer(X))
+        return scores
 
     @abstractmethod
     def _settings(self) -> _Settings: ...
@@ -186,8 +190,8 @@ class _BaseOpenSetClassifier(ClassifierMixin, BaseEstimator, ABC):
     def _fit_estimator(self, X: Any, data: Dataset, class_indices: Array) -> None:
         """Fit the user's estimator, if there is one."""
 
-    def _estimator_class_indices(self, X: Any) -> Array | None:
-        """Return the classes that the user's estimator predicts, if there is one."""
+    def _estimator_answer(self, X: Any) -> Classification | None:
+        """Return the classes and the logits from the user's estimator, if there is one."""
         return None
 
     def _seed(self) -> int:
@@ -216,8 +220,8 @@ class _BaseOpenSetClassifier(ClassifierMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         schema = self.pipeline_.schema_
         if schema.kind == "array":
-            return Batch(validate_data(self, X, dtype=np.float64, reset=False))
-        return Reader(schema).read_all(X)
+            X = Batch(validate_data(self, X, dtype=np.float64, reset=False))
+        return self.pipeline_.read(X)
 
 
 class NuSAClassifier(_BaseOpenSetClassifier):
@@ -300,7 +304,8 @@ class OpenSetClassifier(_BaseOpenSetClassifier):
         categories or missing values, an estimator that is or holds a `Pipeline` gets the frame, and
         any other gets the encoded features.
     method : str, default="nusa-kernel"
-        The detector, as `nusa methods` lists it.
+        The detector, as `nusa methods` lists it. "msp" reads the estimator's `predict_proba`, and
+        "max-logit" and "energy" its `decision_function`.
     parameters : dict, optional
         The method's own parameters, such as `{"n_neighbors": 10}`.
     scale : {"auto", "none", "standard"}, default="auto"
@@ -386,7 +391,13 @@ class OpenSetClassifier(_BaseOpenSetClassifier):
 
     def _pipeline_classifier(self, detector: Detector, data: Dataset) -> Any:
         if self.estimator is not None:
-            return None  # the estimator stays outside the pipeline, since it may want the frame
+            wrap_estimator(self.estimator, detector)  # refuses one without the logits it needs
+            if isinstance(detector, LastLayerDetector) and not isinstance(detector, LogitScore):
+                DEFAULT_LOGGER.warning(
+                    f"{self.method} needs a last layer, so it reads a small network of its own, "
+                    "not the estimator. msp, max-logit and energy read the estimator."
+                )
+            return "external"  # it stays outside the pipeline, since it may want the frame
         if self.method == DEFAULT_METHOD:
             return "auto"
         defaults = KernelHyperparameters().resolved(len(self.classes_), data.scale == "embedding")
@@ -407,13 +418,22 @@ class OpenSetClassifier(_BaseOpenSetClassifier):
         self.estimator_ = clone(self.estimator)
         self.estimator_.fit(self._estimator_input(X), self.classes_[class_indices])
 
-    def _estimator_class_indices(self, X: Any) -> Array | None:
+    def _estimator_answer(self, X: Any) -> Classification | None:
         if self.estimator is None:
             return None
-        return np.searchsorted(self.classes_, self.predict(X))
+        estimator_input = self._estimator_input(X)
+        predicted = np.searchsorted(self.classes_, self.estimator_.predict(estimator_input))
+        logits = np.full((len(predicted), 1), np.nan)
+        if isinstance(detector := self.pipeline_.detector_, LogitScore):
+            logits = wrap_estimator(self.estimator_, detector).logits(estimator_input)
+        return Classification(predicted=predicted, logits=logits)
 
     def _estimator_input(self, X: Any) -> Any:
         samples = self._read(X)
         if self._estimator_takes_encoded:
             return self.pipeline_.encoder_.transform(samples.x)
-        return select_columns(X, self._training_columns) if self._training_columns else samples.x
+        return (
+            select_columns(X, self._training_columns)
+            if self._training_columns
+            else check_array(X, dtype=np.float64)
+        )

@@ -14,6 +14,8 @@ import pandas as pd
 from nusa import __version__
 from nusa.api.reading import read_dataset
 from nusa.calibration.calibrator import ConformalCalibrator
+from nusa.data.calibration_labels import read_calibration_samples
+from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset
 from nusa.data.feature_files import backbone_id
 from nusa.data.reader import Batch, Reader
@@ -88,6 +90,7 @@ class Model:
         y: Any = None,
         calibration_x: Any = None,
         *,
+        labels: Any = None,
         method: str = DEFAULT_METHOD,
         parameters: Mapping[str, Any] | None = None,
         false_alarm_rate: float = 0.05,
@@ -137,7 +140,10 @@ class Model:
         y : array-like of shape (n_samples,), optional
             The labels of data in memory. Without `y` or `label` that data is one class.
         calibration_x : same form as `x`, optional
-            Samples of the known classes, without labels, to calibrate on.
+            Samples of the known classes to calibrate on. They need no labels. If they have the
+            label column, or class folders, those of other classes are left out.
+        labels : array-like of shape (n_samples,), optional
+            The same as `y`, under the name that `read` and `compare` use.
         method : str, default="nusa-kernel"
             The name of a built-in detector that can be saved, such as "knn", "mahalanobis" or
             "energy". For a detector of your own, use `OpenSetPipeline`.
@@ -227,6 +233,9 @@ class Model:
         >>> model.predict([x[0], 16 - x[0]]).outlier.tolist()  # a digit, and its negative
         [False, True]
         """
+        if y is not None and labels is not None:
+            raise InputError("Give the labels as y or as labels, not both.")
+        y = labels if y is None else y
         settings = {
             "method": method,
             "parameters": dict(parameters or {}),
@@ -261,14 +270,19 @@ class Model:
         )
         data = read_dataset(x, options, y, device, feedback)
         reader = Reader(
-            data.schema, data.embedder, backbone_id(data.meta), logger=feedback, cached=True
+            data.schema, data.embedder, backbone_id(data.meta), options, feedback, cached=True
         )
+        known_names = parse_list(known if isinstance(known, str) else list(known))
+        if calibration_x is not None:
+            calibration_x = read_calibration_samples(
+                calibration_x, reader, data, _known_classes(data, known_names), _label_name(data, y)
+            )
         fitted = fit_pipeline(
             data,
             config,
             feedback,
-            known=parse_list(known if isinstance(known, str) else list(known)),
-            calibration_x=None if calibration_x is None else reader.read_all(calibration_x).x,
+            known=known_names,
+            calibration_x=calibration_x,
             outliers=None if outliers is None else reader.read_all(outliers).x,
         )
         if "weights" in data.meta and not data.embedder:
@@ -420,7 +434,7 @@ class Model:
         file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
         batches = self._reader(file_options, carry, feedback).batches(x)
         profile = self.profile if why else None
-        return (_predict_batch(pipeline, batch, profile) for batch in batches)
+        return (_predict_batch(pipeline, batch, profile) for batch in map(pipeline.read, batches))
 
     @suggests_keywords
     @explain_missing_libraries()
@@ -451,7 +465,7 @@ class Model:
 
         pipeline = self._pipeline_at(false_alarm_rate)
         file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
-        batches = self._reader(file_options, carry, feedback).batches(x)
+        batches = map(pipeline.read, self._reader(file_options, carry, feedback).batches(x))
         predicted = ((batch, _predict_batch(pipeline, batch, profile=None)) for batch in batches)
         return review_samples(predicted, pipeline, self.profile, self.classes)
 
@@ -559,6 +573,19 @@ def _given_data_options(**options: Any) -> DataOptions:
         if not (value is None or value is False or (isinstance(value, tuple) and not value))
     }
     return DataOptions.checked(given, "Model.fit")
+
+
+def _known_classes(data: Dataset, names: Sequence[str]) -> ClassSplit:
+    if names:
+        return data.classes.parse(names, spell_option("known"))
+    outlier_labels = [] if data.outlier_label is None else [data.outlier_label]
+    return data.classes.others(data.classes.parse(outlier_labels, spell_option("outlier_label")))
+
+
+def _label_name(data: Dataset, y: Any) -> str | None:
+    """Return the name of the label column, or of the labels if they came as a named series."""
+    name = data.options.get("label", getattr(y, "name", None))
+    return name if isinstance(name, str) else None
 
 
 def _has_meaningful_columns(data: Dataset) -> bool:

@@ -16,7 +16,7 @@ from numbers import Real
 
 import numpy as np
 
-from nusa.support.arrays import Array
+from nusa.support.arrays import Array, duplicate_ids
 from nusa.support.errors import InputError
 
 # Scores are reproducible only up to rounding, so those within this relative distance are tied.
@@ -51,6 +51,19 @@ def threshold_rank(n_samples: int, false_alarm_rate: float, design_effect: int =
             f"there are {n_samples}. Ask for {lowest_rate:g} or more, or add samples."
         )
     return min(rank, n_samples)
+
+
+def check_enough_samples(x: Array, false_alarm_rate: float) -> None:
+    """Refuse calibration samples that are too few for the rate. Repeats tell nothing new."""
+    threshold_rank(len(x), false_alarm_rate)
+    n_distinct = int(duplicate_ids(x).max()) + 1
+    n_needed = min_calibration_samples(false_alarm_rate)
+    if n_distinct < n_needed:
+        raise InputError(
+            f"A false-alarm rate of {false_alarm_rate:g} needs at least {n_needed} different "
+            f"calibration samples, and the {len(x):,} are repeats of only {n_distinct}. Ask for a "
+            "higher rate, or add samples."
+        )
 
 
 def estimate_design_effect(scores: Array, groups: Array, false_alarm_rate: float) -> int:

@@ -35,7 +35,7 @@ class Check(Enum):
 
     BEYOND_RANGE = auto()  # a measurement is below its minimum or above its maximum
     CONSTANT_CHANGED = auto()  # a column that never varied has another value
-    NEW_MISSING = auto()  # a column that was complete has a missing value
+    MISSING = auto()  # a value is missing
     NEW_CATEGORY = auto()  # a category was not seen in training
 
 
@@ -44,7 +44,7 @@ class Violations(NamedTuple):
 
     sample: Array
     position: Array  # among the measurements; for missing values and categories, among all columns
-    excess: Array  # how far beyond the range, in margins; 1 for the other checks
+    excess: Array  # how far beyond the range, in margins; infinite if no margin could reach it
 
     def select(self, mask: Array) -> "Violations":
         """Return the entries at which `mask` is true."""
@@ -136,8 +136,6 @@ class FeatureRanges:
         Whether the values never varied, and whether their extremes are beyond a Gaussian's.
     rounding_ : ndarray of shape (n_measurements,)
         By how much a constant may differ and still be the same.
-    has_missing_ : ndarray of shape (n_columns,)
-        Whether the column had a missing value.
     categories_ : dict of int to ndarray
         The codes that occurred in each categorical column.
     """
@@ -148,11 +146,9 @@ class FeatureRanges:
 
     def fit(self, x: Array) -> Self:
         """Measure the ranges of the training samples."""
-        is_missing = np.isnan(x)
-        self.has_missing_: Array = np.any(is_missing, axis=0)
         self.categories_ = {column: np.unique(x[:, column]) for column in self.schema.categorical}
         # A column without any value counts as constant at zero.
-        numbers = np.where(is_missing.all(axis=0), 0, x)[:, self.schema.numeric]
+        numbers = np.where(np.isnan(x).all(axis=0), 0, x)[:, self.schema.numeric]
         self.statistics_ = SampleStatistics().fit(numbers, self.embeddings)
         measurements = apply_in_batches(self.statistics_.transform, numbers, 4 * x.shape[1])
         self._fit_margins(measurements)
@@ -192,6 +188,8 @@ class FeatureRanges:
             (self.minimum_ - measurements) / self.margin_below_,
             (measurements - self.maximum_) / self.margin_above_,
         )
+        beyond = np.fmax(self.minimum_ - measurements, measurements - self.maximum_)
+        excess[beyond > self.max_margin_] = np.inf
         has_changed = np.abs(measurements - self.maximum_) > self.rounding_
         is_new_category = np.zeros(x.shape, bool)
         for column, codes in self.categories_.items():
@@ -208,7 +206,7 @@ class FeatureRanges:
         return {
             Check.BEYOND_RANGE: entries(excess > MIN_RECORDED_EXCESS, excess),
             Check.CONSTANT_CHANGED: entries(self.is_constant_ & has_changed),
-            Check.NEW_MISSING: entries(np.isnan(x) & ~self.has_missing_),
+            Check.MISSING: entries(np.isnan(x)),
             Check.NEW_CATEGORY: entries(is_new_category),
         }
 

@@ -22,6 +22,9 @@ RATE_SHARE = 0.2  # the share of the false-alarm rate that the range guard may u
 BLANK_RATE_SHARE = RATE_SHARE / 4  # and the share that blank images may use, and noise too
 DEFAULT_CV_SAMPLES = 5000
 N_FOLDS = 5
+# A column counts as complete if at most this many groups of known samples lack its value. So one
+# empty cell changes nothing, whether it falls among the training or the calibration samples.
+MAX_MISSING_GROUPS = 3
 SAFETY_FACTOR = 2  # on the largest excess seen, if the budget allows no false alarm at all
 
 
@@ -39,7 +42,7 @@ class RangeGuard(StoresArrays):
     - a value beyond its column's training range by more than a margin, which is about as wide as
       the range itself; or such a distance from the mean, or such a length (see `FeatureRanges`);
     - another value in a column that never varied;
-    - a missing value in a column that had none;
+    - a missing value in a column that almost never had one;
     - a category that training never saw;
     - for images and text: one colour only, pure noise, or no words.
 
@@ -60,6 +63,8 @@ class RangeGuard(StoresArrays):
     ----------
     ranges_ : FeatureRanges
         Set by `fit`. It is not saved.
+    calibration_flags_ : ndarray of bool
+        Which of the samples given to `calibrate` violate a check that stayed on. It is not saved.
     statistics_ : SampleStatistics
         Turns the `numeric_columns_` into measurements: themselves, and two statistics.
     lower_bounds_, upper_bounds_ : ndarray of shape (n_measurements,)
@@ -94,7 +99,14 @@ class RangeGuard(StoresArrays):
         self.blank_share = blank_share
         self.noise_share = noise_share
 
-    def fit(self, x: Array, groups: Array, schema: Schema, embeddings: bool) -> Self:
+    def fit(
+        self,
+        x: Array,
+        groups: Array,
+        schema: Schema,
+        embeddings: bool,
+        repaired: Array | None = None,
+    ) -> Self:
         """Measure the ranges of the training samples.
 
         Parameters
@@ -107,20 +119,23 @@ class RangeGuard(StoresArrays):
             Describes the columns.
         embeddings : bool
             Whether the features are embeddings.
+        repaired : ndarray of shape (n_samples, n_columns), optional
+            `x` with its corrupt cells replaced. The ranges are then measured on these.
 
         Returns
         -------
         self
         """
-        self.ranges_ = FeatureRanges(schema, embeddings).fit(x)
+        repaired = x if repaired is None else repaired
+        self.ranges_ = FeatureRanges(schema, embeddings).fit(repaired)
         self.statistics_ = self.ranges_.statistics_
         self.numeric_columns_ = schema.numeric
         self._cv_groups = np.zeros(0, int)
         self._cv_violations: list[ViolationsByCheck] = []
         if self.cv_samples:
-            self._cv_groups = subsample_evenly(groups, self.cv_samples)
-            samples = subsample_evenly(x, self.cv_samples)
-            self._cv_violations = self._cross_validate(samples, self._cv_groups)
+            rows = subsample_evenly(np.arange(len(x)), self.cv_samples)
+            self._cv_groups = groups[rows]
+            self._cv_violations = self._cross_validate(x[rows], repaired[rows], groups[rows])
         return self
 
     def calibrate(self, x: Array, groups: Array, false_alarm_rate: float) -> Self:
@@ -143,15 +158,18 @@ class RangeGuard(StoresArrays):
         violations = [*self._cv_violations, self.ranges_.find_violations(x, sample_ids)]
         first_free_group = self._cv_groups.max(initial=-1) + 1
         all_groups = np.concatenate([self._cv_groups, first_free_group + groups])
-        self._set_checks(merge_violations(violations), all_groups, false_alarm_rate)
+        flagged = self._set_checks(merge_violations(violations), all_groups, false_alarm_rate)
+        self.calibration_flags_ = flagged[sample_ids]
         return self
 
-    def calibrate_out_of_fold(self, x: Array, groups: Array, false_alarm_rate: float) -> Array:
+    def calibrate_out_of_fold(
+        self, x: Array, repaired: Array, groups: Array, false_alarm_rate: float
+    ) -> Array:
         """Set the checks from the training samples alone, and return which of them they flag.
 
         Parameters
         ----------
-        x, groups : ndarray
+        x, repaired, groups : ndarray
             As given to `fit`. Each sample is checked against the ranges of the other folds.
         false_alarm_rate : float
             The rate of the whole pipeline, of which the range guard uses a part.
@@ -160,7 +178,7 @@ class RangeGuard(StoresArrays):
         -------
         ndarray of bool, of shape (n_samples,)
         """
-        violations = merge_violations(self._cross_validate(x, groups))
+        violations = merge_violations(self._cross_validate(x, repaired, groups))
         return self._set_checks(violations, groups, false_alarm_rate)
 
     def distance(self, x: Array, blank_or_noise: Array | None = None) -> Array:
@@ -210,13 +228,13 @@ class RangeGuard(StoresArrays):
         n_new_categories = (x[:, self.closed_columns_] == UNSEEN).sum(axis=1)
         return largest_excess + (n_new_missing + n_new_categories)
 
-    def _cross_validate(self, x: Array, groups: Array) -> list[ViolationsByCheck]:
+    def _cross_validate(self, x: Array, repaired: Array, groups: Array) -> list[ViolationsByCheck]:
         """Return each fold's violations of the ranges of the other folds."""
         folds = stratified_folds(np.zeros(len(x), int), groups, N_FOLDS, seed=0)
         violations = []
         for fold in np.unique(folds):
             held_out = folds == fold
-            others = x if held_out.all() else x[~held_out]  # a single group has no other fold
+            others = repaired if held_out.all() else repaired[~held_out]  # one group is one fold
             ranges = FeatureRanges(self.ranges_.schema, self.ranges_.embeddings).fit(others)
             violations.append(ranges.find_violations(x[held_out], np.flatnonzero(held_out)))
         return violations
@@ -230,28 +248,29 @@ class RangeGuard(StoresArrays):
         """
         ranges = self.ranges_
         n_measurements = len(ranges.maximum_)
-        n_columns = len(ranges.has_missing_)
+        n_columns = ranges.schema.n_features
         _, groups = np.unique(groups, return_inverse=True)
         budget = false_alarm_budget(false_alarm_rate, len(groups))
         flagged = np.zeros(len(groups), bool)
 
         is_checked = {}
-        for check, n_positions in (
-            (Check.CONSTANT_CHANGED, n_measurements),
-            (Check.NEW_MISSING, n_columns),
-            (Check.NEW_CATEGORY, n_columns),
+        for check, n_positions, max_groups in (
+            (Check.CONSTANT_CHANGED, n_measurements, len(groups)),
+            (Check.MISSING, n_columns, MAX_MISSING_GROUPS),
+            (Check.NEW_CATEGORY, n_columns, len(groups)),
         ):
             entries = violations[check]
             budget_left = budget - flagged.sum()
-            is_checked[check] = _rarely_violated(entries, groups, n_positions, budget_left)
+            is_checked[check] = _rarely_violated(
+                entries, groups, n_positions, budget_left, max_groups
+            )
             flagged[entries.sample[is_checked[check][entries.position]]] = True
-        self.complete_columns_ = np.flatnonzero(
-            is_checked[Check.NEW_MISSING] & ~ranges.has_missing_
-        )
+        self.complete_columns_ = np.flatnonzero(is_checked[Check.MISSING])
         closed = [column for column in ranges.categories_ if is_checked[Check.NEW_CATEGORY][column]]
         self.closed_columns_ = np.array(closed, int)
 
         beyond = violations[Check.BEYOND_RANGE]
+        flagged[beyond.sample[np.isinf(beyond.excess)]] = True  # these must not widen any margin
         beyond = beyond.select(~flagged[beyond.sample])
         largest_excess = np.zeros(len(groups))
         np.maximum.at(largest_excess, beyond.sample, beyond.excess)
@@ -279,18 +298,21 @@ class RangeGuard(StoresArrays):
         self.margins_ = np.minimum(ranges.margin_below_, ranges.margin_above_)
 
 
-def _rarely_violated(entries: Violations, groups: Array, n_positions: int, budget: float) -> Array:
+def _rarely_violated(
+    entries: Violations, groups: Array, n_positions: int, budget: float, max_groups: int
+) -> Array:
     """Return the positions whose check can stay on without flagging more samples than `budget`.
 
-    Checks are switched on in the order of how many groups violated them: none, one, and so on. To
-    count just the violations that were seen would be too hopeful, since a check that no held-out
-    sample violated may be violated by a new one. By the Good-Turing estimate, the checks that up
-    to c groups violated will flag as many new samples as those with up to c + 1 flagged here.
+    Checks are switched on in the order of how many groups violated them: none, one, and so on up
+    to `max_groups`. To count just the violations that were seen would be too hopeful, since a check
+    that no held-out sample violated may be violated by a new one. By the Good-Turing estimate, the
+    checks that up to c groups violated will flag as many new samples as those with up to c + 1
+    flagged here.
     """
     group_position_pairs = np.unique(groups[entries.sample] * n_positions + entries.position)
     n_groups = np.bincount(group_position_pairs % n_positions, minlength=n_positions)
     is_checked = np.zeros(n_positions, bool)
-    for count in range(n_groups.max() + 1):
+    for count in np.unique(n_groups[n_groups <= max_groups]):
         expected_flags = len(np.unique(entries.sample[n_groups[entries.position] <= count + 1]))
         if expected_flags > budget:
             break

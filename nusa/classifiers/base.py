@@ -35,6 +35,10 @@ class Classification:
         shifted = self.logits - self.logits.max(axis=1, keepdims=True)
         return 1 / np.exp(shifted).sum(axis=1)
 
+    def select(self, rows: Array) -> "Classification":
+        """Return the answer for the samples at these indices, or where this mask is true."""
+        return Classification(predicted=self.predicted[rows], logits=self.logits[rows])
+
     def without_intermediates(self) -> "Classification":
         """Return the classes and logits alone, which take far less memory."""
         return Classification(predicted=self.predicted, logits=self.logits)

@@ -14,11 +14,15 @@ class EstimatorClassifier(Classifier[Classification]):
     Parameters
     ----------
     estimator : estimator
-        It is fitted in place. Without `predict_proba` its logits and confidence are NaN.
+        It is fitted in place.
+    use_decision_function : bool, default=False
+        Take its `decision_function` as the logits. By default they are the logarithms of its
+        `predict_proba`, or NaN if it has none.
     """
 
-    def __init__(self, estimator: Any) -> None:
+    def __init__(self, estimator: Any, use_decision_function: bool = False) -> None:
         self.estimator = estimator
+        self.use_decision_function = use_decision_function
 
     def fit(self, x: Array, y: Array) -> Self:
         """Fit the estimator."""
@@ -26,10 +30,19 @@ class EstimatorClassifier(Classifier[Classification]):
         return self
 
     def forward(self, x: Array) -> Classification:
-        """Return the estimator's classes, with the logarithms of its probabilities as logits."""
-        predicted = np.asarray(self.estimator.predict(x))
+        """Return the estimator's classes and logits."""
+        return Classification(
+            predicted=np.asarray(self.estimator.predict(x)), logits=self.logits(x)
+        )
+
+    def logits(self, x: Any) -> Array:
+        """Return the estimator's logits, of shape (n_samples, n_classes)."""
+        if self.use_decision_function:
+            decisions = np.asarray(self.estimator.decision_function(x), np.float64)
+            if decisions.ndim == 1:  # for two classes it is the difference of their logits
+                return np.column_stack([-decisions / 2, decisions / 2])
+            return decisions
         if not hasattr(self.estimator, "predict_proba"):
-            return Classification(predicted=predicted, logits=np.full((len(x), 1), np.nan))
+            return np.full((len(x), 1), np.nan)
         with np.errstate(divide="ignore"):  # a probability of 0 is a logit of −∞
-            logits = np.log(self.estimator.predict_proba(x))
-        return Classification(predicted=predicted, logits=logits)
+            return np.log(self.estimator.predict_proba(x))

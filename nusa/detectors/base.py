@@ -50,6 +50,9 @@ class Detector(ABC):
         Whether fits on slightly different samples give scores on the same scale. If not,
         out-of-fold calibration is less exact, and `Model.fit` uses it only where a hold-out would
         be too small.
+    min_samples_per_feature_for_folds : int
+        With fewer training samples for each feature, the scores change so fast with the number of
+        samples that `Model.fit` never calibrates out of fold.
     sample_size_exponent : int
         p, if the scores grow as n_samples ** p. Out-of-fold scores are rescaled by it.
     revision : int
@@ -77,6 +80,7 @@ class Detector(ABC):
     stochastic: ClassVar[bool] = True
     encoder_output: ClassVar[str] = OUTPUT
     comparable_across_folds: ClassVar[bool] = True
+    min_samples_per_feature_for_folds: ClassVar[int] = 0
     sample_size_exponent: ClassVar[int] = 0
     revision: ClassVar[int] = 1
 

@@ -38,7 +38,7 @@ class ClassifierDetector(BuiltInDetector, Generic[C]):
         """Return the unfitted classifier that the parameters describe."""
 
     @explain_missing_libraries()
-    def fit(self, x: Any, y: Any = None, classifier: C | None = None) -> Self:
+    def fit(self, x: Any, y: Any = None, classifier: Any = None) -> Self:
         """Fit a new classifier, unless given one that is already fitted, and then the score."""
         x, y = self._validate_training_data(x, y)
         self.classifier_ = classifier or self.new_classifier().fit(x, y)
@@ -117,6 +117,20 @@ class LastLayerDetector(NetworkDetector, UsesBackboneLayer):
     def fit_with_layer(self, x: Array, y: Array, layer: LinearHead) -> Self:
         """Fit with the backbone's last layer as the classifier."""
         return self.fit(x, y, classifier=layer)
+
+
+class LogitScore(LastLayerDetector):
+    """A function of the logits alone, so that a user's classifier can replace the network."""
+
+    classifier_: Any
+    depends_on_softmax_only: ClassVar[bool] = False  # so that log-probabilities serve as logits
+
+    @abstractmethod
+    def score_logits(self, logits: Array) -> Array:
+        """Return the score of each row of logits."""
+
+    def _score_output(self, x: Array, output: Classification) -> Array:
+        return self.score_logits(output.logits)
 
 
 class NullSpaceDetector(NetworkDetector, Savable):

@@ -30,6 +30,7 @@ class Hotelling(Savable):
 
     source = "Hotelling, 1931"
     stochastic = False
+    min_samples_per_feature_for_folds = 5  # the distances grow as n / (n − n_features)
     revision = 2
     stored_attributes = ("mean_", "whitening_")
 

@@ -61,13 +61,14 @@ def _build_graph(pipeline: OpenSetPipeline, method: str) -> Graph:
     assert isinstance(pipeline.encoder_, ColumnEncoder)
     assert pipeline.calibrator_ is not None
     graph = Graph()
-    x = steps.read_inputs(graph, pipeline.schema_)
+    inputs = steps.read_inputs(graph, pipeline.schema_)
+    x = steps.codes_to_missing(inputs, pipeline.corrupt_cells_, pipeline.schema_.n_features)
     raw_score, logits = GRAPHS[method](pipeline.detector_, steps.encode(x, pipeline.encoder_))
     predicted = logits.zero_if_nan().argmax()
     distance = steps.guard_distance(x, pipeline.range_guard_)
     outlier, score, p_value = steps.decide(raw_score, predicted, distance, pipeline.calibrator_)
 
-    has_problem = steps.has_problem(x, pipeline.schema_)
+    has_problem = steps.has_problem(inputs, pipeline.schema_)
     graph.output("nearest_class", has_problem.where(NO_CLASS, predicted), np.int64)
     graph.output("outlier", outlier.op("Or", has_problem), bool)
     graph.output("score", has_problem.where(np.nan, score), float)
@@ -131,6 +132,10 @@ def _trial_samples(pipeline: OpenSetPipeline, profile: ColumnProfile | None) -> 
         x[:, column] = np.where(
             rng.random(N_TRIALS) < DIRTY_SHARE, random_codes, centres[:, column]
         )
+    codes = pipeline.corrupt_cells_
+    x[rng.integers(N_TRIALS, size=len(codes.code_columns_)), codes.code_columns_] = (
+        codes.code_values_
+    )
     if schema.allows_missing and schema.columns:
         rows = rng.integers(N_TRIALS, size=int(DIRTY_SHARE * N_TRIALS))
         x[rows, rng.integers(len(schema.columns), size=len(rows))] = np.nan

@@ -13,6 +13,7 @@ from nusa.io.cells import MISSING_VALUES
 from nusa.io.limits import MAX_VALUE
 from nusa.preprocessing.categories import CategoryMatcher
 from nusa.preprocessing.column_encoder import MISSING, ColumnEncoder
+from nusa.preprocessing.corrupt_cells import CorruptCells
 from nusa.preprocessing.schema import UNSEEN, Schema
 
 OUTPUTS = ("nearest_class", "outlier", "score", "p_value")
@@ -55,6 +56,14 @@ def has_problem(x: Value, schema: Schema) -> Value:
     if n_may_be_missing < schema.n_features:
         n_problems += x.column_range(n_may_be_missing, schema.n_features).is_nan().count_true()
     return n_problems > 0.0
+
+
+def codes_to_missing(x: Value, corrupt_cells: CorruptCells, n_columns: int) -> Value:
+    """Mirror `CorruptCells.transform`."""
+    for column, code in zip(corrupt_cells.code_columns_, corrupt_cells.code_values_, strict=True):
+        is_code = x.op("Equal", code).op("And", np.arange(n_columns) == column)
+        x = is_code.where(np.nan, x)
+    return x
 
 
 def encode(x: Value, encoder: ColumnEncoder) -> Value:

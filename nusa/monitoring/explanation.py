@@ -12,7 +12,7 @@ MAX_CANDIDATES = 12  # the most unusual columns of a sample, which are the ones 
 MAX_NAMED = 3
 MIN_RELATIVE_IMPORTANCE = 0.25  # for a column to be named beside the most important one
 IN_RANGE_WEIGHT = 0.5  # in an out-of-range sample, for a column that is not the cause of that
-TIE_BREAKER = 1e-9
+NO_SINGLE_CAUSE = "no single column explains it: the combination of values is unusual"
 
 
 def explain_outliers(
@@ -28,13 +28,12 @@ def explain_outliers(
         labels = prediction.class_index[rows]
         deviations = profile.deviation(batch.x[rows], labels)
         causes = _find_causes(pipeline, profile, batch.x[rows], labels, deviations)
-        for row, label, deviation, columns in zip(rows, labels, deviations, causes, strict=True):
+        for row, label, columns in zip(rows, labels, causes, strict=True):
             descriptions = []
             for column in columns:
                 cell = category_cells[column][row] if column in category_cells else ""
                 descriptions.append(profile.describe(label, column, batch.x[row, column], cell))
-            prefix = "" if deviation[columns].any() else "unusual together: "
-            explanations[row] = prefix + "; ".join(descriptions)
+            explanations[row] = "; ".join(descriptions) or NO_SINGLE_CAUSE
     return explanations
 
 
@@ -68,6 +67,7 @@ def _find_causes(
         )
         top = np.argsort(-importance, kind="stable")[:MAX_NAMED]
         is_important = importance[top] >= MIN_RELATIVE_IMPORTANCE * importance.max()
+        is_important &= importance[top] > 0
         causes.append(columns[top[is_important]].tolist())
     return causes
 
@@ -75,12 +75,10 @@ def _find_causes(
 def _importance(
     deviation: Array, score_drop: Array, distance_drop: Array, out_of_range: bool
 ) -> Array:
-    """Return how much each candidate column of one sample is to blame."""
+    """Return how much each candidate column of one sample is to blame. A usual value never is."""
     if out_of_range:  # the detector's score may be blind to an extreme value
         importance = deviation * np.where(distance_drop > 0, 1, IN_RANGE_WEIGHT)
     else:
         importance = np.where(deviation > 0, score_drop, 0)
-    if importance.max() > 0:
-        return importance
-    # No value is unusual by itself, or resetting one alone does not help.
-    return score_drop if score_drop.max() > 0 else deviation + TIE_BREAKER
+    # If resetting one value does not help, as when several are unusual, each counts as it deviates.
+    return importance if importance.max() > 0 else deviation

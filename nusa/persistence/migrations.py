@@ -172,6 +172,7 @@ def _model_2_to_3(header: Header, parts: Parts) -> tuple[Header, Parts]:
         "metadata": about,
     }
     new_parts = {
+        "corrupt_cells": {"code_columns": np.zeros(0, int), "code_values": np.zeros(0)},
         # The two encoders differed only if the method's was uncentred, which either one can give.
         "encoder": _renamed(parts[f"{owner}-encoder"], ENCODER_KEYS),
         "classifier": classifier_state,

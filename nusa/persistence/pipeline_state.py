@@ -17,6 +17,7 @@ from nusa.detectors.registry import make_detector, method_name
 from nusa.persistence.migrations import Header, Parts
 from nusa.pipeline import OpenSetPipeline
 from nusa.preprocessing.column_encoder import ColumnEncoder
+from nusa.preprocessing.corrupt_cells import CorruptCells
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import State
 from nusa.support.errors import InputError
@@ -51,6 +52,7 @@ def pipeline_to_state(pipeline: OpenSetPipeline, classes: list[Any]) -> tuple[He
         },
     }
     parts = {
+        "corrupt_cells": pipeline.corrupt_cells_.state(),
         "encoder": encoder.state(),
         "classifier": classifier.state() if classifier else {},
         "detector": detector.state(),
@@ -77,6 +79,8 @@ def pipeline_from_state(header: Header, parts: Parts) -> OpenSetPipeline:
     pipeline = OpenSetPipeline(detector=method, scale=header["scale"])
     pipeline.classes_ = np.array(header["classes"])
     pipeline.schema_ = Schema.from_dict(header["schema"])
+    pipeline.corrupt_cells_ = CorruptCells()
+    pipeline.corrupt_cells_.restore(parts["corrupt_cells"])
     pipeline.encoder_ = encoder = ColumnEncoder(header["scale"])
     encoder.restore(parts["encoder"])
     pipeline.classifier_ = None

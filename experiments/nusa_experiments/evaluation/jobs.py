@@ -11,6 +11,7 @@ from nusa.data.dataset import DataSplit
 from nusa.detectors.base import Detector
 from nusa.io.options import Scale
 from nusa.preprocessing.column_encoder import ColumnEncoder
+from nusa.preprocessing.corrupt_cells import CorruptCells
 from nusa.preprocessing.schema import Schema
 from nusa.settings.methods import Method
 from nusa.support.arrays import Array
@@ -91,12 +92,19 @@ class Context:
         known = self.train.select_classes(split)
         return known.x, np.searchsorted(split, known.y)
 
+    def corrupt_cells(self, x: Array, y: Array) -> CorruptCells:
+        """Return the corrupt cells that the pipeline would find in these training samples."""
+        return CorruptCells().fit(x, y, self.schema, embeddings=self.scale == "embedding")
+
     def encoded(self, split: ClassSplit) -> EncodedSplit:
         """Return the class split's samples as the pipeline encodes them. The last is cached."""
         if split not in self._cache:
             self._cache = {}  # frees the last split's memory before the next one's is taken
             x, y = self.training_samples(split)
+            corrupt_cells = self.corrupt_cells(x, y)
+            x = corrupt_cells.repair(corrupt_cells.transform(x))
             encoder = ColumnEncoder(self.scale).fit(x, y, self.schema)
-            encoded = EncodedSplit(encoder.transform(x), y, encoder.transform(self.queries))
+            queries = encoder.transform(corrupt_cells.transform(self.queries))
+            encoded = EncodedSplit(encoder.transform(x), y, queries)
             self._cache = {split: encoded}
         return self._cache[split]

@@ -19,7 +19,7 @@ from nusa.data.reader import Batch
 from nusa.detectors.adapter import seeded
 from nusa.detectors.base import HasReference
 from nusa.pipeline import OpenSetPipeline
-from nusa.support.logger import ProgressLogger
+from nusa.support.logger import SILENT, ProgressLogger
 from nusa_experiments.evaluation.clock import cpu_seconds
 from nusa_experiments.evaluation.jobs import Context, Failure, Job, Outcome, Result, Scored
 from nusa_experiments.evaluation.metrics import evaluate_with_ood_sets
@@ -144,7 +144,8 @@ def _run_pipeline(context: Context, job: Job) -> tuple[Scored, str]:
     )
     x, y = context.training_samples(job.split)
     with seeded(detector.seed):
-        scores, classification = pipeline.fit(Batch(x), y).forward(Batch(context.queries))
+        pipeline.fit(Batch(x), y, logger=SILENT)  # `prepare` has named any corrupt cells
+        scores, classification = pipeline.forward(Batch(context.queries))
     predicted = None if classification is None else classification.predicted
     return Scored(scores, predicted, seconds=cpu_seconds() - start), engine
 

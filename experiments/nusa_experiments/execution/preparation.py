@@ -13,10 +13,12 @@ from nusa.detectors.base import Size
 from nusa.detectors.classifier_based import NullSpaceDetector
 from nusa.io.options import format_list
 from nusa.preprocessing.column_encoder import ColumnEncoder
+from nusa.preprocessing.corrupt_cells import CorruptCells
 from nusa.settings.methods import Method, methods_using_backbone_layer
 from nusa.settings.settings import Experiment
 from nusa.splitting.policy import drop_train_duplicates, group_dependent_samples, split_dataset
 from nusa.support.errors import InputError, UnsuitableError, format_names, spell_option
+from nusa.support.hashing import hash_arrays
 from nusa.support.logger import ProgressLogger
 from nusa_experiments.config.description import Description, describe
 
@@ -49,6 +51,10 @@ def prepare(
         data = split_dataset(data, shares)
         has_dependent_samples = has_dependent_samples or grouping == "blocks"
     fingerprint = data.fingerprint()
+    if corrupt_cells := _describe_corrupt_cells(data):
+        logger.warning(corrupt_cells)
+        # Results from before such cells were handled must not be mixed with today's.
+        fingerprint = hash_arrays({}, f"{fingerprint} without corrupt cells")
     data = drop_train_duplicates(data, logger)
     return data, describe(data, fingerprint, experiment, has_dependent_samples)
 
@@ -124,6 +130,14 @@ def log_protocol_notes(
             "A test run uses the same OOD samples as this one. Report other OOD sets than those "
             "that you tune on."
         )
+
+
+def _describe_corrupt_cells(data: Dataset) -> str:
+    """Return what a fit on all classes would say of its corrupt cells, or ""."""
+    train = data.parts["train"]
+    _, y = np.unique(train.y, return_inverse=True)
+    found = CorruptCells().fit(train.x, y, data.schema, embeddings=data.scale == "embedding")
+    return " ".join(found.describe(data.schema))
 
 
 def _source_name(data: Dataset) -> str:

@@ -115,12 +115,18 @@ class Neighbours(FastPath):
         results = {}
         for job in jobs:
             start = cpu_seconds()
+            if context.scale != "embedding" and _has_corrupt_cells(context, job.split):
+                continue  # cleaning them changes the distances
             detector = context.detector(job)
             scores = _score(context, detector, job.split, shared)
             if scores is not None:
                 seconds = cpu_seconds() - start + shared.seconds_per_split(detector)
                 results[job] = Scored(scores=scores, predicted=None, seconds=seconds)
         return results
+
+
+def _has_corrupt_cells(context: Context, split: ClassSplit) -> bool:
+    return context.corrupt_cells(*context.training_samples(split)).changes_samples
 
 
 def _table_shapes(
