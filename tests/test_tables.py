@@ -271,7 +271,7 @@ def with_cell(column, value):
     ("content", "message"),
     [
         (with_cell("size 1", "oops"), "row 6, column 'size 1': 'oops'.*categories='size 1'"),
-        (TABLE.assign(cost=[f"${i * i}" for i in range(len(TABLE))]), "row 2, column 'cost'"),
+        (TABLE.assign(cost=[f"{'€$$'[i % 3]}{i * i}" for i in range(len(TABLE))]), "row 2.*unit"),
         (BODY, "no header.*no_header=True"),
         (CLEAN + "1,2,3,ant,,,,,,,,4\n", "row 71 has 12 cells"),
         (CLEAN.replace(",cat\n", ',"cat\n', 2), "quote left open"),

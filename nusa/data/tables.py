@@ -25,6 +25,8 @@ DEFAULT_LABEL_NAMES = ("label", "class", "target")
 # Fewer than a feature's missing values, since a class may well be called "None" or "null".
 MISSING_LABELS = ("", "?", "NA", "NaN", "nan", "#N/A")
 MAX_COLUMNS_LISTED = 30
+# pandas would guess that "Jan-24" is a day.
+MONTH_FORMATS = ("%b-%y", "%b %y", "%b%y", "%b-%Y", "%b %Y", "%B %Y", "%B-%y", "%B %y", "%m/%Y")
 
 
 class TableData(NamedTuple):
@@ -126,7 +128,8 @@ def _refuse_label_as_feature(
     name = next((name for name in DEFAULT_LABEL_NAMES if table.matches(name)), None)
     if name is None or table.matches(name)[0] in special:
         return
-    if name not in map(fold_case, (*options.drop, *options.keep, *options.categories)):
+    named = (*options.drop, *options.keep, *options.categories, *options.numbers)
+    if name not in map(fold_case, named):
         raise InputError(
             f"{table.name} has a column '{name}', which would become a feature. Use "
             f"{spell_option('label', name)} if it holds the classes; else "
@@ -154,13 +157,18 @@ def _read_groups(table: TrainingTable, position: int) -> Array:
 def _complete_texts(table: TrainingTable, position: int) -> list[str]:
     """Return the cells of a column that must have no missing value."""
     column = table.columns.texts[position]
-    missing = np.isin(column.texts, MISSING_LABELS)[column.codes]
+    markers = ("",) if position in table.forced_categorical else MISSING_LABELS
+    missing = np.array([text in markers for text in column.texts])[column.codes]
     if missing.any():
         row = int(missing.argmax())
         text = column.texts[column.codes[row]]
         place = table.source.describe_cell(table.columns.row_numbers[row], position)
-        content = f"{text}, which marks a missing value" if text else "empty"
-        raise InputError(f"{place} is {content}. Fill it in or remove the row.")
+        if not text:
+            raise InputError(f"{place} is empty. Fill it in or remove the row.")
+        raise InputError(
+            f"{place} is {text}, which marks a missing value. Fill it in or remove the row, or "
+            f"pass {spell_option('categories', table.source.header[position])} if it is a name."
+        )
     return column.to_list()
 
 
@@ -198,4 +206,8 @@ def _rank_dates(column: TextColumn) -> list[Array]:
     iso = ranks(format="ISO8601")
     if not np.isnan(iso).any():
         return [iso]
+    for month_format in MONTH_FORMATS:
+        months = ranks(format=month_format)
+        if not np.isnan(months).any():
+            return [months]
     return [iso, ranks(dayfirst=False), ranks(dayfirst=True)]

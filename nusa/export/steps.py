@@ -3,6 +3,8 @@
 Each function mirrors the Python method that it names, which has the explanation.
 """
 
+import unicodedata
+
 import numpy as np
 
 from nusa.calibration.calibrator import ConformalCalibrator
@@ -11,10 +13,11 @@ from nusa.calibration.range_guard import RangeGuard
 from nusa.export.graph import Graph, Value
 from nusa.io.cells import MISSING_VALUES
 from nusa.io.limits import MAX_VALUE
+from nusa.io.names import normalize_text
 from nusa.preprocessing.categories import CategoryMatcher
 from nusa.preprocessing.column_encoder import MISSING, ColumnEncoder
 from nusa.preprocessing.corrupt_cells import CorruptCells
-from nusa.preprocessing.schema import UNSEEN, Schema
+from nusa.preprocessing.schema import UNSEEN, Column, Schema
 
 OUTPUTS = ("nearest_class", "outlier", "score", "p_value")
 MATRIX_INPUT = "x"  # an embedding, or numbers without column names
@@ -42,7 +45,7 @@ def read_inputs(graph: Graph, schema: Schema) -> Value:
         if column.categories is None:
             values = graph.input(name, np.float64)
         else:
-            values = _category_codes(graph.input(name, object), column.categories)
+            values = _category_codes(graph.input(name, object), column)
         parts.append(values.op("Unsqueeze", [1]))
     if n_unnamed := schema.n_features - len(schema.columns):
         parts.append(graph.input(MATRIX_INPUT, np.float64, n_unnamed))
@@ -133,20 +136,24 @@ def decide(
     return score > predicted.index_into(values[threshold_of_class]), score, p_value
 
 
-def _category_codes(cells: Value, categories: tuple[str, ...]) -> Value:
+def _category_codes(cells: Value, column: Column) -> Value:
     """Look each cell up among likely spellings of the categories, since ONNX cannot fold case."""
+    categories = column.categories or ()
     spellings = {*MISSING_VALUES, *categories}
     for category in categories:
         spellings |= {category.lower(), category.upper(), category.title(), category.capitalize()}
         spellings |= {f"{category}.0", category.removesuffix(".0")}
+        if category.isdigit():  # as it is after being read as a number
+            unpadded = category.lstrip("0") or "0"
+            spellings |= {unpadded, f"{unpadded}.0"}
+    spellings |= {unicodedata.normalize("NFD", spelling) for spelling in spellings}
     texts = sorted(spellings)
+    matched = CategoryMatcher(column).codes(list(map(normalize_text, texts)))
     codes = cells.op(
         "LabelEncoder",
         domain="ai.onnx.ml",
         keys_strings=texts,
-        values_int64s=np.nan_to_num(CategoryMatcher(categories).codes(texts), nan=MISSING)
-        .astype(int)
-        .tolist(),
+        values_int64s=np.nan_to_num(matched, nan=MISSING).astype(int).tolist(),
         default_int64=UNSEEN,
     )
     return codes.op("Equal", MISSING).where(np.nan, codes.cast(np.float64))

@@ -215,14 +215,26 @@ def _schema_2_to_3(header: Header, has_range_guard: bool) -> dict[str, Any]:
         kind = "array"
     return {
         "n_features": layout["width"],
-        "columns": [{"name": c["name"], "categories": c["levels"]} for c in layout["columns"]],
+        "columns": [_column_2_to_3(column) for column in layout["columns"]],
         "text_column": layout["text"],
         "header": layout["header"],
         "no_header": layout["no_header"],
         "kind": kind,
         "image_column": None,
+        "decimal": None,  # it was detected in each table
+        "delimiter": ",",
         # Format 1, the only one without a range guard, never learned to fill a missing value.
         "allows_missing": has_range_guard,
+    }
+
+
+def _column_2_to_3(column: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "name": column["name"],
+        "categories": column["levels"],
+        "only_empty_is_missing": False,
+        "unit": None,
+        "digits": None,
     }
 
 

@@ -1,20 +1,25 @@
 """Find the categories of a column, and match cells to them."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from nusa.io.cells import MISSING_VALUES
 from nusa.io.names import fold_case
 from nusa.io.numbers import DECIMAL_MARKS, parse_number
-from nusa.preprocessing.schema import UNSEEN
+from nusa.preprocessing.schema import UNSEEN, Column
 from nusa.support.arrays import Array
 
 MAX_EXACT_INTEGER = 2**53  # larger codes that differ could be the same float
 
 # Whether it is a word, and its value or case-folded text. Numbers thus sort before words.
 CanonicalForm = tuple[bool, float | str]
+
+
+def missing_values(only_empty_is_missing: bool) -> Collection[str]:
+    """Return the texts that stand for a missing value in a column."""
+    return ("",) if only_empty_is_missing else MISSING_VALUES
 
 
 def canonical_form(text: str) -> CanonicalForm:
@@ -27,11 +32,11 @@ def canonical_form(text: str) -> CanonicalForm:
 
 
 def find_categories(texts: Sequence[str], merge_spellings: bool) -> tuple[str, ...]:
-    """Return the sorted categories among these texts.
+    """Return the sorted categories among these texts, of which none is a missing value.
 
     With `merge_spellings`, all spellings of a value are one category, named by the first in order.
     """
-    spellings = sorted((canonical_form(text), text) for text in set(texts) - MISSING_VALUES)
+    spellings = sorted((canonical_form(text), text) for text in set(texts))
     if not merge_spellings:
         return tuple(text for _, text in spellings)
     first_spelling: dict[CanonicalForm, str] = {}
@@ -43,9 +48,10 @@ def find_categories(texts: Sequence[str], merge_spellings: bool) -> tuple[str, .
 class CategoryMatcher:
     """Matches a text to its exact category, or else to the only one of its canonical form."""
 
-    def __init__(self, categories: Sequence[str]) -> None:
+    def __init__(self, column: Column) -> None:
+        categories = column.categories or ()
         self._by_text = {category: float(code) for code, category in enumerate(categories)}
-        self._by_text |= dict.fromkeys(MISSING_VALUES, np.nan)
+        self._by_text |= dict.fromkeys(missing_values(column.only_empty_is_missing), np.nan)
         self._by_form: dict[CanonicalForm, int] = {}
         for code, form in enumerate(map(canonical_form, categories)):
             is_ambiguous = form in self._by_form

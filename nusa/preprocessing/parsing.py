@@ -4,7 +4,8 @@ Prediction calls `parse_batch` on one batch at a time. Training calls `parse_tab
 `parse_batch` too and joins the results.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, Self
@@ -14,11 +15,14 @@ import pandas as pd
 
 from nusa.io.cells import MISSING_VALUES, CellBatch, OpenTable, cell_text, refuse_row_problems
 from nusa.io.limits import check_size
-from nusa.io.numbers import INVALID, NumberParser, is_number
+from nusa.io.number_columns import INVALID, PLAIN, Notation, NumberParser
+from nusa.io.numbers import split_quantity
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
 
 CELLS_SAMPLED_FOR_NUMBERS = 9
+MIN_CODE_DIGITS = 3  # 01 to 12 are more often months or hours than codes
+ZERO_PADDED = re.compile(r"\x000[0-9]{2}")  # among cells that each follow a null character
 
 
 class TextColumn(NamedTuple):
@@ -33,7 +37,7 @@ class TextColumn(NamedTuple):
         try:
             codes, values = pd.factorize(cells, use_na_sentinel=False)
         except TypeError:  # cells that hold lists cannot be hashed
-            codes, values = pd.factorize(np.array(list(map(str, cells)), object))
+            codes, values = pd.factorize(np.array(list(map(cell_text, cells)), object))
         return cls(codes=codes, texts=[cell_text(value) for value in values])
 
     def to_array(self) -> Array:
@@ -44,13 +48,11 @@ class TextColumn(NamedTuple):
         """Return the text of each row."""
         return self.to_array().tolist()
 
-    def value_counts(self) -> tuple[list[str], Array]:
+    def value_counts(self, missing: Collection[str] = MISSING_VALUES) -> tuple[list[str], Array]:
         """Return the texts other than missing values, and how often each occurs."""
         counts = np.bincount(self.codes, minlength=len(self.texts))
         present = [
-            code
-            for code, text in enumerate(self.texts)
-            if text not in MISSING_VALUES and counts[code]
+            code for code, text in enumerate(self.texts) if text not in missing and counts[code]
         ]
         return [self.texts[code] for code in present], counts[present]
 
@@ -65,55 +67,52 @@ class ParsedColumns:
 
 
 def parse_batch(
-    batch: CellBatch, parser: NumberParser, numeric: Iterable[int], textual: Iterable[int]
+    batch: CellBatch, parser: NumberParser, numeric: Mapping[int, Notation], textual: Iterable[int]
 ) -> ParsedColumns:
     """Parse the columns at these positions. A numeric column has `INVALID` for a non-number."""
     return ParsedColumns(
         row_numbers=batch.row_numbers,
-        numbers={position: parser.parse(batch.columns[position]) for position in numeric},
+        numbers={
+            position: parser.parse(batch.columns[position], notation)
+            for position, notation in numeric.items()
+        },
         texts={position: TextColumn.from_cells(batch.columns[position]) for position in textual},
     )
 
 
-def check_numbers(
-    batch: CellBatch, parser: NumberParser, numbers: dict[int, Array], suggest_options: bool
-) -> None:
-    """Raise `InputError` for the first `INVALID` cell among these parsed columns of the batch."""
-    for position, values in numbers.items():
-        invalid = values == INVALID
-        if invalid.any():
-            row = int(invalid.argmax())
-            cell = batch.columns[position][row]
-            raise parser.invalid_cell_error(cell, batch.row_numbers[row], position, suggest_options)
-
-
 def parse_table(
-    table: OpenTable, parser: NumberParser, positions: Sequence[int], textual: Collection[int]
+    table: OpenTable,
+    parser: NumberParser,
+    positions: Sequence[int],
+    textual: Collection[int],
+    may_be_codes: Collection[int] = (),
 ) -> ParsedColumns:
     """Read all rows of the columns at `positions`, keeping no raw cells.
 
-    The `textual` columns are text. Any other is numeric if the first batch in which it has values
-    has only numbers in it; a later cell that is not a number is then an error.
+    The `textual` columns are text. Any other is numeric if it has only plain numbers and missing
+    values. A column of `may_be_codes` is also text if it has codes such as 01234.
     """
     numbers: dict[int, list[Array]] = {p: [] for p in positions if p not in textual}
     texts = {position: _TextColumnBuilder() for position in textual}
-    undecided = set(numbers)  # the columns that have had only missing values so far
     row_numbers = []
     n_rows = 0
     for batch in table.batches:
         refuse_row_problems(table, batch)
         check_size(table.name, n_rows + batch.n_rows, len(positions), at_least=True)
-        likely_numeric = [p for p in numbers if _starts_with_numbers(batch.columns[p])]
-        parser.detect_decimal_mark(batch, likely_numeric)
-        parsed = parse_batch(batch, parser, numeric=numbers, textual=texts)
+        if not parser.decimal_mark:
+            likely_numeric = [p for p in numbers if _starts_with_numbers(batch.columns[p])]
+            parser.detect_decimal_mark(batch, likely_numeric)
+        parsed = parse_batch(batch, parser, dict.fromkeys(numbers, PLAIN), textual)
 
-        for position in [p for p in undecided if not np.isnan(parsed.numbers[p]).all()]:
-            undecided.remove(position)
-            if (parsed.numbers[position] == INVALID).any():
-                del numbers[position], parsed.numbers[position]
-                texts[position] = _TextColumnBuilder(n_empty_rows=n_rows)
-                parsed.texts[position] = TextColumn.from_cells(batch.columns[position])
-        check_numbers(batch, parser, parsed.numbers, suggest_options=True)
+        for position, values in list(parsed.numbers.items()):
+            cells = batch.columns[position]
+            has_codes = position in may_be_codes and _has_padded_codes(cells)
+            if has_codes or _has_invalid_cell(parser, cells, values):
+                del parsed.numbers[position]
+                earlier = [_with_decimal_mark(part, parser.mark) for part in numbers.pop(position)]
+                texts[position] = _TextColumnBuilder(earlier)
+        for position in texts.keys() - parsed.texts.keys():
+            parsed.texts[position] = _with_decimal_mark(batch.columns[position], parser.mark)
 
         for position, values in parsed.numbers.items():
             numbers[position].append(values)
@@ -134,9 +133,11 @@ def parse_table(
 class _TextColumnBuilder:
     """Joins the batches of a text column, giving each distinct text one code."""
 
-    def __init__(self, n_empty_rows: int = 0) -> None:
+    def __init__(self, first_batches: Iterable[TextColumn] = ()) -> None:
         self.code_of = {"": 0}
-        self.batches: list[Array] = [np.zeros(n_empty_rows, np.int32)]
+        self.batches: list[Array] = []
+        for column in first_batches:
+            self.append(column)
 
     def append(self, column: TextColumn) -> None:
         code_of = self.code_of
@@ -147,10 +148,42 @@ class _TextColumnBuilder:
         return TextColumn(codes=np.concatenate(self.batches), texts=list(self.code_of))
 
 
+def _has_invalid_cell(parser: NumberParser, cells: Array, values: Array) -> bool:
+    return bool((values == INVALID).any() or len(parser.find_slips(cells, values)))
+
+
+def _with_decimal_mark(cells: Array, mark: str) -> TextColumn:
+    """Return cells as text, in which typed numbers have the table's decimal mark."""
+    if mark != ".":
+        texts = [cell_text(c).replace(".", mark) if isinstance(c, float) else c for c in cells]
+        cells = np.fromiter(texts, object, len(cells))
+    return TextColumn.from_cells(cells)
+
+
+def _first_texts(cells: Array) -> list[str]:
+    """Return the first few cells that are not missing."""
+    present = (text for text in map(cell_text, cells) if text not in MISSING_VALUES)
+    return list(islice(present, CELLS_SAMPLED_FOR_NUMBERS))
+
+
 def _starts_with_numbers(cells: Array) -> bool:
-    """Return whether most of the first non-missing cells are numbers."""
+    """Return whether most of the first non-missing cells are numbers, with or without a unit."""
     if cells.dtype != object:
         return True
-    present = (text for text in map(cell_text, cells) if text not in MISSING_VALUES)
-    sample = list(islice(present, CELLS_SAMPLED_FOR_NUMBERS))
-    return sum(map(is_number, sample)) > len(sample) / 2
+    quantities = list(map(split_quantity, _first_texts(cells)))
+    n_numbers = sum(quantity is not None and not quantity.is_labelled for quantity in quantities)
+    return n_numbers > len(quantities) / 2
+
+
+def _has_padded_codes(cells: Array) -> bool:
+    """Return whether the cells start as rows of digits, and any of them has a leading zero."""
+    if cells.dtype != object:
+        return False
+    first = _first_texts(cells)
+    if sum(len(text) >= MIN_CODE_DIGITS and text.isdigit() for text in first) <= len(first) / 2:
+        return False
+    try:
+        joined = "\0".join(cells)
+    except TypeError:
+        joined = "\0".join(cell for cell in cells if isinstance(cell, str))
+    return bool(ZERO_PADDED.search("\0" + joined))

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from nusa.io.options import DecimalMark
 from nusa.support.arrays import Array
 
 InputKind = Literal["table", "array", "text", "image"]
@@ -20,10 +21,49 @@ UNSEEN = -1  # the code of a category that was not seen in training
 
 @dataclass(frozen=True)
 class Column:
-    """A named feature column. `categories` is None if it is numeric."""
+    """A named feature column.
+
+    Attributes
+    ----------
+    name : str
+        Its name in the table's header.
+    categories : tuple of str or None
+        None if it is numeric.
+    only_empty_is_missing : bool
+        Whether cells such as "NA" and "None" are categories, and not missing values.
+    unit : str or None
+        The unit that its numbers were written with, such as "$" or "months".
+    digits : tuple of (int, int) or None
+        The fewest and the most digits that its training numbers had before the decimal mark. They
+        help to tell whether a new cell such as 1,234 has decimals or thousands.
+    """
 
     name: str
     categories: tuple[str, ...] | None = None
+    only_empty_is_missing: bool = False
+    unit: str | None = None
+    digits: tuple[int, int] | None = None
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Return the column that `to_dict` described."""
+        return cls(
+            name=stored["name"],
+            categories=None if stored["categories"] is None else tuple(stored["categories"]),
+            only_empty_is_missing=stored["only_empty_is_missing"],
+            unit=stored["unit"],
+            digits=None if stored["digits"] is None else tuple(stored["digits"]),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the column as plain JSON data, with the field names as keys."""
+        return {
+            "name": self.name,
+            "categories": None if self.categories is None else list(self.categories),
+            "only_empty_is_missing": self.only_empty_is_missing,
+            "unit": self.unit,
+            "digits": None if self.digits is None else list(self.digits),
+        }
 
 
 @dataclass(frozen=True)
@@ -49,6 +89,10 @@ class Schema:
         Whether a sample with a missing value can be scored.
     image_column : str or None
         The table column that held the paths of the training images, if they came from a table.
+    decimal : {"point", "comma"} or None
+        The decimal mark of the training table. If None, it is detected in each new table.
+    delimiter : str
+        The delimiter of the training table; "," if it was not a text file.
     """
 
     n_features: int
@@ -59,6 +103,8 @@ class Schema:
     kind: InputKind = "array"
     allows_missing: bool = True
     image_column: str | None = None
+    decimal: DecimalMark | None = None
+    delimiter: str = ","
 
     @classmethod
     def for_array(cls, n_features: int) -> Self:
@@ -68,38 +114,32 @@ class Schema:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """Return the schema that `to_dict` described."""
-        columns = []
-        for column in stored["columns"]:
-            categories = column["categories"]
-            columns.append(
-                Column(column["name"], None if categories is None else tuple(categories))
-            )
         return cls(
             n_features=stored["n_features"],
-            columns=tuple(columns),
+            columns=tuple(map(Column.from_dict, stored["columns"])),
             text_column=stored["text_column"],
             header=tuple(stored["header"]),
             no_header=stored["no_header"],
             kind=stored["kind"],
             allows_missing=stored["allows_missing"],
             image_column=stored["image_column"],
+            decimal=stored["decimal"],
+            delimiter=stored["delimiter"],
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as plain JSON data, with the field names as keys."""
-        columns = []
-        for column in self.columns:
-            categories = None if column.categories is None else list(column.categories)
-            columns.append({"name": column.name, "categories": categories})
         return {
             "n_features": self.n_features,
-            "columns": columns,
+            "columns": [column.to_dict() for column in self.columns],
             "text_column": self.text_column,
             "header": list(self.header),
             "no_header": self.no_header,
             "kind": self.kind,
             "allows_missing": self.allows_missing,
             "image_column": self.image_column,
+            "decimal": self.decimal,
+            "delimiter": self.delimiter,
         }
 
     @property
@@ -129,7 +169,8 @@ class Schema:
         columns = list(self.columns)
         for index, categories in self.categorical.items():
             codes = np.unique(x[x[:, index] >= 0, index]).astype(int)
-            columns[index] = Column(columns[index].name, tuple(categories[code] for code in codes))
+            seen = tuple(categories[code] for code in codes)
+            columns[index] = replace(columns[index], categories=seen)
         return replace(self, columns=tuple(columns))
 
     def recode(self, x: Array, wider: "Schema") -> Array:

@@ -23,9 +23,10 @@ from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
 class TableSchema:
     """Turn a table of numbers, categories and missing values into a float matrix.
 
-    1. `fit` infers the type of each column. A column of numbers is numeric, and a column of
-       repeated texts is categorical. Ids, row numbers, dates, free text and empty columns are left
-       out. Each such choice is logged, with the option that changes it.
+    1. `fit` infers the type of each column. A column of numbers is numeric, also with one unit
+       such as "$" or "months". A column of repeated texts, or of codes such as "01234", is
+       categorical. Ids, row numbers, dates, free text and empty columns are left out. Each such
+       choice is logged, with the option that changes it.
     2. `transform` finds the same columns in a table by name, in any order. A number stays as it
        is, a category becomes its index in `categories_`, a category that was not seen in `fit`
        becomes -1, and a missing value becomes NaN.
@@ -38,10 +39,13 @@ class TableSchema:
     drop : str or sequence of str, default=()
         Columns that are not features, such as the labels. A string is split at its commas.
     keep : str or sequence of str, default=()
-        Numeric columns to keep even if they look like row numbers.
+        Columns to keep even if they look like row numbers, ids, dates or free text.
     categories : str or sequence of str, default=()
         Columns to treat as categorical whatever they hold. In these, spellings such as "Oak" and
-        "oak" stay different categories; in other columns they are one.
+        "oak" stay different categories; in other columns they are one. Only an empty cell is
+        missing, so that "NA" and "None" are categories.
+    numbers : str or sequence of str, default=()
+        Columns to read as numbers even if they look like codes, dates or row numbers.
     text : str, optional
         A column of texts for a text encoder. It is not part of the matrix; `transform_batches`
         yields its cells.
@@ -50,7 +54,8 @@ class TableSchema:
     encoding : str, optional
         The text encoding of a file. The default is UTF-8.
     decimal : {"point", "comma"}, optional
-        The decimal mark of numbers that are written as text. By default it is detected.
+        The decimal mark of numbers that are written as text. By default `fit` detects it, and
+        `transform` reads each cell by itself, with that mark where both would do.
     logger : ProgressLogger, optional
         Receives the choices that `fit` makes. By default they go to the `logging` logger "nusa".
 
@@ -84,12 +89,13 @@ class TableSchema:
     dropped_columns_: dict[str, str]
 
     @suggests_keywords
-    def __init__(
+    def __init__(  # noqa: PLR0913 (one for each option)
         self,
         *,
         drop: str | Sequence[str] = (),
         keep: str | Sequence[str] = (),
         categories: str | Sequence[str] = (),
+        numbers: str | Sequence[str] = (),
         text: str | None = None,
         no_header: bool = False,
         encoding: str | None = None,
@@ -99,6 +105,7 @@ class TableSchema:
         self.drop = drop
         self.keep = keep
         self.categories = categories
+        self.numbers = numbers
         self.text = text
         self.no_header = no_header
         self.encoding = encoding
@@ -154,7 +161,7 @@ class TableSchema:
         ------
         InputError
             If a numeric column has a cell that is not a number, a column may or may not be row
-            numbers, or no feature is left.
+            numbers, or no feature is left. One message names all such columns.
         """
         table = self._load(X)
         n_rows = len(table.columns.row_numbers)
@@ -176,6 +183,8 @@ class TableSchema:
             header=tuple(header),
             no_header=table.source.no_header,
             kind="text" if text_column else "table",
+            decimal="comma" if table.parser.mark == "," else "point",
+            delimiter=table.source.delimiter,
         )
         self._set_fitted(schema, inference.dropped)
         return self
@@ -261,7 +270,16 @@ class TableSchema:
         return np.array([column.name for column in self._fitted_schema().columns], object)
 
     def _options(self) -> TableOptions:
-        names = ("drop", "keep", "categories", "text", "no_header", "encoding", "decimal")
+        names = (
+            "drop",
+            "keep",
+            "categories",
+            "numbers",
+            "text",
+            "no_header",
+            "encoding",
+            "decimal",
+        )
         return TableOptions.checked({name: getattr(self, name) for name in names}, "TableSchema")
 
     def _load(self, X: Any) -> TrainingTable:

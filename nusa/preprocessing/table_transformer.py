@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nusa.io.cells import CellBatch, OpenTable, cell_text, refuse_row_problems
-from nusa.io.numbers import INVALID, NumberParser
+from nusa.io.number_columns import INVALID, FittedNumberParser, Notation, NumberParser
 from nusa.preprocessing.categories import CategoryMatcher
 from nusa.preprocessing.column_matching import locate_columns
-from nusa.preprocessing.parsing import ParsedColumns, check_numbers, parse_batch
+from nusa.preprocessing.parsing import ParsedColumns, parse_batch
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array
-from nusa.support.errors import spell_option
+from nusa.support.errors import InputError, spell_option
 
 MAX_TEXTS_PER_BATCH = 8192  # a text's embedding takes far more memory than its cell
 
@@ -42,16 +42,20 @@ class TableTransformer:
     ) -> None:
         self.table = table
         self.parser = NumberParser(table, decimal)
+        if decimal is None and schema.decimal is not None:
+            self.parser = FittedNumberParser(table, schema.decimal, schema.delimiter)
         self.positions = locate_columns(table, schema)
         self.text_position = self.positions.pop() if schema.text_column else None
         self.carried_positions = [table.find(name, spell_option("carry")) for name in carry]
         self.matchers = {
-            index: CategoryMatcher(categories) for index, categories in schema.categorical.items()
+            index: CategoryMatcher(schema.columns[index]) for index in schema.categorical
         }
         self.categorical_positions = [self.positions[index] for index in self.matchers]
-        self.numeric_positions = [
-            position for index, position in enumerate(self.positions) if index not in self.matchers
-        ]
+        self.notations = {
+            position: Notation(unit=column.unit, digits=column.digits)
+            for position, column in zip(self.positions, schema.columns, strict=True)
+            if column.categories is None
+        }
 
     def to_matrix(self, parsed: ParsedColumns) -> Array:
         """Return the matrix of parsed columns: a whole training table, or a batch to predict."""
@@ -75,18 +79,23 @@ class TableTransformer:
                 yield self._transform(batch.take(rows), lenient)
 
     def _transform(self, batch: CellBatch, lenient: bool) -> TableBatch:
-        self.parser.detect_decimal_mark(batch, self.numeric_positions)
-        parsed = parse_batch(batch, self.parser, self.numeric_positions, self.categorical_positions)
+        self.parser.detect_decimal_mark(batch, self.notations)
+        parsed = parse_batch(batch, self.parser, self.notations, self.categorical_positions)
         if not lenient:
             refuse_row_problems(self.table, batch)
-            check_numbers(batch, self.parser, parsed.numbers, suggest_options=False)
+        problems = dict(batch.problems)
+        for row, position, reason in self._invalid_cells(batch, parsed):
+            if not lenient:
+                place = self.table.describe_cell(batch.row_numbers[row], position)
+                raise InputError(f"{place}: {reason}. Correct it.")
+            problems.setdefault(row, f"column '{self.table.header[position]}': {reason}")
         texts = []
         if self.text_position is not None:
             texts = list(map(cell_text, batch.columns[self.text_position]))
         return TableBatch(
             x=self.to_matrix(parsed),
             texts=texts,
-            problems=self._describe_problems(batch, parsed) if lenient else {},
+            problems=problems,
             category_cells={
                 index: parsed.texts[self.positions[index]].to_array() for index in self.matchers
             },
@@ -96,14 +105,14 @@ class TableTransformer:
             },
         )
 
-    def _describe_problems(self, batch: CellBatch, parsed: ParsedColumns) -> dict[int, str]:
-        """Return a message on the first invalid cell of each row that has one."""
-        problems = dict(batch.problems)
+    def _invalid_cells(
+        self, batch: CellBatch, parsed: ParsedColumns
+    ) -> Iterator[tuple[int, int, str]]:
+        """Yield the row, the position and the fault of each cell that should be a number."""
         for position, values in parsed.numbers.items():
             for row in np.flatnonzero(values == INVALID).tolist():
-                reason = self.parser.describe_invalid(batch.columns[position][row])
-                problems.setdefault(row, f"column '{self.table.header[position]}': {reason}")
-        return problems
+                cell = batch.columns[position][row]
+                yield row, position, self.parser.describe_invalid(cell, self.notations[position])
 
 
 def _as_text(cells: Array) -> Array:
