@@ -1,6 +1,7 @@
 """Find dependent samples: serial correlation within a class, and near-duplicates."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,9 @@ MAX_NEAR_DUPLICATES = 30  # of one sample
 MIN_CLUSTERS = 5  # a cluster of near-duplicates holds at most a fifth of its class
 N_PROBES = 400  # samples that are checked before all are
 MIN_PROBE_SHARE = 0.2  # of the probes must have a near-duplicate
+MAX_EXACT_QUERIES = 4000  # more are not compared with all rows, which would take quadratic time
+MAX_LEAF_SIZE = 500  # they are compared with the rows in their leaf of a random projection tree
+N_TREES = 4  # since one tree may cut through a cluster
 
 EPSILON = 1e-12
 
@@ -176,30 +180,65 @@ def _near_duplicate_clusters(x: Array, queries: Array) -> tuple[Array, Array]:
     `queries` are row indices. A query's cluster holds its nearest rows, up to the last place
     where the distance jumps by a factor of 1 / `DISTANCE_RATIO`.
     """
-    first_in_cluster = queries.copy()
-    has_near_duplicate = np.zeros(len(queries), bool)
     max_cluster_size = min(MAX_NEAR_DUPLICATES + 1, len(x) // MIN_CLUSTERS)
     if max_cluster_size <= 1:
-        return first_in_cluster, has_near_duplicate
+        return queries, np.zeros(len(queries), bool)
 
     k = max_cluster_size + 1  # a jump shows only at the first row outside the cluster
-    squared_norms = (x**2).sum(axis=1)
-    for batch in batch_slices(len(queries), len(x)):
-        squared, neighbours = _nearest_rows(x, squared_norms, queries[batch], k)
-        # The nearest row is the query itself. So jump 0 would end a cluster of two, and so on.
-        is_jump = squared[:, 1:-1] < DISTANCE_RATIO**2 * squared[:, 2:]
-        cluster_size = np.where(is_jump, np.arange(2, k), 0).max(axis=1)
-        in_cluster = np.arange(k) < cluster_size[:, None]
-        lowest_index = np.where(in_cluster, neighbours, len(x)).min(axis=1)
-        first_in_cluster[batch] = np.minimum(lowest_index, queries[batch])
-        has_near_duplicate[batch] = cluster_size > 0
-    return first_in_cluster, has_near_duplicate
+    if len(queries) <= MAX_EXACT_QUERIES:
+        squared, neighbours = _nearest_rows(x, queries, k)
+    else:
+        squared, neighbours = _approximate_nearest_rows(x, k)
+        squared, neighbours = squared[queries], neighbours[queries]
+    # The nearest row is the query itself. So jump 0 would end a cluster of two, and so on.
+    is_jump = squared[:, 1:-1] < DISTANCE_RATIO**2 * squared[:, 2:]
+    cluster_size = np.where(is_jump, np.arange(2, k), 0).max(axis=1)
+    in_cluster = np.arange(k) < cluster_size[:, None]
+    lowest_index = np.where(in_cluster, neighbours, len(x)).min(axis=1)
+    return np.minimum(lowest_index, queries), cluster_size > 0
 
 
-def _nearest_rows(x: Array, squared_norms: Array, queries: Array, k: int) -> tuple[Array, Array]:
+def _nearest_rows(x: Array, queries: Array, k: int) -> tuple[Array, Array]:
     """Return the squared distances and indices of the k rows nearest to each query, in order."""
-    squared = squared_norms[queries, None] + squared_norms - 2 * x[queries] @ x.T
-    candidates = np.argpartition(squared, k - 1)[:, :k]
-    by_distance = np.take_along_axis(squared, candidates, axis=1).argsort(axis=1)
-    neighbours = np.take_along_axis(candidates, by_distance, axis=1)
-    return np.take_along_axis(squared, neighbours, axis=1).clip(min=EPSILON), neighbours
+    squared_norms = (x**2).sum(axis=1)
+    nearest_squared = np.empty((len(queries), k))
+    neighbours = np.empty((len(queries), k), np.int64)
+    for batch in batch_slices(len(queries), len(x)):
+        squared = squared_norms[queries[batch], None] + squared_norms - 2 * x[queries[batch]] @ x.T
+        candidates = np.argpartition(squared, k - 1)[:, :k]
+        by_distance = np.take_along_axis(squared, candidates, axis=1).argsort(axis=1)
+        neighbours[batch] = np.take_along_axis(candidates, by_distance, axis=1)
+        nearest_squared[batch] = np.take_along_axis(squared, neighbours[batch], axis=1)
+    return nearest_squared.clip(min=EPSILON), neighbours
+
+
+def _approximate_nearest_rows(x: Array, k: int) -> tuple[Array, Array]:
+    """Return `_nearest_rows` for all rows, among those that share a leaf in one of a few trees.
+
+    That takes n log n time. It may miss a distant neighbour, but hardly ever a near-duplicate.
+    """
+    rng = np.random.default_rng(0)  # the groups must not depend on the seed of the split
+    squared = np.full((len(x), k), np.inf)
+    neighbours = np.full((len(x), k), -1)
+    for _ in range(N_TREES):
+        for leaf in _random_projection_leaves(x, np.arange(len(x)), rng):
+            leaf_squared, positions = _nearest_rows(x[leaf], np.arange(len(leaf)), k)
+            found = leaf[positions]
+            is_known = (found[:, :, None] == neighbours[leaf, None, :]).any(axis=2)
+            all_squared = np.hstack([squared[leaf], np.where(is_known, np.inf, leaf_squared)])
+            all_found = np.hstack([neighbours[leaf], found])
+            nearest = all_squared.argsort(axis=1, kind="stable")[:, :k]
+            squared[leaf] = np.take_along_axis(all_squared, nearest, axis=1)
+            neighbours[leaf] = np.take_along_axis(all_found, nearest, axis=1)
+    return squared, neighbours
+
+
+def _random_projection_leaves(x: Array, rows: Array, rng: np.random.Generator) -> Iterator[Array]:
+    """Halve the rows along a random direction, again and again, and yield the small parts."""
+    if len(rows) <= MAX_LEAF_SIZE:
+        yield rows
+        return
+    projections = x[rows] @ rng.normal(size=x.shape[1])
+    middle = len(rows) // 2
+    for half in np.split(rows[np.argpartition(projections, middle)], [middle]):
+        yield from _random_projection_leaves(x, half, rng)
