@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from nusa import Model, make_detector
 from nusa.classifiers.kernel import RIDGE_PENALTY
+from nusa.classifiers.kernel_space import KernelSpace
 from nusa.classifiers.landmarks import choose_landmarks
 from nusa.classifiers.linear import LinearHead
 from nusa.classifiers.nystroem import KERNEL_NOISE
@@ -53,7 +54,7 @@ def test_the_kernels_distance_is_a_regularized_mahalanobis_distance(n_samples):
     x = X[:n_samples]
     y = Y[:n_samples] % 2
     width = 5
-    space = fit_head(x, y, width=width).space_
+    space = KernelSpace(width).fit(x, y)
 
     class_means = np.array([x[y == label].mean(axis=0) for label in (0, 1)])
     residuals = x - class_means[y]

@@ -24,12 +24,12 @@ def test_a_landmark_mixes_its_anchor_with_four_other_samples():
 
 
 def test_the_cosine_component_is_standardized_by_its_leave_one_out_values():
-    y = np.arange(12) % 2
-    x = 3 * np.eye(6)[y] + np.random.default_rng(0).normal(size=(12, 6))
+    y = np.arange(24) % 2  # smaller classes would be masked
+    x = 3 * np.eye(6)[y] + np.random.default_rng(0).normal(size=(24, 6))
     directions = x / np.linalg.norm(x, axis=1, keepdims=True)
     distances = []
-    for row in range(12):
-        others = np.arange(12) != row
+    for row in range(24):
+        others = np.arange(24) != row
         means = [directions[others & (y == label)].mean(axis=0) for label in (0, 1)]
         distances.append(cdist(x[[row]], means, "cosine").min())
     expected = np.log(np.array(distances) + COSINE_DISTANCE_OFFSET)

@@ -8,10 +8,11 @@ from pydantic import Field, PositiveFloat
 
 from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.kernel_space import KernelSpace
-from nusa.classifiers.landmarks import choose_landmarks
+from nusa.classifiers.landmarks import Landmarks, choose_landmarks, without_training_samples
+from nusa.classifiers.masking import mask_samples
 from nusa.classifiers.nystroem import NystroemMap, gaussian_kernel_in_place, squared_distances
 from nusa.classifiers.temperature import fit_inverse_temperature
-from nusa.support.arrays import Array, State, batch_slices
+from nusa.support.arrays import Array, State, batch_slices, is_varying, normalize_rows
 from nusa.support.config import Hyperparameters
 
 RIDGE_PENALTY = 0.02
@@ -84,6 +85,7 @@ class KernelHead(Classifier[KernelOutput]):
 
     1. `KernelSpace` whitens and scales the samples, so that the kernel is exp(−‖a − b‖²).
     2. `choose_landmarks` picks the basis points. k(x) is the kernel between x and each of them.
+       If they would give training values back, steps 1 and 2 are fitted to `mask_samples`' copy.
     3. `NystroemMap` gives the features φ(x) = L⁻¹ k(x).
     4. A ridge regression maps φ(x) to the one-hot label.
     5. The class of the nearest landmark gets 0.1 · (1 − their kernel value)¹⁶ added to its output.
@@ -116,6 +118,8 @@ class KernelHead(Classifier[KernelOutput]):
         Steps 3 and 4 as one matrix: the regression's output is k(x) @ dual_coef_.
     inverse_temperature_ : ndarray of shape (1,)
         The factor of step 6.
+    direction_sums_ : ndarray of shape (n_classes, n_features)
+        The sum of each class's masked samples at length one, with `unit_length`. It is not saved.
     leave_one_out_ : LeaveOneOut
         For up to 2,000 training samples. It is not saved.
     """
@@ -130,10 +134,15 @@ class KernelHead(Classifier[KernelOutput]):
         """Choose the landmarks, solve the ridge regression and fit the temperature."""
         rng = np.random.default_rng(self.seed)
         n_classes = y.max() + 1
-        unit_length = self.hyperparameters.unit_length is True
-        self.space_ = KernelSpace(self.hyperparameters.width, unit_length).fit(x, y)
-        max_landmarks = self.hyperparameters.max_landmarks(n_classes)
-        self.landmarks_, anchors = choose_landmarks(x, y, self.space_, max_landmarks, rng)
+        landmarks = self._fit_basis(x, y, rng)
+        masked = mask_samples(x, y, landmarks)
+        if masked is not None:
+            rng = np.random.default_rng(self.seed)  # the same anchors, whose samples were checked
+            landmarks = self._fit_basis(masked, y, rng)
+        self.direction_sums_ = self._sum_directions_by_class(x if masked is None else masked, y)
+        landmarks = without_training_samples(landmarks, x, self.space_)
+        anchors = landmarks.anchors
+        self.landmarks_ = landmarks.points
         self.landmark_labels_ = y[anchors]
         self.nystroem_ = NystroemMap(self.landmarks_)
 
@@ -181,6 +190,25 @@ class KernelHead(Classifier[KernelOutput]):
         self.space_ = KernelSpace()
         self.space_.restore(state)
         self.nystroem_ = NystroemMap(self.landmarks_)
+
+    def _fit_basis(self, x: Array, y: Array, rng: np.random.Generator) -> Landmarks:
+        """Fit `space_`, and return landmarks in it."""
+        unit_length = self.hyperparameters.unit_length is True
+        self.space_ = KernelSpace(self.hyperparameters.width, unit_length).fit(x, y)
+        max_landmarks = self.hyperparameters.max_landmarks(y.max() + 1)
+        return choose_landmarks(x, y, self.space_, max_landmarks, rng)
+
+    def _sum_directions_by_class(self, x: Array, y: Array) -> Array:
+        """Return the sum of each class's samples at length one; zeros unless for embeddings."""
+        sums = np.zeros((y.max() + 1, x.shape[1]))
+        if not self.space_.unit_length:
+            return sums
+        for label in range(len(sums)):
+            directions = normalize_rows(x[y == label])
+            # The mean of one sample would be that sample, which a model file must not hold.
+            if is_varying(directions).any():
+                sums[label] = directions.sum(axis=0)
+        return sums
 
     def _squared_landmark_distances(self, x: Array) -> Array:
         return squared_distances(self.space_.transform(x), self.landmarks_)

@@ -8,7 +8,7 @@ from nusa.classifiers.kernel import KernelHead, KernelHyperparameters, KernelOut
 from nusa.classifiers.linear import LinearHead
 from nusa.detectors.base import Savable, Size, require_samples
 from nusa.detectors.classifier_based import ClassifierDetector, UsesBackboneLayer
-from nusa.support.arrays import Array, is_varying, normalize_rows
+from nusa.support.arrays import Array, normalize_rows
 
 
 class ComponentWeights(NamedTuple):
@@ -90,7 +90,7 @@ class NuSAKernel(ClassifierDetector[KernelHead], Savable, UsesBackboneLayer):
 
     def _fit_components(self, x: Array, y: Array, backbone_layer: LinearHead) -> None:
         self.backbone_weight_, self.backbone_bias_ = backbone_layer.last_layer()
-        direction_sums = self._sum_directions_by_class(x, y)
+        direction_sums = self.classifier_.direction_sums_
         self.class_directions_ = normalize_rows(direction_sums)
 
         leave_one_out = self.classifier_.leave_one_out_
@@ -138,18 +138,6 @@ class NuSAKernel(ClassifierDetector[KernelHead], Savable, UsesBackboneLayer):
                 -backbone_logits.max(axis=1),
             ]
         )
-
-    def _sum_directions_by_class(self, x: Array, y: Array) -> Array:
-        """Return the sum of each class's samples at length one; zeros unless for embeddings."""
-        sums = np.zeros((y.max() + 1, x.shape[1]))
-        if not self.classifier_.space_.unit_length:
-            return sums
-        for label in range(len(sums)):
-            directions = normalize_rows(x[y == label])
-            # The mean of one sample would be that sample, which a model file must not hold.
-            if is_varying(directions).any():
-                sums[label] = directions.sum(axis=0)
-        return sums
 
     def _leave_one_out_cosines(self, x: Array, y: Array, direction_sums: Array) -> Array:
         """Return the cosines to the class directions, each sample left out of its own class's."""

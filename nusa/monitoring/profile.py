@@ -25,7 +25,8 @@ class ColumnProfile(StoresArrays):
 
     For a numeric column they are its 5%, 50% and 95% quantiles. For a categorical one they are its
     three most frequent categories, with the most frequent as `TYPICAL` and also in place of any
-    that is rare. A small class gets the values of all samples together.
+    that is rare. A small class gets the values of all samples together. A quantile that falls on
+    a repeated value, which may be one person's, is rounded to two digits of the usual range.
 
     Parameters
     ----------
@@ -51,12 +52,13 @@ class ColumnProfile(StoresArrays):
     def fit(self, x: Array, y: Array) -> Self:
         """Find the usual values in the training samples."""
         x = x[:, : self.n_columns]
-        overall = self._usual_values(x)
+        overall = self._usual_values(x, fallback_widths=np.zeros(x.shape[1]))
+        widths = overall[HIGH] - overall[LOW]
         by_class = []
         for label in range(y.max() + 1):
             members = x[y == label]
             is_small = len(members) < MIN_CLASS_SIZE
-            by_class.append(overall if is_small else self._usual_values(members))
+            by_class.append(overall if is_small else self._usual_values(members, widths))
         self.usual_values_ = np.stack(by_class)
         return self
 
@@ -103,15 +105,38 @@ class ColumnProfile(StoresArrays):
         usual_categories = dict.fromkeys(map(category, usual[[TYPICAL, LOW, HIGH]]))
         return f"{name} {shown} (usual {' or '.join(usual_categories)})"
 
-    def _usual_values(self, x: Array) -> Array:
+    def _usual_values(self, x: Array, fallback_widths: Array) -> Array:
         usual = np.full((len(QUANTILES), x.shape[1]), np.nan)
         for column, values in enumerate(subsample_evenly(x, MAX_SAMPLES).T):
             present = values[~np.isnan(values)]
             if column in self.schema.categorical:
                 usual[[TYPICAL, LOW, HIGH], column] = _three_most_frequent(values)
             elif len(present):
-                usual[:, column] = np.quantile(present, QUANTILES)
+                usual[:, column] = _quantiles(present, fallback_widths[column])
         return usual
+
+
+def _quantiles(values: Array, fallback_width: float) -> Array:
+    """Return the `QUANTILES`, with those rounded that equal the value of several samples."""
+    quantiles = np.quantile(values, QUANTILES)
+    width = quantiles[HIGH] - quantiles[LOW] or fallback_width
+    is_repeated = (values == quantiles[:, None]).sum(axis=1) > 1
+    if not (width > 0 and is_repeated.any()):
+        return quantiles
+    decimals = _decimals_for(width)
+    step = 10.0**-decimals
+    rounded = quantiles.round(decimals)
+    # The range only grows, so that no usual value becomes unusual.
+    if rounded[LOW] > quantiles[LOW]:
+        rounded[LOW] = round(rounded[LOW] - step, decimals)
+    if rounded[HIGH] < quantiles[HIGH]:
+        rounded[HIGH] = round(rounded[HIGH] + step, decimals)
+    return np.where(is_repeated, rounded, quantiles)
+
+
+def _decimals_for(width: float) -> int:
+    """Return the number of decimals that shows two significant digits of `width`."""
+    return 1 - math.floor(math.log10(width))
 
 
 def _three_most_frequent(values: Array) -> list[float]:
@@ -126,7 +151,7 @@ def _format_range(low: float, high: float) -> str:
     """Return "low to high", rounded to two significant digits of their difference."""
     if not high > low:
         return _format_number(low)
-    decimals = 1 - math.floor(math.log10(high - low))
+    decimals = _decimals_for(high - low)
     return f"{_format_number(round(low, decimals))} to {_format_number(round(high, decimals))}"
 
 
