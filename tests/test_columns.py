@@ -122,7 +122,14 @@ def test_dates_are_left_out_unless_kept(cells, caplog):
 
 @pytest.mark.parametrize(
     "cells",
-    [RNG.normal(1.5e9, 1e8, N_ROWS).round(), AMOUNTS * 1e4, [2007, 2008], ["Jan", "Market 24"]],
+    [
+        RNG.normal(1.5e9, 1e8, N_ROWS).round(),
+        AMOUNTS + 2**30,
+        [1.5e9],
+        AMOUNTS * 1e4,
+        [2007, 2008],
+        ["Jan", "Market 24"],
+    ],
 )
 def test_amounts_years_and_words_are_not_dates(cells):
     assert fitted(cells).dropped_columns_ == {}
@@ -199,6 +206,8 @@ def test_numbers_with_one_unit_are_numbers(form, unit):
         (["36 months", "60 Months", "1 month"], [36, 60, 1]),
         (["１２．５", "３", ""], [12.5, 3, np.nan]),  # noqa: RUF001
         (["₹1,23,456.50", "₹40"], [123456.5, 40]),
+        (["$1,234", "$980"], [1234, 980]),
+        (["0", "0", "$4"], [0, 0, 4]),
         (["1,5 kg", "2,25 kg"], [1.5, 2.25]),
     ],
 )
@@ -210,6 +219,11 @@ def test_other_ways_to_write_numbers(cells, values):
 def test_another_unit_is_a_problem():
     found = read_cells(fitted([f"${value}" for value in AMOUNTS]), ["€5", "$5", 5, "5"])
     assert found == ["column 'v': '€5' has another unit than the column's '$'", 5, 5, 5]
+
+
+def test_one_cell_does_not_give_a_column_its_unit():
+    with pytest.raises(InputError, match="row 2, column 'v': '5%'"):
+        fitted(["5%", *AMOUNTS[1:]])
 
 
 def test_a_fraction_is_not_taken_for_a_percentage():
@@ -277,6 +291,7 @@ def test_an_impossible_training_cell_is_named(column, cell):
         ("v", "person{}@example.org"),
         ("v", "+44 20 7946 00{}"),
         ("v", "123e4567-e89b-12d3-a456-4266141740{}"),
+        ("v", "192.0.2.{}"),
         ("patientID", "P{}"),
         ("patient_id", "7{}1"),
     ],

@@ -13,6 +13,7 @@ from nusa.support.errors import InputError, spell_option
 MAX_AMBIGUOUS_PER_WITNESS = 20
 MIN_WITNESSES = 2
 MAX_CELLS_COMPARED = 5000
+POINT_CURRENCIES = ("$", "£", "¥", "₹", "USD", "GBP", "JPY", "INR")  # $1,234 has thousands
 
 
 class _Cell(NamedTuple):
@@ -48,6 +49,8 @@ def find_decimal_mark(table: OpenTable, batch: CellBatch, positions: Iterable[in
         mark = max(OTHER_MARK, key=lambda mark: len(witnesses[mark]))
         _refuse_stray_witness(table, mark, witnesses[mark], ambiguous)
         return mark
+    if any(cell.text.startswith(POINT_CURRENCIES) for cell in ambiguous[","]):
+        return "."
     undecided = ambiguous[","] or ([] if point_is_default else ambiguous["."])
     if undecided:
         raise InputError(

@@ -17,7 +17,7 @@ from nusa.support.arrays import Array
 MAX_TEXTS_SAMPLED = 2000
 FEW_VALUES = 12  # up to this many distinct values, such as 1, 2, "few" and "many", are categories
 MIN_CODE_SHARE = 0.9
-MIN_UNIT_SHARE = 0.5  # of the cells, unless the unit is a sign such as $ or %
+MIN_UNIT_SHARE = 0.5  # of the cells other than 0, which often has no unit
 MIN_NUMBER_SHARE = 0.95
 MIN_NUMBER_SHARE_WITH_ONE_WORD = 0.5
 MIN_FREE_TEXT_WORDS = 4  # on average
@@ -122,8 +122,9 @@ def find_unit(texts: Sequence[str], counts: Array, *, any_word: bool = False) ->
         return None
     unit = max(sorted(units), key=units.__getitem__)
     n_cells = sum(count for written, count in units.items() if is_same_unit(written, unit))
-    is_common = n_cells > MIN_UNIT_SHARE * counts[::step].sum()
-    return unit if any_word or is_common or not unit.isalpha() else None
+    n_zeros = counts[::step][[text == "0" for text in texts[::step]]].sum()
+    is_common = n_cells > MIN_UNIT_SHARE * (counts[::step].sum() - n_zeros)
+    return unit if any_word or is_common else None
 
 
 def _are_codes(texts: Sequence[str], counts: Array) -> bool:

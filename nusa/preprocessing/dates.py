@@ -15,6 +15,9 @@ MIN_DISTINCT_MONTHS = 3  # fewer numbers such as 200010 may well be amounts
 SECONDS_PER_YEAR = 365.25 * 86400
 EPOCH_RANGE = (20 * SECONDS_PER_YEAR, 80 * SECONDS_PER_YEAR)  # the years 1990 to 2050
 EPOCH_TICKS_PER_SECOND = (1, 1e3, 1e6, 1e9)
+# Unless its name or its order says so, a column of times must be varied, short and after 2010.
+MIN_UNNAMED_EPOCH = 40 * SECONDS_PER_YEAR
+MIN_DISTINCT_TIMES = 3
 MAX_UNNAMED_EPOCH_SPAN = 3 * SECONDS_PER_YEAR
 CLOCK_DIGITS = (0, 2, 4, 6)  # after 20240131: none, the hour, the minute, the second
 
@@ -80,6 +83,10 @@ def _is_epoch(seconds: Array, has_time_name: bool) -> bool:
     if not _is_mostly(is_recent):
         return False
     recent = seconds[is_recent]
-    if has_time_name or np.ptp(recent) <= MAX_UNNAMED_EPOCH_SPAN:
+    if has_time_name:
         return True
-    return bool((np.diff(recent) >= 0).mean() >= MIN_SORTED_SHARE)
+    if len(np.unique(recent)) < MIN_DISTINCT_TIMES:
+        return False
+    is_sorted = (np.diff(recent) >= 0).mean() >= MIN_SORTED_SHARE
+    is_short = recent.min() >= MIN_UNNAMED_EPOCH and np.ptp(recent) <= MAX_UNNAMED_EPOCH_SPAN
+    return bool(is_sorted or is_short)

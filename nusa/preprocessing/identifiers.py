@@ -15,6 +15,7 @@ _FORMS = (
     r"\{?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\}?",  # a UUID
     r"[0-9a-f]{32,}",  # a hash
     r"\+\d{1,3}[-. (]+\d[-. ()\d]{6,}|\(?\d{3}\)?[-. ]\d{3}[-.]\d{4}",  # a telephone number
+    r"((25[0-5]|2[0-4]\d|1?\d?\d)(\.(?!$)|$)){4}",  # an IP address
     r"\d{3}-\d\d-\d{4}",  # a US social security number
     r"[a-z]{2}\d\d( ?[a-z\d]{4})( ?\d{4}){2,6}( ?[a-z\d]{1,3})?",  # an IBAN
 )
