@@ -169,6 +169,11 @@ def test_a_row_of_sums_has_a_problem():
     assert "totals" in problems[8]
 
 
+def test_totals_with_a_unit_are_refused_in_training():
+    with pytest.raises(InputError, match="row 5: it holds the totals"):
+        TableSchema().fit(write("item,cost\nnut,$1.50\nbolt,$2.25\nnut,$4.00\nTotal,$7.75\n"))
+
+
 def test_a_titled_totals_row_is_refused_in_training():
     rows = [["colour", "width"], *zip(PARTS.colour, PARTS.width, strict=True), ["Total", 117.75]]
     with pytest.raises(InputError, match="row 10: it holds the totals"):

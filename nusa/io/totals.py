@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from nusa.io.cells import cell_text
-from nusa.io.numbers import DECIMAL_MARKS, parse_number
+from nusa.io.numbers import DECIMAL_MARKS, parse_number, split_quantity
 from nusa.support.arrays import Array
 
 TOTALS_PROBLEM = "it holds the totals of the rows above, and is not a sample"
@@ -53,7 +53,10 @@ def _is_sum_with_mark(cell: Any, column: Array, mark: str) -> bool:
 
 
 def _number_or_zero(cell: Any, mark: str) -> float:
-    """Return the cell's number, and 0 for any other cell, as a spreadsheet's SUM takes them."""
+    """Return the cell's number without its unit, and 0 for any other cell, as SUM does."""
     if isinstance(cell, Real):
         return float(cell)
-    return parse_number(cell_text(cell), mark) or 0.0
+    quantity = split_quantity(cell_text(cell))
+    if quantity is None or quantity.is_labelled:
+        return 0.0
+    return parse_number(quantity.number, mark) or 0.0
