@@ -63,7 +63,7 @@ class Scope(NamedTuple):
 
     def describe_partial_evidence(self, result: str) -> str:
         """Return a sentence for the only one of several results that holds for other classes."""
-        return f"Only {result} is steady enough over {self.these} to expect it for {self.others}."
+        return f"For {self.others}, this run can confirm only {result}."
 
 
 @dataclass
@@ -264,7 +264,7 @@ class Ranking:
             return f"{opening} not significantly better than {rivals}."
         return (
             f"{opening} significantly better than {len(leads) - len(close)} of the other "
-            f"{len(leads)} methods, but not than {format_names(close, MAX_METHODS_LISTED)}."
+            f"{len(leads)} methods: all but {format_names(close, MAX_METHODS_LISTED)}."
         )
 
     def _describe_on_other_classes(self, leads: Sequence[Lead]) -> str:

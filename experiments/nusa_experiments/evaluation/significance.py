@@ -1,5 +1,6 @@
 """One method's lead over another in mean AUROC, and the one-sided tests of that lead."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -67,10 +68,14 @@ class Lead:
 
     @property
     def holds_on_other_classes(self) -> bool:
-        """Whether the lead is significant, with the classes taken as a random draw too."""
+        """Whether the lead is significant, with the classes taken as a random draw too.
+
+        It must exceed three margins of error in quadrature: √(classes² + seeds² + samples²).
+        """
         if not self.holds_on_these_classes:
             return False
-        return bool(self.size > np.hypot(self._fixed_class_margin, self._class_margin()))
+        sample_margin = stats.norm.isf(self._alpha) * np.sqrt(self._sample_variance)
+        return self.size > math.hypot(self._class_margin(), self._seed_margin(), sample_margin)
 
     @property
     def standard_error(self) -> float:
@@ -121,6 +126,14 @@ class Lead:
         contrast = {self.method: 1, self.other: -1}
         error, degrees_of_freedom = self.estimator.standard_error(contrast, "auroc")
         return float(stats.t.isf(self._alpha, degrees_of_freedom) * error)
+
+    def _seed_margin(self) -> float:
+        """Return the margin of a paired t-test over the seeds, or 0 with a single seed."""
+        n_seeds = len(self._per_seed)
+        if n_seeds < MIN_OBSERVATIONS:
+            return 0.0
+        error = np.sqrt(_variance_of_mean(self._per_seed))
+        return float(stats.t.isf(self._alpha, n_seeds - 1) * error)
 
     def _class_margin(self) -> float:
         """Return the margin of error due to the choice of unknown and of known classes."""
