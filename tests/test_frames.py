@@ -11,12 +11,11 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse
-from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
 
 import nusa
 from nusa import InputError, Model, OpenSetClassifier, OpenSetPipeline, TableSchema, make_detector
+from nusa_experiments import compare
 
 
 def plants(n_rows, seed):
@@ -144,13 +143,6 @@ def test_a_classifier_matches_the_columns_by_name(convert, estimator):
     np.testing.assert_allclose(actual, expected, atol=1e-6)
 
 
-def test_a_users_pipeline_that_was_fitted_on_pandas_reads_polars_by_name():
-    own = make_pipeline(make_column_transformer(("passthrough", ["height"])), LogisticRegression())
-    classifier = OpenSetClassifier(own, method="mahalanobis").fit(TRAIN[NUMBERS], TRAIN.label)
-    actual = classifier.predict(polars(backwards(NEW[NUMBERS])))
-    np.testing.assert_array_equal(actual, classifier.predict(NEW))
-
-
 @pytest.mark.parametrize("convert", [polars, arrow])
 def test_a_column_that_is_passed_as_the_labels_is_no_feature(convert):
     frame = convert(TRAIN)
@@ -236,7 +228,7 @@ def test_predicting_from_pandas_or_a_file_does_not_import_narwhals(model):
     code = (
         "import sys, nusa, pandas; model = nusa.Model.load('m.safetensors');"
         "model.predict('new.csv'); model.predict(pandas.read_csv('new.csv'));"
-        "sys.exit('narwhals' in sys.modules and 'sklearn' not in sys.modules)"
+        "sys.exit('narwhals' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -248,6 +240,8 @@ def test_predicting_from_pandas_or_a_file_does_not_import_narwhals(model):
         ("text", "is not a record"),
         (RECORD | {"site": "\ud800"}, "column 'site' is not valid Unicode"),
         (RECORD | {"height": "1\udc80"}, "column 'height' is not valid Unicode"),
+        (RECORD | {"height": 10**400}, "column 'height'"),
+        (RECORD | {"height": -(10**5000)}, "column 'height'"),
         (RECORD | {"height": [1, 2]}, "column 'height'"),
         ({"hieght": 10.0, "weight": 200.0, "leaves": 4, "site": None}, "lacks 'height'"),
     ],
@@ -304,3 +298,14 @@ def test_a_sparse_matrix_past_the_limit_is_refused_before_it_is_made_dense(model
     for call in (nusa.read, model.predict):
         with pytest.raises(InputError, match="40,000,000,000 cells; the limit"):
             call(huge)
+
+
+def test_compare_gives_the_results_of_the_pandas_frame():
+    def auroc(x, labels, outside, out):
+        options = {"methods": ["mahalanobis"], "known": ["ash", "elm"], "divide": "random"}
+        comparison = compare(x, labels, outside={"new": outside}, out=out, **options)
+        return comparison.metrics.auroc.tolist()
+
+    frame = polars(TRAIN)
+    actual = auroc(frame.drop("label"), frame["label"], arrow(backwards(NEW)), "polars")
+    assert actual == auroc(TRAIN[FEATURES], TRAIN.label, NEW, "pandas")

@@ -275,6 +275,7 @@ class Reader:
         blank_or_noise = np.zeros(n_rows, np.uint8)
         if found := [row for row in range(n_rows) if row not in images.problems]:
             embedded = self._embed_images([images.sources[row] for row in found])
+            assert embedded.blank_or_noise is not None
             x = batch.x.astype(embedded.x.dtype)
             x[found] = embedded.x
             blank_or_noise[found] = embedded.blank_or_noise
