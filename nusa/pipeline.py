@@ -16,7 +16,7 @@ from nusa.classifiers.linear import LinearHead
 from nusa.data.reader import Batch, Reader
 from nusa.detectors.base import Detector, HasClassicalThreshold, LearnsFromOutliers
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
-from nusa.io.frames import as_float_matrix, check_labels, is_frame
+from nusa.io.frames import as_float_matrix, check_labels, has_named_columns
 from nusa.io.options import Scale
 from nusa.parts import FittedParts, PartFitter, copy_of
 from nusa.prediction import Prediction
@@ -442,7 +442,7 @@ class OpenSetPipeline:
     def _fit_schema(self, X: Any, y: Any) -> Schema:
         if isinstance(self.schema, Schema):
             return self.schema
-        if isinstance(self.schema, TableSchema) or is_frame(X):
+        if isinstance(self.schema, TableSchema) or has_named_columns(X):
             schema = copy_of(self.schema, auto=TableSchema).fit(X, y).schema_
             if schema.text_column:
                 raise InputError("OpenSetPipeline has no text encoder. Use nusa.Model for text.")

@@ -246,3 +246,17 @@ def test_a_model_of_format_2_keeps_its_scores_and_says_what_it_could_not_read():
     np.testing.assert_array_equal(found.score, model.predict(as_before).score)
     assert "3 pages or frames" in logger.text
     assert "too dark" in logger.text
+
+
+def test_a_damaged_image_does_not_hide_the_warning_about_another():
+    Path("damaged.png").write_bytes(b"junk")
+    logger = RecordingLogger()
+    Model.load(V2_MODEL).predict([save_pages("p.tif"), "damaged.png"], feedback=logger)
+    assert "3 pages or frames" in logger.text
+
+
+def test_reading_an_ood_set_warns_of_a_file_of_several_pages(tiny_timm, caplog):
+    Path("odd").mkdir()
+    save_pages("odd/pages.tif")
+    library.read(paint_scenes("photos", count=2), backbone=tiny_timm, outside={"odd": "odd"})
+    assert "pages.tif" in caplog.text

@@ -17,6 +17,7 @@ from nusa.io.options import DataOptions, parse_list
 from nusa.settings.methods import check_methods
 from nusa.settings.paths import BUNDLED_FEATURES, DEFAULT_FEATURES
 from nusa.settings.settings import Experiment, Resources, Selection, Settings
+from nusa.support.files import allow_overwrite
 from nusa.support.keywords import suggests_keywords
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
 from nusa.support.optional import explain_missing_libraries
@@ -130,6 +131,7 @@ def compare(  # noqa: PLR0913 (the public signature lists every option)
     division_seed: int | None = None,
     out: str | Path | None = None,
     redo: Names = (),
+    overwrite: bool = False,
     engine: Literal["fast", "reference"] = "fast",
     device: str = "auto",
     workers: int | None = None,
@@ -239,6 +241,8 @@ def compare(  # noqa: PLR0913 (the public signature lists every option)
         computes only the results that the folder lacks. By default nothing is kept.
     redo : list of str, optional
         Methods whose results in `out` are discarded and computed again.
+    overwrite : bool, default=False
+        Replace the CSV files in `out` even if they were edited. No result is discarded.
     engine : {"fast", "reference"}, default="fast"
         "fast" shares work between methods and class splits. "reference" fits each on its own.
     device : str, default="auto"
@@ -272,7 +276,7 @@ def compare(  # noqa: PLR0913 (the public signature lists every option)
     ['0 1', '0 2', '1 2']
     """
     settings = _settings_from_arguments(locals())
-    with nullcontext(out) if out else TemporaryDirectory() as folder:
+    with allow_overwrite(overwrite), nullcontext(out) if out else TemporaryDirectory() as folder:
         summary = run_settings(
             settings, Path(folder), parse_list(redo), DEFAULT_LOGGER, data=data, labels=labels
         )

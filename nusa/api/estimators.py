@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
@@ -23,7 +23,15 @@ from nusa.detectors.base import Detector, LearnsFromOutliers
 from nusa.detectors.classifier_based import LastLayerDetector, LogitScore
 from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.fitting import ModelConfig
-from nusa.io.frames import check_labels, column_names, is_frame, select_columns
+from nusa.io.frames import (
+    check_labels,
+    column_names,
+    is_frame,
+    records_to_frame,
+    select_columns,
+    to_dense,
+)
+from nusa.io.libraries import is_pandas, to_pandas
 from nusa.io.options import DataOptions
 from nusa.parts import wrap_estimator
 from nusa.pipeline import OpenSetPipeline
@@ -180,6 +188,11 @@ class _BaseOpenSetClassifier(ClassifierMixin, BaseEstimator, ABC):
         scores, _ = self.pipeline_.forward(samples, self._estimator_answer(X))
         return scores
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     @abstractmethod
     def _settings(self) -> _Settings: ...
 
@@ -202,6 +215,8 @@ class _BaseOpenSetClassifier(ClassifierMixin, BaseEstimator, ABC):
     def _read_training_data(self, X: Any, y: Any, scale: str) -> tuple[Dataset, Array]:
         """Validate as scikit-learn does, and return the data and each sample's class index."""
         options: dict[str, Any] = {"scale": scale}
+        X = to_pandas(records_to_frame(to_dense(X)))
+        y = to_pandas(y)
         if is_frame(X):
             X, y = validate_data(self, X, y, skip_check_array=True)
             y = check_labels(column_or_1d(y, warn=True), len(X))
@@ -220,7 +235,7 @@ class _BaseOpenSetClassifier(ClassifierMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         schema = self.pipeline_.schema_
         if schema.kind == "array":
-            X = Batch(validate_data(self, X, dtype=np.float64, reset=False))
+            X = Batch(validate_data(self, to_dense(X), dtype=np.float64, reset=False))
         return self.pipeline_.read(X)
 
 
@@ -415,6 +430,7 @@ class OpenSetClassifier(_BaseOpenSetClassifier):
         )
         self._estimator_takes_encoded = not (is_all_numbers or does_own_preprocessing)
         self._training_columns = column_names(X)
+        self._was_fitted_on_pandas = is_pandas(records_to_frame(X))
         self.estimator_ = clone(self.estimator)
         self.estimator_.fit(self._estimator_input(X), self.classes_[class_indices])
 
@@ -432,8 +448,7 @@ class OpenSetClassifier(_BaseOpenSetClassifier):
         samples = self._read(X)
         if self._estimator_takes_encoded:
             return self.pipeline_.encoder_.transform(samples.x)
-        return (
-            select_columns(X, self._training_columns)
-            if self._training_columns
-            else check_array(X, dtype=np.float64)
-        )
+        if not self._training_columns:
+            return check_array(to_dense(X), dtype=np.float64)
+        frame = select_columns(X, self._training_columns)
+        return to_pandas(frame) if self._was_fitted_on_pandas else frame

@@ -31,6 +31,7 @@ from nusa.prediction import Prediction, carried_name
 from nusa.preprocessing.embedder import Embedder
 from nusa.preprocessing.schema import Schema
 from nusa.support.errors import InputError, format_names, spell_option
+from nusa.support.files import allow_overwrite
 from nusa.support.keywords import suggests_keywords
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
 from nusa.support.optional import explain_missing_libraries
@@ -324,13 +325,15 @@ class Model:
         """
         return cls(**read_model(Path(path), device, backbone)._asdict())
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the model as one safetensors file.
 
         Parameters
         ----------
         path : str or Path
-            An existing file there is replaced only if it is a model.
+            An existing file there is replaced only if it is a model, as nusa wrote it.
+        overwrite : bool, default=False
+            Replace the file whatever it holds.
         """
         contents = ModelContents(
             classes=self.classes,
@@ -339,7 +342,8 @@ class Model:
             profile=self.profile,
             metadata=self.metadata,
         )
-        write_model(Path(path), contents)
+        with allow_overwrite(overwrite):
+            write_model(Path(path), contents)
 
     @suggests_keywords
     @explain_missing_libraries()
@@ -469,11 +473,13 @@ class Model:
         predicted = ((batch, _predict_batch(pipeline, batch, profile=None)) for batch in batches)
         return review_samples(predicted, pipeline, self.profile, self.classes)
 
+    @suggests_keywords
     @explain_missing_libraries()
     def export(
         self,
         path: str | Path,
         *,
+        overwrite: bool = False,
         false_alarm_rate: float | None = None,
         feedback: ProgressLogger = DEFAULT_LOGGER,
     ) -> None:
@@ -484,7 +490,9 @@ class Model:
         Parameters
         ----------
         path : str or Path
-            The .onnx file. An existing file is replaced only if it is an export.
+            The .onnx file. An existing file is replaced only if it is an unchanged export.
+        overwrite : bool, default=False
+            Replace the file whatever it holds.
         false_alarm_rate : float, optional
             Use this rate in place of the model's own.
         feedback : ProgressLogger, optional
@@ -492,7 +500,9 @@ class Model:
         """
         from nusa.export.export import export_pipeline
 
-        export_pipeline(Path(path), self._pipeline_at(false_alarm_rate), self.profile, self.classes)
+        pipeline = self._pipeline_at(false_alarm_rate)
+        with allow_overwrite(overwrite):
+            export_pipeline(Path(path), pipeline, self.profile, self.classes)
         if self.embedder:
             name = self.embedder.header["sentences" if self.schema.kind == "text" else "backbone"]
             feedback.warning(

@@ -17,7 +17,7 @@ from nusa.data.reader import Batch, Reader
 from nusa.data.tables import DEFAULT_LABEL_NAMES, MISSING_LABELS
 from nusa.io import npz
 from nusa.io.cells import cell_text
-from nusa.io.frames import is_frame
+from nusa.io.frames import has_named_columns
 from nusa.io.sources import open_source
 from nusa.io.table_files import is_table_file
 from nusa.support.arrays import Array
@@ -65,7 +65,7 @@ def _labels(
 ) -> list[str] | None:
     """Return each sample's label as text, if the source has labels."""
     path = Path(source) if isinstance(source, str | PathLike) else None
-    if is_frame(source) or (path and is_table_file(path)):
+    if has_named_columns(source) or (path and is_table_file(path)):
         return _table_labels(source, reader, label_column)
     if path and path.is_dir() and batch.files:
         folders = [PurePosixPath(file).parent.name for file in batch.files]

@@ -109,6 +109,7 @@ class Reader:
         files = []
         hashes = []
         for batch in self.batches(source):
+            self._warn_of_problems(batch)
             matrices.append(batch.x)
             if batch.blank_or_noise is not None:
                 blank_or_noise.append(batch.blank_or_noise)
@@ -132,6 +133,16 @@ class Reader:
             yield batch if self.schema.allows_missing else _mark_missing_values(batch)
         if is_empty:
             raise InputError(f"{source if is_path else 'The input'} has no rows or images.")
+
+    def _warn_of_problems(self, batch: Batch) -> None:
+        """Tell of the images or texts that are used although they could not be read whole."""
+        if batch.problems and batch.items is not None:
+            row = min(batch.problems)
+            name = f" is {batch.files[row]}" if batch.files else ""
+            self.logger.warning(
+                f"{len(batch.problems):,} sample(s) are used although they cannot be read whole. "
+                f"The first{name}: {batch.problems[row]}."
+            )
 
     def _read_path(self, path: Path) -> Iterator[Batch]:
         if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long text)
@@ -296,11 +307,11 @@ class Reader:
         x = np.zeros((len(sources), self.schema.n_features))
         blank_or_noise = np.zeros(len(sources), np.uint8)
         if readable := [row for row in range(len(sources)) if row not in problems]:
-            assert self.embedder is not None
-            embedded = self.embedder.embed([sources[row] for row in readable], SILENT.progress(""))
+            embedded = self._embed([sources[row] for row in readable], SILENT)
+            assert embedded.blank_or_noise is not None
             x[readable] = embedded.x
             blank_or_noise[readable] = embedded.blank_or_noise
-            problems |= {readable[row]: why for row, why in embedded.problems.items()}
+            problems |= {readable[row]: why for row, why in (embedded.problems or {}).items()}
         return Batch(x=x, blank_or_noise=blank_or_noise, problems=problems)
 
     def _check_takes_images(self) -> None:

@@ -12,9 +12,11 @@ from nusa.detectors.registry import method_name
 from nusa.export import steps
 from nusa.export.graph import PRODUCER, Graph
 from nusa.export.methods import GRAPHS
+from nusa.io.numbers import unit_pattern
 from nusa.monitoring.profile import TYPICAL, ColumnProfile
 from nusa.pipeline import OpenSetPipeline
 from nusa.prediction import NO_CLASS
+from nusa.preprocessing.categories import missing_values
 from nusa.preprocessing.column_encoder import MISSING, ColumnEncoder
 from nusa.preprocessing.schema import UNSEEN, Schema
 from nusa.support.arrays import Array
@@ -48,6 +50,7 @@ def export_pipeline(
     assert pipeline.calibrator_ is not None
     metadata = {
         "classes": json.dumps(list(classes)),
+        "columns": json.dumps(_describe_columns(pipeline.schema_)),
         "method": method,
         "false_alarm_rate": str(pipeline.calibrator_.false_alarm_rate),
     }
@@ -55,6 +58,19 @@ def export_pipeline(
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
     _check_agreement(session, pipeline, _trial_samples(pipeline, profile))
     output.write({path: content})
+
+
+def _describe_columns(schema: Schema) -> dict[str, dict[str, Any]]:
+    """Return what a caller needs to turn a table's cells into the graph's inputs, by input name."""
+    return {
+        input_name: {
+            "name": column.name,
+            "categories": column.categories,
+            "missing": sorted(missing_values(column.only_empty_is_missing)),
+            "unit": unit_pattern(column.unit) if column.unit else "",
+        }
+        for input_name, column in zip(steps.column_input_names(schema), schema.columns, strict=True)
+    }
 
 
 def _build_graph(pipeline: OpenSetPipeline, method: str) -> Graph:

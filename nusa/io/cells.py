@@ -68,6 +68,8 @@ class OpenTable:
         The rows.
     delimiter : str
         The separator of a text file. Other sources have ",".
+    is_delimited : bool
+        Whether the source is a text file with that separator.
     declared_categorical : frozenset of int
         The positions of the columns that the source itself marks as categorical.
     no_header : bool
@@ -78,6 +80,7 @@ class OpenTable:
     header: list[str]
     batches: Iterator[CellBatch]
     delimiter: str = ","
+    is_delimited: bool = False
     declared_categorical: frozenset[int] = frozenset()
     no_header: bool = False
 

@@ -171,6 +171,8 @@ class FittedNumberParser(NumberParser):
     def __init__(self, table: OpenTable, decimal: str, delimiter: str) -> None:
         super().__init__(table, decimal)
         self._usual_mark = USUAL_MARK.get(table.delimiter)
+        if not table.is_delimited and self.mark == ".":
+            self._usual_mark = None  # nothing rules out that the text 1.285 has thousands
         self._has_training_delimiter = table.delimiter == delimiter
 
     def _doubtful_rows(self, values: Array, mark: str, notation: Notation) -> Iterable[int]:

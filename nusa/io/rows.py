@@ -88,7 +88,7 @@ def table_from_rows(
     raw_batches: Iterator[RawRows],
     expected: set[str] | None,
     min_columns: int,
-    delimiter: str = ",",
+    delimiter: str | None = None,
 ) -> OpenTable:
     """Return the table: empty rows are skipped, and the first row is the header.
 
@@ -111,7 +111,8 @@ def table_from_rows(
         name=str(file),
         header=header,
         batches=_mark_totals_row(_to_columns(file, rows, len(header)) for rows in data),
-        delimiter=delimiter,
+        delimiter=delimiter or ",",
+        is_delimited=delimiter is not None,
         no_header=expected is None,
     )
 

@@ -19,11 +19,14 @@ EPOCH_TICKS_PER_SECOND = (1, 1e3, 1e6, 1e9)
 MIN_UNNAMED_EPOCH = 40 * SECONDS_PER_YEAR
 MIN_DISTINCT_TIMES = 3
 MAX_UNNAMED_EPOCH_SPAN = 3 * SECONDS_PER_YEAR
+SERIAL_RANGE = (32874, 54789)  # the years 1990 to 2050, as a spreadsheet counts days
 CLOCK_DIGITS = (0, 2, 4, 6)  # after 20240131: none, the hour, the minute, the second
 
 TIME_NAME = re.compile(
     r"(.* )?(date|time|datetime|timestamp|ts|epoch|unix|day|month|period|created|updated|at)( .*)?"
 )
+# Many amounts lie in the range of serial dates, so this is stricter: not "sales to date".
+DATE_NAME = re.compile(r"(.* )?(?<!\bto )(date|datetime|timestamp)|date .*|day|.*ed (at|on)")
 _MONTH = (
     r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     r"|oct(ober)?|nov(ember)?|dec(ember)?)\.?"
@@ -51,7 +54,9 @@ DATE = re.compile(rf"({'|'.join(_DAYS + _PERIODS)})([t, ]+{_CLOCK})?|{_CLOCK}", 
 
 
 def holds_numeric_dates(name: str, values: Array) -> bool:
-    """Return whether finite numbers are dates such as 20240131 or 202401, or times since 1970."""
+    """Return whether finite numbers are dates: 20240131, 202401, 45322 or a time since 1970."""
+    if DATE_NAME.fullmatch(split_words(name)) and _is_mostly(_is_serial(values)):
+        return True
     if values.max() < FIRST_YEAR * 100:
         return False
     has_time_name = bool(TIME_NAME.fullmatch(split_words(name)))
@@ -65,6 +70,10 @@ def holds_numeric_dates(name: str, values: Array) -> bool:
 
 def _is_mostly(matches: Array) -> bool:
     return bool(matches.mean() >= MIN_DATE_SHARE)
+
+
+def _is_serial(values: Array) -> Array:
+    return (values >= SERIAL_RANGE[0]) & (values <= SERIAL_RANGE[1])
 
 
 def _is_month(values: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nusa.io.cells import OpenTable
 from nusa.io.frames import check_labels, is_frame
+from nusa.io.libraries import frame_columns
 from nusa.io.options import DecimalMark, TableOptions
 from nusa.io.sources import open_source
 from nusa.preprocessing.column_inference import ColumnInference, TrainingTable, load_training_table
@@ -319,4 +320,4 @@ class TableSchema:
 
 def _has_default_column_names(X: Any) -> bool:
     """Return whether `X` is a data frame whose columns pandas has numbered from 0."""
-    return is_frame(X) and list(X.columns) == list(range(X.shape[1]))
+    return is_frame(X) and all(name == number for number, name in enumerate(frame_columns(X)))

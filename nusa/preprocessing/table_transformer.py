@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nusa.io.cells import CellBatch, OpenTable, cell_text, refuse_row_problems
+from nusa.io.cells import CellBatch, OpenTable, carried_text, cell_text, refuse_row_problems
 from nusa.io.number_columns import INVALID, FittedNumberParser, Notation, NumberParser
 from nusa.preprocessing.categories import CategoryMatcher
 from nusa.preprocessing.column_matching import locate_columns
@@ -100,7 +100,7 @@ class TableTransformer:
                 index: parsed.texts[self.positions[index]].to_array() for index in self.matchers
             },
             carried={
-                self.table.header[position]: _as_text(batch.columns[position])
+                self.table.header[position]: carried_text(batch.columns[position])
                 for position in self.carried_positions
             },
         )
@@ -113,8 +113,3 @@ class TableTransformer:
             for row in np.flatnonzero(values == INVALID).tolist():
                 cell = batch.columns[position][row]
                 yield row, position, self.parser.describe_invalid(cell, self.notations[position])
-
-
-def _as_text(cells: Array) -> Array:
-    """Return cells as text. Strings are not normalised, so that an id comes back as it was."""
-    return np.array([cell if isinstance(cell, str) else cell_text(cell) for cell in cells], object)

@@ -23,9 +23,9 @@ from nusa.settings.paths import BUNDLED_FEATURES, DEFAULT_FEATURES
 from nusa.settings.settings import Extraction
 from nusa.support.devices import choose_device, keep_freed_memory
 from nusa.support.errors import InputError
-from nusa.support.files import check_overwrite
 from nusa.support.hashing import hash_arrays
 from nusa.support.logger import SILENT, ProgressLogger
+from nusa.support.output import Output
 from nusa_experiments.extraction.images import ImageSet, find_ood_images, load_images
 from nusa_experiments.extraction.trained_backbone import match_training_split, train_new_backbone
 from nusa_experiments.extraction.user_network import (
@@ -94,8 +94,9 @@ def extract_features(
     if not is_newly_trained and not backbone.header.get("depth"):
         backbone.header["depth"] = choose_bit_depth(images.parts["train"].sources, logger)
     dataset = _embed_dataset(backbone, images, ood_images, logger)
-    save_backbone(weights_path_for(out), backbone)
-    write_features(out, dataset)
+    with _features_output(out).writing(out) as [temporary]:
+        write_features(temporary, dataset)
+        save_backbone(weights_path_for(out), backbone)
     if is_newly_trained:
         checkpoint.unlink(missing_ok=True)
     return out, dataset
@@ -117,10 +118,14 @@ def _output_path(out: Path | None, has_known_classes: bool) -> Path:
         out = DEFAULT_FEATURES
     if out.suffix != ".npz" or out.is_dir():
         raise InputError(f"--out {out} must name an .npz file.")
-    check_overwrite(out, "extracted features", lambda path: "weights" in read_meta(path))
+    _features_output(out).check(out)
     check_overwrite_tensors(weights_path_for(out), "backbone")
     out.parent.mkdir(parents=True, exist_ok=True)
     return out
+
+
+def _features_output(path: Path) -> Output:
+    return Output.for_file(path, "a feature file", lambda path: "weights" in read_meta(path))
 
 
 def _existing_backbone(plan: Extraction, weights: str | None) -> Backbone | None:

@@ -1,14 +1,12 @@
 """A table, and its export as CSV, Markdown and LaTeX, with users' text escaped in each."""
 
-import csv
-import io
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import groupby
 
-from nusa.support.spreadsheet import escape_formula
+from nusa.support.spreadsheet import escape_formula, format_csv
 from nusa_experiments.evaluation.intervals import Estimate
 
 Cell = str | float | Estimate | None
@@ -126,12 +124,8 @@ class Table:
                 for end in ("low", "high"):
                     columns[f"{column.key}_{end}"] = [getattr(cell, end, None) for cell in cells]
 
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(map(_csv_field, columns))
-        for values in zip(*columns.values(), strict=True):
-            writer.writerow(map(_csv_field, values))
-        return text.getvalue()
+        rows = [list(columns), *zip(*columns.values(), strict=True)]
+        return format_csv(map(_csv_field, row) for row in rows)
 
     def to_markdown(self) -> str:
         """Return the table as GitHub's Markdown, followed by its caption."""
