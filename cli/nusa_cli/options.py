@@ -45,8 +45,8 @@ Features = Annotated[
     str | None,
     option(
         "PATH",
-        "The data: a table (CSV, TSV, ARFF, Parquet, xlsx), an .npz file, a folder of images, "
-        "or 'bundled' for CIFAR-10 features.",
+        "The data: a table (CSV, TSV, ARFF, JSON Lines, Parquet, xlsx), an .npz file, "
+        "a folder of images, or 'bundled' for CIFAR-10 features.",
     ),
 ]
 Images = Annotated[

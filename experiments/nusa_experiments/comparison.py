@@ -203,11 +203,11 @@ def compare(  # noqa: PLR0913 (the public signature lists every option)
     drop : list of str, optional
         Columns that are not features.
     keep : list of str, optional
-        Columns that are features, although they look like row numbers.
+        Columns that are features, although they look like row numbers, ids, dates or free text.
     categories : list of str, optional
         Columns to read as categorical, with letter case kept.
     numbers : list of str, optional
-        Columns to read as numbers, although they look like codes or dates.
+        Columns to read as numbers, although they look like codes, dates or row numbers.
     text : str, optional
         A column of texts to embed.
     images : str, optional

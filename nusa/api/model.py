@@ -142,7 +142,8 @@ class Model:
             The labels of data in memory. Without `y` or `label` that data is one class.
         calibration_x : same form as `x`, optional
             Samples of the known classes to calibrate on. They need no labels. If they have the
-            label column, or class folders, those of other classes are left out.
+            label column, or class folders, those of other classes are left out. A file is read
+            with the same `encoding`, `decimal` and `no_header` as `x`.
         labels : array-like of shape (n_samples,), optional
             The same as `y`, under the name that `read` and `compare` use.
         method : str, default="nusa-kernel"
@@ -173,11 +174,11 @@ class Model:
         drop : sequence of str or str, optional
             Columns that are not features. Here and below, a string is split at its commas.
         keep : sequence of str or str, optional
-            Numeric columns to keep even if they look like row numbers.
+            Columns to keep even if they look like row numbers, ids, dates or free text.
         categories : sequence of str or str, optional
             Columns to treat as categorical whatever they hold.
         numbers : sequence of str or str, optional
-            Columns to read as numbers, although they look like codes or dates.
+            Columns to read as numbers, although they look like codes, dates or row numbers.
         text : str, optional
             A column of texts to embed. It needs the extra "text".
         images : str, optional
@@ -377,7 +378,8 @@ class Model:
         encoding : str, optional
             The text encoding of the file. The default is UTF-8.
         decimal : {"point", "comma"}, optional
-            The decimal mark of numbers in the file. By default it is detected.
+            The decimal mark of numbers in the file. By default each cell is read by itself. Where
+            both marks would do, the model's decides, unless the file's delimiter implies the other.
         feedback : ProgressLogger, optional
             Receives progress and warnings.
 

@@ -61,8 +61,8 @@ def read(  # noqa: PLR0913 (a public signature lists every option)
     source : path, DataFrame, array-like, list or Dataset
         One of:
 
-        - the path of a table (CSV, TSV, ARFF, xlsx or Parquet), of a feature file (.npz), or of a
-          folder with a subfolder of images for each class;
+        - the path of a table (CSV, TSV, ARFF, JSON Lines, xlsx or Parquet), of a feature file
+          (.npz), or of a folder with a subfolder of images for each class;
         - a data frame (pandas, polars or Arrow), or a list of dicts. A column of lists of numbers,
           such as an embedding, gives a feature for each number;
         - finite numbers of shape (n_samples, n_features), as an array or a SciPy sparse matrix;
@@ -79,12 +79,12 @@ def read(  # noqa: PLR0913 (a public signature lists every option)
     drop : str or sequence of str, optional
         Columns that are not features. A string is split at its commas, here and in the next two.
     keep : str or sequence of str, optional
-        Columns that are features, although they look like row numbers.
+        Columns that are features, although they look like row numbers, ids, dates or free text.
     categories : str or sequence of str, optional
         Columns to treat as categorical, with spellings such as "Oak" and "oak" kept apart. It may
         name the label column.
     numbers : str or sequence of str, optional
-        Columns to read as numbers, although they look like codes or dates.
+        Columns to read as numbers, although they look like codes, dates or row numbers.
     text : str or int, optional
         A column of texts to embed.
     images : str or int, optional

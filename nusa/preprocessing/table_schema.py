@@ -148,8 +148,8 @@ class TableSchema:
         Parameters
         ----------
         X : DataFrame, path or 2-D array-like
-            The training table. A file may be CSV, TSV, ARFF, xlsx or Parquet. The columns of an
-            array are named "1", "2", ...
+            The training table. A file may be CSV, TSV, ARFF, JSON Lines, xlsx or Parquet. The
+            columns of an array are named "1", "2", ...
         y : array-like of shape (n_samples,), optional
             The labels. They serve only to recognise row numbers that restart in each class.
 
