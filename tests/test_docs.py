@@ -321,7 +321,8 @@ def test_a_methods_docstring_describes_each_of_its_parameters(method):
 @pytest.mark.parametrize("page", sorted(PAGES))
 def test_relative_links_lead_to_files(page):
     folder = ROOT if page == "README.md" else ROOT / "docs"
-    links = re.findall(r"\]\((?!http)([^)#]+)", PAGES[page])
+    prose = re.sub(r"```.*?```", "", PAGES[page], flags=re.DOTALL)
+    links = re.findall(r"\]\((?!http)([^)#]+)", prose)
     assert [link for link in links if not (folder / link).exists()] == []
 
 

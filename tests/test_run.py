@@ -186,7 +186,7 @@ def test_compare_takes_every_setting_of_a_run_with_its_default():
         for group in (DataOptions, Selection, Experiment, Resources)
         for name, field in group.model_fields.items()
     }
-    assert set(parameters) == {"data", "labels", "out", "redo", *fields}
+    assert set(parameters) == {"data", "labels", "out", "redo", "overwrite", *fields}
     for name, field in fields.items():
         assert parameters[name].default in (None, field.default), name
 

@@ -78,7 +78,7 @@ NoLabel = Annotated[bool | None, switch("--no-label", "Treat all samples as one 
 Drop = Annotated[list[str] | None, option("COLUMNS", "Do not use these columns as features.")]
 Keep = Annotated[
     list[str] | None,
-    option("COLUMNS", "Use these columns as features, even if they look like row numbers."),
+    option("COLUMNS", "Use these columns as features, even if they look like ids or dates."),
 ]
 Categories = Annotated[
     list[str] | None,
@@ -108,7 +108,8 @@ Encoding = Annotated[
     str | None, option("NAME", "The file's text encoding, such as cp1252 (default UTF-8).")
 ]
 Decimal = Annotated[
-    str | None, option("MARK", "The decimal mark, point or comma (default: detect it).")
+    str | None,
+    option("MARK", "The decimal mark, point or comma (default: detected; a model's own)."),
 ]
 
 # Using a fitted model.

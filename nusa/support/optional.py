@@ -14,7 +14,7 @@ from nusa.support.errors import InputError
 
 # What nusa-ood installs and nusa-ood-skinny does not. Each has the same name in pip and in Python.
 FULL_INSTALL_ONLY = frozenset(
-    {"filelock", "llvmlite", "matplotlib", "numba", "psutil", "pyod", "torch", "torchvision"}
+    {"filelock", "matplotlib", "numba", "psutil", "pyod", "torch", "torchvision"}
 )
 
 # What each extra installs, as pip names it.
