@@ -234,7 +234,7 @@ def relu_dropout(outputs: Array, seed: int, dropout: float) -> None:
     threshold = np.uint32(dropout * N_HASHES)
     scale = np.float32(1 / (1 - dropout))
     for i in range(outputs.size):
-        dropped = _hash(np.uint32(seed + i)) < threshold
+        dropped = _hash(np.add(np.uint32(seed), np.uint32(i))) < threshold
         values[i] = ZERO if dropped | (values[i] <= 0) else scale * values[i]
 
 
@@ -249,10 +249,10 @@ def _backward_relu_dropout(gradients: Array, dropout: float) -> None:
 
 @inlined
 def _hash(number: np.uint32) -> np.uint32:
-    """Return 32 well-mixed bits. The casts undo numba's widening to 64 bits."""
-    bits = np.uint32(number * GOLDEN_RATIO)
-    bits = np.uint32((bits ^ (bits >> FIRST_SHIFT)) * FIRST_FACTOR)
-    return np.uint32((bits ^ (bits >> SECOND_SHIFT)) * SECOND_FACTOR)
+    """Return 32 well-mixed bits. Numba would widen the operators `*`, `^` and `>>` to 64 bits."""
+    bits = np.multiply(number, GOLDEN_RATIO)
+    bits = np.multiply(np.bitwise_xor(bits, np.right_shift(bits, FIRST_SHIFT)), FIRST_FACTOR)
+    return np.multiply(np.bitwise_xor(bits, np.right_shift(bits, SECOND_SHIFT)), SECOND_FACTOR)
 
 
 @inlined

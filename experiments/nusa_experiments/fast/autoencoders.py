@@ -109,8 +109,10 @@ def _train(estimator: Any, x: Array, rng: np.random.Generator) -> None:
 
 def group_columns(x: Array) -> Array:
     """Return `x` as (samples, groups, GROUP_SIZE), padded with zeros."""
-    padding = -x.shape[1] % GROUP_SIZE
-    return np.pad(x, [(0, 0), (0, padding)]).reshape(len(x), -1, GROUP_SIZE)
+    n_samples, n_features = x.shape
+    grouped = _zeros(n_samples, math.ceil(n_features / GROUP_SIZE))
+    grouped.reshape(n_samples, -1)[:, :n_features] = x
+    return grouped
 
 
 class _TorchLayer(NamedTuple):

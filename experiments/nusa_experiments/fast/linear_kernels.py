@@ -137,40 +137,41 @@ def backward_sparse(
 
 @compiled_without_allocation
 def forward_dense(inputs: Array, weights: Array, outputs: Array) -> None:
-    """Add `inputs @ weights` to `outputs`, for `inputs` (groups, batch, GROUP_SIZE)."""
+    """Add `inputs @ weights` to `outputs`, for `inputs` (groups, batch, GROUP_SIZE).
+
+    Two samples at a time share each load of the weights, and their sums run side by side.
+    """
     for group in range(len(inputs)):
         group_weights = weights[group * GROUP_SIZE : (group + 1) * GROUP_SIZE]
-        for sample in range(len(outputs)):
-            sums = stack_zeros()
-            _add_weighted_rows(sums, inputs[group, sample], group_weights)
-            _add(outputs[sample], sums)
+        for first in range(0, len(outputs), 2):
+            second = min(first + 1, len(outputs) - 1)
+            first_sums = stack_zeros()
+            second_sums = stack_zeros()
+            for unit in range(len(group_weights)):
+                _add_multiple(first_sums, inputs[group, first, unit], group_weights[unit])
+                _add_multiple(second_sums, inputs[group, second, unit], group_weights[unit])
+            _add(outputs[first], first_sums)
+            if second != first:
+                _add(outputs[second], second_sums)
 
 
 @compiled_without_allocation
 def backward_dense(
     inputs: Array, weights: ParameterRows, output_gradients: Array, optimizer: Optimizer
 ) -> None:
-    """Update the weights by their gradient, `inputsᵀ @ output_gradients`."""
-    for row in range(len(weights.values)):
+    """Update the weights by their gradient, `inputsᵀ @ output_gradients`, two rows at a time."""
+    n_rows = len(weights.values)
+    for row in range(0, n_rows, 2):
         group, unit = divmod(row, GROUP_SIZE)
-        weight_gradient = stack_zeros()
-        _add_weighted_rows(weight_gradient, inputs[group, :, unit], output_gradients)
-        update_row(weights, row, weight_gradient, optimizer)
-
-
-@inlined
-def _add_weighted_rows(total: Array, factors: Array, rows: Array) -> None:
-    """Do `total += factors[: len(rows)] @ rows`.
-
-    Adding the rows in pairs halves the chain of sums that each wait for the one before.
-    """
-    for pair in range(len(rows) // 2):
-        i = 2 * pair
-        for k in range(GROUP_SIZE):
-            total[k] += factors[i] * rows[i, k] + factors[i + 1] * rows[i + 1, k]
-    if len(rows) % 2 == 1:
-        last = len(rows) - 1
-        _add_multiple(total, factors[last], rows[last])
+        first_gradient = stack_zeros()
+        second_gradient = stack_zeros()
+        for sample in range(len(output_gradients)):
+            gradients = output_gradients[sample]
+            _add_multiple(first_gradient, inputs[group, sample, unit], gradients)
+            _add_multiple(second_gradient, inputs[group, sample, unit + 1], gradients)
+        update_row(weights, row, first_gradient, optimizer)
+        if row + 1 < n_rows:  # otherwise that input was padding
+            update_row(weights, row + 1, second_gradient, optimizer)
 
 
 @inlined
