@@ -7,7 +7,7 @@ whose covariance has the smallest determinant. A concentration step (Rousseeuw a
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sklearn
@@ -18,7 +18,7 @@ from sklearn.utils.fixes import parse_version
 from nusa.detectors.base import Detector
 from nusa.detectors.mcd import MCD
 from nusa.support.arrays import Array, apply_in_batches, is_varying
-from nusa.support.compiled import aligned_zeros, compiled
+from nusa.support.compiled import aligned_zeros, compiled_without_allocation, inlined
 from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast.path import PerSplitPath
 
@@ -63,7 +63,7 @@ USES_CONSISTENCY = parse_version(sklearn.__version__).release >= (1, 8)
 
 MAX_KERNEL_FEATURES = 128  # with more, a batch outgrows the L1 cache, and BLAS is quicker
 KERNEL_BATCH_SIZE = 64
-TERMS_PER_PASS = 4  # as written out in `_distances_kernel`
+TILE_SIZE = 4  # as written out in `_add_tile_product`
 
 
 class ConcentrationSteps(PerSplitPath):
@@ -207,12 +207,15 @@ def squared_distances(x: Array, gaussian: Gaussian) -> Array:
     if n_features > MAX_KERNEL_FEATURES:
         values_per_sample = 16 * n_features  # for batches that fit in the L2 cache
         return apply_in_batches(partial(_distances_blas, gaussian), x, values_per_sample)
-    n_padded = math.ceil(n_features / TERMS_PER_PASS) * TERMS_PER_PASS
-    whitening = np.zeros((n_features, n_padded))
-    whitening[:, :n_features] = gaussian.whitening
+    n_padded = math.ceil(n_features / TILE_SIZE) * TILE_SIZE
+    whitening = np.zeros((n_padded, n_padded))
+    whitening[:n_features, :n_features] = gaussian.whitening
     centred = aligned_zeros((n_padded, KERNEL_BATCH_SIZE), np.float64)
-    whitened = aligned_zeros((KERNEL_BATCH_SIZE,), np.float64)
-    return _distances_kernel(np.ascontiguousarray(x), gaussian.mean, whitening, centred, whitened)
+    whitened = aligned_zeros((TILE_SIZE, KERNEL_BATCH_SIZE), np.float64)
+    distances = np.zeros(len(x))
+    work = (centred, whitened)
+    _distances_kernel(np.ascontiguousarray(x), gaussian.mean, whitening, work, distances)
+    return distances
 
 
 def _distances_blas(gaussian: Gaussian, x: Array) -> Array:
@@ -222,39 +225,57 @@ def _distances_blas(gaussian: Gaussian, x: Array) -> Array:
     return np.einsum("ij,ij->j", whitened, whitened)
 
 
-@compiled
+@compiled_without_allocation
 def _distances_kernel(
-    x: Array, mean: Array, whitening: Array, centred: Array, whitened: Array
-) -> Array:
-    """Return `squared_distances`, with the innermost loops vectorised over a batch of samples.
+    x: Array, mean: Array, whitening: Array, work: tuple[Array, Array], distances: Array
+) -> None:
+    """Add `squared_distances` to `distances`, vectorised over a batch of samples.
 
-    `centred` (features, batch) and `whitened` (batch,) are working memory. The features of
-    `whitening` and `centred` are padded with zeros to a multiple of TERMS_PER_PASS.
+    The working memory is `centred` (features, batch) and `whitened` (TILE_SIZE, batch). The
+    features of `whitening` and `centred` are padded with zeros to a multiple of TILE_SIZE.
     """
     n_samples, n_features = x.shape
-    distances = np.zeros(n_samples)
+    centred, whitened = work
     for start in range(0, n_samples, KERNEL_BATCH_SIZE):
         batch = x[start : start + KERNEL_BATCH_SIZE]
         batch_distances = distances[start : start + KERNEL_BATCH_SIZE]
         for sample in range(len(batch)):
             for j in range(n_features):
                 centred[j, sample] = batch[sample, j] - mean[j]
-        for i in range(n_features):
-            # Several terms in a pass save loads and stores of the running sum.
-            for number in range(i // TERMS_PER_PASS + 1):
-                j = number * TERMS_PER_PASS
-                w0 = whitening[i, j]
-                w1 = whitening[i, j + 1]
-                w2 = whitening[i, j + 2]
-                w3 = whitening[i, j + 3]
-                for sample in range(KERNEL_BATCH_SIZE):
-                    whitened[sample] += (
-                        w0 * centred[j, sample]
-                        + w1 * centred[j + 1, sample]
-                        + w2 * centred[j + 2, sample]
-                        + w3 * centred[j + 3, sample]
-                    )
-            for sample in range(len(batch)):
-                batch_distances[sample] += whitened[sample] ** 2
-                whitened[sample] = 0
-    return distances
+        for i in range(0, n_features, TILE_SIZE):
+            whitened.fill(0)
+            for j in range(0, i + 1, TILE_SIZE):
+                _add_tile_product(whitening[i:, j:], centred[j:], whitened)
+            for row in range(TILE_SIZE):
+                for sample in range(len(batch)):
+                    batch_distances[sample] += whitened[row, sample] ** 2
+
+
+@inlined
+def _add_tile_product(matrix: Array, terms: Array, sums: Array) -> None:
+    """Do `sums += matrix[:4, :4] @ terms[:4]`, loading each term and each sum only once."""
+    w0 = _take_four(matrix[0])
+    w1 = _take_four(matrix[1])
+    w2 = _take_four(matrix[2])
+    w3 = _take_four(matrix[3])
+    # Constant offsets show the compiler that the rows do not overlap, so the loop vectorises.
+    flat_terms = terms.flat
+    flat_sums = sums.flat
+    for sample in range(KERNEL_BATCH_SIZE):
+        column = _take_four(flat_terms, sample, KERNEL_BATCH_SIZE)
+        flat_sums[sample] += _dot(w0, column)
+        flat_sums[sample + KERNEL_BATCH_SIZE] += _dot(w1, column)
+        flat_sums[sample + 2 * KERNEL_BATCH_SIZE] += _dot(w2, column)
+        flat_sums[sample + 3 * KERNEL_BATCH_SIZE] += _dot(w3, column)
+
+
+@inlined
+def _take_four(vector: Any, start: int = 0, step: int = 1) -> tuple[float, ...]:
+    """Return `vector[start::step][:4]` as a tuple, which stays in registers."""
+    return vector[start], vector[start + step], vector[start + 2 * step], vector[start + 3 * step]
+
+
+@inlined
+def _dot(a: tuple[float, ...], b: tuple[float, ...]) -> float:
+    """Return the dot product of two tuples of four."""
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
