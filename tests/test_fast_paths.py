@@ -13,6 +13,7 @@ import torch
 from numpy.testing import assert_allclose
 from pyod.models import abod, auto_encoder, hbos, iforest, knn, lof, mcd, ocsvm, pca, vae
 from sklearn.metrics import roc_auc_score
+from sklearn.metrics.pairwise import rbf_kernel
 
 from nusa import make_detector, read
 from nusa.settings.paths import BUNDLED_FEATURES
@@ -20,7 +21,7 @@ from nusa_experiments.evaluation.jobs import Result
 from nusa_experiments.execution import engine
 from nusa_experiments.fast import networks
 from nusa_experiments.fast.mcd import ConcentrationSteps, minimize_determinant
-from nusa_experiments.fast.ocsvm import NystromSVM
+from nusa_experiments.fast.ocsvm import NystromSVM, _nystrom_whitening
 from nusa_experiments.fast.registry import PATHS
 from support import QUICK_PARAMETERS, blobs, save_features, stored, study
 
@@ -223,6 +224,16 @@ def test_the_nystrom_svm_agrees(columns, spread, nu, monkeypatch):
     assert pair.auroc_gap == pytest.approx(0, abs=1e-3)
     mean_error = np.abs(pair.fast.scores - pair.reference.scores).mean()
     assert mean_error < 0.01 * pair.reference.scores.std()
+
+
+@pytest.mark.parametrize("n_repeated", [0, 5])
+def test_nystrom_features_reproduce_the_kernel_of_the_distinct_landmarks(n_repeated):
+    distinct = np.random.default_rng(0).normal(size=(40, 6)) * 0.4
+    landmarks = np.concatenate([distinct, distinct[:n_repeated]])
+    kernel = rbf_kernel(landmarks, gamma=1)
+    features = kernel @ _nystrom_whitening(landmarks)
+    assert features.shape[1] == len(distinct)
+    assert_allclose(features @ features.T, kernel, atol=1e-10)
 
 
 def spread_out_samples():

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import DTypeLike
+from scipy.linalg import lapack
 from sklearn.svm import OneClassSVM
 
 from nusa.detectors.base import Detector
@@ -81,8 +82,20 @@ def _fit_nystrom(x: Array, nu: float) -> DecisionFunction | None:
 
 
 def _nystrom_whitening(landmarks: Array) -> Array:
-    """Return the matrix that turns kernel values to the landmarks into Nyström features."""
-    eigenvalues, eigenvectors = np.linalg.eigh(_rbf_kernel(landmarks, landmarks))
+    """Return the matrix that turns kernel values to the landmarks into Nyström features.
+
+    If no eigenvalue is small enough to drop, the inverse Cholesky factor gives the same features
+    up to a rotation, and is much quicker than the eigenvectors.
+    """
+    kernel = _rbf_kernel(landmarks, landmarks)
+    largest_bound = kernel.sum(axis=1).max()  # no eigenvalue is above the largest row sum
+    shifted = kernel - MIN_RELATIVE_EIGENVALUE * largest_bound * np.eye(len(kernel))
+    _, has_small_eigenvalue = lapack.dpotrf(shifted)
+    if not has_small_eigenvalue:
+        factor, _ = lapack.dpotrf(kernel)
+        inverse_factor, _ = lapack.dtrtri(factor)
+        return inverse_factor
+    eigenvalues, eigenvectors = np.linalg.eigh(kernel)
     kept = eigenvalues > MIN_RELATIVE_EIGENVALUE * eigenvalues.max()
     return eigenvectors[:, kept] / np.sqrt(eigenvalues[kept])
 
