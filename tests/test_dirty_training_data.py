@@ -122,6 +122,15 @@ def test_real_extremes_stay(column):
     assert not find(column.astype(float)[:, None]).changes_samples
 
 
+def test_a_jump_that_is_a_slip_among_even_values_is_natural_in_a_heavy_tail():
+    def with_next(values, next_value):
+        return find(np.append(values, next_value)[:, None]).changes_samples
+
+    assert with_next(np.linspace(0, 100, 99), 600)
+    assert not with_next(np.geomspace(1e-3, 100, 99), 600)
+    assert with_next(np.geomspace(1e-3, 100, 99), -9999)
+
+
 def test_the_cells_that_set_a_tiny_class_apart_stay():
     x = np.r_[np.linspace(0, 1, 600), 900, 950][:, None]
     assert find(x).changes_samples

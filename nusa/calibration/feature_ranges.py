@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from nusa.preprocessing.corrupt_cells import HEAVY_TAIL_IN_IQRS
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array, apply_in_batches, batch_slices
 from nusa.support.state import StoresArrays
@@ -26,7 +27,6 @@ MIN_STATISTIC_MARGIN = 0.5
 MAX_MARGIN_IN_STDS = (
     300  # a value this far beyond the range is out of range, however heavy the tail
 )
-HEAVY_TAIL_IN_IQRS = 4  # a Gaussian's extremes stay this close to its median, at any sample size
 MIN_RECORDED_EXCESS = 0.25  # in margins; a held-out value this far out shows a heavy tail
 
 

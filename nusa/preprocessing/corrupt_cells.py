@@ -18,6 +18,8 @@ from nusa.support.state import StoresArrays
 
 # A value is extreme if it lies beyond a jump of this many times the range of the ordinary values.
 JUMP = 3
+HEAVY_TAIL_JUMP = 10  # where the ordinary values have a heavy tail, smaller jumps are natural
+HEAVY_TAIL_IN_IQRS = 4  # a Gaussian's extremes stay this close to its median
 # On one side of a column, up to this share of the cells, or MAX_SLIPS, are isolated slips.
 # More are a real tail or cluster.
 MAX_SLIP_SHARE = 0.005
@@ -51,8 +53,8 @@ class CorruptCells(StoresArrays):
     """Handles the extreme cells of the numeric columns, before any scale or range is computed.
 
     A column's *ordinary* values are found by starting at its middle and taking in the next value,
-    on either side, until a jump of more than three times their range. The values beyond are
-    *extreme*, and are treated by how many cells have them:
+    on either side, until a jump of more than three times their range; ten times, if they have a
+    heavy tail. The values beyond are *extreme*, and are treated by how many cells have them:
 
     - A few cells are slips. In the training samples they become their class's median. In a new
       sample such a value stays as it is, and so is out of range.
@@ -167,13 +169,24 @@ def _extreme_tails(cells: Array, column: int, max_slips: int) -> list[_Tail]:
     values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
     if len(values) <= 1:
         return []
-    first, last = _ordinary_span(values, counts, max_extreme=max_slips + MAX_CODES)
+    max_extreme = max_slips + MAX_CODES
+    first, last = _ordinary_span(values, counts, max_extreme, JUMP)
+    if (first, last) == (0, len(values) - 1):
+        return []
+    if _has_heavy_tail(cells[(values[first] <= cells) & (cells <= values[last])]):
+        first, last = _ordinary_span(values, counts, max_extreme, HEAVY_TAIL_JUMP)
     is_continuous = last - first + 1 >= MIN_CONTINUOUS_VALUES
     return [
         _Tail(column, values[side], counts[side], values[first], values[last], is_continuous)
         for side in (slice(0, first), slice(last + 1, None))
         if len(values[side])
     ]
+
+
+def _has_heavy_tail(cells: Array) -> bool:
+    """Return whether the extremes lie farther from the median than a Gaussian's would."""
+    lowest, p25, median, p75, highest = np.quantile(cells, [0, 0.25, 0.5, 0.75, 1])
+    return bool(max(median - lowest, highest - median) > HEAVY_TAIL_IN_IQRS * (p75 - p25))
 
 
 def _measured_columns(schema: Schema, embeddings: bool) -> list[int]:
@@ -184,7 +197,7 @@ def _measured_columns(schema: Schema, embeddings: bool) -> list[int]:
     return [column for column in schema.numeric.tolist() if column < n_columns]
 
 
-def _ordinary_span(values: Array, counts: Array, max_extreme: int) -> tuple[int, int]:
+def _ordinary_span(values: Array, counts: Array, max_extreme: int, jump: float) -> tuple[int, int]:
     """Return the first and last index of the ordinary values, among distinct ascending ones."""
     # Start from the values that surely are: all but the outermost, and at least the median.
     median = int(np.searchsorted(np.cumsum(counts), counts.sum() / 2))
@@ -193,9 +206,9 @@ def _ordinary_span(values: Array, counts: Array, max_extreme: int) -> tuple[int,
     last = max(len(values) - 1 - n_outermost, median)
     while True:
         width = values[last] - values[first] or max(abs(values[first]), 1)
-        if first > 0 and values[first] - values[first - 1] <= JUMP * width:
+        if first > 0 and values[first] - values[first - 1] <= jump * width:
             first -= 1
-        elif last < len(values) - 1 and values[last + 1] - values[last] <= JUMP * width:
+        elif last < len(values) - 1 and values[last + 1] - values[last] <= jump * width:
             last += 1
         else:
             return first, last
