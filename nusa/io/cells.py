@@ -74,6 +74,8 @@ class OpenTable:
         The positions of the columns that the source itself marks as categorical.
     no_header : bool
         Whether the source has no column names, so that `header` is "1", "2", ...
+    has_percentages : bool
+        Whether a cell may be a `Percentage`, as in a workbook with a percent format.
     """
 
     name: str
@@ -83,6 +85,7 @@ class OpenTable:
     is_delimited: bool = False
     declared_categorical: frozenset[int] = frozenset()
     no_header: bool = False
+    has_percentages: bool = False
 
     @cached_property
     def _positions_by_name(self) -> dict[str, list[int]]:

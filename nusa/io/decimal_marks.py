@@ -27,9 +27,9 @@ def find_decimal_mark(table: OpenTable, batch: CellBatch, positions: Iterable[in
 
     Raise `InputError` if the cells leave it open.
     """
-    marks_in = {position: _marks_in(batch.columns[position]) for position in positions}
-    marked = [position for position, marks in marks_in.items() if marks]
-    marks = set().union(*marks_in.values())
+    found = {position: marks_in(batch.columns[position]) for position in positions}
+    marked = [position for position, marks in found.items() if marks]
+    marks = set().union(*found.values())
     # In a comma-separated file, 1.234 is taken to have a decimal point.
     point_is_default = table.delimiter == ","
     witnesses: dict[str, list[_Cell]] = defaultdict(list)  # numbers with only this decimal mark
@@ -81,11 +81,12 @@ def _refuse_stray_witness(
         )
 
 
-def _marks_in(column: Array) -> set[str]:
+def marks_in(column: Array) -> set[str]:
+    """Return which of the point and the comma occur in the column's text cells."""
     if column.dtype != object:
         return set()
     try:
-        joined = "".join(column)
+        joined = "".join(column.tolist())
     except TypeError:
         joined = "".join(cell for cell in column if isinstance(cell, str))
     return {mark for mark in OTHER_MARK if mark in joined}

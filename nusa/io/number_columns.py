@@ -18,6 +18,7 @@ from nusa.io.numbers import (
     parse_number,
     split_quantity,
 )
+from nusa.io.percentages import Percentage
 from nusa.support.arrays import Array
 
 INVALID = np.inf  # stands for a cell that is neither missing nor a number within the limit
@@ -35,9 +36,13 @@ class Notation(NamedTuple):
     unit: str | None = None
     digits: tuple[int, int] | None = None  # the fewest and the most before the decimal mark
 
-    def has_size_of(self, number: float) -> bool:
-        """Return whether the number has as many digits as some training value may have had."""
-        return self.digits is None or self.digits[0] <= count_digits(number) <= self.digits[1]
+    def misfit(self, number: float) -> int:
+        """Return how many digits the number has beyond the training values; negative if fewer."""
+        if self.digits is None:
+            return 0
+        fewest, most = self.digits
+        n_digits = count_digits(number)
+        return n_digits - min(max(n_digits, fewest), most)
 
 
 PLAIN = Notation()
@@ -90,7 +95,7 @@ class NumberParser:
         large = np.flatnonzero((sizes >= THOUSAND) & (sizes < THOUSAND**2))
         if not 0 < len(large) <= MAX_SLIP_SHARE * np.isfinite(values).sum():
             return no_rows
-        slips = np.array([row for row in large if _has_two_readings(column[row])], int)
+        slips = np.array([row for row in large if has_two_readings(column[row])], int)
         others = np.nanmax(np.delete(sizes, slips))
         return slips[sizes[slips] > MIN_SLIP_RATIO * others]
 
@@ -108,7 +113,7 @@ class NumberParser:
             return f"{shown} could be a fraction or a percentage; write it with %"
         if number is not None and abs(number) > MAX_VALUE:
             return f"{shown} is beyond the limit of ±{MAX_VALUE:g}"
-        if _has_two_readings(text):
+        if has_two_readings(text):
             return f"'{shown}' could have decimals or thousands; give {spell_decimal_options()}"
         return f"'{shown}' has another decimal mark than '{self.mark}'"
 
@@ -117,7 +122,7 @@ class NumberParser:
         if column.dtype != object:
             return column.astype(np.float64)
         try:
-            joined = "\0".join(column)
+            joined = "\0".join(column.tolist())
             if "_" in joined:  # float would read 1_0 as 10
                 return None
             marks = [mark for mark in OTHER_MARK if mark in joined]
@@ -142,7 +147,11 @@ class NumberParser:
                 return float(cell)  # a typed number has no decimal mark to misread
             except OverflowError:
                 return INVALID
-        text = cell_text(cell)
+        if isinstance(cell, Percentage):
+            return cell.percent if notation.unit == "%" else INVALID
+        return self._parse_text(cell_text(cell), notation)
+
+    def _parse_text(self, text: str, notation: Notation) -> float:
         if text in MISSING_VALUES:
             return np.nan
         number = self._read(text, notation)
@@ -170,9 +179,7 @@ class FittedNumberParser(NumberParser):
 
     def __init__(self, table: OpenTable, decimal: str, delimiter: str) -> None:
         super().__init__(table, decimal)
-        self._usual_mark = USUAL_MARK.get(table.delimiter)
-        if not table.is_delimited and self.mark == ".":
-            self._usual_mark = None  # nothing rules out that the text 1.285 has thousands
+        self._usual_mark = USUAL_MARK.get(table.delimiter) if table.is_delimited else None
         self._has_training_delimiter = table.delimiter == delimiter
 
     def _doubtful_rows(self, values: Array, mark: str, notation: Notation) -> Iterable[int]:
@@ -183,7 +190,7 @@ class FittedNumberParser(NumberParser):
         if mark == self.mark:
             limit = min(limit, 10.0 ** (fewest - 1))
         elif mark == self._usual_mark:
-            limit = min(limit, 10.0**most / THOUSAND)
+            limit = min(limit, max(10.0 ** (fewest - 1), 10.0**most / THOUSAND))
         return np.flatnonzero((np.abs(values) >= 1) & (np.abs(values) < limit))
 
     def _read(self, text: str, notation: Notation) -> float | None:
@@ -204,22 +211,26 @@ class FittedNumberParser(NumberParser):
     def _choose(self, as_trained: float, otherwise: float, notation: Notation) -> float | None:
         """Return one of the two readings of a cell such as 1,234, or None if it is in doubt."""
         decimals, thousands = sorted([as_trained, otherwise], key=abs)
-        thousands_fit = notation.has_size_of(thousands)
-        only_thousands_fit = thousands_fit and not notation.has_size_of(decimals)
+        decimals_misfit = notation.misfit(decimals)
+        thousands_misfit = notation.misfit(thousands)
+        only_thousands_fit = thousands_misfit == 0 and decimals_misfit != 0
+        is_contradicted = self._usual_mark == OTHER_MARK[self.mark]
+        if is_contradicted and not self._has_training_delimiter and decimals_misfit < 0:
+            return None
         if as_trained == decimals:
             return None if only_thousands_fit and self._usual_mark != self.mark else decimals
-        if self._usual_mark != OTHER_MARK[self.mark]:
-            return thousands if thousands_fit else None
+        if not is_contradicted:
+            return thousands if abs(thousands_misfit) <= abs(decimals_misfit) else None
 
         # The training mark speaks for thousands, and the delimiter for decimals.
         if not self._has_training_delimiter:
-            return None if only_thousands_fit else decimals
+            return decimals
         if only_thousands_fit:
             return thousands
-        return None if thousands_fit else decimals
+        return None if thousands_misfit == 0 or decimals_misfit < 0 else decimals
 
 
-def _has_two_readings(cell: Any) -> bool:
+def has_two_readings(cell: Any) -> bool:
     """Return whether the cell is one number with a decimal point, and another with a comma."""
     if not isinstance(cell, str) or not (quantity := split_quantity(cell)):
         return False

@@ -4,6 +4,7 @@ import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from typing import IO, Any
 
@@ -13,6 +14,7 @@ from nusa.io import limits
 from nusa.io.cells import OpenTable, cell_text, rows_per_batch
 from nusa.io.header import HEADER_SEARCH_LINES, TableStart, find_table_start
 from nusa.io.input_file import BYTES_PER_READ, InputFile
+from nusa.io.percentages import Percentage, is_percent_format
 from nusa.io.rows import SPARE_COLUMNS, RaggedRows, RawRows, table_from_rows, without_empty_end
 from nusa.support.errors import InputError
 from nusa.support.optional import import_optional
@@ -20,6 +22,7 @@ from nusa.support.optional import import_optional
 XLSX_ERRORS = (zipfile.BadZipFile, KeyError, SyntaxError)
 FORMULA_END_TAG = re.compile(rb"f>(?<=[/:]f>)")  # </f>, with or without a namespace
 RECALCULATE_ON_OPENING = re.compile(rb'fullCalcOnLoad="(1|true)"')
+PERCENT_STYLE = re.compile(rb"""numFmtId=["'](9|10)["']|%""")  # 9 and 10 are built in: 0%, 0.00%
 
 
 @contextmanager
@@ -34,7 +37,8 @@ def open_xlsx(file: InputFile, expected: set[str] | None, min_columns: int) -> I
         width = max(map(len, workbook.first_rows(sheet)), default=0)
         max_cells = max(width, min_columns) + SPARE_COLUMNS
         rows = workbook.table_rows(sheet, start.row)
-        yield table_from_rows(file, _batch_rows(file, rows, max_cells), expected, min_columns)
+        table = table_from_rows(file, _batch_rows(file, rows, max_cells), expected, min_columns)
+        yield replace(table, has_percentages=workbook.has_percentages)
 
 
 class _Workbook:
@@ -52,6 +56,7 @@ class _Workbook:
         except XLSX_ERRORS as error:
             raise InputError(f"{file} is damaged, or is not an xlsx file ({error}).") from error
         self.visible_sheets = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+        self.has_percentages = self._contains("xl/styles", PERCENT_STYLE)
 
     def first_rows(self, sheet: Any) -> list[list[str]]:
         """Return the text of the rows among which a table must start."""
@@ -60,14 +65,26 @@ class _Workbook:
 
     def table_rows(self, sheet: Any, n_title_rows: int) -> Iterator[tuple[int, Sequence[Any]]]:
         """Yield the number and the values of each row below the title that is not empty."""
-        has_formulas = self._contains("xl/worksheets/", FORMULA_END_TAG)
-        rows = self._calculated_rows(sheet, n_title_rows) if has_formulas else self._rows(sheet)
+        if self._contains("xl/worksheets/", FORMULA_END_TAG):
+            rows: Iterator[Sequence[Any]] = map(self._values, self._calculated(sheet, n_title_rows))
+        elif self.has_percentages:
+            rows = map(self._values, self._rows(sheet, values_only=False))
+        else:
+            rows = self._rows(sheet)
         for row_number, row in islice(enumerate(rows, 1), n_title_rows, None):
             if row and (values := without_empty_end(row)):
                 yield row_number, values
 
-    def _calculated_rows(self, sheet: Any, n_title_rows: int) -> Iterator[Sequence[Any]]:
-        """Yield the values of each row, and refuse a formula that was never calculated."""
+    def _values(self, cells: Sequence[Any]) -> list[Any]:
+        if not self.has_percentages:
+            return [cell.value for cell in cells]
+        try:
+            return [Percentage(cell.value) if _is_percent(cell) else cell.value for cell in cells]
+        except IndexError as error:
+            raise InputError(f"{self.file} is damaged (a cell's style is absent).") from error
+
+    def _calculated(self, sheet: Any, n_title_rows: int) -> Iterator[Sequence[Any]]:
+        """Yield the cells of each row, and refuse a formula that was never calculated."""
         # Some programs store no value for a formula. Others store 0, and ask for a recalculation.
         asks_to_recalculate = self._contains("xl/workbook", RECALCULATE_ON_OPENING)
         placeholders = (None, 0) if asks_to_recalculate else (None,)
@@ -83,7 +100,7 @@ class _Workbook:
                             "calculated. Open the workbook in a spreadsheet program, recalculate "
                             "it and save it."
                         )
-            yield [cell.value for cell in cells]
+            yield cells
 
     def _formula_rows(self, title: str) -> Iterator[Sequence[Any]]:
         yield from self._rows(self._load(data_only=False)[title], values_only=False)
@@ -118,6 +135,10 @@ def _search_stream(stream: IO[bytes], pattern: re.Pattern[bytes]) -> bool:
             return True
         overlap = data[-len(pattern.pattern) :]
     return False
+
+
+def _is_percent(cell: Any) -> bool:
+    return type(cell.value) in (int, float) and is_percent_format(cell.number_format)
 
 
 def _may_be_uncalculated(cell: Any, placeholders: tuple[Any, ...]) -> bool:

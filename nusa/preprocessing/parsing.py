@@ -17,6 +17,7 @@ from nusa.io.cells import MISSING_VALUES, CellBatch, OpenTable, cell_text, refus
 from nusa.io.limits import check_size
 from nusa.io.number_columns import INVALID, PLAIN, Notation, NumberParser
 from nusa.io.numbers import split_quantity
+from nusa.io.percentages import Percentage
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
 
@@ -155,7 +156,8 @@ def _has_invalid_cell(parser: NumberParser, cells: Array, values: Array) -> bool
 def _with_decimal_mark(cells: Array, mark: str) -> TextColumn:
     """Return cells as text, in which typed numbers have the table's decimal mark."""
     if mark != ".":
-        texts = [cell_text(c).replace(".", mark) if isinstance(c, float) else c for c in cells]
+        typed = (float, Percentage)
+        texts = [cell_text(c).replace(".", mark) if isinstance(c, typed) else c for c in cells]
         cells = np.fromiter(texts, object, len(cells))
     return TextColumn.from_cells(cells)
 

@@ -6,15 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from nusa.io.cells import CellBatch, OpenTable, carried_text, cell_text, refuse_row_problems
+from nusa.io.mixed_marks import find_mixed_marks
 from nusa.io.number_columns import INVALID, FittedNumberParser, Notation, NumberParser
+from nusa.io.percentages import as_fractions
 from nusa.preprocessing.categories import CategoryMatcher
 from nusa.preprocessing.column_matching import locate_columns
 from nusa.preprocessing.parsing import ParsedColumns, parse_batch
-from nusa.preprocessing.schema import Schema
+from nusa.preprocessing.schema import Column, Schema
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, spell_option
 
 MAX_TEXTS_PER_BATCH = 8192  # a text's embedding takes far more memory than its cell
+MAX_FRACTION_DIGITS = 1  # before the decimal mark: 300% is 3.0
 
 
 class TableBatch(NamedTuple):
@@ -56,6 +59,11 @@ class TableTransformer:
             for position, column in zip(self.positions, schema.columns, strict=True)
             if column.categories is None
         }
+        self.fraction_positions = {
+            position
+            for position, column in zip(self.positions, schema.columns, strict=True)
+            if table.has_percentages and _may_hold_fractions(column)
+        }
 
     def to_matrix(self, parsed: ParsedColumns) -> Array:
         """Return the matrix of parsed columns: a whole training table, or a batch to predict."""
@@ -80,11 +88,12 @@ class TableTransformer:
 
     def _transform(self, batch: CellBatch, lenient: bool) -> TableBatch:
         self.parser.detect_decimal_mark(batch, self.notations)
-        parsed = parse_batch(batch, self.parser, self.notations, self.categorical_positions)
+        features = self._with_fractions(batch)
+        parsed = parse_batch(features, self.parser, self.notations, self.categorical_positions)
         if not lenient:
             refuse_row_problems(self.table, batch)
         problems = dict(batch.problems)
-        for row, position, reason in self._invalid_cells(batch, parsed):
+        for row, position, reason in self._invalid_cells(features, parsed):
             if not lenient:
                 place = self.table.describe_cell(batch.row_numbers[row], position)
                 raise InputError(f"{place}: {reason}. Correct it.")
@@ -105,6 +114,13 @@ class TableTransformer:
             },
         )
 
+    def _with_fractions(self, batch: CellBatch) -> CellBatch:
+        """Return the batch with 0.172 for a workbook's 17.2%, where training had fractions."""
+        columns = list(batch.columns)
+        for position in self.fraction_positions:
+            columns[position] = as_fractions(columns[position])
+        return batch._replace(columns=columns)
+
     def _invalid_cells(
         self, batch: CellBatch, parsed: ParsedColumns
     ) -> Iterator[tuple[int, int, str]]:
@@ -113,3 +129,13 @@ class TableTransformer:
             for row in np.flatnonzero(values == INVALID).tolist():
                 cell = batch.columns[position][row]
                 yield row, position, self.parser.describe_invalid(cell, self.notations[position])
+        if isinstance(self.parser, FittedNumberParser):
+            yield from find_mixed_marks(batch.columns, parsed.numbers, self.parser.mark)
+
+
+def _may_hold_fractions(column: Column) -> bool:
+    """Return whether the training cells may have been percentages stored as fractions."""
+    if column.categories is not None:
+        return not any(category.endswith("%") for category in column.categories)
+    is_small = column.digits is None or column.digits[1] <= MAX_FRACTION_DIGITS
+    return column.unit is None and is_small
