@@ -1,4 +1,4 @@
-"""Cells such as "11.357 €" that fit both decimal marks, and a workbook's percentages."""
+"""Cells that fit both decimal marks, percentages in a workbook, and placeholders such as "-"."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +8,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
+import nusa
 from nusa import TableSchema
 from nusa.preprocessing.schema import Column, Schema
 
@@ -137,3 +138,26 @@ def test_the_stored_column_decides_between_fraction_and_percentage(column, expec
 def test_a_percent_cell_is_a_problem_in_a_column_of_larger_bare_numbers():
     [problem] = read_rows(fitted(PERCENTAGES.replace("%", "")), workbook([0.172]))
     assert "'17.2%'" in problem
+
+
+@pytest.mark.parametrize("placeholder", ["-", r"\N", "Null", "n.a."])
+@pytest.mark.parametrize("unit", ["", " kg"])
+def test_a_placeholder_among_numbers_is_missing(placeholder, unit, caplog):
+    values = np.arange(20) ** 2 + 0.5
+    frame = pd.DataFrame({"v": [*(f"{value}{unit}" for value in values), placeholder]})
+    table_schema = TableSchema()
+    np.testing.assert_array_equal(table_schema.fit_transform(frame)[:, 0], [*values, np.nan])
+    np.testing.assert_array_equal(table_schema.transform(frame)[:, 0], [*values, np.nan])
+    assert f"Read as missing: {placeholder} in v" in caplog.text
+
+
+def test_a_dash_among_words_is_a_category():
+    assert fitted("v\n-\n+\n-\n").categories_ == {"v": ("+", "-")}
+
+
+@pytest.mark.parametrize(("other", "is_said"), [("glass", True), ("+", False)])
+def test_a_class_that_may_be_a_missing_label_is_named(other, is_said, caplog):
+    nusa.read(
+        pd.DataFrame({"v": np.sqrt(np.arange(40)), "label": ["-", other] * 20}), label="label"
+    )
+    assert ("'-' is read as a class" in caplog.text) == is_said

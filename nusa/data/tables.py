@@ -10,7 +10,7 @@ import pandas as pd
 
 from nusa.data.classes import Classes, EncodedLabels, one_class_labels
 from nusa.data.dataset import Dataset, DataSplit
-from nusa.io.cells import MISSING_VALUES, OpenTable
+from nusa.io.cells import MISSING_VALUES, PLACEHOLDERS, OpenTable
 from nusa.io.names import fold_case
 from nusa.io.options import TableOptions
 from nusa.io.sources import open_source
@@ -60,6 +60,7 @@ def read_table(
         )
     if special.label is not None:
         labels = _read_labels(table, special.label)
+        _warn_of_placeholder_labels(table, special.label, logger)
     elif labels is None:
         labels = one_class_labels(len(table.columns.row_numbers))
 
@@ -145,6 +146,20 @@ def _read_labels(table: TrainingTable, position: int) -> EncodedLabels:
         column=name,
         case_sensitive=position in table.forced_categorical,
     )
+
+
+def _warn_of_placeholder_labels(
+    table: TrainingTable, position: int, logger: ProgressLogger
+) -> None:
+    """Name each class such as "-", unless "+" or the option `categories` shows that it is meant."""
+    names = table.columns.texts[position].texts
+    if "+" in names or position in table.forced_categorical:
+        return
+    for name in names:
+        if name.lower() in PLACEHOLDERS:
+            logger.warning(
+                f"The label '{name}' is read as a class. If it means 'no label', remove those rows."
+            )
 
 
 def _read_groups(table: TrainingTable, position: int) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nusa.io.cells import MISSING_VALUES, CellBatch, OpenTable, cell_text
+from nusa.io.cells import MISSING_VALUES, PLACEHOLDERS, CellBatch, OpenTable, cell_text
 from nusa.io.decimal_marks import find_decimal_mark, spell_decimal_options
 from nusa.io.limits import MAX_VALUE
 from nusa.io.numbers import (
@@ -35,6 +35,7 @@ class Notation(NamedTuple):
 
     unit: str | None = None
     digits: tuple[int, int] | None = None  # the fewest and the most before the decimal mark
+    allows_placeholders: bool = True  # False while the column may still turn out to be categories
 
     def misfit(self, number: float) -> int:
         """Return how many digits the number has beyond the training values; negative if fewer."""
@@ -45,7 +46,7 @@ class Notation(NamedTuple):
         return n_digits - min(max(n_digits, fewest), most)
 
 
-PLAIN = Notation()
+PLAIN = Notation(allows_placeholders=False)
 
 
 def count_digits(number: float) -> int:
@@ -157,7 +158,7 @@ class NumberParser:
         number = self._read(text, notation)
         if number is not None:
             return number
-        if is_nan(text):
+        if is_nan(text) or (notation.allows_placeholders and text.lower() in PLACEHOLDERS):
             return np.nan
         quantity = split_quantity(text)
         if quantity and (not quantity.unit or is_same_unit(quantity.unit, notation.unit or "")):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nusa.io.cells import MISSING_VALUES, CellBatch, OpenTable
+from nusa.io.cells import MISSING_VALUES, PLACEHOLDERS, CellBatch, OpenTable
 from nusa.io.names import fold_case
 from nusa.io.number_columns import INVALID, Notation, NumberParser, count_digits
 from nusa.io.numbers import split_quantity
@@ -256,9 +256,12 @@ class ColumnInference:
             raise InputError(f"{place}: {reason}. {self._advise(position, cells[row])}.")
 
         parsed.numbers[position] = values
+        name = self.table.source.header[position]
+        if words := sorted(text for text in texts.texts if text.lower() in PLACEHOLDERS):
+            advice = "Write 0 where zero is meant."
+            self._warn("Read as missing: {}.", advice, f"{' and '.join(words)} in {name}")
         if unit is None:
             return self._numeric_column(position)
-        name = self.table.source.header[position]
         advice = f"{spell_option('categories')} reads one as categories."
         self._warn("Read as numbers with a unit: {}.", advice, f"{name} ({unit})")
         return Column(name, unit=unit, digits=_digit_range(values))
