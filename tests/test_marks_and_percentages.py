@@ -1,4 +1,4 @@
-"""Cells that fit both decimal marks, percentages in a workbook, and placeholders such as "-"."""
+"""Cells that fit both decimal marks, percentages in a workbook, and placeholders like "n.a."."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -140,7 +140,13 @@ def test_a_percent_cell_is_a_problem_in_a_column_of_larger_bare_numbers():
     assert "'17.2%'" in problem
 
 
-@pytest.mark.parametrize("placeholder", ["-", r"\N", "Null", "n.a."])
+def test_a_dash_among_numbers_is_named_since_it_may_mean_zero_or_missing():
+    frame = pd.DataFrame({"v": [*map(str, np.sqrt(np.arange(40))), "-"]})
+    with pytest.raises(InputError, match="'-'"):
+        TableSchema().fit(frame)
+
+
+@pytest.mark.parametrize("placeholder", [r"\N", "Null", "n.a."])
 @pytest.mark.parametrize("unit", ["", " kg"])
 def test_a_placeholder_among_numbers_is_missing(placeholder, unit, caplog):
     values = np.arange(20) ** 2 + 0.5

@@ -156,7 +156,7 @@ def _warn_of_placeholder_labels(
     if "+" in names or position in table.forced_categorical:
         return
     for name in names:
-        if name.lower() in PLACEHOLDERS:
+        if name == "-" or name.lower() in PLACEHOLDERS:
             logger.warning(
                 f"The label '{name}' is read as a class. If it means 'no label', remove those rows."
             )

@@ -22,8 +22,8 @@ MAX_PRINTED_BITS = 1024  # of an integer: `str` refuses very long ones
 MISSING_VALUES = frozenset(
     {"", "?", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None"}
 )
-# In lower case. These are missing values only among numbers, since "-" can be a category.
-PLACEHOLDERS = frozenset({"-", "\\n", "null", "n.a."})
+# In lower case; missing values only among numbers. A dash is not one: in accounts it means zero.
+PLACEHOLDERS = frozenset({"\\n", "null", "n.a."})
 
 
 class CellBatch(NamedTuple):
