@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import nusa
-from nusa import TableSchema
+from nusa import InputError, TableSchema
 from nusa.preprocessing.schema import Column, Schema
 
 EUROS = "amount;rate\n164 €;5,5\n2.480 €;7,25\n9.143 €;1,5\n"
