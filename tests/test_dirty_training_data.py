@@ -142,7 +142,7 @@ def test_both_engines_of_a_comparison_repair_the_cell(scale):
     frame = trees(600, columns=5).assign(label=lambda f: f.label + (f.index % 2).astype(str))
     frame["e"] += 6 * (frame.index % 2)
     frame.to_csv("clean.csv", index=False)
-    frame.assign(e=frame.e.mask(frame.index.isin([0, 1]), -9999 - frame.index)).to_csv(
+    frame.assign(e=frame.e.mask(frame.index.isin([0, 1]), -9999 - frame.index.to_numpy())).to_csv(
         "dirty.csv", index=False
     )
     options = {"methods": "knn,pca", "n_unknown": 1, "scale": scale}
