@@ -5,7 +5,7 @@ import io
 
 import numpy as np
 
-from nusa_experiments.report.formats import Column, Table
+from nusa.pages.tables import Column, Table
 from support import V1, paint_images, refused, succeeded
 
 

@@ -16,11 +16,11 @@ import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
+from nusa.pages.tables import Column, Table
 from nusa_experiments.evaluation.intervals import Estimate
 from nusa_experiments.evaluation.jobs import Job
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.paper import cifar
-from nusa_experiments.report.formats import Column, Table
 from nusa_experiments.report.page import write_report
 from nusa_experiments.report.paper_figures import scale_for_histogram
 from nusa_experiments.report.section import build_section
@@ -219,7 +219,7 @@ def test_the_page_sorts_on_a_phone_offline_and_without_errors(report, browser):
     page.goto(page_url)
 
     fpr95_cells = page.locator("table.ranking tbody td:nth-child(6)")
-    for descending in (True, False):
+    for descending in (False, True):  # the best, which is the lowest, comes first
         page.get_by_role("button", name="FPR95").click()
         values = fpr95_cells.evaluate_all("cells => cells.map(cell => Number(cell.dataset.value))")
         assert values == sorted(values, reverse=descending)

@@ -1,20 +1,19 @@
 """Assemble a report: figures/, tables/ and one self-contained report.html."""
 
-import base64
 import json
-import mimetypes
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment
 
+from nusa.pages.rendering import data_url, page_environment
+from nusa.pages.tables import Table
 from nusa.support.errors import InputError, did_you_mean
 from nusa_experiments.config.shell import nusa_command
 from nusa_experiments.evaluation.study import PROTOCOL_EXPLANATIONS, Study
 from nusa_experiments.report import tables
-from nusa_experiments.report.formats import Table
 from nusa_experiments.report.output import PAGE, write_files
 from nusa_experiments.report.section import Section, build_section
 from nusa_experiments.report.style import MethodStyles, MissingFigure, drawing_style, render_figure
@@ -157,23 +156,12 @@ def _table_files(table: Table, subfolder: str) -> Files:
 
 def _template_environment(embedded: Files, styles: MethodStyles) -> Environment:
     """Return the Jinja environment of a page that holds the `embedded` files as data URLs."""
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = page_environment(__package__)
     environment.globals.update(
-        data_urls={name: _data_url(name, content) for name, content in embedded.items()},
+        data_urls={name: data_url(name, content) for name, content in embedded.items()},
         figure_1=FIGURE_1,
         styles=styles,
         protocols=PROTOCOL_EXPLANATIONS,
     )
     environment.filters["to_json"] = json.dumps
     return environment
-
-
-def _data_url(name: str, content: bytes) -> str:
-    media_type = mimetypes.types_map.get(Path(name).suffix, "text/plain")
-    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

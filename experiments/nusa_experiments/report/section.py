@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from nusa.detectors.base import Savable
 from nusa.detectors.registry import methods_that_are
+from nusa.pages.tables import Table
 from nusa.settings.methods import methods_using_backbone_layer
 from nusa_experiments.evaluation.ablation import (
     ParameterEffect,
@@ -25,7 +26,6 @@ from nusa_experiments.paper.claims import (
     is_paper_experiment,
 )
 from nusa_experiments.report import paper_figures, study_figures, tables
-from nusa_experiments.report.formats import Table
 from nusa_experiments.report.style import MethodStyles, MissingFigure, ReportFigure
 from nusa_experiments.report.unknown_classes import UnknownClassResults
 

@@ -1,17 +1,18 @@
 """The report's tables."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
 
+from nusa.pages.tables import Cell, Column, Row, Table
 from nusa.support.arrays import Array
 from nusa_experiments.evaluation.ablation import ParameterEffect
 from nusa_experiments.evaluation.intervals import Estimate, NoIntervals
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study
 from nusa_experiments.paper.claims import Claim, methods_with_changed_parameters
-from nusa_experiments.report.formats import Cell, Column, Row, Table
 from nusa_experiments.report.unknown_classes import UnknownClassResults
 
 METRIC_TITLES = {
@@ -31,15 +32,20 @@ METHOD_COLUMN = Column("method", "Method")
 METRIC_COLUMNS = {
     metric: Column(metric, title, number_format=".3f") for metric, title in METRIC_TITLES.items()
 }
+# For a table with a row for each method, in which the best value is bold.
+RANKED_COLUMNS = {
+    metric: replace(column, best="lowest" if metric == "fpr95" else "highest")
+    for metric, column in METRIC_COLUMNS.items()
+}
 
 
 def ranking_table(ranking: Ranking, baseline: str | None) -> Table:
     """Return each method's metrics and CPU time, and its paired difference from any `baseline`."""
-    columns = [METHOD_COLUMN, METRIC_COLUMNS["auroc"]]
+    columns = [METHOD_COLUMN, RANKED_COLUMNS["auroc"]]
     if baseline:
         columns.append(Column("difference", f"AUROC − {baseline}", number_format="+.3f"))
         columns.append(Column("won", f"Win rate against {baseline}", number_format=".0%"))
-    columns += [column for metric, column in METRIC_COLUMNS.items() if metric != "auroc"]
+    columns += [column for metric, column in RANKED_COLUMNS.items() if metric != "auroc"]
     columns.append(Column("seconds", "CPU (s)", number_format=".3f"))
 
     rows = []
@@ -153,6 +159,7 @@ def ood_table(ranking: Ranking) -> Table | None:
             title=f"{group} {METRIC_TITLES[metric]}",
             number_format=".3f",
             group=group,
+            best=RANKED_COLUMNS[metric].best,
         )
         for group in groups
         for metric in OOD_TABLE_METRICS

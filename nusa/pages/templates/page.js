@@ -1,9 +1,11 @@
-// Sort a table by the column of `heading`: numbers descending first, and text ascending first.
+// Sort a table by the column of `heading`: the best first, and the other way on a second click.
 function sortByColumn(heading) {
   const table = heading.closest("table");
   const isNumeric = heading.classList.contains("number");
   const previousOrder = heading.getAttribute("aria-sort");
-  const descending = previousOrder ? previousOrder === "ascending" : isNumeric;
+  const descending = previousOrder
+    ? previousOrder === "ascending"
+    : heading.dataset.firstOrder === "descending";
   for (const other of table.querySelectorAll("th")) other.removeAttribute("aria-sort");
   heading.setAttribute("aria-sort", descending ? "descending" : "ascending");
 
@@ -21,7 +23,7 @@ function sortByColumn(heading) {
   table.tBodies[0].append(...rows);
 }
 
-for (const heading of document.querySelectorAll("th")) {
+for (const heading of document.querySelectorAll("th[data-first-order]")) {
   heading.addEventListener("click", () => sortByColumn(heading));
 }
 

@@ -5,11 +5,27 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import groupby
+from typing import Literal, NamedTuple
 
 from nusa.support.spreadsheet import escape_formula, format_csv
-from nusa_experiments.evaluation.intervals import Estimate
 
-Cell = str | float | Estimate | None
+
+class Estimate(NamedTuple):
+    """A value, with the ends of its 95% confidence interval if it has one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+class MeanAndSd(NamedTuple):
+    """The mean of repeated results, with their standard deviation if there are several."""
+
+    value: float
+    sd: float | None = None
+
+
+Cell = str | float | Estimate | MeanAndSd | None
 Row = Mapping[str, Cell]  # by the keys of the columns; a key that is left out is an empty cell
 
 MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]<>|&$~#@]")
@@ -26,9 +42,15 @@ LATEX_ESCAPES = str.maketrans(
         "`": r"\textasciigrave{}",
         '"': r"\texttt{\char34}",
         "−": "$-$",
+        "±": r"$\pm$",
+        "†": r"\dag{}",
+        "↑": r"$\uparrow$",
+        "↓": r"$\downarrow$",
     }
 )
 LATEX_HEADING_WIDTH = 12  # characters; a longer heading is broken into lines
+LATEX_NOTE_WIDTH = 100  # characters in a line of a note
+UNCERTAINTY_FIELDS = ("low", "high", "sd")
 
 
 @dataclass(frozen=True)
@@ -47,6 +69,8 @@ class Column:
         Whether it holds long text, to be broken into lines.
     group : str
         A prefix of the title that neighbouring columns share. LaTeX sets it once above them.
+    best : {"highest", "lowest"}, optional
+        Which value is the best. It is set in bold, and a page sorts it first.
     """
 
     key: str
@@ -55,6 +79,7 @@ class Column:
     number_format: str = ""
     wraps: bool = False
     group: str = ""
+    best: Literal["highest", "lowest"] | None = None
 
     @property
     def is_numeric(self) -> bool:
@@ -71,16 +96,18 @@ class Column:
         # With "z", a number that rounds to zero has no minus sign.
         return format(value, self.number_format.replace(".", "z."))
 
-    def format_interval(self, cell: Cell) -> str:
-        """Return a cell's confidence interval as "[low, high]", or "" if it has none."""
-        if not isinstance(cell, Estimate) or cell.low is None:
+    def format_uncertainty(self, cell: Cell) -> str:
+        """Return a cell's interval as "[low, high]", its deviation as "± sd", or else ""."""
+        if isinstance(cell, MeanAndSd):
+            return "" if cell.sd is None else f"± {self.format_value(cell.sd)}"
+        if not isinstance(cell, tuple) or cell.low is None:
             return ""
         return f"[{self.format_value(cell.low)}, {self.format_value(cell.high)}]"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
-    """A table of the report.
+    """A table of a page.
 
     Attributes
     ----------
@@ -96,6 +123,8 @@ class Table:
         Whether Markdown and LaTeX show the confidence intervals. CSV always has them.
     interval_coverage : str
         What the intervals cover. LaTeX prints it below the table, since it omits the caption.
+    notes : sequence of str
+        What must stay with the numbers. Markdown, LaTeX and pages print these below the table.
     """
 
     name: str
@@ -104,6 +133,7 @@ class Table:
     rows: Sequence[Row]
     show_intervals: bool = True
     interval_coverage: str = ""
+    notes: Sequence[str] = ()
 
     def select(self, name: str, keys: Sequence[str], narrow: bool = False) -> "Table":
         """Return a table with only the columns in `keys`, and if `narrow`, without intervals."""
@@ -114,15 +144,26 @@ class Table:
         """Return the rows with each cell formatted, but not escaped."""
         return [[self._format_cell(row, column) for column in self.columns] for row in self.rows]
 
+    def best_texts(self) -> dict[str, str]:
+        """Return each column's best value as it is printed, so that equal texts are all bold."""
+        texts = {}
+        for column in self.columns:
+            cells = [_point_value(row.get(column.key)) for row in self.rows]
+            values = [cell for cell in cells if cell is not None and not isinstance(cell, str)]
+            if column.best and len(values) > 1:
+                best = max(values) if column.best == "highest" else min(values)
+                texts[column.key] = column.format_value(best)
+        return texts
+
     def to_csv(self) -> str:
-        """Return the table as CSV. An interval's ends get the columns NAME_low and NAME_high."""
+        """Return the table as CSV. Uncertainty gets the columns NAME_low, NAME_high or NAME_sd."""
         columns: dict[str, Sequence[str | float | None]] = {}
         for column in self.columns:
             cells = [row.get(column.key) for row in self.rows]
             columns[column.key] = [_point_value(cell) for cell in cells]
-            if any(isinstance(cell, Estimate) for cell in cells):
-                for end in ("low", "high"):
-                    columns[f"{column.key}_{end}"] = [getattr(cell, end, None) for cell in cells]
+            for name in UNCERTAINTY_FIELDS:
+                if any(hasattr(cell, name) for cell in cells):
+                    columns[f"{column.key}_{name}"] = [getattr(cell, name, None) for cell in cells]
 
         rows = [list(columns), *zip(*columns.values(), strict=True)]
         return format_csv(map(_csv_field, row) for row in rows)
@@ -133,9 +174,10 @@ class Table:
             _markdown_row(_escape_markdown(column.title) for column in self.columns),
             _markdown_row("--:" if column.is_numeric else "---" for column in self.columns),
         ]
-        for texts in self.formatted_rows():
-            lines.append(_markdown_row(map(_markdown_cell, self.columns, texts)))
-        lines += ["", _escape_markdown(self.caption)]
+        for texts, is_best in zip(self.formatted_rows(), self._best_cells(), strict=True):
+            lines.append(_markdown_row(map(_markdown_cell, self.columns, texts, is_best)))
+        for paragraph in (self.caption, *self.notes):
+            lines += ["", _escape_markdown(paragraph)]
         return "\n".join(lines) + "\n"
 
     def to_latex(self) -> str:
@@ -151,25 +193,35 @@ class Table:
             lines.append(_latex_row(groups))
         lines.append(_latex_row(map(_latex_heading, self.columns)))
         lines.append(r"\midrule")
-        for texts in self.formatted_rows():
-            lines.append(_latex_row(map(_latex_cell, self.columns, texts)))
+        for texts, is_best in zip(self.formatted_rows(), self._best_cells(), strict=True):
+            lines.append(_latex_row(map(_latex_cell, self.columns, texts, is_best)))
         lines.append(r"\bottomrule")
 
+        notes = list(self.notes)
         if self.show_intervals and self.interval_coverage:
-            note = f"In brackets: 95% confidence intervals over {self.interval_coverage}."
-            footnote = rf"\footnotesize {_escape_latex(note)}"
-            lines.append(_latex_row([_latex_multicolumn(len(self.columns), "l", footnote)]))
+            notes.append(f"In brackets: 95% confidence intervals over {self.interval_coverage}.")
+        for note in notes:
+            for line in textwrap.wrap(note, LATEX_NOTE_WIDTH, break_on_hyphens=False):
+                footnote = rf"\footnotesize {_escape_latex(line)}"
+                lines.append(_latex_row([_latex_multicolumn(len(self.columns), "l", footnote)]))
         lines.append(r"\end{tabular}")
         return "\n".join(lines) + "\n"
 
+    def _best_cells(self) -> list[list[bool]]:
+        best = self.best_texts()
+        return [
+            [each.format_value(row.get(each.key)) == best.get(each.key) for each in self.columns]
+            for row in self.rows
+        ]
+
     def _format_cell(self, row: Row, column: Column) -> str:
         cell = row.get(column.key)
-        interval = column.format_interval(cell) if self.show_intervals else ""
+        interval = column.format_uncertainty(cell) if self.show_intervals else ""
         return f"{column.format_value(cell)} {interval}".strip()
 
 
 def _point_value(cell: Cell) -> str | float | None:
-    return cell.value if isinstance(cell, Estimate) else cell
+    return cell.value if isinstance(cell, tuple) else cell
 
 
 def _one_line(text: str) -> str:
@@ -188,7 +240,9 @@ def _escape_markdown(text: str) -> str:
     return MARKDOWN_SPECIAL.sub(r"\\\g<0>", _one_line(text))
 
 
-def _markdown_cell(column: Column, text: str) -> str:
+def _markdown_cell(column: Column, text: str, is_best: bool) -> str:
+    if is_best:
+        return f"**{text}**"
     return text if column.is_numeric else _escape_markdown(text)
 
 
@@ -218,11 +272,14 @@ def _latex_heading(column: Column) -> str:
     return rf"\shortstack[{_latex_alignment(column)}]{{{stacked}}}"
 
 
-def _latex_cell(column: Column, text: str) -> str:
+def _latex_cell(column: Column, text: str, is_best: bool) -> str:
     if not column.is_numeric or not text:
         return _escape_latex(text)
-    formula = text.replace("%", r"\%").replace(" [", r"\;[")
-    return f"${formula}$"
+    value, _, uncertainty = text.replace("%", r"\%").partition(" ")
+    if is_best:
+        value = rf"\mathbf{{{value}}}"
+    uncertainty = uncertainty.replace("[", r"\;[").replace("±", r" \pm")
+    return f"${value}{uncertainty}$"
 
 
 def _latex_multicolumn(n_columns: int, alignment: str, content: str) -> str:

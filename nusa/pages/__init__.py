@@ -1,0 +1,1 @@
+"""What all of our pages share: one stylesheet, the Jinja components, and tables."""
