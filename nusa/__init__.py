@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from nusa.classifiers.projection import row_space_ratio
     from nusa.data.dataset import Dataset
     from nusa.detectors.base import Detector
+    from nusa.detectors.logit_detector import LogitDetector
     from nusa.detectors.registry import make_detector
     from nusa.pipeline import OpenSetPipeline
     from nusa.prediction import Prediction
@@ -28,6 +29,7 @@ __all__ = [
     "Dataset",
     "Detector",
     "InputError",
+    "LogitDetector",
     "Model",
     "NuSAClassifier",
     "OpenSetClassifier",
@@ -49,6 +51,7 @@ _MODULES = {
     "Dataset": "data.dataset",
     "Detector": "detectors.base",
     "InputError": "support.errors",
+    "LogitDetector": "detectors.logit_detector",
     "Model": "api.model",
     "NuSAClassifier": "api.estimators",
     "OpenSetClassifier": "api.estimators",

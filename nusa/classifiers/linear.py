@@ -3,7 +3,7 @@
 from typing import Self
 
 from nusa.classifiers.base import LayeredClassifier
-from nusa.support.arrays import Array
+from nusa.support.arrays import Array, batch_slices
 
 
 class LinearHead(LayeredClassifier):
@@ -26,6 +26,10 @@ class LinearHead(LayeredClassifier):
     def fit(self, x: Array, y: Array) -> Self:
         """Do nothing: the layer is already trained."""
         return self
+
+    def batches(self, n_samples: int) -> list[slice]:
+        """Return slices whose samples and logits take little memory."""
+        return batch_slices(n_samples, values_per_row=max(self.weight.shape))
 
     def hidden(self, x: Array) -> Array:
         """Return the samples, which are the layer's input."""

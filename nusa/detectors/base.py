@@ -42,6 +42,11 @@ class Detector(ABC):
         The publication that the method comes from.
     Parameters : type
         A pydantic model that declares the method's parameters and their defaults.
+    tuning_grid : dict of str to tuple
+        The values to try for each parameter, where the method is tuned on a validation OOD set.
+        A built-in method has OpenOOD's. Empty by default.
+    fits_on_validation : bool
+        Whether OpenOOD fits the method on the known validation samples, not the training samples.
     stochastic : bool
         Whether the scores depend on the seed. If not, a comparison fits it once for all seeds.
     encoder_output : str
@@ -77,6 +82,8 @@ class Detector(ABC):
 
     source: ClassVar[str] = ""
     Parameters: ClassVar[type[Hyperparameters]] = Hyperparameters
+    tuning_grid: ClassVar[dict[str, tuple[Any, ...]]] = {}
+    fits_on_validation: ClassVar[bool] = False
     stochastic: ClassVar[bool] = True
     encoder_output: ClassVar[str] = OUTPUT
     comparable_across_folds: ClassVar[bool] = True
@@ -154,7 +161,17 @@ class BuiltInDetector(Detector):
 
     @explain_missing_libraries()
     def outlier_score(self, x: Any) -> Array:
-        """Return a finite score for each sample. A higher score is more outlying."""
+        """Return a finite score for each sample. A higher score is more outlying.
+
+        Parameters
+        ----------
+        x : array-like of shape (n_samples, n_features)
+            The samples. A data frame's columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         return self._score(self._validate_samples(x))
 
     @abstractmethod

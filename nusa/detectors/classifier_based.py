@@ -39,24 +39,54 @@ class ClassifierDetector(BuiltInDetector, Generic[C]):
 
     @explain_missing_libraries()
     def fit(self, x: Any, y: Any = None, classifier: Any = None) -> Self:
-        """Fit a new classifier, unless given one that is already fitted, and then the score."""
+        """Fit a new classifier, unless given one that is already fitted, and then the score.
+
+        Parameters
+        ----------
+        x : array-like of shape (n_samples, n_features)
+            Samples of the known classes.
+        y : array-like of shape (n_samples,), optional
+            Their labels. By default they are one class.
+        classifier : nusa.classifiers.base.Classifier, optional
+            A fitted classifier to read, such as `nusa.classifiers.linear.LinearHead(weight, bias)`.
+
+        Returns
+        -------
+        self
+        """
         x, y = self._validate_training_data(x, y)
         self.classifier_ = classifier or self.new_classifier().fit(x, y)
         self._fit(x, y)
         return self
 
     def predict(self, x: Any) -> Array:
-        """Return the likeliest known class of each sample."""
+        """Return the likeliest known class of each sample.
+
+        Parameters
+        ----------
+        x : array-like of shape (n_samples, n_features)
+            The samples.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         indices = self.classifier_output(x).predicted
         return indices if self.classes_ is None else self.classes_[indices]
 
     def classifier_output(self, x: Any) -> Classification:
-        """Return the classifier's class indices and logits."""
+        """Return the classifier's class indices and logits.
+
+        :meta private:
+        """
         samples = self._validate_samples(x)
         return self.classifier_.classify(samples)
 
     def score_and_classify(self, x: Any) -> tuple[Array, Classification]:
-        """Return the outlier scores and the classifier's answer, from one forward pass."""
+        """Return the outlier scores and the classifier's answer, from one forward pass.
+
+        :meta private:
+        """
         return self._score_and_classify(self._validate_samples(x))
 
     @abstractmethod
@@ -88,17 +118,26 @@ class NetworkDetector(ClassifierDetector[LayeredClassifier]):
     compiled = True  # which trainer the network uses; see `NetworkHead`
 
     def new_classifier(self) -> NetworkHead:
-        """Return the untrained network."""
+        """Return the untrained network.
+
+        :meta private:
+        """
         return NetworkHead(self.parameters.for_training(), self.seed, self.compiled)
 
     def reference(self) -> Self:
-        """Return a copy whose network is trained with autograd."""
+        """Return a copy whose network is trained with autograd.
+
+        :meta private:
+        """
         reference = copy(self)
         reference.compiled = False
         return reference
 
     def check_size(self, size: Size) -> None:
-        """Refuse a single class, on which cross-entropy has nothing to learn."""
+        """Refuse a single class, on which cross-entropy has nothing to learn.
+
+        :meta private:
+        """
         if size.classes == 1:
             raise UnsuitableError("Its network needs two or more known classes, not one class.")
 
@@ -115,7 +154,10 @@ class LastLayerDetector(NetworkDetector, UsesBackboneLayer):
     """A detector that needs only a last layer, so that the backbone's can replace the network."""
 
     def fit_with_layer(self, x: Array, y: Array, layer: LinearHead) -> Self:
-        """Fit with the backbone's last layer as the classifier."""
+        """Fit with the backbone's last layer as the classifier.
+
+        :meta private:
+        """
         return self.fit(x, y, classifier=layer)
 
 

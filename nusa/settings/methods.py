@@ -7,11 +7,11 @@ A name is a built-in method (`knn`), a variant defined under the setting `parame
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from nusa.classifiers.training import NetworkHyperparameters, NuSAHyperparameters
 from nusa.detectors.base import Detector, LearnsFromOutliers, Savable
-from nusa.detectors.classifier_based import UsesBackboneLayer
+from nusa.detectors.classifier_based import LastLayerDetector, NetworkDetector, UsesBackboneLayer
 from nusa.detectors.registry import (
     METHODS,
     PAPER_METHODS,
@@ -35,6 +35,10 @@ SHORTLIST = (
     "iforest",
 )
 METHOD_SETS = ("paper", "shortlist", "all")
+# A key in the `Method.config` of a user's `LogitDetector`, whose class a run folder does not keep.
+READS_LAST_LAYER = "reads_last_layer"
+
+Head = Literal["backbone", "trained"]  # the backbone's last layer, or the paper's network
 
 
 @dataclass(frozen=True)
@@ -64,9 +68,11 @@ class Method:
         # A user's method is identified by the hash in its name, wherever its file lies.
         identity = self.kind if self.code is None else self.name
         setting = {"method": identity, **self.parameters}
-        revision = self.build().revision
-        if revision > 1:
-            setting["revision"] = revision
+        detector = self.build()
+        if detector.revision > 1:
+            setting["revision"] = detector.revision
+        if self.code is not None and isinstance(detector, LastLayerDetector):
+            setting[READS_LAST_LAYER] = True
         return setting
 
     @property
@@ -173,8 +179,29 @@ def _load_user_method(name: str, kind: str, parameters: dict[str, Any]) -> Metho
 
 def methods_using_backbone_layer(settings: Mapping[str, Mapping[str, Any]]) -> list[str]:
     """Return the methods that use the backbone's last layer, given each one's `Method.config`."""
-    kinds = methods_that_are(UsesBackboneLayer)
-    return [name for name, setting in settings.items() if setting["method"] in kinds]
+    return [
+        name
+        for name, setting in settings.items()
+        if issubclass(_known_base_class(setting), UsesBackboneLayer)
+    ]
+
+
+def head_of(setting: Mapping[str, Any], has_backbone_layer: bool) -> Head | None:
+    """Return whose last layer the method with this `Method.config` reads, or None if it reads none.
+
+    `has_backbone_layer` says whether the backbone's last layer has exactly the known classes.
+    """
+    cls = _known_base_class(setting)
+    if has_backbone_layer and issubclass(cls, UsesBackboneLayer):
+        return "backbone"
+    return "trained" if issubclass(cls, NetworkDetector) else None
+
+
+def _known_base_class(setting: Mapping[str, Any]) -> type[Detector]:
+    """Return the class of a built-in method's `Method.config`, or a base class of a user's."""
+    if setting["method"] in METHODS:
+        return detector_class(setting["method"])
+    return LastLayerDetector if setting.get(READS_LAST_LAYER) else Detector
 
 
 def non_default_parameters(method: Method, n_classes: int, embeddings: bool) -> dict[str, Any]:

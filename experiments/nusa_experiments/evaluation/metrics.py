@@ -4,6 +4,7 @@ Unknown samples are the positives, and a higher score is more outlying.
 
 - `auroc`: the area under the ROC curve. Ties count as half.
 - `aupr`: the average precision.
+- `aupr_in`: the average precision with the known samples as the positives. Only for an OOD set.
 - `fpr95`: the false positive rate where the true positive rate first reaches 95%.
 - `tpr_at_5`: the highest true positive rate at a false positive rate of at most 5%.
 - `oscr`: the area under the open-set classification rate curve. It is the AUROC with each
@@ -23,8 +24,9 @@ from nusa.calibration.calibrator import ConformalCalibrator, RawScores
 from nusa.calibration.conformal import min_calibration_samples
 from nusa.support.arrays import Array
 
-OOD_METRICS = ("auroc", "aupr", "fpr95", "tpr_at_5")  # those of an OOD set
-METRICS = (*OOD_METRICS, "oscr", "accuracy")
+DETECTION_METRICS = ("auroc", "aupr", "fpr95", "tpr_at_5")
+METRICS = (*DETECTION_METRICS, "oscr", "accuracy")
+OOD_METRICS = (*DETECTION_METRICS, "aupr_in", "oscr")  # those of an OOD set
 GRID = np.arange(101) / 100  # the rates at which curves are stored
 
 TARGET_TPR = 0.95
@@ -53,7 +55,7 @@ class Evaluation:
     confusion : array of shape (n_unknown_classes, n_known_classes)
         How often each unknown class is predicted as each known class. Empty without predictions.
     ood_metrics : dict of str to dict
-        The `OOD_METRICS` of each OOD set.
+        Those of `OOD_METRICS` that apply, for each OOD set.
     calibrated_tpr : float or None
         The true positive rate that a saved model would have when calibrated to 5% false positives.
         None without predictions, or with too few known samples to calibrate.
@@ -123,6 +125,13 @@ class FlaggedCounts:
         """Return the area under the ROC curve."""
         return self._share_of_ordered_pairs(self.known)
 
+    def aupr_in(self) -> float:
+        """Return the average precision of finding the known samples, lowest score first."""
+        known_kept = self.known[-1] - self.known[:-1]
+        unknown_kept = self.unknown[-1] - self.unknown[:-1]
+        precision = known_kept / np.maximum(known_kept + unknown_kept, 1)
+        return float(np.diff(self.known) @ precision / self.known[-1])
+
     def tpr_at(self, fpr: Array | float) -> Array:
         """Return the highest true positive rate at a false positive rate of at most `fpr`."""
         last_threshold = np.searchsorted(self.known / self.known[-1], fpr, side="right") - 1
@@ -152,6 +161,23 @@ class FlaggedCounts:
 def score_ranks(scores: Array) -> Array:
     """Return the dense rank of each score: 1 for the highest, and the same for equal scores."""
     return np.unique(-scores, return_inverse=True)[1] + 1
+
+
+def ood_set_metrics(
+    known_scores: Array, ood_scores: Array, is_correct: Array | None = None
+) -> dict[str, float]:
+    """Return the `OOD_METRICS` of an OOD set against the known samples.
+
+    `is_correct` says of each known sample whether its predicted class is right. Without it there
+    is no `oscr`.
+    """
+    is_unknown = np.repeat([False, True], [len(known_scores), len(ood_scores)])
+    if is_correct is not None:
+        is_correct = np.concatenate([is_correct, np.zeros(len(ood_scores), bool)])
+    ranks = score_ranks(np.concatenate([known_scores, ood_scores]))
+    counts = FlaggedCounts.from_ranks(ranks, is_unknown, is_correct)
+    values = counts.metrics() | {"aupr_in": counts.aupr_in()}
+    return {name: values[name] for name in OOD_METRICS if name in values}
 
 
 def evaluate(
@@ -237,11 +263,13 @@ def evaluate_with_ood_sets(
     all_labels = np.concatenate([labels, np.repeat(ood_labels, list(ood_sizes.values()))])
     is_unknown = ~np.isin(all_labels, known)
 
-    ood_metrics = {}
-    for name, label in zip(ood_sizes, ood_labels, strict=True):
-        rows = ~is_unknown | (all_labels == label)
-        counts = FlaggedCounts.from_ranks(score_ranks(scores[rows]), is_unknown[rows])
-        ood_metrics[name] = counts.metrics()
+    is_correct = None
+    if predicted is not None:
+        is_correct = (np.array(known)[predicted] == all_labels)[~is_unknown]
+    ood_metrics = {
+        name: ood_set_metrics(scores[~is_unknown], scores[all_labels == label], is_correct)
+        for name, label in zip(ood_sizes, ood_labels, strict=True)
+    }
 
     main_scores = scores[:n_main]
     main_predicted = None if predicted is None else predicted[:n_main]
