@@ -16,8 +16,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
-from nusa.pages.tables import Column, Table
-from nusa_experiments.evaluation.intervals import Estimate
+from nusa.pages.tables import Column, Estimate, Table
 from nusa_experiments.evaluation.jobs import Job
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.paper import cifar

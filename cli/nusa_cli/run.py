@@ -13,11 +13,11 @@ from nusa_cli.options import option, switch
 from nusa_cli.terminal import EXIT_FAILED, print_line, print_paragraph, print_table, terminal_logger
 
 if TYPE_CHECKING:
+    from nusa.pages.tables import Table
     from nusa.settings.settings import Settings
     from nusa_experiments.evaluation.advice import Advice
     from nusa_experiments.evaluation.ranking import Ranking
     from nusa_experiments.execution.runner import RunSummary
-    from nusa_experiments.report.formats import Table
 
 MAX_FAILURES_SHOWN = 10
 

@@ -7,13 +7,14 @@ variation instead: the choice of classes, the test samples, or the seeds.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from scipy import stats
 from scipy.special import expit, logit
 
 from nusa.data.classes import ClassSplit
+from nusa.pages.tables import Estimate
 from nusa.support.arrays import Array
 from nusa_experiments.evaluation.study import Study
 
@@ -28,14 +29,6 @@ MIN_SAMPLES = 20  # known ones, and as many unknown ones
 
 # A weighted sum of methods' means: {"a": 1} is the mean of a, {"a": 1, "b": -1} a difference.
 Contrast = Mapping[str, float]
-
-
-class Estimate(NamedTuple):
-    """A value, with the ends of its 95% confidence interval if it has one."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
 
 
 class IntervalEstimator(Protocol):

@@ -9,9 +9,9 @@ import numpy as np
 
 from nusa.data.classes import ClassSplit
 from nusa.detectors.registry import PAPER_METHODS
+from nusa.pages.tables import Estimate
 from nusa.settings.methods import resolve_method
 from nusa.support.arrays import Array
-from nusa_experiments.evaluation.intervals import Estimate
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study
 from nusa_experiments.paper import cifar

@@ -6,10 +6,10 @@ from itertools import count
 
 import numpy as np
 
-from nusa.pages.tables import Cell, Column, Row, Table
+from nusa.pages.tables import Cell, Column, Estimate, Row, Table
 from nusa.support.arrays import Array
 from nusa_experiments.evaluation.ablation import ParameterEffect
-from nusa_experiments.evaluation.intervals import Estimate, NoIntervals
+from nusa_experiments.evaluation.intervals import NoIntervals
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study
 from nusa_experiments.paper.claims import Claim, methods_with_changed_parameters
