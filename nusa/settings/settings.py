@@ -72,8 +72,11 @@ class Extraction(Config):
     outside: NamedPaths = {}  # noqa: RUF012 (pydantic copies the default)
     # The preprocessing that a user's network expects.
     image_size: int | None = Field(default=None, ge=8, le=4096)
+    resize: int | None = Field(default=None, ge=8, le=4096)
     mean: ChannelMeans | None = None
     std: ChannelDeviations | None = None
+    layers: Names = ()  # if empty, the network's early layers; "none" for none
+    tf32: bool = False
     seed: Seed = 0
     division_seed: Seed = 0
     device: Device = "auto"
