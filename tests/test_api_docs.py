@@ -12,6 +12,7 @@ import write_api
 TAKE_ANY_KEYWORD = {
     "nusa.make_detector",
     "nusa.Detector",
+    "nusa.LogitDetector",
     "nusa.WithNuSA.forward",
     "nusa.WithNuSA.outlier_score",
 }

@@ -35,11 +35,14 @@ class Output:
         The kind of output, for messages, such as "a review".
     is_ours : callable
         Recognises a file that is not in the record, such as one from an earlier release.
+    former_columns : sequence of list of str
+        The columns with which earlier releases wrote these CSV files. Those are replaced too.
     """
 
     record: Path
     kind: str
     is_ours: Recogniser
+    former_columns: Sequence[list[str]] = ()
 
     @classmethod
     def for_file(cls, path: Path, kind: str, is_ours: Recogniser) -> Self:
@@ -88,7 +91,8 @@ class Output:
         for path, temporary in zip(paths, temporaries, strict=True):
             if path.suffix.lower() != ".csv" or path in recorded:
                 continue
-            if needs_protection(path) and _columns(path) != _columns(temporary):
+            accepted = [_columns(temporary), *self.former_columns]
+            if needs_protection(path) and _columns(path) not in accepted:
                 raise overwrite_error(path, "has other columns than would be written")
 
 
