@@ -155,6 +155,16 @@ def wrap_estimator(estimator: Any, detector: Detector) -> EstimatorClassifier:
     return EstimatorClassifier(estimator, use_decision_function=source == "decision_function")
 
 
+def predict_out_of_fold(classifier: Classifier[Any], x: Array, y: Array, folds: Array) -> Array:
+    """Return each sample's class from a copy of the classifier, fitted on the other folds."""
+    predicted = np.empty(len(x), int)
+    for fold in np.unique(folds):
+        held_out = folds == fold
+        fitted = deepcopy(classifier).fit(x[~held_out], y[~held_out])
+        predicted[held_out] = fitted.classify(x[held_out]).predicted
+    return predicted
+
+
 def copy_of(part: Any, auto: Any) -> Any:
     """Return a copy of a part, or `auto()` if the part is "auto"."""
     return auto() if isinstance(part, str) and part == AUTO else deepcopy(part)

@@ -3,6 +3,7 @@
 `Model`, the scikit-learn classifiers and `nusa run` all fit and predict through it.
 """
 
+from copy import deepcopy
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from nusa.detectors.base import Detector, HasClassicalThreshold, LearnsFromOutli
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
 from nusa.io.frames import as_float_matrix, check_labels, has_named_columns
 from nusa.io.options import Scale
-from nusa.parts import FittedParts, PartFitter, copy_of
+from nusa.parts import FittedParts, PartFitter, copy_of, predict_out_of_fold
 from nusa.prediction import Prediction
 from nusa.preprocessing.corrupt_cells import CorruptCells
 from nusa.preprocessing.encoder import Encoder
@@ -76,13 +77,16 @@ class OpenSetPipeline:
     backbone_layer : nusa.classifiers.linear.LinearHead, optional
         The last layer of the network that made the features, if it has exactly the known classes.
         Detectors that read logits then read its logits.
+    estimator : nusa.classifiers.base.Classifier, optional
+        Gives the classes in place of `classifier`, from the schema's matrix with no cell repaired.
+        `Model.fit` passes its own `estimator` this way.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
         The known classes.
-    schema_, corrupt_cells_, encoder_, classifier_, detector_, range_guard_ : object
-        The fitted parts. `classifier_` and `range_guard_` may be None.
+    schema_, corrupt_cells_, encoder_, classifier_, estimator_, detector_, range_guard_ : object
+        The fitted parts. `classifier_`, `estimator_` and `range_guard_` may be None.
     calibrator_ : ConformalCalibrator or None
         None until the pipeline is calibrated.
     summary_ : CalibrationSummary or None
@@ -112,13 +116,14 @@ class OpenSetPipeline:
     corrupt_cells_: CorruptCells
     encoder_: Encoder
     classifier_: Classifier[Any] | None
+    estimator_: Classifier[Any] | None = None
     detector_: Detector
     range_guard_: RangeGuard | None
     calibrator_: ConformalCalibrator | None = None
     summary_: CalibrationSummary | None = None
     _training_hashes: Array | None = None  # to find calibration samples that were trained on
 
-    def __init__(
+    def __init__(  # noqa: PLR0913 (one for each part)
         self,
         *,
         schema: TableSchema | Schema | Auto = "auto",
@@ -129,6 +134,7 @@ class OpenSetPipeline:
         calibrator: ConformalCalibrator | Auto | None = "auto",
         scale: Scale = "standard",
         backbone_layer: LinearHead | None = None,
+        estimator: Classifier[Any] | None = None,
     ) -> None:
         self.schema = schema
         self.encoder = encoder
@@ -138,6 +144,7 @@ class OpenSetPipeline:
         self.calibrator = calibrator
         self.scale = scale
         self.backbone_layer = backbone_layer
+        self.estimator = estimator
 
     @explain_missing_libraries()
     def fit(
@@ -179,6 +186,7 @@ class OpenSetPipeline:
         x = self._through_schema(X).x.astype(np.float64, copy=False)
         labels = np.zeros(len(x), int) if y is None else check_labels(y, len(x))
         self.classes_, class_indices = np.unique(labels, return_inverse=True)
+        self.estimator_ = self.estimator and deepcopy(self.estimator).fit(x, class_indices)
 
         self.corrupt_cells_ = CorruptCells().fit(
             x, class_indices, self.schema_, self._has_embeddings
@@ -235,7 +243,8 @@ class OpenSetPipeline:
         -------
         self
         """
-        x = self.read(X).x.astype(np.float64, copy=False)
+        batch = self.read(X)
+        x = batch.x.astype(np.float64, copy=False)
         calibrator = self._new_calibrator()
         if self._training_hashes is None:
             raise InputError("A loaded model cannot be calibrated again. Fit it again.")
@@ -249,7 +258,8 @@ class OpenSetPipeline:
         if self.range_guard_ is not None:
             self.range_guard_.calibrate(x, groups, calibrator.false_alarm_rate)
             out_of_range = self.range_guard_.calibration_flags_
-        raw, _ = self.raw_scores(Batch(x), external and external.select(is_new))
+        samples = Batch(batch.original_x[is_new].astype(np.float64, copy=False))
+        raw, _ = self.raw_scores(samples, external and external.select(is_new))
         # A category that only calibration samples have is in the schema, and so has no distance.
         # But these samples stand for future ones with a new category, which will be flagged.
         raw.guard_distance[out_of_range & (raw.guard_distance == 0)] = 1
@@ -293,7 +303,8 @@ class OpenSetPipeline:
         """
         calibrator = self._new_calibrator()
         self.fit(X, y, groups=groups, outliers=outliers, logger=logger)
-        x = self.read(X).x.astype(np.float64, copy=False)
+        batch = self.read(X)
+        x = batch.x.astype(np.float64, copy=False)
         repaired = self.corrupt_cells_.repair(x)
         check_enough_samples(x, calibrator.false_alarm_rate)
         labels = np.zeros(len(x), int) if y is None else check_labels(y, len(x))
@@ -302,6 +313,8 @@ class OpenSetPipeline:
 
         folds = stratified_folds(true_classes, groups, n_calibration_folds(len(x)), seed)
         scores, predicted = self._score_out_of_fold(x, repaired, true_classes, folds, logger)
+        if self.estimator is not None:
+            predicted = predict_out_of_fold(self.estimator, batch.original_x, true_classes, folds)
         out_of_range = np.zeros(len(x), bool)
         if self.range_guard_ is not None:
             rate = calibrator.false_alarm_rate
@@ -337,7 +350,7 @@ class OpenSetPipeline:
         if len(readable) == 0:
             return prediction
         kinds = None if X.blank_or_noise is None else X.blank_or_noise[readable]
-        raw, confidence = self.raw_scores(Batch(X.x[readable], blank_or_noise=kinds))
+        raw, confidence = self.raw_scores(Batch(X.original_x[readable], blank_or_noise=kinds))
         decisions = self.calibrator_.predict(raw)
         return prediction.with_scores(readable, self.classes_, raw.predicted, confidence, decisions)
 
@@ -355,7 +368,8 @@ class OpenSetPipeline:
             Its `x` is the schema's matrix, with NaN for each code that stands for "missing".
         """
         batch = self._through_schema(X)
-        return batch._replace(x=self.corrupt_cells_.transform(batch.x))
+        x = self.corrupt_cells_.transform(batch.x)
+        return batch if x is batch.x else batch._replace(x=x, with_codes=batch.original_x)
 
     def outlier_score(self, X: Any) -> Array:
         """Return the detector's own score of each sample. Higher is more outlying.
@@ -394,8 +408,11 @@ class OpenSetPipeline:
         classification : Classification or None
             It has `predicted`, as indices into `classes_`, and `logits`. None without a classifier.
         """
-        x = self.read(X).x
-        return FittedParts(self.encoder_, self.classifier_, self.detector_).forward(x, external)
+        batch = self.read(X)
+        if external is None and self.estimator_ is not None:
+            external = self.estimator_.classify(batch.original_x)
+        parts = FittedParts(self.encoder_, self.classifier_, self.detector_)
+        return parts.forward(batch.x, external)
 
     def raw_scores(self, X: Any, external: Classification | None = None) -> tuple[RawScores, Array]:
         """Return the calibrator's input for some samples, and the classifier's confidence.

@@ -38,12 +38,16 @@ class DataSplit:
         A group id for each sample. A group is never divided between splits.
     time : ndarray of shape (n_samples,) or None
         Numbers that put the samples in time order.
+    ids : ndarray of shape (n_samples,) or None
+        What names each sample in the output of `predict`: its file, or its row from 1. With None
+        that is its position here.
     """
 
     x: Array
     y: Array
     group: Array | None = None
     time: Array | None = None
+    ids: Array | None = None
 
     def take(self, rows: Array) -> "DataSplit":
         """Return some of the samples.
@@ -56,13 +60,14 @@ class DataSplit:
         Returns
         -------
         DataSplit
-            With their labels, groups and times.
+            With their labels, groups, times and ids.
         """
         return DataSplit(
             x=self.x[rows],
             y=self.y[rows],
             group=None if self.group is None else self.group[rows],
             time=None if self.time is None else self.time[rows],
+            ids=None if self.ids is None else self.ids[rows],
         )
 
     def select_classes(self, classes: Iterable[int]) -> "DataSplit":

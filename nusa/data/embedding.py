@@ -5,6 +5,7 @@ The image and text code is imported where it is used, so that reading a table do
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,15 +35,20 @@ def embed_images(
     options: DataOptions,
     device: str,
     logger: ProgressLogger,
+    *,
+    root: Path | None = None,
 ) -> Dataset:
-    """Return the data set of the embeddings of these images, by split."""
+    """Return the data set of these images' embeddings, by split. Their ids start below `root`."""
     from nusa.preprocessing.backbone import choose_bit_depth, pretrained_backbone
 
+    ids = {name: _image_ids(images.sources, root) for name, images in splits.items()}
     if options.images_per_class:
-        splits = {
-            name: images.subsample(options.images_per_class, options.division_seed)
+        chosen = {
+            name: images.subsample_indices(options.images_per_class, options.division_seed)
             for name, images in splits.items()
         }
+        splits = {name: splits[name].take(indices) for name, indices in chosen.items()}
+        ids = {name: ids[name][indices] for name, indices in chosen.items()}
     backbone = pretrained_backbone(options.backbone, device)
     backbone.header["depth"] = choose_bit_depth(splits["train"].sources, logger)
     sources = [source for images in splits.values() for source in images.sources]
@@ -52,7 +58,7 @@ def embed_images(
     x_by_split = np.split(embedded.x, np.cumsum(sizes)[:-1])
     return Dataset(
         parts={
-            name: DataSplit(x=x, y=splits[name].y)
+            name: DataSplit(x=x, y=splits[name].y, ids=ids[name])
             for name, x in zip(splits, x_by_split, strict=True)
         },
         classes=classes,
@@ -65,6 +71,14 @@ def embed_images(
         embedder=backbone,
         content_hash=content_hash,
     )
+
+
+def _image_ids(sources: Sequence[Any], root: Path | None) -> Array:
+    """Return what `predict` names the images by: their files if all have one, else their rows."""
+    if not all(isinstance(source, Path) for source in sources):
+        return np.arange(1, len(sources) + 1)
+    names = [path.relative_to(root).as_posix() if root else str(path) for path in sources]
+    return np.array(names, object)
 
 
 def embed_text_column(

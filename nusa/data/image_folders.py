@@ -34,10 +34,14 @@ class LabelledImages(NamedTuple):
 
     def subsample(self, per_class: int, seed: int) -> "LabelledImages":
         """Return at most `per_class` random images of each class, in their present order."""
+        return self.take(self.subsample_indices(per_class, seed))
+
+    def subsample_indices(self, per_class: int, seed: int) -> Array:
+        """Return the indices of the images that `subsample` takes."""
         shuffled = np.random.default_rng(seed).permutation(len(self.y))
         shuffled_y = self.y[shuffled]
         chosen = [shuffled[shuffled_y == label][:per_class] for label in np.unique(self.y)]
-        return self.take(np.sort(np.concatenate(chosen)))
+        return np.sort(np.concatenate(chosen))
 
 
 class _LabelledFile(NamedTuple):

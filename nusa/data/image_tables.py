@@ -16,7 +16,6 @@ from nusa.io.cells import CellBatch, OpenTable
 from nusa.io.image_paths import base_folder, find_image_cells
 from nusa.io.options import DataOptions
 from nusa.io.sources import open_source
-from nusa.support.arrays import Array
 from nusa.support.errors import InputError, format_names, spell_option
 from nusa.support.logger import ProgressLogger
 
@@ -42,11 +41,12 @@ def read_image_table(
     if not (options.label or options.no_label):
         roles += DEFAULT_LABEL_NAMES
     sources: list[Any] = []
+    names: list[str] = []
     with open_source(source, [options.images, *roles], options, streaming=False) as table:
         position = table.find(options.images, spell_option("images"))
         _refuse_second_role(table, position, options)
         table.find_all(options.drop, spell_option("drop"))  # refuses a misspelt name
-        batches = _collect_images(table, position, base_folder(source), sources)
+        batches = _collect_images(table, position, base_folder(source), sources, names)
         # As a text column, the paths are read beside the labels without becoming a feature.
         as_text = {"text": options.images, "images": None, "drop": tuple(table.header)}
         data = read_table(
@@ -58,6 +58,8 @@ def read_image_table(
         logger.warning(f"Only the images are features. Left out: {format_names(others)}.")
     if isinstance(source, Path):
         data = replace(data, meta={"source": source.name})
+    ids = np.array(names, object) if all(names) else np.arange(1, len(names) + 1)
+    data = replace(data, parts={"train": replace(data.parts["train"], ids=ids)})
     return ImageTable(dataset=data, sources=sources, column=table.header[position])
 
 
@@ -68,7 +70,7 @@ def embed_image_table(
     train = table.dataset.parts["train"]
     images = LabelledImages(sources=table.sources, y=train.y)
     if options.images_per_class:
-        rows = _subsample_rows(train.y, options.images_per_class, options.division_seed)
+        rows = images.subsample_indices(options.images_per_class, options.division_seed)
         train = train.take(rows)
         images = images.take(rows)
     all_images = options.model_copy(update={"images_per_class": None})
@@ -85,12 +87,6 @@ def embed_image_table(
         schema=schema,
         meta=table.dataset.meta | data.meta,
     )
-
-
-def _subsample_rows(y: Array, per_class: int, seed: int) -> Array:
-    """Return the rows of the images that `images_per_class` would take from a folder."""
-    row_indices: list[Any] = list(range(len(y)))
-    return np.array(LabelledImages(sources=row_indices, y=y).subsample(per_class, seed).sources)
 
 
 def _refuse_feature_options(options: DataOptions) -> None:
@@ -111,12 +107,13 @@ def _refuse_second_role(table: OpenTable, position: int, options: DataOptions) -
 
 
 def _collect_images(
-    table: OpenTable, position: int, folder: Path, sources: list[Any]
+    table: OpenTable, position: int, folder: Path, sources: list[Any], names: list[str]
 ) -> Iterator[CellBatch]:
-    """Yield the batches with a problem for each absent image, and add the images to `sources`."""
+    """Yield the batches with a problem for each absent image, and fill `sources` and `names`."""
     for batch in table.batches:
         images = find_image_cells(table, batch, position, folder)
         sources += images.sources
+        names += images.names
         columns = list(batch.columns)
         columns[position] = np.array(images.names, object)
         yield batch._replace(columns=columns, problems=images.problems)

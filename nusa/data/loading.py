@@ -155,7 +155,7 @@ def _load_image_folder(
 
     classes, splits = read_folders(path, logger, options.no_label)
     check_outlier_label(classes, options)
-    data = embed_images(classes, splits, options, device, logger)
+    data = embed_images(classes, splits, options, device, logger, root=path)
     return replace(data, meta={"source": f"images in {path.resolve().name}", **data.meta})
 
 

@@ -54,6 +54,12 @@ class Batch(NamedTuple):
     category_cells: dict[int, Array] | None = None  # the text of each categorical feature
     carried: dict[str, Array] | None = None  # the text of the columns in `Reader.carry`
     items: Sequence[Any] | None = None  # the texts or images themselves
+    with_codes: Array | None = None  # `x` before its codes for "missing" became NaN, if they did
+
+    @property
+    def original_x(self) -> Array:
+        """The features as they were read, with any codes for "missing", such as -9999."""
+        return self.x if self.with_codes is None else self.with_codes
 
 
 def as_image_sources(items: Sequence[Any], must_exist: bool = True) -> list[Any]:

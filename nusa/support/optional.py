@@ -20,6 +20,7 @@ FULL_INSTALL_ONLY = frozenset(
 # What each extra installs, as pip names it.
 EXTRAS = {
     "cluster": ("dask[distributed]",),
+    "estimator": ("onnx", "onnxruntime", "skl2onnx"),
     "onnx": ("onnx", "onnxruntime"),
     "ood": ("pytorch-ood",),
     "pretrained": ("timm",),
