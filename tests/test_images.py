@@ -241,7 +241,8 @@ def test_a_model_on_timm_features_flags_images_of_an_unknown_class(nusa, tiny_ti
     assert table.outlier[["cat/0.png", "cat/1.png"]].tolist() == [1, 1]
     assert table.nearest_class[["ant/0.png", "bee/0.png"]].tolist() == ["ant", "bee"]
     alone = predictions(nusa("predict", "m.safetensors", "new/bee/1.png"))
-    assert alone.score[0] == table.score["bee/1.png"]
+    # A batch of another size may round a feature the other way in float16.
+    assert alone.score[0] == pytest.approx(table.score["bee/1.png"], rel=1e-3)
 
 
 # CIFAR-10

@@ -5,24 +5,39 @@ from typing import TYPE_CHECKING, Annotated
 
 from nusa.support.files import allow_overwrite, protect_inputs
 from nusa_cli import options
-from nusa_cli.options import option
+from nusa_cli.options import option, switch
 from nusa_cli.terminal import print_line, terminal_logger
 
 if TYPE_CHECKING:
     from nusa.data.dataset import Dataset
 
-EXAMPLES = ("nusa extract-features --data photos --backbone timm:resnet18.a1_in1k",)
+EXAMPLES = (
+    "nusa extract-features --data photos --backbone timm:resnet18.a1_in1k",
+    "nusa extract-features --data cifar10 --backbone nets.py:resnet20 --weights r20.th "
+    "--image-size 32",
+)
 
 
 def command(  # noqa: PLR0913 (one parameter for each flag)
     *,
-    data: options.Images = None,
+    data: Annotated[
+        Path | None,
+        option(
+            "PATH",
+            "A folder with a subfolder for each class, an image list, torchvision:NAME, or "
+            "CIFAR-10's archive or batch folder (default: download CIFAR-10).",
+        ),
+    ] = None,
+    root: Annotated[
+        Path | None,
+        option("DIR", "Where the paths in image lists start (default: found from the list)."),
+    ] = None,
     backbone: Annotated[
         str | None,
         option(
             "NAME",
-            "The network: wrn-D-K to train a WideResNet (default wrn-16-1), timm:NAME or "
-            "torchvision:NAME.",
+            "The network: wrn-D-K to train a WideResNet (default wrn-16-1), FILE.py:NAME, "
+            "timm:NAME, torchvision:NAME or hf:NAME.",
         ),
     ] = None,
     weights: Annotated[
@@ -41,11 +56,22 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     image_size: Annotated[
         int | None, option("N", "Your network's input size, N x N pixels.")
     ] = None,
+    resize: Annotated[
+        int | None,
+        option("N", "Resize the shorter side to N, and take the central --image-size pixels."),
+    ] = None,
     mean: Annotated[
         str | None, option("R,G,B", "Your network's normalisation mean, for pixels in 0 to 1.")
     ] = None,
     std: Annotated[
         str | None, option("R,G,B", "The standard deviation that goes with --mean.")
+    ] = None,
+    layers: Annotated[
+        str | None,
+        option("NAMES", "Also store these modules' outputs, or 'none' (default: early layers)."),
+    ] = None,
+    tf32: Annotated[
+        bool | None, switch("--tf32", "Let a GPU use TF32 and non-deterministic kernels.")
     ] = None,
     config: options.Config = None,
     seed: options.Seed = None,
@@ -61,7 +87,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     overwrite: options.Overwrite = False,
 ) -> None:
     """Turn labelled images into features."""
-    flags = options.as_settings(locals(), exclude={"overwrite", "data", "weights", "out"})
+    flags = options.as_settings(locals(), exclude={"overwrite", "data", "root", "weights", "out"})
     resume_hint = "Stopped. The same command resumes after the last finished epoch."
     with allow_overwrite(overwrite), terminal_logger(on_interrupt=resume_hint) as logger:
         from nusa.settings.settings import Extraction, load_settings
@@ -70,7 +96,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         extraction = load_settings(**flags).only(Extraction)
         if weights:
             _protect_checkpoint(Path(weights), out)
-        path, dataset = extract_features(extraction, data, weights, out, logger)
+        path, dataset = extract_features(extraction, data, weights, out, logger, root=root)
     _print_summary(path, dataset)
 
 
@@ -90,7 +116,10 @@ def _print_summary(path: Path, dataset: "Dataset") -> None:
     sizes = [f"{len(split.y):,} {name}" for name, split in dataset.parts.items()]
     sizes += [f"{len(x):,} {name}" for name, x in dataset.ood_sets.items()]
     print_line(f"Features: {path} ({dataset.n_columns} columns; {', '.join(sizes)})")
-    print_line(f"Weights: {weights_path_for(path)}")
+    if dataset.layer_names:
+        print_line(f"Layers: {', '.join(dataset.layer_names)}")
+    if dataset.embedder:
+        print_line(f"Weights: {weights_path_for(path)}")
     if "backbone_accuracy" in dataset.meta:
         accuracy = dataset.meta["backbone_accuracy"]
         print_line(f"Test accuracy: {accuracy:.2%} ({dataset.meta['source']})")

@@ -1,6 +1,6 @@
 """`Dataset`: encoded samples with their labels, and a record of where they came from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -41,6 +41,8 @@ class DataSplit:
     ids : ndarray of shape (n_samples,) or None
         What names each sample in the output of `predict`: its file, or its row from 1. With None
         that is its position here.
+    layers : mapping of str to ndarray
+        The pooled outputs of the backbone's inner layers, by name, each with a row for each sample.
     """
 
     x: Array
@@ -48,6 +50,7 @@ class DataSplit:
     group: Array | None = None
     time: Array | None = None
     ids: Array | None = None
+    layers: Mapping[str, Array] = field(default_factory=dict)
 
     def take(self, rows: Array) -> "DataSplit":
         """Return some of the samples.
@@ -60,7 +63,7 @@ class DataSplit:
         Returns
         -------
         DataSplit
-            With their labels, groups, times and ids.
+            With their labels, groups, times, ids and layers.
         """
         return DataSplit(
             x=self.x[rows],
@@ -68,6 +71,7 @@ class DataSplit:
             group=None if self.group is None else self.group[rows],
             time=None if self.time is None else self.time[rows],
             ids=None if self.ids is None else self.ids[rows],
+            layers={name: layer[rows] for name, layer in self.layers.items()},
         )
 
     def select_classes(self, classes: Iterable[int]) -> "DataSplit":
@@ -113,6 +117,8 @@ class Dataset:
         The seed of that split.
     ood_sets : dict of str to ndarray
         The features of each out-of-distribution (OOD) set, by name.
+    ood_layers : dict of str to mapping
+        For each OOD set, what a split has in `layers`. See `layer_names`.
     ood_content_hashes : dict of str to str
         Like `content`, for each OOD set that was embedded.
     outlier_label : str or None
@@ -145,6 +151,7 @@ class Dataset:
     divide: Divide = "auto"
     division_seed: int = 0
     ood_sets: dict[str, Array] = field(default_factory=dict)
+    ood_layers: dict[str, Mapping[str, Array]] = field(default_factory=dict)
     ood_content_hashes: dict[str, str] = field(default_factory=dict)
     outlier_label: str | None = None
     embedder: Embedder | None = None
@@ -157,14 +164,21 @@ class Dataset:
         """The number of columns of the feature matrix."""
         return self.schema.n_features
 
+    @property
+    def layer_names(self) -> tuple[str, ...]:
+        """The backbone's inner layers that every split and OOD set has, in the network's order."""
+        everywhere = [split.layers for split in self.parts.values()]
+        everywhere += [self.ood_layers.get(name, {}) for name in self.ood_sets]
+        return tuple(name for name in everywhere[0] if all(name in each for each in everywhere))
+
     def fingerprint(self) -> str:
         """Return a hash that identifies the data.
 
         Returns
         -------
         str
-            The SHA-256 of each split's features and labels, of the class names, and of which
-            columns are categorical.
+            The SHA-256 of each split's features, layers and labels, of the class names, and of
+            which columns are categorical.
         """
         arrays = {f"{name}_y": split.y for name, split in self.parts.items()}
         text = repr(self.classes.names)
@@ -172,6 +186,8 @@ class Dataset:
             text += repr(list(self.schema.categorical))
         if self.content_hash is None:
             arrays |= {f"{name}_x": split.x for name, split in self.parts.items()}
+            for name, split in self.parts.items():
+                arrays |= {f"{name}_x_{layer}": split.layers[layer] for layer in self.layer_names}
         else:
             text += self.content_hash
         return hash_arrays(arrays, text)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ from nusa.support.logger import SILENT, ProgressLogger
 LAST_LAYER_ARRAYS = frozenset({"head_weight", "head_bias"})
 OPTIONAL_ARRAYS = frozenset({"classes", "meta", *LAST_LAYER_ARRAYS})
 OOD_ARRAY = re.compile("outside_(?P<name>.+)_x")
+TRAIN_LAYER_PREFIX = "train_x_"
 MISSING_LABELS = frozenset({"", "nan", "NaN"})
 INT64_LIMIT = 2.0**63
 MAX_ARRAYS_LISTED = 20
@@ -37,6 +38,8 @@ class Meta(BaseModel):
     scale: Literal["none", "standard"] | None = None
     weights: str | None = None  # a hash of the backbone's weights
     whole_picture: bool | None = None  # the images were not cropped
+    resize: int | None = None  # the shorter side of the images, before they were cropped
+    layers: list[str] | None = None  # the names in the arrays PART_x_LAYER, in the network's order
     trained_on_train: bool | None = None  # the backbone saw train_x, so that cannot calibrate
     featureless: list[float] | None = None  # the shares of blank images and of noise images
 
@@ -46,15 +49,19 @@ def read_features(path: Path, logger: ProgressLogger = SILENT, no_label: bool = 
     present = array_names(path)
     splits = ["train"]
     splits += [split for split in ("val", "test") if {f"{split}_x", f"{split}_y"} & set(present)]
-    ood_arrays = {match["name"]: match[0] for match in map(OOD_ARRAY.fullmatch, present) if match}
+    ood_arrays = _find_ood_arrays(present)
     suffixes = ("x",) if no_label else ("x", "y")
     required = [f"{split}_{suffix}" for split in splits for suffix in suffixes]
-    _check_array_names(path, present, [*required, *ood_arrays.values()], logger)
+    _check_arrays_exist(path, present, required)
 
+    meta = read_meta(path)
     matrices = _read_matrices(path, [*(f"{split}_x" for split in splits), *ood_arrays.values()])
+    layers = _read_layers(path, present, matrices, meta.get("layers"))
+    layer_arrays = [f"{array}_{name}" for array in matrices for name in layers[array]]
+    _warn_of_unused_arrays(path, present, {*required, *matrices, *layer_arrays}, logger)
+
     n_features = matrices["train_x"].shape[1]
     sizes = {split: len(matrices[f"{split}_x"]) for split in splits}
-    meta = read_meta(path)
     last_layer = None
     if no_label:
         classes, y = one_class_labels(sum(sizes.values()))
@@ -62,21 +69,28 @@ def read_features(path: Path, logger: ProgressLogger = SILENT, no_label: bool = 
     else:
         classes, y = _read_all_labels(path, sizes, has_names="classes" in present)
         if LAST_LAYER_ARRAYS.intersection(present):
-            seen = meta.get("backbone_classes", [])
-            last_layer = _read_last_layer(path, seen, classes, n_features)
+            last_layer = _read_last_layer(path, meta.get("backbone_classes"), classes, n_features)
+            if "backbone_classes" not in meta:
+                meta = {"scale": "none", "backbone_classes": _all_classes(classes)} | meta
+                logger.warning(
+                    f"{path}: the rows of head_weight are taken as the classes "
+                    f"{format_names(classes.names)}, in this order. backbone_classes in meta gives "
+                    "another."
+                )
     if "backbone_classes" in meta:
         meta["backbone_classes"] = _backbone_class_values(path, meta["backbone_classes"], classes)
 
     y_by_split = np.split(y, np.cumsum(list(sizes.values()))[:-1])
     return Dataset(
         parts={
-            split: DataSplit(x=matrices[f"{split}_x"], y=split_y)
+            split: DataSplit(x=matrices[f"{split}_x"], y=split_y, layers=layers[f"{split}_x"])
             for split, split_y in zip(splits, y_by_split, strict=True)
         },
         classes=classes,
         schema=Schema(n_features=n_features, kind="image" if "backbone" in meta else "array"),
         meta=meta,
         ood_sets={name: matrices[array] for name, array in ood_arrays.items()},
+        ood_layers={name: layers[array] for name, array in ood_arrays.items()},
         last_layer=last_layer,
     )
 
@@ -88,13 +102,13 @@ def write_features(path: Path, dataset: Dataset) -> None:
         "meta": np.array(json.dumps(dataset.meta)),
     }
     for name, split in dataset.parts.items():
-        arrays[f"{name}_x"] = split.x
+        arrays |= _with_layers(f"{name}_x", split.x, split.layers)
         arrays[f"{name}_y"] = split.y
     if dataset.last_layer:
         arrays["head_weight"] = dataset.last_layer.weight
         arrays["head_bias"] = dataset.last_layer.bias
     for name, x in dataset.ood_sets.items():
-        arrays[f"outside_{name}_x"] = x
+        arrays |= _with_layers(f"outside_{name}_x", x, dataset.ood_layers.get(name, {}))
     with atomic_write(path) as temporary, temporary.open("wb") as file:
         np.savez_compressed(file, allow_pickle=False, **arrays)
 
@@ -120,26 +134,71 @@ def backbone_id(meta: dict[str, Any]) -> str | None:
     weights = meta.get("weights")
     if weights and meta.get("whole_picture"):
         return f"{weights} whole"
+    if weights and meta.get("resize"):
+        return f"{weights} resize {meta['resize']}"
     return weights
 
 
-def _check_array_names(
-    path: Path, present: list[str], needed: list[str], logger: ProgressLogger
-) -> None:
+def _with_layers(name: str, x: Array, layers: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: x, **{f"{name}_{layer}": values for layer, values in layers.items()}}
+
+
+def _layer_names(present: Sequence[str]) -> list[str]:
+    names = [name for name in present if name.startswith(TRAIN_LAYER_PREFIX)]
+    return [name.removeprefix(TRAIN_LAYER_PREFIX) for name in names]
+
+
+def _find_ood_arrays(present: Sequence[str]) -> dict[str, str]:
+    """Return the name of the array of each OOD set."""
+    matches = [match for match in map(OOD_ARRAY.fullmatch, present) if match]
+    # The name of a layer may end in "_x" too, as conv2_x does.
+    of_layers = {f"{match[0]}_{layer}" for match in matches for layer in _layer_names(present)}
+    return {match["name"]: match[0] for match in matches if match[0] not in of_layers}
+
+
+def _check_arrays_exist(path: Path, present: Sequence[str], needed: Iterable[str]) -> None:
     if missing := [name for name in needed if name not in present]:
-        raise InputError(f"{path} has no array {missing[0]}. It has: {', '.join(present)}.")
-    if unused := [name for name in present if name not in needed and name not in OPTIONAL_ARRAYS]:
+        names = format_names(present, MAX_ARRAYS_LISTED)
+        raise InputError(f"{path} has no array {missing[0]}. It has: {names}.")
+
+
+def _warn_of_unused_arrays(
+    path: Path, present: Sequence[str], used: set[str], logger: ProgressLogger
+) -> None:
+    if unused := [name for name in present if name not in used | OPTIONAL_ARRAYS]:
         names = format_names(unused, MAX_ARRAYS_LISTED)
         logger.warning(f"{path}: these arrays are not used: {names}.")
 
 
+def _read_layers(
+    path: Path, present: Sequence[str], matrices: Mapping[str, Array], listed: list[str] | None
+) -> dict[str, dict[str, Array]]:
+    """Return the layers of each matrix: those that `meta` lists, or else all that are complete."""
+    layers: dict[str, dict[str, Array]] = {name: {} for name in matrices}
+    for layer in _layer_names(present) if listed is None else listed:
+        try:
+            _check_arrays_exist(path, present, [f"{name}_{layer}" for name in matrices])
+            found = _read_matrices(path, [f"{name}_{layer}" for name in matrices])
+            for name, x in matrices.items():
+                if len(found[f"{name}_{layer}"]) != len(x):
+                    raise InputError(f"{path}: {name}_{layer} must have the rows of {name}.")
+        except InputError:
+            if listed is None:  # such an array may be anything, and is named as unused
+                continue
+            raise
+        for name in matrices:
+            layers[name][layer] = found[f"{name}_{layer}"]
+    return layers
+
+
 def _read_matrices(path: Path, names: Iterable[str]) -> dict[str, Array]:
-    """Return these matrices, which must all be as wide as train_x."""
+    """Return these matrices, which must all be as wide as the first."""
     matrices = {name: read_matrix(path, name) for name in names}
-    width = matrices["train_x"].shape[1]
+    first = next(iter(matrices))
+    width = matrices[first].shape[1]
     for name, x in matrices.items():
         if x.shape[1] != width:
-            raise InputError(f"{path}: {name} has {x.shape[1]} columns and train_x has {width}.")
+            raise InputError(f"{path}: {name} has {x.shape[1]} columns and {first} has {width}.")
     return matrices
 
 
@@ -184,13 +243,26 @@ def _read_class_names(path: Path, values: list[int]) -> list[str]:
     return names
 
 
+def _all_classes(classes: Classes) -> list[int | str]:
+    """Return the classes as `backbone_classes` would list them."""
+    return list(classes.names if classes.textual else classes.values)
+
+
 def _read_last_layer(
-    path: Path, backbone_classes: list[int | str], classes: Classes, n_features: int
+    path: Path, backbone_classes: list[int | str] | None, classes: Classes, n_features: int
 ) -> LastLayer:
     if not LAST_LAYER_ARRAYS.issubset(array_names(path)):
         raise InputError(f"{path} must have both head_weight and head_bias, or neither.")
     weight = read_matrix(path, "head_weight")
     bias = read_array(path, "head_bias")
+    if backbone_classes is None:
+        backbone_classes = _all_classes(classes)
+        if len(weight) != len(backbone_classes):
+            raise InputError(
+                f"{path}: head_weight has shape {weight.shape}, and the labels have "
+                f"{len(backbone_classes)} classes. It needs a row for each class, or a meta that "
+                'lists the class of each row, as json.dumps({"backbone_classes": [0, 2]}).'
+            )
     n_classes = len(backbone_classes)
     is_valid = (
         weight.shape == (n_classes, n_features)
@@ -202,7 +274,7 @@ def _read_last_layer(
     if not is_valid:
         raise InputError(
             f"{path}: head_weight has shape {weight.shape} and head_bias {bias.shape}. They need a "
-            f"finite row for each of the {n_classes} backbone_classes in meta, of {n_features} "
+            f"finite row for each of the backbone's {n_classes} classes, of {n_features} "
             "columns."
         )
     names = tuple(_class_name(label, classes) for label in backbone_classes)

@@ -1,9 +1,7 @@
 """A frozen network that turns images into features, with its preprocessing."""
 
 import json
-import warnings
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -20,15 +18,19 @@ from nusa.io.images import (
     read_image,
 )
 from nusa.preprocessing.architectures import (
+    GraphArchitecture,
+    LinearLayer,
+    NetworkOutput,
     Transform,
     UserArchitecture,
     WideResNetArchitecture,
     architecture_for,
 )
+from nusa.preprocessing.decoding import decode_all
 from nusa.preprocessing.embedder import FIT_AGAIN, Embedded
 from nusa.preprocessing.timm_models import TIMM_PREFIX, download_pretrained
 from nusa.support.arrays import Array, State
-from nusa.support.devices import NETWORK_LOCK, choose_device
+from nusa.support.devices import NETWORK_LOCK, choose_device, float32_kernels, images_per_batch
 from nusa.support.errors import InputError, spell_option
 from nusa.support.hashing import hash_arrays
 from nusa.support.logger import ProgressCallback, ProgressLogger
@@ -40,24 +42,16 @@ if TYPE_CHECKING:
 
 DEFAULT_BACKBONE = "timm:vit_small_patch14_dinov2.lvd142m"
 DEFAULT_BACKBONE_IMAGE_SIZE = 154
-DECODE_BATCH_SIZE = 64
+N_PROBE_IMAGES = 3
 
-
-class LinearLayer(NamedTuple):
-    """The layer that turns a backbone's features into logits."""
-
-    weight: Array  # (classes, features)
-    bias: Array
-
-    def predict(self, x: Array) -> Array:
-        """Return the index of the largest logit for each row of features."""
-        return (x @ self.weight.T + self.bias).argmax(axis=1)
+# Returns an empty matrix, given the name of a layer ("" for the features), its shape and its type.
+Allocate = Callable[[str, tuple[int, int], np.dtype[Any]], Array]
 
 
 class PreparedImage(NamedTuple):
     """An image that is ready for the network."""
 
-    pixels: "Tensor"
+    pixels: Array
     blank_or_noise: int
     problem: str
 
@@ -71,10 +65,15 @@ class Backbone:
         Describes the network and its preprocessing. It is stored in files and hashed by
         `identity`, so its keys cannot be renamed. All but "backbone" are optional.
 
-        - "backbone": the name, as `wrn-D-K`, `timm:NAME` or `torchvision:NAME`.
+        - "backbone": the name, as `--backbone` takes it. A path in it is never imported.
         - "classes": the class name for each logit, if the network has its last layer.
         - "input", "options": the data config and model options of a pretrained timm network.
-        - "own": marks a user's network, and holds its "side", "mean", "std" and "interpolation".
+        - "own": marks a user's network, and holds its "side", "mean", "std" and "interpolation",
+          and any "resize": the length of the shorter side, before a central crop.
+        - "last_layer": the name of the module that gives its logits, which every batch verifies.
+        - "channels_last": false if it does not run in that memory layout.
+        - "graph": it is stored as an ONNX graph.
+        - "layers": the width of each module whose pooled output is read, by its name.
         - "mirror": average the features of each image and its mirror image.
         - "crop": the network sees a central crop and not the whole image.
         - "depth": the bit depth of all 16-bit images; None if there were none in training, so
@@ -85,11 +84,17 @@ class Backbone:
         The network's `state_dict`.
     device : str
         The torch device, or "auto".
+
+    Attributes
+    ----------
+    tf32 : bool
+        Whether a GPU may use TF32 and non-deterministic kernels, which change the features.
     """
 
     def __init__(self, header: dict[str, Any], weights: State, device: str = "auto") -> None:
         self.header = header
         self.device = device
+        self.tf32 = False
         self._architecture = architecture_for(header)
         self._weights = weights
         self._net: nn.Module | None = None
@@ -119,15 +124,15 @@ class Backbone:
         return isinstance(self._architecture, WideResNetArchitecture)
 
     @property
-    def is_user_network(self) -> bool:
-        """Whether the weights come from a user's checkpoint."""
-        return isinstance(self._architecture, UserArchitecture)
+    def is_user_classifier(self) -> bool:
+        """Whether this is a user's network, with the layer that gives its logits."""
+        return isinstance(self._architecture, UserArchitecture) and "classes" in self.header
 
     @property
     def net(self) -> "nn.Module":
         """The torch module, with the weights loaded."""
         if self._net is None:
-            self._net = self._load_network()
+            self._net = self._architecture.load(self._weights)
         return self._net
 
     def weights(self) -> State:
@@ -151,40 +156,84 @@ class Backbone:
 
     def last_layer(self) -> LinearLayer | None:
         """Return the layer whose outputs are `header["classes"]`, if the network has one."""
-        layer = self._architecture.last_layer(self.net)
-        if layer is None:
-            return None
-        weight = layer.weight.detach().cpu().numpy()
-        if layer.bias is None:
-            return LinearLayer(weight=weight, bias=np.zeros(len(weight), weight.dtype))
-        return LinearLayer(weight=weight, bias=layer.bias.detach().cpu().numpy())
+        return self._architecture.last_layer(self.net, self._weights)
 
-    @explain_missing_libraries()
-    def embed(self, items: Sequence[ImageSource], progress: ProgressCallback) -> Embedded:
-        """Return the features of each image. Only one batch of images is in memory at a time."""
-        features = []
-        flags: list[int] = []
-        problems: list[str] = []
-        with NETWORK_LOCK:
-            device = choose_device(self.device)
-            self.net.to(device).eval()
-            images = self.prepare_images(items)
-            while batch := list(islice(images, self._architecture.batch_size)):
-                features.append(self._embed_batch([image.pixels for image in batch], device))
-                flags += [image.blank_or_noise for image in batch]
-                problems += [image.problem for image in batch]
-                progress(len(flags), len(items))
-        embedded = Embedded(x=np.concatenate(features), blank_or_noise=np.array(flags, np.uint8))
-        problem_by_row = {row: problem for row, problem in enumerate(problems) if problem}
-        if "depth" in self.header:
-            return embedded._replace(problems=problem_by_row)
-        caveats = {row: f"{problem}. {FIT_AGAIN}" for row, problem in problem_by_row.items()}
-        return embedded._replace(caveats=caveats)
-
-    def prepare_images(self, items: Sequence[ImageSource]) -> Iterator[PreparedImage]:
-        """Yield each image decoded and transformed. Files are decoded in parallel."""
+    def choose_layers(self, names: Sequence[str] | None) -> None:
+        """Also read these modules' pooled outputs, or with None those of the early layers."""
         import torch
 
+        from nusa.preprocessing.layers import early_layers, named_layers
+
+        architecture = self._architecture
+        if isinstance(architecture, GraphArchitecture):
+            if names is not None and set(names) != set(self.header.get("layers", ())):
+                raise InputError(
+                    f"{spell_option('layers')} cannot change the layers of an ONNX graph. Give the "
+                    "network's own code and checkpoint."
+                )
+            return
+        net = self._net_on(torch.device("cpu"))
+        images = np.zeros((N_PROBE_IMAGES, architecture.side, architecture.side, 3), np.uint8)
+        batch = self._as_batch(list(images))
+
+        def run() -> "Tensor":
+            return architecture.run(net, batch).matrices[0]
+
+        part = architecture.named_part(net)
+        widths = early_layers(part, run) if names is None else named_layers(part, names, run)
+        self.header["layers"] = widths
+
+    def as_graph(self, examples: Sequence[ImageSource]) -> "Backbone":
+        """Return this backbone as an ONNX graph, which needs no code, checked on some images."""
+        import torch
+
+        from nusa.preprocessing.network_graph import export_graph
+
+        net = self._net_on(torch.device("cpu"))
+        header = self.header | {"graph": True}
+        unchecked = {key: header[key] for key in header.keys() - {"last_layer"}}
+        traced = UserArchitecture(unchecked | {"channels_last": False})
+        graph = export_graph(
+            net, lambda batch: traced.run_with_layers(net, batch).matrices, self._as_batch(examples)
+        )
+        layer = self.last_layer()
+        return Backbone(header, {"graph": graph, **(layer._asdict() if layer else {})}, self.device)
+
+    def embed(self, items: Sequence[ImageSource], progress: ProgressCallback) -> Embedded:
+        """Return the features of each image. Only a few batches of images are in memory at once."""
+        return self.embed_into(lambda _, shape, dtype: np.empty(shape, dtype), items, progress)
+
+    @explain_missing_libraries()
+    def embed_into(
+        self, allocate: Allocate, items: Sequence[ImageSource], progress: ProgressCallback
+    ) -> Embedded:
+        """Return what `embed` does, in the matrices of `allocate`, which may be memory-mapped."""
+        names = ["", *self.header.get("layers", ())]
+        matrices: dict[str, Array] = {}
+        flags: list[int] = []
+        problems: dict[int, str] = {}
+        with NETWORK_LOCK, float32_kernels(self.tf32):
+            for images, output in self._run_batches(items):
+                rows = slice(len(flags), len(flags) + len(images))
+                for name, values in zip(names, self._fetch(output), strict=True):
+                    if name not in matrices:
+                        matrices[name] = allocate(name, (len(items), values.shape[1]), values.dtype)
+                    matrices[name][rows] = values
+                numbered = enumerate(images, rows.start)
+                problems |= {row: image.problem for row, image in numbered if image.problem}
+                flags += [image.blank_or_noise for image in images]
+                progress(len(flags), len(items))
+        x = matrices.pop("")
+        embedded = Embedded(x=x, blank_or_noise=np.array(flags, np.uint8), layers=matrices)
+        if "depth" in self.header:
+            return embedded._replace(problems=problems)
+        caveats = {row: f"{problem}. {FIT_AGAIN}" for row, problem in problems.items()}
+        return embedded._replace(caveats=caveats)
+
+    def prepare_images(
+        self, items: Sequence[ImageSource], on_cpu: bool = True
+    ) -> Iterator[PreparedImage]:
+        """Yield each image decoded and transformed. `on_cpu` says where the network runs."""
         transform = self._preprocessing()
         # Backbones that crop were fitted on JPEGs decoded at full size, and must keep their scores.
         decode_size = None if self.header.get("crop") else self._architecture.decode_size()
@@ -195,15 +244,7 @@ class Backbone:
                 pixels=transform(image), blank_or_noise=blank_or_noise(image), problem=problem
             )
 
-        for start in range(0, len(items), DECODE_BATCH_SIZE):
-            batch = items[start : start + DECODE_BATCH_SIZE]
-            all_files = all(isinstance(item, Path) for item in batch)
-            n_threads = torch.get_num_threads() if all_files else 1
-            # `read_image` changes the global warning filters, which is not thread-safe. This
-            # outer context restores them whatever the threads have done.
-            with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(n_threads) as pool:
-                images = list(pool.map(prepare, batch))
-            yield from images
+        return decode_all(prepare, items, on_cpu)
 
     def _read(self, item: ImageSource, side: int | None) -> OpenedImage:
         if "depth" in self.header:
@@ -213,37 +254,68 @@ class Backbone:
     def _preprocessing(self) -> Transform:
         return self._architecture.transform()
 
-    def _embed_batch(self, images: list["Tensor"], device: "torch.device") -> Array:
+    def _as_batch(self, items: Sequence[ImageSource]) -> "Tensor":
+        return _stack(list(self.prepare_images(items)))
+
+    def _net_on(self, device: "torch.device") -> "nn.Module":
+        """Return the network in evaluation mode, on the device and in its best memory layout."""
         import torch
 
-        architecture = self._architecture
-        # Rounding depends on the batch size, so a short batch is padded to the full size.
-        padding = [images[0]] * (architecture.batch_size - len(images))
-        batch = torch.stack(images + padding)
-        with torch.no_grad():
-            output = architecture.features(self.net, batch.to(device))
-            if self.header.get("mirror"):
-                mirrored = batch.flip(2)  # a WideResNet takes (batch, height, width, 3)
-                output = (output + architecture.features(self.net, mirrored.to(device))) / 2
-        dtype = getattr(torch, architecture.feature_dtype)
-        features = output[: len(images)].to(dtype).cpu().numpy()
-        if not np.isfinite(features).all():
-            raise InputError(f"{self.name} gave features that are not finite.")
-        return features
-
-    def _load_network(self) -> "nn.Module":
-        import torch
-
-        # Compare shapes without allocating, since a damaged header may name a huge network.
-        with torch.device("meta"):
-            expected = self._architecture.build().state_dict()
-        expected_shapes = {key: tuple(tensor.shape) for key, tensor in expected.items()}
-        stored_shapes = {key: array.shape for key, array in self._weights.items()}
-        if stored_shapes != expected_shapes:
-            raise InputError(f"The stored weights do not match the architecture {self.name}.")
-        net = self._architecture.build()
-        net.load_state_dict({key: torch.tensor(array) for key, array in self._weights.items()})
+        net = self.net.to(device).eval()
+        if self._architecture.takes_channels_last(device.type):
+            for module in net.modules():
+                if isinstance(module, torch.nn.Conv2d):
+                    module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return net
+
+    def _run_batches(
+        self, items: Sequence[ImageSource]
+    ) -> Iterator[tuple[list[PreparedImage], NetworkOutput]]:
+        """Yield each batch with its output. A GPU computes that while the next is being decoded."""
+        import torch
+
+        is_graph = isinstance(self._architecture, GraphArchitecture)
+        device = choose_device("cpu" if is_graph else self.device)
+        net = self._net_on(device)
+        batch_size = images_per_batch(device, self._architecture.side)
+        images = self.prepare_images(items, on_cpu=device.type == "cpu")
+        waiting = list(islice(images, batch_size))
+        while waiting:
+            batch = waiting[:batch_size]
+            try:
+                with torch.no_grad():
+                    output = self._architecture.run_with_layers(net, _stack(batch).to(device))
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise InputError(
+                        f"{self.name} does not fit into the free memory of {device}. Pass "
+                        f"{spell_option('device', 'cpu')}."
+                    ) from None
+                batch_size = len(batch) // 2
+                continue
+            waiting = waiting[len(batch) :]
+            waiting += islice(images, max(0, batch_size - len(waiting)))
+            yield batch, output
+
+    def _fetch(self, output: NetworkOutput) -> list[Array]:
+        """Return the output's matrices in the type that they are stored in, once checked."""
+        import torch
+
+        if not output.has_own_logits:
+            from nusa.preprocessing.user_network import not_own_logits
+
+            raise not_own_logits(self.name)
+        dtype = getattr(torch, self._architecture.feature_dtype)
+        matrices = [matrix.to(dtype).cpu().numpy() for matrix in output.matrices]
+        if not all(np.isfinite(matrix).all() for matrix in matrices):
+            raise InputError(f"{self.name} gave features that are not finite.")
+        return matrices
+
+
+def _stack(images: Sequence[PreparedImage]) -> "Tensor":
+    import torch
+
+    return torch.from_numpy(np.stack([image.pixels for image in images]))
 
 
 def pretrained_backbone(name: str | None, device: str) -> Backbone:
@@ -252,7 +324,7 @@ def pretrained_backbone(name: str | None, device: str) -> Backbone:
     if not name.startswith(TIMM_PREFIX):
         raise InputError(
             f"{spell_option('backbone', name)}: images are embedded by a pretrained network, "
-            "given as timm:NAME. To train a WideResNet on them, use `nusa extract-features`."
+            "given as timm:NAME. For any other network, use `nusa extract-features`."
         )
     image_size = DEFAULT_BACKBONE_IMAGE_SIZE if name == DEFAULT_BACKBONE else None
     return Backbone.pretrained(name, image_size, device)

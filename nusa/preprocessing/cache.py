@@ -44,7 +44,7 @@ DELETE_OLDEST = """DELETE FROM embeddings
 class _Entry(NamedTuple):
     """The embedding of one sample."""
 
-    x: Array
+    x: Array  # its features, followed by those of any layers
     blank_or_noise: int
     problem: str = ""
     caveat: str = ""
@@ -80,8 +80,13 @@ def embed_cached(
         logger.info(f"Embedding {len(missing):,} sample(s); {len(entries):,} are in the cache.")
         entries |= _embed_and_store(embedder, missing, logger.progress("Embedding"))
     rows = [entries[key] for key in keys]
+    widths = embedder.header.get("layers", {})
+    all_columns = np.stack([entry.x for entry in rows])
+    n_features = all_columns.shape[1] - sum(widths.values())
+    x, *layers = np.hsplit(all_columns, np.cumsum([n_features, *widths.values()])[:-1])
     embedded = Embedded(
-        x=np.stack([entry.x for entry in rows]),
+        x=x,
+        layers=dict(zip(widths, layers, strict=True)),
         blank_or_noise=np.array([entry.blank_or_noise for entry in rows], np.uint8),
         problems={row: entry.problem for row, entry in enumerate(rows) if entry.problem},
         caveats={row: entry.caveat for row, entry in enumerate(rows) if entry.caveat},
@@ -111,7 +116,7 @@ def _embed_and_store(
 
 def _entry_of(embedded: Embedded, row: int) -> _Entry:
     return _Entry(
-        x=embedded.x[row],
+        x=np.concatenate([matrix[row] for matrix in (embedded.x, *embedded.layers.values())]),
         blank_or_noise=int(embedded.blank_or_noise[row]),
         problem=embedded.problems.get(row, ""),
         caveat=embedded.caveats.get(row, ""),

@@ -20,6 +20,7 @@ class Embedded(NamedTuple):
     blank_or_noise: Array  # (samples,): ORDINARY, BLANK or NOISE, from `nusa.io.images`
     problems: Mapping[int, str] = MappingProxyType({})  # why a sample cannot be scored, by index
     caveats: Mapping[int, str] = MappingProxyType({})  # what was lost of a sample that is scored
+    layers: Mapping[str, Array] = MappingProxyType({})  # the pooled outputs of inner layers
 
     @property
     def warnings(self) -> tuple[str, ...]:

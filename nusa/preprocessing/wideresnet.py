@@ -70,8 +70,9 @@ def parse_name(name: str) -> tuple[int, int]:
         if depth in DEPTHS and widen_factor in WIDEN_FACTORS:
             return depth, widen_factor
     raise InputError(
-        f"Unknown backbone '{name}'. Use timm:NAME, or wrn-D-K with a depth D of 10, 16, 22, "
-        f"... {DEPTHS[-1]} and a widen factor K from 1 to {WIDEN_FACTORS[-1]}."
+        f"Unknown backbone '{name}'. Use FILE.py:NAME, timm:NAME, torchvision:NAME, hf:NAME, or "
+        f"wrn-D-K with a depth D of 10, 16, 22, ... {DEPTHS[-1]} and a widen factor K from 1 to "
+        f"{WIDEN_FACTORS[-1]}."
     )
 
 

@@ -1,8 +1,10 @@
-"""Choose the torch device, and prepare a process for long numerical work."""
+"""Choose the torch device, its batch size and its precision; prepare a process for long work."""
 
 import ctypes
 import platform
 import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -18,6 +20,13 @@ NETWORK_LOCK = threading.Lock()
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
 MEBIBYTE = 2**20
+
+# A batch is sized by its pixels, to which the memory for a network's activations is proportional.
+PIXELS_PER_CPU_THREAD = 32 * 32 * 32  # the activations then stay in the processor's cache
+GPU_BYTES_PER_PIXEL = 4096  # a wide margin, since other programs may use the GPU too
+ASSUMED_GPU_BYTES = 8192 * MEBIBYTE  # for MPS, which shares the computer's memory
+MIN_BATCH_SIZE = 8
+MAX_BATCH_SIZE = 2048
 
 
 def choose_device(name: str) -> "torch.device":
@@ -49,6 +58,45 @@ def _works(name: str) -> bool:
         return torch.nn.functional.conv2d(ones, ones).item() == ones.numel()
     except (RuntimeError, AssertionError):
         return False
+
+
+def images_per_batch(device: "torch.device", side: int) -> int:
+    """Return how many images of `side` × `side` pixels to pass through a network at once."""
+    import torch
+
+    if device.type == "cpu":
+        pixels = PIXELS_PER_CPU_THREAD * torch.get_num_threads()
+    elif device.type == "cuda":
+        pixels = torch.cuda.get_device_properties(device).total_memory // GPU_BYTES_PER_PIXEL
+    else:
+        pixels = ASSUMED_GPU_BYTES // GPU_BYTES_PER_PIXEL
+    size = min(max(pixels // side**2, MIN_BATCH_SIZE), MAX_BATCH_SIZE)
+    return size - size % MIN_BATCH_SIZE
+
+
+@contextmanager
+def float32_kernels(tf32: bool = False) -> Iterator[None]:
+    """Within this block, compute float32 in full, with cuDNN's deterministic kernels.
+
+    By default torch convolves on a recent GPU in TF32, which keeps 10 of float32's 23 bits.
+    With `tf32`, a GPU may do so, and may pick the fastest kernels by timing them.
+    """
+    from torch import backends
+
+    on_gpu = "tf32" if tf32 else "ieee"
+    settings = [
+        (backends.cuda.matmul, "fp32_precision", on_gpu),
+        (backends.cudnn.conv, "fp32_precision", on_gpu),  # type: ignore[attr-defined]
+        (backends.mkldnn.matmul, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+        (backends.mkldnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+        (backends.cudnn, "benchmark", tf32),
+        (backends.cudnn, "deterministic", not tf32),
+    ]
+    with ExitStack() as restore:
+        for backend, name, value in settings:
+            restore.callback(setattr, backend, name, getattr(backend, name))
+            setattr(backend, name, value)
+        yield
 
 
 def keep_freed_memory() -> None:

@@ -1,6 +1,7 @@
 """Turn labelled images into a feature file, and save the backbone's weights next to it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,34 +13,44 @@ from nusa.data.embedding import MAX_PROBLEM_SHARE, blank_and_noise_shares, repor
 from nusa.data.feature_files import read_meta, write_features
 from nusa.io.images import ImageSource
 from nusa.persistence.tensor_file import check_overwrite_tensors
-from nusa.persistence.weights_file import load_backbone, save_backbone
+from nusa.persistence.weights_file import save_backbone
 from nusa.preprocessing.backbone import Backbone, LinearLayer, choose_bit_depth, weights_path_for
 from nusa.preprocessing.embedder import Embedded
 from nusa.preprocessing.schema import Schema
-from nusa.preprocessing.timm_models import TIMM_PREFIX
-from nusa.preprocessing.user_network import TORCHVISION_PREFIX
-from nusa.preprocessing.wideresnet import parse_name
-from nusa.settings.paths import BUNDLED_FEATURES, DEFAULT_FEATURES
+from nusa.preprocessing.user_network import is_user_architecture
+from nusa.preprocessing.wideresnet import WideResNet, parse_name
+from nusa.settings.paths import DEFAULT_FEATURES
 from nusa.settings.settings import Extraction
 from nusa.support.devices import choose_device, keep_freed_memory
 from nusa.support.errors import InputError
 from nusa.support.hashing import hash_arrays
 from nusa.support.logger import SILENT, ProgressLogger
 from nusa.support.output import Output
-from nusa_experiments.extraction.images import ImageSet, find_ood_images, load_images
+from nusa_experiments.extraction.images import (
+    ImageSet,
+    find_ood_images,
+    hold_out_missing_splits,
+    load_given_splits,
+)
+from nusa_experiments.extraction.networks import (
+    configure,
+    load_network,
+    needs_code,
+    refuse_preprocessing,
+)
 from nusa_experiments.extraction.trained_backbone import match_training_split, train_new_backbone
 from nusa_experiments.extraction.user_network import (
     check_accuracy,
     check_class_order,
-    is_user_checkpoint,
-    load_user_backbone,
-    load_user_images,
+    name_classes,
+    warn_of_enlarging,
 )
 
 DEFAULT_BACKBONE = "wrn-16-1"
 TRAINED_VAL_SHARE = 0.05
 FROZEN_VAL_SHARE = 0.25  # a pretrained backbone needs no training images, so more can calibrate
 ACCURACY_DECIMALS = 4
+N_GRAPH_EXAMPLES = 8  # the test images on which an ONNX graph is compared with its network
 
 
 def extract_features(
@@ -48,6 +59,8 @@ def extract_features(
     weights: str | None = None,
     out: Path | None = None,
     logger: ProgressLogger = SILENT,
+    *,
+    root: Path | None = None,
 ) -> tuple[Path, Dataset]:
     """Train or load a backbone, embed all images, and write the features and the weights.
 
@@ -56,13 +69,16 @@ def extract_features(
     plan : Extraction
         The settings of the backbone and of the images.
     data : Path, optional
-        A folder of class folders, or CIFAR-10's files. By default CIFAR-10 is downloaded.
+        A folder of class folders, an image list, `torchvision:NAME` or CIFAR-10's files. By
+        default CIFAR-10 is downloaded.
     weights : str, optional
         The weights file of an earlier extraction, "bundled", or a user's checkpoint.
     out : Path, optional
         The .npz file to write. The default is `DEFAULT_FEATURES`.
     logger : ProgressLogger
         Receives messages and progress.
+    root : Path, optional
+        Where the paths in image lists start, and where torchvision keeps its data sets.
 
     Returns
     -------
@@ -74,32 +90,39 @@ def extract_features(
     out = _output_path(out, has_known_classes=bool(plan.known))
     device = choose_device(plan.device)
     ood_images = {
-        name: find_ood_images(Path(str(folder)), logger) for name, folder in plan.outside.items()
+        name: find_ood_images(str(source), root, logger) for name, source in plan.outside.items()
     }
     keep_freed_memory()
     checkpoint = out.with_suffix(".checkpoint")
 
-    if weights and is_user_checkpoint(Path(weights), plan.backbone):
-        images = load_user_images(plan, data, logger)
-        backbone = load_user_backbone(plan, Path(weights), images.classes)
+    existing = _existing_backbone(plan, weights, logger)
+    images = _load_images_for(existing, plan, data, root, logger)
+    logger.info(f"{images.source}: {len(images.classes.values)} class(es). Device: {device}.")
+    if existing:
+        backbone = existing
+        # A depth that is stored with the weights stays, so that their features can be compared.
+        if not backbone.header.get("depth"):
+            backbone.header["depth"] = choose_bit_depth(images.parts["train"].sources, logger)
     else:
-        existing = _existing_backbone(plan, weights)
-        images = _load_images_for(existing, plan, data, logger)
-        logger.info(f"{images.source}: {len(images.classes.values)} class(es). Device: {device}.")
         name = plan.backbone or DEFAULT_BACKBONE
-        backbone = existing or train_new_backbone(name, plan, images, checkpoint, logger)
+        backbone = train_new_backbone(name, plan, images, checkpoint, logger)
+        configure(backbone, plan, logger)
 
-    # A depth that is stored with the weights stays, so that all their features can be compared.
-    is_newly_trained = weights is None and backbone.is_wideresnet
-    if not is_newly_trained and not backbone.header.get("depth"):
-        backbone.header["depth"] = choose_bit_depth(images.parts["train"].sources, logger)
     dataset = _embed_dataset(backbone, images, ood_images, logger)
-    with _features_output(out).writing(out) as [temporary]:
-        write_features(temporary, dataset)
-        save_backbone(weights_path_for(out), backbone)
-    if is_newly_trained:
+    stored = _without_code(backbone, images.parts["test"].sources, logger)
+    meta = dataset.meta | {"weights": hash_arrays((stored or backbone).weights())}
+    dataset = replace(dataset, meta=meta, embedder=stored)
+    _write(out, dataset, stored)
+    if not existing:
         checkpoint.unlink(missing_ok=True)
     return out, dataset
+
+
+def _write(out: Path, dataset: Dataset, stored: Backbone | None) -> None:
+    with _features_output(out).writing(out) as [temporary]:
+        write_features(temporary, dataset)
+        if stored:
+            save_backbone(weights_path_for(out), stored)
 
 
 def _output_path(out: Path | None, has_known_classes: bool) -> Path:
@@ -128,59 +151,87 @@ def _features_output(path: Path) -> Output:
     return Output.for_file(path, "a feature file", lambda path: "weights" in read_meta(path))
 
 
-def _existing_backbone(plan: Extraction, weights: str | None) -> Backbone | None:
-    """Return the stored or pretrained backbone, or None if a WideResNet is to be trained."""
+def _existing_backbone(
+    plan: Extraction, weights: str | None, logger: ProgressLogger
+) -> Backbone | None:
+    """Return the user's, a stored or a pretrained backbone, or None if one is to be trained."""
     name = plan.backbone or DEFAULT_BACKBONE
-    is_timm = name.startswith(TIMM_PREFIX)
-    sets_preprocessing = plan.image_size or plan.mean or plan.std
-    if sets_preprocessing or (name.startswith(TORCHVISION_PREFIX) and not weights):
+    if not weights and not is_user_architecture(name):
+        parse_name(name)
+        refuse_preprocessing(plan)
+        if plan.layers:  # a wrong name is refused before the long training
+            untrained = Backbone.from_network(WideResNet(name, n_classes=1), {"backbone": name})
+            configure(untrained, plan, SILENT)
+        return None
+    backbone = load_network(plan, weights, logger)
+    if plan.known and not _lacks_class_names(backbone):
         raise InputError(
-            "--image-size, --mean, --std and torchvision:NAME are for your own network: give its "
-            "checkpoint with --weights, and its architecture with --backbone."
+            "--known trains a new WideResNet, or lists the classes of your own checkpoint. It "
+            "cannot be combined with stored --weights or a pretrained encoder."
         )
-    if plan.known and (weights or is_timm):
-        raise InputError(
-            "--known trains a new WideResNet, so it cannot be combined with --weights or timm:NAME."
-        )
-    if weights:
-        return _stored_backbone(plan, weights)
-    if is_timm:
-        return Backbone.pretrained(name, device=plan.device)
-    parse_name(name)  # refuses a wrong name before any image is read
-    return None
-
-
-def _stored_backbone(plan: Extraction, weights: str) -> Backbone:
-    path = weights_path_for(BUNDLED_FEATURES) if weights == "bundled" else Path(weights)
-    backbone = load_backbone(path, plan.device)
-    if plan.backbone not in (None, backbone.name):
-        raise InputError(f"{path} holds {backbone.name}, not {plan.backbone}.")
-    # All features are computed anew, so a depth that was only assumed need not be matched.
-    backbone.header.pop("bits", None)
     return backbone
 
 
+def _lacks_class_names(backbone: Backbone) -> bool:
+    """Return whether this is a user's classifier that has not been matched with any data yet."""
+    return backbone.is_user_classifier and "all_classes" not in backbone.header
+
+
 def _load_images_for(
-    backbone: Backbone | None, plan: Extraction, data: Path | None, logger: ProgressLogger
+    backbone: Backbone | None,
+    plan: Extraction,
+    data: Path | None,
+    root: Path | None,
+    logger: ProgressLogger,
 ) -> ImageSet:
     """Return the images, split so that none that the backbone was trained on is held out."""
-    if backbone and backbone.is_user_network:
-        return load_user_images(plan, data, logger)
     header = backbone.header if backbone else {}
-    is_pretrained = backbone is not None and not backbone.is_wideresnet
-    images = load_images(
-        data,
-        val_share=FROZEN_VAL_SHARE if is_pretrained else TRAINED_VAL_SHARE,
-        seed=header.get("division_seed", plan.division_seed),  # stored weights keep their split
-        per_class=plan.images_per_class,
-        logger=logger,
-        trained_on=set(header.get("trained_on", ())),
+    seed = header.get("division_seed", plan.division_seed)  # stored weights keep their split
+    trained_on = set(header.get("trained_on", ()))
+    images = load_given_splits(
+        data, seed, plan.images_per_class, logger, trained_on=trained_on, root=root
     )
+    if backbone and _lacks_class_names(backbone):
+        name_classes(backbone, plan, images, logger)
+        warn_of_enlarging(header, plan, images, logger)
+    if backbone and backbone.is_user_classifier:  # only the user knows what it has seen
+        if "test" not in images.parts:
+            splits = f"{data}/train and {data}/test"
+            if images.is_numbered:
+                splits = "two image lists, named as train_NAME.txt and test_NAME.txt"
+            raise InputError(
+                f"Your own network needs {splits}, with the images that it was trained on and "
+                "images that it never saw."
+            )
+        return images
+    is_pretrained = backbone is not None and not backbone.is_wideresnet
+    val_share = FROZEN_VAL_SHARE if is_pretrained else TRAINED_VAL_SHARE
+    images = hold_out_missing_splits(images, val_share, seed)
     return match_training_split(images, header) if "trained_on" in header else images
 
 
+def _without_code(
+    backbone: Backbone, images: Sequence[ImageSource], logger: ProgressLogger
+) -> Backbone | None:
+    """Return the backbone in a form that a file without code can hold, if it has one."""
+    if not needs_code(backbone.name) or backbone.header.get("graph"):
+        return backbone
+    examples = [images[i] for i in np.linspace(0, len(images) - 1, N_GRAPH_EXAMPLES, dtype=int)]
+    try:
+        return backbone.as_graph(examples)
+    except InputError as error:
+        logger.warning(
+            "The network is not stored, so a model of these features takes features only, and no "
+            f"images. {error}"
+        )
+        return None
+
+
 def _embed_dataset(
-    backbone: Backbone, images: ImageSet, ood_images: dict[str, list[Path]], logger: ProgressLogger
+    backbone: Backbone,
+    images: ImageSet,
+    ood_images: Mapping[str, Sequence[ImageSource]],
+    logger: ProgressLogger,
 ) -> Dataset:
     """Return the features of all images, with what is known about the backbone."""
 
@@ -195,7 +246,7 @@ def _embed_dataset(
     test = DataSplit(x=embedded["test"].x, y=images.parts["test"].y)
     layer = backbone.last_layer()
     training_meta = _training_meta(backbone.header, layer, images.classes, test) if layer else {}
-    if layer and backbone.is_user_network:
+    if layer and backbone.is_user_classifier:
         check_accuracy(backbone.header, training_meta.get("backbone_accuracy"))
         check_class_order(backbone.header["classes"], layer, images.classes, test)
 
@@ -203,27 +254,32 @@ def _embed_dataset(
     for split, part in images.parts.items():
         if split not in embedded:
             embedded[split] = embed(split, part.sources)
-        parts[split] = DataSplit(x=embedded[split].x, y=part.y)
+        parts[split] = DataSplit(x=embedded[split].x, y=part.y, layers=embedded[split].layers)
 
     last_layer = None
     if layer and training_meta.get("backbone_classes"):
         names = tuple(backbone.header["classes"])
         last_layer = LastLayer(weight=layer.weight, bias=layer.bias, names=names)
+    resize = backbone.header.get("own", {}).get("resize")
     meta = {
         "source": images.source,
         "backbone": backbone.name,
         "scale": "none",
-        "weights": hash_arrays(backbone.weights()),
-        "whole_picture": not backbone.header.get("crop"),
+        "whole_picture": not (backbone.header.get("crop") or resize),
         "featureless": blank_and_noise_shares(embedded["train"].blank_or_noise),
+        "layers": list(backbone.header["layers"]),
+        **({"resize": resize} if resize else {}),
+        **({"tf32": True} if backbone.tf32 else {}),
         **training_meta,
     }
+    ood = {name: embed(name, sources) for name, sources in ood_images.items()}
     return Dataset(
         parts=parts,
         classes=images.classes,
         schema=Schema(n_features=test.x.shape[1], kind="image"),
         meta=meta,
-        ood_sets={name: embed(name, files).x for name, files in ood_images.items()},
+        ood_sets={name: each.x for name, each in ood.items()},
+        ood_layers={name: each.layers for name, each in ood.items()},
         last_layer=last_layer,
     )
 

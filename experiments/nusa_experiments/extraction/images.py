@@ -1,23 +1,36 @@
-"""Load labelled images, from class folders or CIFAR-10's files, and split them."""
+"""Load labelled images, from class folders, image lists or a data set's files, and split them."""
 
 import hashlib
-from collections.abc import Mapping, Set
+import re
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from nusa.data.classes import Classes
+from nusa.data.classes import Classes, check_class_count
 from nusa.data.image_folders import SPLITS, LabelledImages, read_folders
-from nusa.io.images import ImageSource, check_image, find_images, open_image
+from nusa.io.image_lists import NO_LABEL, is_image_list, read_image_list
+from nusa.io.images import ImageSource, check_image, open_image
 from nusa.splitting.images import hold_out_shares, split_images, unseen_images
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
 from nusa.support.logger import ProgressLogger
+from nusa_experiments.extraction.sources import TORCHVISION_SPLITS, is_torchvision_set, open_images
 from nusa_experiments.paper import cifar
 
 HASH_LENGTH = 12  # in hexadecimal digits, as stored weights list their training images
+TRAIN_IN_NAME = re.compile("(?<![a-z])train(?![a-z])")  # as in train_cifar10.txt
+
+
+class _Source(NamedTuple):
+    """The images as they were found. `ImageSet` describes the fields."""
+
+    classes: Classes
+    parts: dict[str, LabelledImages]
+    description: str
+    is_numbered: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,6 +41,7 @@ class ImageSet:
     classes: Classes
     source: str  # a description, which is stored with the features and the weights
     hashes: dict[str, Array]  # by split, a hash of each image's bytes
+    is_numbered: bool = False  # the source gives the order of the classes, which folders do not
 
     def with_splits(
         self, indices: Mapping[str, Array], images: LabelledImages, hashes: Array
@@ -47,14 +61,15 @@ def load_images(
     seed: int,
     per_class: int | None,
     logger: ProgressLogger,
-    *,
-    trained_on: Set[str] = frozenset(),
 ) -> ImageSet:
-    """Return the images of `load_given_splits`, with the splits that they lack held out.
+    """Return the images of `load_given_splits`, with the splits that they lack held out."""
+    return hold_out_missing_splits(
+        load_given_splits(data, seed, per_class, logger), val_share, seed
+    )
 
-    `val_share` is the share of the training images to hold out for validation, and may be 0.
-    """
-    images = load_given_splits(data, seed, per_class, logger, trained_on)
+
+def hold_out_missing_splits(images: ImageSet, val_share: float, seed: int) -> ImageSet:
+    """Return the images with a test split, and with `val_share` of the rest for validation."""
     train = images.parts["train"]
     hashes = images.hashes["train"]
     shares = hold_out_shares(images.parts.keys(), val_share)
@@ -67,14 +82,17 @@ def load_given_splits(
     seed: int,
     per_class: int | None,
     logger: ProgressLogger,
+    *,
     trained_on: Set[str] = frozenset(),
+    root: Path | None = None,
 ) -> ImageSet:
     """Return the images in the splits that the data has, without held-out copies of training ones.
 
     Parameters
     ----------
     data : Path or None
-        A folder of class folders, or CIFAR-10's archive or batch folder. None downloads CIFAR-10.
+        A folder of class folders, an image list, `torchvision:NAME`, or CIFAR-10's archive or
+        batch folder. None downloads CIFAR-10.
     seed : int
         Decides which images `per_class` keeps.
     per_class : int or None
@@ -83,13 +101,17 @@ def load_given_splits(
         Is told of files that are left out.
     trained_on : set of str
         The hashes of more images that count as training images, because a backbone saw them.
+    root : Path, optional
+        Where the paths in an image list start, and where torchvision keeps its data sets.
     """
-    classes, parts, source = _read_source(data, logger)
+    classes, parts, source, is_numbered = _read_source(data, root, logger)
     if per_class:
         parts = {split: part.subsample(per_class, seed) for split, part in parts.items()}
         source += f", at most {per_class} images a class in each of {' and '.join(parts)}"
     hashes = {split: _content_hashes(part) for split, part in parts.items()}
-    images = ImageSet(parts=parts, classes=classes, source=source, hashes=hashes)
+    images = ImageSet(
+        parts=parts, classes=classes, source=source, hashes=hashes, is_numbered=is_numbered
+    )
 
     train_hashes = trained_on | set(hashes["train"].tolist())
     for split in parts:
@@ -120,27 +142,76 @@ def with_validation_split(images: ImageSet, val_pixel_hashes: Set[str]) -> Image
     return images.with_splits(indices, pooled, pooled_hashes)
 
 
-def find_ood_images(folder: Path, logger: ProgressLogger) -> list[Path]:
-    """Return all images under the folder of an OOD set, after checking each file's header."""
-    files = find_images(folder, logger) if folder.is_dir() else []
-    if not files:
-        raise InputError(f"--outside {folder} must be a folder that contains images.")
-    for file in files:
-        check_image(file)
-    return files
+def find_ood_images(
+    source: str, root: Path | None, logger: ProgressLogger
+) -> Sequence[ImageSource]:
+    """Return all images of an OOD set, after checking each file's header."""
+    try:
+        where = source if is_torchvision_set(source) or not root else Path(source).absolute()
+        images = open_images(where, root, logger).sources
+    except InputError as error:
+        raise InputError(f"--outside {error}") from error
+    for image in images:
+        if isinstance(image, Path):
+            check_image(image)
+    return images
 
 
-def _read_source(
-    data: Path | None, logger: ProgressLogger
-) -> tuple[Classes, dict[str, LabelledImages], str]:
-    """Return the classes, the images of each split, and a description of their source."""
+def _read_source(data: Path | None, root: Path | None, logger: ProgressLogger) -> _Source:
+    if data is not None and is_torchvision_set(data):
+        return _read_torchvision_set(str(data), root)
     if data is not None and not data.exists():
         raise InputError(f"--data {data}: no such file or folder.")
+    if data is not None and is_image_list(data):
+        return _read_lists(data, root, logger)
     if data is None or cifar.is_cifar(data):
         classes = Classes(values=tuple(range(len(cifar.CLASSES))), names=cifar.CLASSES)
-        return classes, cifar.read(data or cifar.download(logger)), cifar.NAME
+        parts = cifar.read(data or cifar.download(logger))
+        return _Source(classes=classes, parts=parts, description=cifar.NAME)
     classes, parts = read_folders(data, logger)
-    return classes, parts, _describe_folder(data, classes, parts["train"].sources[0])
+    description = _describe_folder(data, classes, parts["train"].sources[0])
+    return _Source(classes=classes, parts=parts, description=description)
+
+
+def _read_torchvision_set(name: str, root: Path | None) -> _Source:
+    if name.count(":") > 1:
+        raise InputError(f"--data {name}: name no split, since both train and test are read.")
+    found = {split: open_images(f"{name}:{split}", root) for split in TORCHVISION_SPLITS}
+    parts = {split: LabelledImages(each.sources, y=each.labels) for split, each in found.items()}
+    names = found["train"].class_names
+    return _Source(
+        classes=Classes(values=tuple(range(len(names))), names=names),
+        parts=parts,
+        description=cifar.NAME if names == cifar.CLASSES else name,
+        is_numbered=True,
+    )
+
+
+def _read_lists(train: Path, root: Path | None, logger: ProgressLogger) -> _Source:
+    """Read an image list, and those beside it with "val" and "test" for "train" in its name."""
+    paths = {"train": train}
+    for split in ("val", "test"):
+        path = train.with_name(TRAIN_IN_NAME.sub(split, train.name, count=1))
+        if path != train and path.is_file():
+            paths[split] = path
+            logger.info(f"The {split} images are those of {path}.")
+    parts = {}
+    for split, path in paths.items():
+        files, labels = read_image_list(path, root)
+        if NO_LABEL in labels:
+            raise InputError(
+                f"{path} gives no class number from 0 for {files[labels.argmin()]}. A list of "
+                "images without classes goes in --outside."
+            )
+        parts[split] = LabelledImages(sources=files, y=labels)
+    values = np.unique(np.concatenate([part.y for part in parts.values()])).tolist()
+    check_class_count(len(values), train)
+    return _Source(
+        classes=Classes(values=tuple(values), names=tuple(map(str, values))),
+        parts=parts,
+        description=f"images in {train.name}",
+        is_numbered=True,
+    )
 
 
 def _describe_folder(root: Path, classes: Classes, first_image: ImageSource) -> str:

@@ -1,8 +1,7 @@
-"""`extract-features` with a user's checkpoint: load it, and check that it is fed correctly."""
+"""`extract-features` with a user's network: name its classes, and check that it is fed right."""
 
 import shlex
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,64 +9,79 @@ from scipy.optimize import linear_sum_assignment
 
 from nusa.data.classes import Classes
 from nusa.data.dataset import DataSplit
+from nusa.io.images import open_image
 from nusa.io.options import format_list
-from nusa.persistence.tensor_file import kind_of
 from nusa.preprocessing.backbone import Backbone, LinearLayer
-from nusa.preprocessing.timm_models import TIMM_PREFIX
-from nusa.preprocessing.user_network import TORCHVISION_PREFIX, load_user_network
+from nusa.preprocessing.hf_models import HF_PREFIX
 from nusa.settings.settings import Extraction
 from nusa.support.errors import InputError, format_names
 from nusa.support.logger import ProgressLogger
-from nusa_experiments.extraction.images import ImageSet, load_given_splits
+from nusa_experiments.extraction.images import ImageSet
+from nusa_experiments.extraction.networks import preprocessing_flags
 
 MIN_GAIN_OVER_CHANCE = 0.15  # as a share of the way from chance to an accuracy of 1
 # The class order is taken to be wrong if another order gains both of these.
 MIN_ACCURACY_GAIN = 0.03
 MIN_IMAGES_GAINED = 10
 MAX_CLASSES_LISTED = 12
+MAX_ENLARGEMENT = 2
 
 
-def is_user_checkpoint(weights: Path, backbone_name: str | None) -> bool:
-    """Return whether `weights` is a user's checkpoint, and not from an earlier extraction."""
-    if not backbone_name or not backbone_name.startswith((TORCHVISION_PREFIX, TIMM_PREFIX)):
-        return False
-    return weights.is_file() and kind_of(weights) is None
+def name_classes(
+    backbone: Backbone, plan: Extraction, images: ImageSet, logger: ProgressLogger
+) -> None:
+    """Set the class of each logit of a network that was just loaded, in its header.
 
-
-def load_user_images(plan: Extraction, data: Path | None, logger: ProgressLogger) -> ImageSet:
-    """Return the images in the user's splits, since only they know what the network has seen."""
-    images = load_given_splits(data, plan.division_seed, plan.images_per_class, logger)
-    if "test" not in images.parts:
-        raise InputError(
-            f"Your own network needs {data}/train and {data}/test, with the images that it was "
-            "trained on and images that it never saw."
+    A published classifier of another number of classes becomes an encoder, without logits.
+    """
+    header = backbone.header
+    n_logits = len(header["classes"])
+    names = _output_classes(plan, images, header["classes"])
+    if len(names) == n_logits:
+        header |= {"classes": names, "all_classes": images.classes.names}
+    elif backbone.name.startswith(HF_PREFIX) and not plan.known:
+        logger.warning(
+            f"{backbone.name} has {n_logits:,} classes and the data {len(names):,}, so it serves "
+            "as an encoder, without its logits. --known lists the classes of its logits."
         )
-    return images
+        del header["classes"]
+    else:
+        layer = backbone.last_layer()
+        assert layer is not None
+        raise InputError(
+            f"{header['last_layer']}.weight has shape {layer.weight.shape}, so the network has "
+            f"{n_logits:,} classes, and not {len(names):,}. List its classes, in its order, with "
+            "--known."
+        )
 
 
-def load_user_backbone(plan: Extraction, checkpoint: Path, classes: Classes) -> Backbone:
-    """Return the architecture `plan.backbone` with the checkpoint's weights."""
-    assert plan.backbone is not None
-    options = {"side": plan.image_size, "mean": plan.mean, "std": plan.std}
-    net, header = load_user_network(
-        plan.backbone,
-        checkpoint,
-        classes=_output_classes(plan, classes),
-        preprocessing={key: value for key, value in options.items() if value},
-    )
-    return Backbone.from_network(net, header | {"all_classes": classes.names}, plan.device)
-
-
-def _output_classes(plan: Extraction, classes: Classes) -> list[str]:
-    """Return the class name for each logit: as in `--known`, or as torchvision sorts folders."""
+def _output_classes(plan: Extraction, images: ImageSet, own_names: Sequence[str]) -> list[str]:
+    """Return the class name for each logit: as in `--known`, in the network, or in the data."""
+    classes = images.classes
     if not plan.known:
-        return sorted(classes.names)
+        is_named = not all(map(str.isdigit, own_names))
+        if is_named and sorted(own_names) == sorted(classes.names):
+            return list(own_names)
+        return list(classes.names) if images.is_numbered else sorted(classes.names)
     if len(plan.known) > 1:
         raise InputError("--known takes one list: the checkpoint's classes, in their order.")
     [words] = plan.known
     classes.parse(words, "--known")  # refuses a class that is named twice
     labels = [classes.parse([word], "--known")[0] for word in words]  # singly, as `parse` sorts
     return [classes.name_of[label] for label in labels]
+
+
+def warn_of_enlarging(
+    header: Mapping[str, Any], plan: Extraction, images: ImageSet, logger: ProgressLogger
+) -> None:
+    """Warn if the default input size is far above that of the images, as for CIFAR's."""
+    side = header["own"]["side"]
+    width, height = open_image(images.parts["train"].sources[0]).size
+    if not plan.image_size and MAX_ENLARGEMENT * max(width, height) < side:
+        logger.warning(
+            f"The first image has {width} × {height} pixels, and is enlarged to {side} × {side}. "
+            "If the network was trained on another size, give that with --image-size."
+        )
 
 
 def check_accuracy(header: Mapping[str, Any], accuracy: float | None) -> None:
@@ -79,18 +93,12 @@ def check_accuracy(header: Mapping[str, Any], accuracy: float | None) -> None:
     chance = 1 / len(class_names)
     if accuracy is None or accuracy >= chance + MIN_GAIN_OVER_CHANCE * (1 - chance):
         return
-    preprocessing = header["own"]
     raise InputError(
         f"The network's test accuracy is {accuracy:.1%}, and chance is {chance:.1%}. It was run "
-        f"with --image-size {preprocessing['side']} --mean {_format_rgb(preprocessing['mean'])} "
-        f"--std {_format_rgb(preprocessing['std'])}, and with its classes in the order "
+        f"with {preprocessing_flags(header)}, and with its classes in the order "
         f"{format_names(class_names, MAX_CLASSES_LISTED)}. Set these as in its training; --known "
-        "sets the order."
+        "sets the order, and --weights gives its checkpoint."
     )
-
-
-def _format_rgb(values: Sequence[float]) -> str:
-    return ",".join(f"{value:g}" for value in values)
 
 
 def check_class_order(
