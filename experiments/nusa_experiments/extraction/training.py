@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from nusa.preprocessing.wideresnet import SIDE, Convolution, WideResNet
+from nusa.support.devices import float32_kernels
 from nusa.support.errors import InputError
 from nusa.support.files import atomic_write
 from nusa.support.logger import ProgressCallback
@@ -37,6 +38,7 @@ CHECKPOINT_ERRORS = (
 )
 
 
+@float32_kernels()  # with deterministic kernels, a resumed training gives the same weights
 def train_backbone(
     name: str,
     images: Tensor,
