@@ -80,8 +80,9 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     out: Annotated[
         Path | None,
         option(
-            "FILE.npz",
-            "The file to write (default results/features.npz). The weights are saved next to it.",
+            "PATH",
+            "The .npz file to write (default results/features.npz), or a folder for .npy files, "
+            "which are memory-mapped. The weights are saved with it.",
         ),
     ] = None,
     overwrite: options.Overwrite = False,

@@ -1,4 +1,4 @@
-"""Read and write feature files, which hold a data set as the arrays of an .npz."""
+"""Read and write feature files, which hold a data set as the arrays of an .npz or a folder."""
 
 import json
 import re
@@ -96,7 +96,13 @@ def read_features(path: Path, logger: ProgressLogger = SILENT, no_label: bool = 
 
 
 def write_features(path: Path, dataset: Dataset) -> None:
-    """Write a data set as a feature file."""
+    """Write a data set as an .npz file."""
+    with atomic_write(path) as temporary, temporary.open("wb") as file:
+        np.savez_compressed(file, allow_pickle=False, **feature_arrays(dataset))
+
+
+def feature_arrays(dataset: Dataset) -> dict[str, Array]:
+    """Return the arrays of a data set's feature file, by name."""
     arrays = {
         "classes": np.array(dataset.classes.names),
         "meta": np.array(json.dumps(dataset.meta)),
@@ -109,8 +115,7 @@ def write_features(path: Path, dataset: Dataset) -> None:
         arrays["head_bias"] = dataset.last_layer.bias
     for name, x in dataset.ood_sets.items():
         arrays |= _with_layers(f"outside_{name}_x", x, dataset.ood_layers.get(name, {}))
-    with atomic_write(path) as temporary, temporary.open("wb") as file:
-        np.savez_compressed(file, allow_pickle=False, **arrays)
+    return arrays
 
 
 def read_meta(path: Path) -> dict[str, Any]:

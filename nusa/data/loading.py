@@ -26,6 +26,7 @@ from nusa.io.frames import (
 )
 from nusa.io.libraries import to_pandas
 from nusa.io.limits import check_size
+from nusa.io.npz import holds_arrays
 from nusa.io.options import DataOptions, TableOptions
 from nusa.io.records import columns_to_frame
 from nusa.io.table_files import SUFFIXES as TABLE_SUFFIXES
@@ -36,16 +37,16 @@ from nusa.support.logger import ProgressLogger
 
 
 def load_path(path: Path, options: DataOptions, device: str, logger: ProgressLogger) -> Dataset:
-    """Return the data set in a table file, a folder of images or a feature file."""
+    """Return the data set in a table file, a folder of images, or a feature file or folder."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.")
     if is_table_file(path):
         return _load_table(path, None, options, device, logger)
     _refuse_table_options(options, path.name)
+    if holds_arrays(path):
+        return read_features(path, logger, options.no_label)
     if path.is_dir():
         return _load_image_folder(path, options, device, logger)
-    if path.suffix.lower() == ".npz":
-        return read_features(path, logger, options.no_label)
     raise InputError(f"{path}: expected a folder, .npz, {', '.join(TABLE_SUFFIXES)}.")
 
 

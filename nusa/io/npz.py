@@ -1,4 +1,7 @@
-"""Read an .npz file safely: nothing is unpickled, and each size is checked before it is used."""
+"""Read named arrays from an .npz file, or from a folder of .npy files, which is memory-mapped.
+
+Nothing is unpickled, and each size is checked before it is used.
+"""
 
 import math
 import tokenize
@@ -14,10 +17,11 @@ from numpy.lib import format as npy
 
 from nusa.io.frames import MATRIX_NDIM, all_valid, is_invalid
 from nusa.io.limits import MAX_BYTES, MAX_VALUE, check_size
-from nusa.support.arrays import Array
+from nusa.support.arrays import Array, batch_slices
 from nusa.support.errors import InputError
 
 VALUES_PER_BATCH = 200_000
+MAIN_ARRAYS = ("train_x", "test_x", "x")  # one of them tells a folder of arrays from one of images
 DAMAGED_FILE_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
@@ -43,8 +47,22 @@ class _StoredArray(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+def holds_arrays(path: Path) -> bool:
+    """Return whether the path is an .npz file, or a folder of .npy files with features."""
+    if path.is_dir():
+        return any(npy_path(path, name).exists() for name in MAIN_ARRAYS)
+    return path.suffix.lower() == ".npz"
+
+
+def npy_path(folder: Path, name: str) -> Path:
+    """Return the file of one array in a folder."""
+    return folder / f"{name}.npy"
+
+
 def array_names(path: Path) -> list[str]:
-    """Return the names of the arrays in an .npz file."""
+    """Return the names of the arrays in an .npz file or a folder."""
+    if path.is_dir():
+        return sorted(file.stem for file in path.glob("[!.]*.npy"))
     _refuse_pipe(path)
     try:
         with zipfile.ZipFile(path) as archive:
@@ -64,11 +82,22 @@ def read_array(path: Path, name: str) -> Array:
 
 
 def read_matrix(path: Path, name: str) -> Array:
-    """Return one array, which must be a matrix of finite numbers."""
-    x = read_array(path, name)
+    """Return one array, which must be a matrix of finite numbers. A folder's is not loaded."""
+    x = _map_matrix(path, name) if path.is_dir() else read_array(path, name)
     _check_matrix(path, name, x.shape, x.dtype)
-    _check_finite(path, name, x)
+    for rows in batch_slices(*x.shape):
+        _check_finite(path, name, x[rows], first_row=rows.start)
     return x
+
+
+def _map_matrix(folder: Path, name: str) -> Array:
+    """Return a read-only map of an array's file, which may be past the limit on cells."""
+    with _open_array(folder, name) as stored:
+        _check_matrix(folder, name, stored.shape, stored.dtype)
+        n_rows, n_columns = stored.shape
+        check_size(f"{folder}: {name}", n_rows, 0)
+        check_size(f"{folder}: {name}", 0, n_columns)
+        return npy.open_memmap(npy_path(folder, name), mode="r")
 
 
 def stream_matrix(path: Path, name: str, finite: bool = True) -> Iterator[Array]:
@@ -78,7 +107,8 @@ def stream_matrix(path: Path, name: str, finite: bool = True) -> Iterator[Array]
         n_rows, n_columns = stored.shape
         check_size(f"{path}: {name}", 0, n_columns)
         # In Fortran order the values of a row are not stored together, so it cannot be streamed.
-        whole = read_array(path, name) if stored.fortran_order else None
+        read_whole = _map_matrix if path.is_dir() else read_array
+        whole = read_whole(path, name) if stored.fortran_order else None
         batch_size = max(1, VALUES_PER_BATCH // n_columns)
         for start in range(0, n_rows, batch_size):
             size = min(batch_size, n_rows - start)
@@ -95,9 +125,8 @@ def stream_matrix(path: Path, name: str, finite: bool = True) -> Iterator[Array]
 @contextmanager
 def _open_array(path: Path, name: str) -> Iterator[_StoredArray]:
     _refuse_pipe(path)
-    member = f"{name}.npy"
     try:
-        with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+        with _open_npy(path, name) as (file, file_size):
             if npy.read_magic(file) == (1, 0):
                 shape, fortran_order, dtype = npy.read_array_header_1_0(file)
             else:
@@ -108,13 +137,27 @@ def _open_array(path: Path, name: str) -> Iterator[_StoredArray]:
                     "Save it as numbers or text, for example with .astype(float) or .astype(str)."
                 )
             stored = _StoredArray(file=file, shape=shape, fortran_order=fortran_order, dtype=dtype)
-            if stored.n_bytes > archive.getinfo(member).file_size:
+            if stored.n_bytes > file_size:
                 raise InputError(f"{path}: {name} is truncated: it claims the shape {shape}.")
             yield stored
     except InputError:  # it is a ValueError, which the next clause would catch
         raise
     except (*DAMAGED_FILE_ERRORS, KeyError) as error:
         raise InputError(f"{path}: {name} is damaged or truncated ({error}).") from error
+
+
+@contextmanager
+def _open_npy(path: Path, name: str) -> Iterator[tuple[IO[bytes], int]]:
+    """Yield an array's .npy file, in a folder or within an .npz, and its size."""
+    if path.is_dir():
+        file_path = npy_path(path, name)
+        _refuse_pipe(file_path)
+        with file_path.open("rb") as file:
+            yield file, file_path.stat().st_size
+    else:
+        member = f"{name}.npy"
+        with zipfile.ZipFile(path) as archive, archive.open(member) as packed:
+            yield packed, archive.getinfo(member).file_size
 
 
 def _refuse_pipe(path: Path) -> None:

@@ -342,5 +342,7 @@ def choose_bit_depth(train_images: Sequence[ImageSource], logger: ProgressLogger
 
 
 def weights_path_for(features: Path) -> Path:
-    """Return the path of the weights file that belongs to a feature file."""
-    return features.with_suffix(".safetensors")
+    """Return the path of the weights file that belongs to a feature file or folder."""
+    if features.suffix.lower() == ".npz":
+        return features.with_suffix(".safetensors")
+    return features / "weights.safetensors"

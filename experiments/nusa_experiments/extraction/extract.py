@@ -10,22 +10,17 @@ import numpy as np
 from nusa.data.classes import Classes
 from nusa.data.dataset import Dataset, DataSplit, LastLayer
 from nusa.data.embedding import MAX_PROBLEM_SHARE, blank_and_noise_shares, report_image_problems
-from nusa.data.feature_files import read_meta, write_features
 from nusa.io.images import ImageSource
-from nusa.persistence.tensor_file import check_overwrite_tensors
-from nusa.persistence.weights_file import save_backbone
-from nusa.preprocessing.backbone import Backbone, LinearLayer, choose_bit_depth, weights_path_for
+from nusa.preprocessing.backbone import Backbone, LinearLayer, choose_bit_depth
 from nusa.preprocessing.embedder import Embedded
 from nusa.preprocessing.schema import Schema
 from nusa.preprocessing.user_network import is_user_architecture
 from nusa.preprocessing.wideresnet import WideResNet, parse_name
-from nusa.settings.paths import DEFAULT_FEATURES
 from nusa.settings.settings import Extraction
 from nusa.support.devices import choose_device, keep_freed_memory
 from nusa.support.errors import InputError
 from nusa.support.hashing import hash_arrays
 from nusa.support.logger import SILENT, ProgressLogger
-from nusa.support.output import Output
 from nusa_experiments.extraction.images import (
     ImageSet,
     find_ood_images,
@@ -38,6 +33,7 @@ from nusa_experiments.extraction.networks import (
     needs_code,
     refuse_preprocessing,
 )
+from nusa_experiments.extraction.output import FeatureOutput, choose_output
 from nusa_experiments.extraction.trained_backbone import match_training_split, train_new_backbone
 from nusa_experiments.extraction.user_network import (
     check_accuracy,
@@ -74,7 +70,7 @@ def extract_features(
     weights : str, optional
         The weights file of an earlier extraction, "bundled", or a user's checkpoint.
     out : Path, optional
-        The .npz file to write. The default is `DEFAULT_FEATURES`.
+        The .npz file, or the folder of .npy files, to write. The default is `DEFAULT_FEATURES`.
     logger : ProgressLogger
         Receives messages and progress.
     root : Path, optional
@@ -83,17 +79,18 @@ def extract_features(
     Returns
     -------
     path : Path
-        The feature file.
+        The feature file or folder.
     dataset : Dataset
         Its contents.
     """
-    out = _output_path(out, has_known_classes=bool(plan.known))
+    output = choose_output(out, has_known_classes=bool(plan.known))
+    output.check(data, ood_names=plan.outside)
     device = choose_device(plan.device)
     ood_images = {
         name: find_ood_images(str(source), root, logger) for name, source in plan.outside.items()
     }
     keep_freed_memory()
-    checkpoint = out.with_suffix(".checkpoint")
+    checkpoint = output.checkpoint
 
     existing = _existing_backbone(plan, weights, logger)
     images = _load_images_for(existing, plan, data, root, logger)
@@ -108,47 +105,14 @@ def extract_features(
         backbone = train_new_backbone(name, plan, images, checkpoint, logger)
         configure(backbone, plan, logger)
 
-    dataset = _embed_dataset(backbone, images, ood_images, logger)
+    dataset = _embed_dataset(backbone, images, ood_images, output, logger)
     stored = _without_code(backbone, images.parts["test"].sources, logger)
     meta = dataset.meta | {"weights": hash_arrays((stored or backbone).weights())}
     dataset = replace(dataset, meta=meta, embedder=stored)
-    _write(out, dataset, stored)
+    output.write(dataset, stored)
     if not existing:
         checkpoint.unlink(missing_ok=True)
-    return out, dataset
-
-
-def _write(out: Path, dataset: Dataset, stored: Backbone | None) -> None:
-    with _features_output(out).writing(out) as [temporary]:
-        write_features(temporary, dataset)
-        if stored:
-            save_backbone(weights_path_for(out), stored)
-
-
-def _output_path(out: Path | None, has_known_classes: bool) -> Path:
-    """Return the path of the feature file, after checking that both outputs may be written."""
-    if out is None:
-        if has_known_classes:
-            raise InputError(
-                "--known needs --out FILE.npz. Other commands read the default file unasked, and "
-                "these features suit only one class split."
-            )
-        if DEFAULT_FEATURES.exists():
-            raise InputError(
-                f"{DEFAULT_FEATURES} exists. Choose another file with --out, or pass "
-                f"--out {DEFAULT_FEATURES} to replace it."
-            )
-        out = DEFAULT_FEATURES
-    if out.suffix != ".npz" or out.is_dir():
-        raise InputError(f"--out {out} must name an .npz file.")
-    _features_output(out).check(out)
-    check_overwrite_tensors(weights_path_for(out), "backbone")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    return out
-
-
-def _features_output(path: Path) -> Output:
-    return Output.for_file(path, "a feature file", lambda path: "weights" in read_meta(path))
+    return output.path, dataset
 
 
 def _existing_backbone(
@@ -231,12 +195,14 @@ def _embed_dataset(
     backbone: Backbone,
     images: ImageSet,
     ood_images: Mapping[str, Sequence[ImageSource]],
+    output: FeatureOutput,
     logger: ProgressLogger,
 ) -> Dataset:
     """Return the features of all images, with what is known about the backbone."""
 
     def embed(name: str, sources: Sequence[ImageSource]) -> Embedded:
-        embedded = backbone.embed(sources, logger.progress(f"Embedding {name}"))
+        progress = logger.progress(f"Embedding {name}")
+        embedded = backbone.embed_into(output.allocate, sources, progress)
         max_share = 1.0 if name in ood_images else MAX_PROBLEM_SHARE  # an OOD set may be all odd
         report_image_problems(embedded.problems, sources, logger, max_share)
         return embedded
@@ -301,7 +267,7 @@ def _training_meta(
     meta: dict[str, Any] = {"backbone_classes": output_classes, "trained_on_train": True}
     if "epochs" in header:
         meta["backbone_epochs"] = header["epochs"]
-    known_test = test.select_classes(trained_labels)
+    known_test = replace(test, layers={}).select_classes(trained_labels)
     if len(known_test.y):
         predicted = np.array(output_classes, object)[layer.predict(known_test.x)]
         accuracy = float((predicted == known_test.y).mean())
