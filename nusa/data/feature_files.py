@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from nusa.data.classes import Classes, EncodedLabels, check_class_count, one_class_labels
 from nusa.data.dataset import Dataset, DataSplit, LastLayer
-from nusa.io.npz import array_names, read_array, read_matrix
+from nusa.io.npz import array_names, is_matrix_beside, read_array, read_matrix, stream_matrix
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, format_names
@@ -93,6 +93,24 @@ def read_features(path: Path, logger: ProgressLogger = SILENT, no_label: bool = 
         ood_layers={name: layers[array] for name, array in ood_arrays.items()},
         last_layer=last_layer,
     )
+
+
+def stream_features(
+    path: Path, name: str, finite: bool
+) -> Iterator[tuple[Array, dict[str, Array]]]:
+    """Yield one matrix of a feature file in batches of rows, each with the rows of its layers."""
+    layers = {
+        array.removeprefix(f"{name}_"): array
+        for array in array_names(path)
+        if array.startswith(f"{name}_") and is_matrix_beside(path, array, name)
+    }
+    streams: dict[str, Iterator[Array]] = {}
+    for x in stream_matrix(path, name, finite):
+        streams = streams or {
+            layer: stream_matrix(path, array, finite, batch_size=len(x))
+            for layer, array in layers.items()
+        }
+        yield x, {layer: next(stream) for layer, stream in streams.items()}
 
 
 def write_features(path: Path, dataset: Dataset) -> None:

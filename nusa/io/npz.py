@@ -8,7 +8,7 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -71,6 +71,14 @@ def array_names(path: Path) -> list[str]:
         raise InputError(f"{path} is truncated, or is not an .npz file ({error}).") from error
 
 
+def is_matrix_beside(path: Path, name: str, other: str) -> bool:
+    """Return whether an array is a matrix of numbers, with a row for each row of another."""
+    with suppress(InputError), _open_array(path, name) as stored, _open_array(path, other) as main:
+        _check_matrix(path, name, stored.shape, stored.dtype)
+        return stored.shape[:1] == main.shape[:1]
+    return False
+
+
 def read_array(path: Path, name: str) -> Array:
     """Return one array, of any shape and any type but object."""
     with _open_array(path, name) as stored:
@@ -100,7 +108,9 @@ def _map_matrix(folder: Path, name: str) -> Array:
         return npy.open_memmap(npy_path(folder, name), mode="r")
 
 
-def stream_matrix(path: Path, name: str, finite: bool = True) -> Iterator[Array]:
+def stream_matrix(
+    path: Path, name: str, finite: bool = True, batch_size: int | None = None
+) -> Iterator[Array]:
     """Yield a matrix in batches of rows. `finite=False` allows any values."""
     with _open_array(path, name) as stored:
         _check_matrix(path, name, stored.shape, stored.dtype)
@@ -109,7 +119,7 @@ def stream_matrix(path: Path, name: str, finite: bool = True) -> Iterator[Array]
         # In Fortran order the values of a row are not stored together, so it cannot be streamed.
         read_whole = _map_matrix if path.is_dir() else read_array
         whole = read_whole(path, name) if stored.fortran_order else None
-        batch_size = max(1, VALUES_PER_BATCH // n_columns)
+        batch_size = batch_size or max(1, VALUES_PER_BATCH // n_columns)
         for start in range(0, n_rows, batch_size):
             size = min(batch_size, n_rows - start)
             if whole is None:
