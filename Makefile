@@ -21,8 +21,11 @@ IMAGES := $(if $(CIFAR)$(DATA),--data "$(or $(CIFAR),$(DATA))")
 TABLES ?=
 # and folders of out-of-distribution images, as in OUTSIDE="CIFAR-100=DIR MNIST=DIR".
 OUTSIDE ?=
+# For make gpu-check: the device, and the share of its images to use.
+DEVICE ?= cuda
+SHARE ?= 1
 
-.PHONY: install run test test-min test-skinny lint docs bench study figure1 ablation open-set suite
+.PHONY: install run test test-min test-skinny lint docs bench gpu-check study figure1 ablation open-set suite
 
 install: $(INSTALLED)
 
@@ -64,6 +67,11 @@ docs: install
 bench: install
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/shapes.py $(if $(DATA),--data "$(DATA)")
+
+# It needs no network, so it installs nothing: without .venv, PYTHON must have the dependencies.
+gpu-check:
+	PYTHONPATH=.:experiments:cli $(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py \
+	  --device $(DEVICE) --share $(SHARE)
 
 study: install
 ifneq ($(STUDY),results/paper)

@@ -13,12 +13,15 @@ from torch.utils._pytree import tree_leaves
 
 from nusa import InputError
 from nusa.preprocessing import decoding
+from nusa.preprocessing.architectures import architecture_for
 from nusa.preprocessing.backbone import Backbone
 from nusa.preprocessing.wideresnet import WideResNet
+from nusa.settings.settings import Extraction
 from nusa.support import devices
 from nusa.support.logger import SILENT
+from nusa_experiments.extraction.networks import load_network
 from nusa_experiments.extraction.training import train_backbone
-from support import study
+from support import ROOT, study
 
 PIXELS = list(np.random.default_rng(0).integers(256, size=(70, 32, 32, 3), dtype=np.uint8))
 FLOAT16_STEP = 2**-10
@@ -73,6 +76,16 @@ def test_training_a_backbone_copies_nothing_between_devices_at_each_step():
         )
     assert copies_after_step[0] > 0
     assert copies_after_step == [copies_after_step[0]] * 4
+
+
+def test_a_users_network_and_its_layers_are_computed_wholly_on_the_device():
+    plan = Extraction(backbone=f"{ROOT}/docs/examples/cifar_resnet.py:resnet20", image_size=32)
+    backbone = load_network(plan)
+    net = backbone.net.to("meta")
+    pixels = torch.zeros(2, 32, 32, 3, dtype=torch.uint8, device="meta")
+    with DeviceChecker(), torch.no_grad():
+        output = architecture_for(backbone.header).run_with_layers(net, pixels)
+    assert [matrix.is_meta for matrix in output.matrices] == [True] * 7
 
 
 def test_no_kernel_rounds_to_tf32_or_is_chosen_by_timing_unless_asked(monkeypatch):
