@@ -24,6 +24,7 @@ from nusa.fitting import ModelConfig, fit_pipeline
 from nusa.io.options import DataOptions, DecimalMark, FileOptions, parse_list
 from nusa.monitoring.explanation import explain_outliers
 from nusa.monitoring.profile import ColumnProfile
+from nusa.monitoring.reference import ReferenceStatistics
 from nusa.persistence.model_file import ModelContents, read_model, write_model
 from nusa.persistence.pipeline_state import pipeline_from_state, pipeline_to_state
 from nusa.pipeline import OpenSetPipeline
@@ -63,7 +64,10 @@ class Model:
         The usual values of each column in each class, for `why=True` and `review`.
     metadata : dict
         The "settings" that it was fitted with, the source of its "features", and the versions in
-        its "environment".
+        its "environment". "data_options" are those with which the training data was read.
+    reference : ReferenceStatistics or None
+        Averages of each class, by which `review` tells a shift from a new class. The models of
+        releases 0.1 and 0.2 have none.
 
     Examples
     --------
@@ -81,6 +85,7 @@ class Model:
     embedder: Embedder | None
     profile: ColumnProfile | None
     metadata: dict[str, Any]
+    reference: ReferenceStatistics | None = None
 
     @classmethod
     @suggests_keywords
@@ -302,9 +307,11 @@ class Model:
         metadata = {
             "settings": config.model_dump(mode="json"),
             "features": data.meta,
+            "data_options": _data_options_to_store(data, y, known_names),
             "environment": _library_versions(),
         }
-        return cls(fitted.labels, pipeline, data.embedder, profile, metadata)
+        reference = ReferenceStatistics(pipeline).fit(fitted.x, fitted.y)
+        return cls(fitted.labels, pipeline, data.embedder, profile, metadata, reference)
 
     @classmethod
     @explain_missing_libraries()
@@ -342,6 +349,7 @@ class Model:
             embedder=self.embedder,
             profile=self.profile,
             metadata=self.metadata,
+            reference=self.reference,
         )
         with allow_overwrite(overwrite):
             write_model(Path(path), contents)
@@ -598,6 +606,14 @@ def _label_name(data: Dataset, y: Any) -> str | None:
     """Return the name of the label column, or of the labels if they came as a named series."""
     name = data.options.get("label", getattr(y, "name", None))
     return name if isinstance(name, str) else None
+
+
+def _data_options_to_store(data: Dataset, y: Any, known: Sequence[str]) -> dict[str, Any]:
+    """Return the options of `nusa fit` that read the same data, without the data's folder."""
+    options = data.options | {"label": _label_name(data, y), "known": list(known), "outside": None}
+    if "features" in options:
+        options["features"] = Path(options["features"]).name
+    return {name: value for name, value in options.items() if value}
 
 
 def _has_meaningful_columns(data: Dataset) -> bool:

@@ -75,6 +75,8 @@ class ConformalCalibrator:
         For the classes that have a threshold of their own.
     calibration_classes_ : ndarray
         With `per_class`, the predicted class of each calibration sample. Otherwise empty.
+    predicted_classes_ : ndarray
+        The same with or without `per_class`, for a review. It is empty if it was not stored.
     out_of_range_share_ : float
         The share of calibration samples that the range guard flags.
     """
@@ -143,6 +145,7 @@ class ConformalCalibrator:
             scaling=scaling,
             overall_threshold=overall,
             calibration_classes=held_out.predicted if self.per_class else np.zeros(0, int),
+            predicted_classes=held_out.predicted,
             out_of_range_share=float((held_out.guard_distance > 0).mean()),
         )
 
@@ -152,13 +155,14 @@ class ConformalCalibrator:
         scaling: ClassScaling,
         overall_threshold: ConformalThreshold,
         calibration_classes: Array,
+        predicted_classes: Array,
         out_of_range_share: float,
     ) -> Self:
         """Set the fitted attributes of these names, and derive `class_thresholds_` from them.
 
         Parameters
         ----------
-        scaling, overall_threshold, calibration_classes, out_of_range_share
+        scaling, overall_threshold, calibration_classes, predicted_classes, out_of_range_share
             The values of `scaling_`, `overall_threshold_` and so on, from an earlier fit.
 
         Returns
@@ -168,6 +172,7 @@ class ConformalCalibrator:
         self.scaling_ = scaling
         self.overall_threshold_ = overall_threshold
         self.calibration_classes_ = calibration_classes
+        self.predicted_classes_ = predicted_classes
         self.out_of_range_share_ = out_of_range_share
         self.class_thresholds_ = {}
         for label in np.flatnonzero(np.bincount(calibration_classes) >= self.min_class_samples):
@@ -254,6 +259,7 @@ class ConformalCalibrator:
             scaling=self.scaling_,
             overall_threshold=overall,
             calibration_classes=self.calibration_classes_,
+            predicted_classes=self.predicted_classes_,
             out_of_range_share=self.out_of_range_share_,
         )
 

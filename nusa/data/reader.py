@@ -54,6 +54,7 @@ class Batch(NamedTuple):
     category_cells: dict[int, Array] | None = None  # the text of each categorical feature
     carried: dict[str, Array] | None = None  # the text of the columns in `Reader.carry`
     items: Sequence[Any] | None = None  # the texts or images themselves
+    cells: dict[str, Array] | None = None  # every column as a table has it, by name
     with_codes: Array | None = None  # `x` before its codes for "missing" became NaN, if they did
 
     @property
@@ -210,6 +211,7 @@ class Reader:
                 problems=rows.problems,
                 category_cells=rows.category_cells,
                 carried=rows.carried,
+                cells=rows.cells,
             )
             yield self._append_embeddings(batch, rows.texts) if self.schema.text_column else batch
 
@@ -282,7 +284,8 @@ class Reader:
                 if not self.lenient:
                     refuse_row_problems(table, cells._replace(problems=images.problems))
                 yield self._embed_image_cells(images)._replace(
-                    carried={table.header[p]: carried_text(cells.columns[p]) for p in carried}
+                    carried={table.header[p]: carried_text(cells.columns[p]) for p in carried},
+                    cells=dict(zip(table.header, cells.columns, strict=True)),
                 )
 
     def _embed_image_cells(self, images: ImageCells) -> Batch:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nusa.monitoring.profile import ColumnProfile
+from nusa.monitoring.reference import ReferenceStatistics
 from nusa.persistence.migrations import Header, Parts, migrate_model
 from nusa.persistence.pipeline_state import pipeline_from_state, pipeline_to_state
 from nusa.persistence.tensor_file import read_tensors, write_tensors
@@ -22,6 +23,7 @@ class ModelContents(NamedTuple):
     embedder: Embedder | None
     profile: ColumnProfile | None
     metadata: dict[str, Any]
+    reference: ReferenceStatistics | None = None
 
 
 def write_model(path: Path, contents: ModelContents) -> None:
@@ -33,6 +35,8 @@ def write_model(path: Path, contents: ModelContents) -> None:
         parts["backbone"] = contents.embedder.weights()
     if contents.profile:
         parts["profile"] = contents.profile.state()
+    if contents.reference:
+        parts["reference"] = contents.reference.state()
     arrays = {f"{part}/{name}": state[name] for part, state in parts.items() for name in state}
     write_tensors(path, "model", header, arrays)
 
@@ -52,12 +56,17 @@ def read_model(path: Path, device: str, text_encoder: str | None) -> ModelConten
     if "profile" in parts:
         profile = ColumnProfile(pipeline.schema_)
         profile.restore(parts["profile"])
+    reference = None
+    if "reference" in parts:
+        reference = ReferenceStatistics(pipeline)
+        reference.restore(parts["reference"])
     return ModelContents(
         classes=header["classes"],
         pipeline=pipeline,
         embedder=_embedder(header, parts, device, text_encoder),
         profile=profile,
         metadata=header["metadata"],
+        reference=reference,
     )
 
 

@@ -62,6 +62,7 @@ def pipeline_to_state(pipeline: OpenSetPipeline, classes: list[Any]) -> tuple[He
             "centres": calibrator.scaling_.centres,
             "scales": calibrator.scaling_.scales,
             "classes": calibrator.calibration_classes_,
+            "predicted": calibrator.predicted_classes_,
         },
     }
     return header, {name: _as_stored(state) for name, state in parts.items() if state}
@@ -114,6 +115,7 @@ def _calibrator_from_state(settings: dict[str, Any], state: State) -> ConformalC
             design_effect=settings["design_effect"],
         ),
         calibration_classes=state["classes"],
+        predicted_classes=state.get("predicted", state["classes"]),
         out_of_range_share=settings["out_of_range_share"],
     )
 

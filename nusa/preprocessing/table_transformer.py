@@ -28,6 +28,7 @@ class TableBatch(NamedTuple):
     problems: dict[int, str]  # why a row cannot be used, by its index in the batch
     category_cells: dict[int, Array]  # the text of each categorical feature, by feature index
     carried: dict[str, Array]  # the text of the columns to carry, by name
+    cells: dict[str, Array]  # every column as the table has it, by name
 
 
 class TableTransformer:
@@ -112,6 +113,7 @@ class TableTransformer:
                 self.table.header[position]: carried_text(batch.columns[position])
                 for position in self.carried_positions
             },
+            cells=dict(zip(self.table.header, batch.columns, strict=True)),
         )
 
     def _with_fractions(self, batch: CellBatch) -> CellBatch:
