@@ -85,8 +85,8 @@ def large_photos(scratch: Path, suite_folder: Path | None) -> None:
     fast_ms = 1000 * (time.perf_counter() - start) / len(paths)
 
     difference = max(
-        (loop_input - fast_input).abs().mean()
-        for (loop_input, _), (fast_input, _) in zip(loop, fast, strict=True)
+        np.abs(loop_input - fast_image.pixels).mean()
+        for (loop_input, _), fast_image in zip(loop, fast, strict=True)
     )
     print(
         f"{paths[0].stat().st_size / 1e6:.1f} MB each. Loop {loop_ms:.0f} ms, fast {fast_ms:.0f} "

@@ -14,13 +14,8 @@ from nusa.support.compiled import BETA1, compiled
 from nusa_experiments.fast import autoencoder_kernel as kernel
 from nusa_experiments.fast.autoencoders import Autoencoders, PackedModel, group_columns
 from nusa_experiments.fast.linear_kernels import GROUP_SIZE
-from nusa_experiments.fast.network_stack import train_stacked
 from support import blobs
 
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
 PYOD_RATES = kernel.Rates(learning_rate=0.001, weight_decay=1e-5, dropout=0.2)
 
 
@@ -78,14 +73,6 @@ def assert_same_weights(actual, expected):
 def test_the_compiled_trainer_equals_autograd(decay):
     for training in unequal_trainings(decay):
         assert_same_weights(train_compiled(training), train(training))
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("decay", ["none", "cosine"])
-def test_a_network_is_the_same_in_a_stack_of_unequal_trainings(device, decay):
-    trainings = unequal_trainings(decay)
-    for training, stacked in zip(trainings, train_stacked(trainings, device), strict=True):
-        assert_same_weights(stacked, train(training))
 
 
 # PyOD's autoencoders

@@ -246,8 +246,7 @@ def compare(  # noqa: PLR0913 (the public signature lists every option)
     engine : {"fast", "reference"}, default="fast"
         "fast" shares work between methods and class splits. "reference" fits each on its own.
     device : str, default="auto"
-        "auto", "cpu", "cuda", "cuda:N" or "mps", for the backbone. The methods' small networks
-        use a GPU only if CUDA is named.
+        "auto", "cpu", "cuda", "cuda:N" or "mps", for the backbone. The methods run on the CPU.
     workers : int, optional
         The number of local processes. By default, as many as the cores and memory allow.
     scheduler : str, optional

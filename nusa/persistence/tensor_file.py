@@ -16,7 +16,7 @@ from nusa.support.files import atomic_write, check_overwrite
 from nusa.support.hashing import hash_arrays
 
 FileKind = Literal["model", "backbone"]
-CURRENT_FORMATS: dict[FileKind, int] = {"model": 3, "backbone": 2}
+CURRENT_FORMATS: dict[FileKind, int] = {"model": 3, "backbone": 3}
 MAX_HEADER_BYTES = 100_000_000  # safetensors reads no file with a larger header
 ARRAY_ENTRY_BYTES = 200  # at most, for an array's type, shape and offsets in that header
 

@@ -77,7 +77,6 @@ class Context:
     methods: dict[str, Method]
     backbone_heads: dict[ClassSplit, LinearHead]
     engine: str = "fast"
-    device: str = "cpu"
     keep_scores: bool = False
     threads: int = 1  # for the work that the driver does once
     shared: dict[str, Any] = field(default_factory=dict)  # what each fast path prepared

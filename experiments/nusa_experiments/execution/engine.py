@@ -27,8 +27,7 @@ from nusa_experiments.evaluation.metrics import evaluate_with_ood_sets
 if TYPE_CHECKING:
     from nusa_experiments.fast.path import FastPath
 
-# The most class splits whose jobs one task may hold. A GPU trains that many networks at once.
-MAX_SPLITS_PER_TASK = {"cpu": 4, "cuda": 24}
+MAX_SPLITS_PER_TASK = 4  # the most class splits whose jobs one task may hold
 
 
 class Task(NamedTuple):
@@ -51,7 +50,6 @@ def plan_tasks(context: Context, jobs: Sequence[Job], logger: ProgressLogger) ->
     """Prepare what the fast paths share, and group the jobs, which are ordered by class split."""
     path_of_method = _prepare_fast_paths(context, jobs, logger)
     is_stochastic = {name: method.build().stochastic for name, method in context.methods.items()}
-    splits_per_task = MAX_SPLITS_PER_TASK["cuda" if context.device.startswith("cuda") else "cpu"]
 
     jobs_by_task: dict[tuple[object, ...], list[Job]] = defaultdict(list)
     for split_number, (_, split_jobs) in enumerate(groupby(jobs, key=lambda job: job.split)):
@@ -59,7 +57,7 @@ def plan_tasks(context: Context, jobs: Sequence[Job], logger: ProgressLogger) ->
             path = path_of_method.get(job.method)
             seed = job.seed if is_stochastic[job.method] else None
             if path is not None and fast_paths()[path].stacks:
-                jobs_by_task[path, split_number // splits_per_task, seed].append(job)
+                jobs_by_task[path, split_number // MAX_SPLITS_PER_TASK, seed].append(job)
             else:
                 jobs_by_task[path, split_number, seed, job.method].append(job)
     return [

@@ -134,7 +134,7 @@ def run_study(
     invocation : Invocation, optional
         The command that started the run, for the record.
     """
-    device = _resolve_device(resources)
+    _check_device(resources)
     data = _with_folder_defaults(data, experiment, out, logger)
     data, description = prepare(data, experiment, logger)
     logger.info(summary_line(data))
@@ -164,7 +164,6 @@ def run_study(
         methods=plan.methods,
         backbone_heads=backbone_heads(data),
         engine=experiment.engine,
-        device=device,
         # Raw scores are large, so they are stored only where there are few class splits.
         keep_scores=lists_splits(selection) or splits == [data.classes.values],
         threads=resources.workers or cpu_count(),
@@ -204,13 +203,10 @@ def run_study(
     )
 
 
-def _resolve_device(resources: Resources) -> str:
-    """Return the device on which the methods' small networks are trained."""
-    if resources.device == "auto":  # such small networks have not been shown to gain from a GPU
-        return "cpu"
-    if resources.scheduler:  # the cluster's devices cannot be checked on this machine
-        return resources.device
-    return str(choose_device(resources.device))
+def _check_device(resources: Resources) -> None:
+    """Refuse a device that does not exist, although only a backbone would run on it."""
+    if resources.device != "auto" and not resources.scheduler:
+        choose_device(resources.device)
 
 
 def _default_folder(description: Description, experiment: Experiment) -> Path:
