@@ -247,13 +247,17 @@ def _add_ood_sets(data: Dataset, options: DataOptions, logger: ProgressLogger) -
         cached=True,
     )
     ood_sets = dict(data.ood_sets)
+    ood_layers = dict(data.ood_layers)
     content_hashes = {}
     for name, source in options.outside.items():
         samples = reader.read_all(source)
         ood_sets[name] = samples.x
+        ood_layers[name] = dict(samples.layers)
         if samples.content_hash:
             content_hashes[name] = samples.content_hash
-    return replace(data, ood_sets=ood_sets, ood_content_hashes=content_hashes)
+    return replace(
+        data, ood_sets=ood_sets, ood_layers=ood_layers, ood_content_hashes=content_hashes
+    )
 
 
 def _ood_paths(options: DataOptions) -> dict[str, str]:

@@ -1,17 +1,18 @@
 """Read new samples of any kind in batches, encoded as the training samples were."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from nusa.data.dataset import Dataset
-from nusa.data.feature_files import backbone_id, read_meta
+from nusa.data.feature_files import backbone_id, read_meta, stream_features
 from nusa.io import npz
 from nusa.io.cells import carried_text, cell_text, refuse_row_problems, split_batches
 from nusa.io.frames import (
@@ -48,6 +49,7 @@ class Batch(NamedTuple):
 
     x: Array  # (samples, features)
     blank_or_noise: Array | None = None  # for each image or text: 0, BLANK or NOISE
+    layers: Mapping[str, Array] = MappingProxyType({})  # of the backbone, as in a `DataSplit`
     files: list[str] | None = None  # the name of each image
     content_hash: str = ""  # of the inputs, if they were embedded through the cache
     problems: dict[int, str] | None = None  # why a sample cannot be scored, by its index
@@ -112,18 +114,21 @@ class Reader:
     def read_all(self, source: Any) -> Batch:
         """Return all samples as one batch, without the fields from `problems` on."""
         matrices = []
+        layers = []
         blank_or_noise = []
         files = []
         hashes = []
         for batch in self.batches(source):
             self._warn_of_problems(batch)
             matrices.append(batch.x)
+            layers.append(batch.layers)
             if batch.blank_or_noise is not None:
                 blank_or_noise.append(batch.blank_or_noise)
             files += batch.files or []
             hashes.append(batch.content_hash)
         return Batch(
             x=np.concatenate(matrices),
+            layers={name: np.concatenate([each[name] for each in layers]) for name in layers[0]},
             blank_or_noise=np.concatenate(blank_or_noise) if blank_or_noise else None,
             files=files or None,
             content_hash="".join(hashes),
@@ -166,7 +171,7 @@ class Reader:
                     f"The model has no named columns, so it cannot read the table {path}.{hint}"
                 )
             return self._read_table(path)
-        if path.suffix.lower() == ".npz" and not path.is_dir():
+        if npz.holds_arrays(path):
             return self._read_feature_file(path)
         return self._read_image_path(path)
 
@@ -239,12 +244,12 @@ class Reader:
             raise InputError(f"{path} comes from another backbone or crop. Pass the images.")
         self.logger.info(f"Reading the array {name} of {path}.")
         n_features = self.schema.n_features
-        for x in npz.stream_matrix(path, name, finite=not self.lenient):
+        for x, layers in stream_features(path, name, finite=not self.lenient):
             if x.shape[1] != n_features:
                 raise InputError(
                     f"{path}: {name} has {x.shape[1]} columns, the model {n_features}."
                 )
-            yield _numeric_batch(x)
+            yield _numeric_batch(x)._replace(layers=layers)
 
     def _read_image_path(self, path: Path) -> Iterator[Batch]:
         from nusa.io.images import find_images, is_image  # a table should not wait for PIL
@@ -292,17 +297,20 @@ class Reader:
         """Embed the images of the rows that have one."""
         n_rows = len(images.sources)
         batch = Batch(x=np.zeros((n_rows, self.schema.n_features)), problems=images.problems)
+        layers = self._zero_layers(n_rows)
         blank_or_noise = np.zeros(n_rows, np.uint8)
         if found := [row for row in range(n_rows) if row not in images.problems]:
             embedded = self._embed_images([images.sources[row] for row in found])
             assert embedded.blank_or_noise is not None
             x = batch.x.astype(embedded.x.dtype)
             x[found] = embedded.x
+            for name, layer in layers.items():
+                layer[found] = embedded.layers[name]
             blank_or_noise[found] = embedded.blank_or_noise
             unreadable = {found[row]: why for row, why in (embedded.problems or {}).items()}
             batch = embedded._replace(x=x, problems=images.problems | unreadable)
         return batch._replace(
-            blank_or_noise=blank_or_noise, files=images.names, items=images.sources
+            layers=layers, blank_or_noise=blank_or_noise, files=images.names, items=images.sources
         )
 
     def _embed_images(self, sources: Sequence[Any]) -> Batch:
@@ -314,14 +322,17 @@ class Reader:
             if not problems:
                 raise
         x = np.zeros((len(sources), self.schema.n_features))
+        layers = self._zero_layers(len(sources))
         blank_or_noise = np.zeros(len(sources), np.uint8)
         if readable := [row for row in range(len(sources)) if row not in problems]:
             embedded = self._embed([sources[row] for row in readable], SILENT)
             assert embedded.blank_or_noise is not None
             x[readable] = embedded.x
+            for name, layer in layers.items():
+                layer[readable] = embedded.layers[name]
             blank_or_noise[readable] = embedded.blank_or_noise
             problems |= {readable[row]: why for row, why in (embedded.problems or {}).items()}
-        return Batch(x=x, blank_or_noise=blank_or_noise, problems=problems)
+        return Batch(x=x, layers=layers, blank_or_noise=blank_or_noise, problems=problems)
 
     def _check_takes_images(self) -> None:
         if self.embedder is None or self.schema.names:
@@ -329,6 +340,11 @@ class Reader:
                 "The model has no backbone for images. Fit it on images, or on the output of "
                 "extract-features."
             )
+
+    def _zero_layers(self, n_rows: int) -> dict[str, Array]:
+        assert self.embedder is not None
+        widths = self.embedder.header.get("layers", {})
+        return {name: np.zeros((n_rows, width)) for name, width in widths.items()}
 
     def _embed(self, items: Sequence[Any], logger: ProgressLogger) -> Batch:
         assert self.embedder is not None
@@ -341,6 +357,7 @@ class Reader:
             self.logger.warning(warning)
         return Batch(
             x=embedded.x,
+            layers=embedded.layers,
             blank_or_noise=embedded.blank_or_noise,
             content_hash=content_hash,
             problems=dict(embedded.problems),

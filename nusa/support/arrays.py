@@ -43,8 +43,11 @@ def first_occurrences(x: Array) -> Array:
 
 def row_hashes(x: Array) -> Array:
     """Return a 64-bit hash of each row, which finds duplicates without keeping the rows."""
-    rows = np.ascontiguousarray(x, np.float64) + 0  # -0.0 becomes 0.0
-    return np.frombuffer(b"".join(blake2b(row, digest_size=8).digest() for row in rows), "<u8")
+    digests = []
+    for batch in batch_slices(len(x), max(x.shape[1], 1)):  # `x` may be memory-mapped
+        rows = np.ascontiguousarray(x[batch], np.float64) + 0  # -0.0 becomes 0.0
+        digests += [blake2b(row, digest_size=8).digest() for row in rows]
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
 def is_varying(x: Array) -> Array:

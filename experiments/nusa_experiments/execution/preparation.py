@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset
 from nusa.detectors.base import Size
 from nusa.detectors.classifier_based import NullSpaceDetector
+from nusa.io.npz import holds_arrays
 from nusa.io.options import format_list
 from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.preprocessing.corrupt_cells import CorruptCells
@@ -40,7 +42,7 @@ def prepare(
     has_dependent_samples = data.parts["train"].group is not None
     if split_name not in data.parts:
         source = _source_name(data)
-        if source.lower().endswith(".npz"):  # its backbone may have been trained on these samples
+        if holds_arrays(Path(source)):  # its backbone may have been trained on these samples
             raise InputError(
                 f"{source} has no arrays {split_name}_x and {split_name}_y to evaluate on."
             )
@@ -148,7 +150,9 @@ def _outliers_as_ood_set(data: Dataset, outlier_label: str, split_name: str) -> 
     [label] = data.classes.parse([outlier_label], spell_option("outlier_label"))
     name = data.classes.name_of[label]
     backbone_saw_outliers = label in data.meta.get("backbone_classes", ())
-    data, outliers = data.without_outliers(split_name if split_name in data.parts else "train")
+    source_split = split_name if split_name in data.parts else "train"
+    layers = data.parts[source_split].select_classes([label]).layers
+    data, outliers = data.without_outliers(source_split)
     assert outliers is not None
     if len(outliers) == 0:
         raise InputError(f"{_source_name(data)} has no {split_name} samples of '{name}'.")
@@ -158,6 +162,7 @@ def _outliers_as_ood_set(data: Dataset, outlier_label: str, split_name: str) -> 
     return replace(
         data,
         ood_sets={name: outliers, **data.ood_sets},
+        ood_layers={name: layers, **data.ood_layers},
         ood_content_hashes=data.ood_content_hashes | hashes,
         meta=data.meta | ({"backbone_saw_outliers": True} if backbone_saw_outliers else {}),
     )
