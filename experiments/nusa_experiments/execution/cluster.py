@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +22,10 @@ PLUGIN_HASH_LENGTH = 12
 # Queued tasks keep the workers busy, and make an adaptive cluster grow.
 TASKS_PER_WORKER = 2
 EXTRA_TASKS = 16
+
+# Methods set global random seeds. A worker with several threads that joins late cannot be
+# refused, so its threads take turns.
+_ONE_TASK_AT_A_TIME = threading.Lock()
 
 
 class DaskWorkers:
@@ -92,4 +97,5 @@ def _run_in_worker(plugin_name: str, task: Task) -> list[Outcome]:
         raise RuntimeError(
             f"the run was started with nusa {plugin.nusa_version}, but a worker has {__version__}"
         )
-    return run_task(plugin.context, task)
+    with _ONE_TASK_AT_A_TIME:
+        return run_task(plugin.context, task)
