@@ -55,6 +55,12 @@ def _format_method(name: str) -> str:
         parts.append("It also takes the parameters of [the network](#the-papers-network).")
     if defaults:
         parts.append(_parameter_table(defaults, parameter_descriptions(cls.Parameters, cls)))
+    if cls.tuning_grid:
+        grid = "; ".join(
+            f"`{key}` {', '.join(map(json.dumps, values))}"
+            for key, values in cls.tuning_grid.items()
+        )
+        parts.append(f"Its [tuning grid](baselines.md#tuning): {grid}.")
     return "\n\n".join(parts)
 
 

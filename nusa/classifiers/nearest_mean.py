@@ -7,7 +7,8 @@ import numpy as np
 
 from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.temperature import fit_inverse_temperature
-from nusa.support.arrays import Array, class_means, normalize_rows, subsample_evenly
+from nusa.support.arrays import Array, batch_slices, class_means, normalize_rows, subsample_evenly
+from nusa.support.moments import column_means
 from nusa.support.whitening import whitening
 
 MAX_TEMPERATURE_SAMPLES = 2000
@@ -18,6 +19,19 @@ class NearestMeanOutput(Classification):
     """A classification with `distance`, from each sample to the mean of its predicted class."""
 
     distance: Array
+
+
+def nearest_mean(x: Array, means: Array, whitening_matrix: Array) -> NearestMeanOutput:
+    """Return the nearest of the `means` after whitening, and the squared distance to it."""
+    origin = means.mean(axis=0)  # so that a large offset costs no digits
+    samples = (x - origin) @ whitening_matrix
+    centres = (means - origin) @ whitening_matrix
+    # −‖x − c‖² / 2 without the term −‖x‖² / 2, which is the same for all classes.
+    logits = samples @ centres.T - (centres**2).sum(axis=1) / 2
+    predicted = logits.argmax(axis=1)
+    distance = ((samples - centres[predicted]) ** 2).sum(axis=1)
+    logits -= logits.max(axis=1, keepdims=True) + distance[:, None] / 2
+    return NearestMeanOutput(predicted=predicted, logits=logits, distance=distance)
 
 
 class MahalanobisClassifier(Classifier[NearestMeanOutput]):
@@ -44,22 +58,17 @@ class MahalanobisClassifier(Classifier[NearestMeanOutput]):
     def fit(self, x: Array, y: Array) -> Self:
         """Estimate the class means and the within-class covariance."""
         self.unit_length_ = np.array([self.unit_length])
-        x = self._normalized(x)
-        self.means_ = class_means(x, y)
-        self.whitening_ = whitening(x, self.means_[y], len(self.means_))[0]
+        self.means_ = class_means(x, y, self._normalized)
+        self.whitening_, _ = whitening(x, self.means_, y, self._normalized)
         return self
+
+    def batches(self, n_samples: int) -> list[slice]:
+        """Return slices whose samples and distances take little memory."""
+        return batch_slices(n_samples, values_per_row=max(self.means_.shape))
 
     def forward(self, x: Array) -> NearestMeanOutput:
         """Return the nearest class, and the squared Mahalanobis distance to its mean."""
-        from scipy.spatial.distance import cdist
-
-        whitened = self._normalized(x) @ self.whitening_
-        squared_distances = cdist(whitened, self.means_ @ self.whitening_, "sqeuclidean")
-        return NearestMeanOutput(
-            predicted=squared_distances.argmin(axis=1),
-            logits=-squared_distances / 2,
-            distance=squared_distances.min(axis=1),
-        )
+        return nearest_mean(self._normalized(x), self.means_, self.whitening_)
 
     def _normalized(self, x: Array) -> Array:
         return normalize_rows(x) if self.unit_length_[0] else x
@@ -90,7 +99,7 @@ class CosineMeanClassifier(Classifier[NearestMeanOutput]):
 
     def fit(self, x: Array, y: Array) -> Self:
         """Find the direction of each class, and fit the temperature."""
-        self.origin_ = x.mean(axis=0) if self.centre else np.zeros(x.shape[1])
+        self.origin_ = column_means(x) if self.centre else np.zeros(x.shape[1])
         self.directions_ = normalize_rows(class_means(x, y) - self.origin_)
         cosines = self._cosines(subsample_evenly(x, MAX_TEMPERATURE_SAMPLES))
         labels = subsample_evenly(y, MAX_TEMPERATURE_SAMPLES)
@@ -106,6 +115,10 @@ class CosineMeanClassifier(Classifier[NearestMeanOutput]):
             logits=self.inverse_temperature_ * cosines,
             distance=1 - cosines.max(axis=1),
         )
+
+    def batches(self, n_samples: int) -> list[slice]:
+        """Return slices whose samples and cosines take little memory."""
+        return batch_slices(n_samples, values_per_row=max(self.directions_.shape))
 
     def _cosines(self, x: Array) -> Array:
         return normalize_rows(x - self.origin_) @ self.directions_.T

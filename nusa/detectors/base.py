@@ -5,9 +5,17 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from nusa.io.frames import as_float_matrix, check_labels, column_names, select_columns
+from nusa.io.frames import (
+    MATRIX_NDIM,
+    all_valid,
+    as_float_matrix,
+    check_labels,
+    column_names,
+    select_columns,
+)
+from nusa.io.limits import MAX_CELLS
 from nusa.preprocessing.encoder import OUTPUT
-from nusa.support.arrays import Array, State
+from nusa.support.arrays import Array, State, is_large
 from nusa.support.config import Hyperparameters
 from nusa.support.errors import InputError, UnsuitableError
 from nusa.support.optional import explain_missing_libraries
@@ -49,6 +57,9 @@ class Detector(ABC):
         Whether OpenOOD fits the method on the known validation samples, not the training samples.
     stochastic : bool
         Whether the scores depend on the seed. If not, a comparison fits it once for all seeds.
+    fits_in_batches : bool
+        Whether `fit` reads its samples a batch at a time. It then gets very large features as they
+        are stored, perhaps as memory-mapped float32, and the limit on cells does not apply.
     encoder_output : str
         Which of the encoder's named features the detector is given.
     comparable_across_folds : bool
@@ -85,6 +96,7 @@ class Detector(ABC):
     tuning_grid: ClassVar[dict[str, tuple[Any, ...]]] = {}
     fits_on_validation: ClassVar[bool] = False
     stochastic: ClassVar[bool] = True
+    fits_in_batches: ClassVar[bool] = False
     encoder_output: ClassVar[str] = OUTPUT
     comparable_across_folds: ClassVar[bool] = True
     min_samples_per_feature_for_folds: ClassVar[int] = 0
@@ -144,7 +156,7 @@ class BuiltInDetector(Detector):
     """Base class of the built-in methods, which validates the input as scikit-learn does.
 
     It takes data frames and labels of any type. A subclass implements `_fit` and `_score`, which
-    get finite float64 arrays and labels from 0 to n_classes − 1.
+    get finite float64 arrays (but see `fits_in_batches`) and labels from 0 to n_classes − 1.
     """
 
     # These stay None in a detector that was loaded from a model file, whose schema has them.
@@ -182,7 +194,8 @@ class BuiltInDetector(Detector):
 
     def _validate_training_data(self, x: Any, y: Any) -> tuple[Array, Array]:
         self.feature_names_in_ = column_names(x)
-        samples = as_float_matrix(x)
+        is_kept = self.fits_in_batches and _is_large_float_matrix(x) and all_valid(x)
+        samples = x if is_kept else as_float_matrix(x)
         n_samples, self.n_features_in_ = samples.shape
         labels = np.zeros(n_samples, int) if y is None else check_labels(y, n_samples)
         self.classes_, class_indices = np.unique(labels, return_inverse=True)
@@ -257,9 +270,31 @@ class HasReference(Protocol):
         """Return an unfitted detector that gives the same scores through PyOD or autograd."""
 
 
+def _is_large_float_matrix(x: Any) -> bool:
+    is_matrix = isinstance(x, np.ndarray) and x.ndim == MATRIX_NDIM
+    return is_matrix and x.dtype.kind == "f" and is_large(x)
+
+
 def require_samples(size: Size, more_than: int) -> None:
     """Raise `UnsuitableError` unless there are more training samples than `more_than`."""
     if size.rows <= more_than:
         raise UnsuitableError(
             f"It needs more than {more_than:,} training samples, and there are {size.rows:,}."
+        )
+
+
+def require_fewer_dimensions(dimension: int | None, n_features: int) -> None:
+    """Raise `UnsuitableError` if a principal subspace of this dimension is the whole space."""
+    if dimension is not None and dimension >= n_features:
+        raise UnsuitableError(
+            f"Its dimension, {dimension:,}, must be below the number of features, {n_features:,}."
+        )
+
+
+def require_room_for_copy(n_samples: int, n_features: int) -> None:
+    """Raise `UnsuitableError` if training samples of this shape are too many to copy."""
+    if n_samples * n_features > MAX_CELLS:
+        raise UnsuitableError(
+            f"It needs all {n_samples * n_features:,} training values in memory, and the limit "
+            f"is {MAX_CELLS:,}. Use a subset."
         )

@@ -11,7 +11,7 @@ from nusa.classifiers.base import Classification, Classifier, LayeredClassifier
 from nusa.classifiers.linear import LinearHead
 from nusa.classifiers.network import NetworkHead
 from nusa.classifiers.training import NetworkHyperparameters
-from nusa.detectors.base import BuiltInDetector, Savable, Size
+from nusa.detectors.base import BuiltInDetector, Savable, Size, require_room_for_copy
 from nusa.support.arrays import Array
 from nusa.support.errors import UnsuitableError
 from nusa.support.optional import explain_missing_libraries
@@ -55,7 +55,7 @@ class ClassifierDetector(BuiltInDetector, Generic[C]):
         self
         """
         x, y = self._validate_training_data(x, y)
-        self.classifier_ = classifier or self.new_classifier().fit(x, y)
+        self.classifier_ = classifier or self._fit_new_classifier(x, y)
         self._fit(x, y)
         return self
 
@@ -92,6 +92,9 @@ class ClassifierDetector(BuiltInDetector, Generic[C]):
     @abstractmethod
     def _score_output(self, x: Array, output: Any) -> Array:
         """Return the scores of a batch, given the result of the classifier's `forward` on it."""
+
+    def _fit_new_classifier(self, x: Array, y: Array) -> C:
+        return self.new_classifier().fit(x, y)
 
     def _fit(self, x: Array, y: Array) -> None:
         """Fit whatever the score needs besides the classifier."""
@@ -141,6 +144,10 @@ class NetworkDetector(ClassifierDetector[LayeredClassifier]):
         if size.classes == 1:
             raise UnsuitableError("Its network needs two or more known classes, not one class.")
 
+    def _fit_new_classifier(self, x: Array, y: Array) -> LayeredClassifier:
+        require_room_for_copy(*x.shape)
+        return super()._fit_new_classifier(x.astype(np.float64, copy=False), y)
+
 
 class UsesBackboneLayer(BuiltInDetector):
     """A detector that reads the backbone's last layer, if that has exactly the known classes."""
@@ -152,6 +159,8 @@ class UsesBackboneLayer(BuiltInDetector):
 
 class LastLayerDetector(NetworkDetector, UsesBackboneLayer):
     """A detector that needs only a last layer, so that the backbone's can replace the network."""
+
+    fits_in_batches = True  # with the backbone's layer. The network trains on a float64 copy.
 
     def fit_with_layer(self, x: Array, y: Array, layer: LinearHead) -> Self:
         """Fit with the backbone's last layer as the classifier.

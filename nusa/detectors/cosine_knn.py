@@ -1,10 +1,12 @@
 """Nearest-neighbour distance between L2-normalised samples."""
 
+from typing import ClassVar
+
 import numpy as np
 from pydantic import PositiveInt
 
 from nusa.detectors.base import Savable
-from nusa.support.arrays import Array, normalize_rows
+from nusa.support.arrays import Array, is_large, normalize_rows
 from nusa.support.config import Hyperparameters
 from nusa.support.neighbours import nearest
 
@@ -21,7 +23,8 @@ class CosineKNN(Savable):
         score(x) = ‖z − zₖ‖
 
     Departure: the paper takes k = 50 for CIFAR-10's 5,000 samples a class. Our default keeps that
-    proportion, since a fixed k would reach past a small class.
+    proportion, since a fixed k would reach past a small class. With `n_neighbors=50` this is
+    OpenOOD's KNN.
 
     Parameters
     ----------
@@ -31,13 +34,15 @@ class CosineKNN(Savable):
     Attributes
     ----------
     train_samples_ : array of shape (n_samples, n_features)
-        The normalised training samples.
+        The normalised training samples. Very large ones are not copied, but normalised in use.
     k_ : array of shape (1,)
         The k in use, at most the number of training samples.
     """
 
     source = "Sun, Ming, Zhu and Li, 2022"
     stochastic = False
+    fits_in_batches = True
+    tuning_grid: ClassVar = {"n_neighbors": (50, 100, 200, 500, 1000)}
     stored_attributes = ("train_samples_", "k_")
 
     class Parameters(Hyperparameters):
@@ -47,11 +52,13 @@ class CosineKNN(Savable):
 
     def _fit(self, x: Array, y: Array) -> None:
         k = self.parameters.n_neighbors or _default_neighbours(y)
-        self.train_samples_ = normalize_rows(x)
+        self.train_samples_ = x if is_large(x) else normalize_rows(x)
         self.k_ = np.array([min(k, len(x))])
 
     def _score(self, x: Array) -> Array:
-        distances, _ = nearest(normalize_rows(x), self.train_samples_, self.k_.item())
+        samples = self.train_samples_
+        transform = normalize_rows if is_large(samples) else None
+        distances, _ = nearest(normalize_rows(x), samples, self.k_.item(), transform=transform)
         return distances[:, -1]
 
 

@@ -18,6 +18,7 @@ class CosineMean(ClassifierDetector[CosineMeanClassifier], Savable):
 
     source = "Nearest class mean, by cosine"
     stochastic = False
+    fits_in_batches = True
 
     class Parameters(Hyperparameters):
         """Where the angles are measured from."""

@@ -41,7 +41,7 @@ class Hotelling(Savable):
     def _fit(self, x: Array, y: Array) -> None:
         self.n_samples_ = len(x)
         self.mean_ = x.mean(axis=0)
-        self.whitening_, self.rank_ = whitening(x, centres=self.mean_, n_centres=1)
+        self.whitening_, self.rank_ = whitening(x, centres=self.mean_)
 
     def _score(self, x: Array) -> Array:
         whitened = (x - self.mean_) @ self.whitening_

@@ -4,7 +4,7 @@ from pydantic import PositiveInt
 
 from nusa.detectors.adapter import Adapter
 from nusa.detectors.base import Detector, Savable, Size, require_samples
-from nusa.support.arrays import Array
+from nusa.support.arrays import Array, is_large
 from nusa.support.config import Hyperparameters
 from nusa.support.neighbours import nearest
 
@@ -25,11 +25,12 @@ class KNN(Savable):
     Attributes
     ----------
     train_samples_ : array of shape (n_samples, n_features)
-        The training samples.
+        The training samples. Very large ones are not copied.
     """
 
     source = "Ramaswamy, Rastogi and Shim, 2000 (as PyOD)"
     stochastic = False
+    fits_in_batches = True
     stored_attributes = ("train_samples_",)
 
     class Parameters(Hyperparameters):
@@ -42,7 +43,7 @@ class KNN(Savable):
         require_samples(size, self.parameters.n_neighbors)
 
     def _fit(self, x: Array, y: Array) -> None:
-        self.train_samples_ = x.copy()
+        self.train_samples_ = x if is_large(x) else x.copy()
 
     def _score(self, x: Array) -> Array:
         distances, _ = nearest(x, self.train_samples_, self.parameters.n_neighbors)

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
 
 from nusa.classifiers.base import LayeredOutput
 from nusa.classifiers.training import NetworkHyperparameters
 from nusa.detectors.classifier_based import LastLayerDetector
-from nusa.support.arrays import Array, batch_slices
-from nusa.support.errors import InputError
+from nusa.support.arrays import Array, class_means, float64_batches
+from nusa.support.errors import InputError, UnsuitableError
 
 
 class LogitDetector(LastLayerDetector):
@@ -119,9 +120,27 @@ class LogitDetector(LastLayerDetector):
         iterator of (features, logits, labels)
             The features and logits are float64.
         """
-        for rows in batch_slices(len(features), values_per_row=max(self.weight.shape)):
-            batch = np.asarray(features[rows], np.float64)
+        for rows, batch in float64_batches(features, values_per_row=len(self.bias)):
             yield batch, batch @ self.weight.T + self.bias, labels[rows]
+
+    def _energy(self, features: Array) -> Array:
+        """Return −log Σ exp(logits), for the logits that these features give."""
+        return -logsumexp(features @ self.weight.T + self.bias, axis=1)
+
+    def _means_of_correct(self, features: Array, labels: Array) -> tuple[Array, Array]:
+        """Return each class's mean over its correctly classified samples, and a mask of those.
+
+        A class without any such sample is represented by all of its samples.
+        """
+        n_classes = len(self.bias)
+        if labels.max() + 1 != n_classes:
+            raise UnsuitableError(f"It needs samples of all {n_classes:,} classes of the layer.")
+        batches = self.training_batches(features, labels)
+        is_used = np.concatenate([logits.argmax(axis=1) == y for _, logits, y in batches])
+        is_used |= ~np.isin(labels, labels[is_used])
+        # The other samples form an extra class, so that none has to be copied.
+        means = class_means(features, np.where(is_used, labels, n_classes))
+        return means[:n_classes], is_used
 
     def _fit(self, x: Array, y: Array) -> None:
         # Other methods share the layer and the samples, and must not see changes to them.

@@ -23,6 +23,7 @@ class Mahalanobis(ClassifierDetector[MahalanobisClassifier], Savable):
 
     source = "Lee, Lee, Lee and Shin, 2018"
     stochastic = False
+    fits_in_batches = True
     min_samples_per_feature_for_folds = 5  # the distances grow as n / (n − n_features)
     revision = 2
 

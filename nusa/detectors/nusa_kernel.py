@@ -61,6 +61,7 @@ class NuSAKernel(ClassifierDetector[KernelHead], Savable, UsesBackboneLayer):
 
     source = "This project, after NuSA"
     Parameters = KernelHyperparameters
+    fits_in_batches = True
     stored_attributes = (
         "class_directions_",
         "backbone_weight_",

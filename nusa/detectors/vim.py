@@ -1,5 +1,7 @@
 """Virtual-logit matching (ViM)."""
 
+from typing import ClassVar
+
 import numpy as np
 from pydantic import PositiveInt
 from scipy.special import logsumexp
@@ -7,9 +9,10 @@ from scipy.special import logsumexp
 from nusa.classifiers.base import Classification
 from nusa.classifiers.linear import LinearHead
 from nusa.classifiers.training import NetworkHyperparameters
-from nusa.detectors.base import Savable
+from nusa.detectors.base import Savable, Size, require_fewer_dimensions
 from nusa.detectors.classifier_based import LastLayerDetector
-from nusa.support.arrays import Array
+from nusa.support.arrays import Array, float64_batches
+from nusa.support.moments import column_means, scatter
 
 # From the authors' code: the principal subspace's dimension, by the least number of features.
 PRINCIPAL_DIMENSIONS = {2048: 1000, 768: 512}
@@ -36,7 +39,8 @@ class ViM(LastLayerDetector, Savable):
     Parameters
     ----------
     dimension : int, optional
-        Of the principal subspace. By default as in the authors' code.
+        Of the principal subspace. By default as in the authors' code; OpenOOD takes 256. If the
+        training samples span no more dimensions than this, half of those that they span are taken.
 
     Attributes
     ----------
@@ -49,6 +53,7 @@ class ViM(LastLayerDetector, Savable):
     """
 
     source = "Wang, Li, Feng and Zhang, 2022"
+    tuning_grid: ClassVar = {"dimension": (256, 1000)}
     stored_attributes = ("origin_", "residual_space_", "alpha_")
 
     class Parameters(NetworkHyperparameters):
@@ -56,29 +61,41 @@ class ViM(LastLayerDetector, Savable):
 
         dimension: PositiveInt | None = None
 
+    def check_size(self, size: Size) -> None:
+        """Also refuse a dimension that leaves no residual."""
+        super().check_size(size)
+        require_fewer_dimensions(self.parameters.dimension, size.columns)
+
     def _fit(self, x: Array, y: Array) -> None:
-        logits = self.classifier_.classify(x).logits
-        weight = self._linear_weight(x, logits)
-        bias = logits.mean(axis=0) - weight @ x.mean(axis=0)
+        weight, bias = self._linear_layer(x)
         self.origin_ = -np.linalg.pinv(weight) @ bias
 
-        shifted = x - self.origin_
-        eigenvalues, eigenvectors = np.linalg.eigh(shifted.T @ shifted)  # in ascending order
+        eigenvalues, eigenvectors = np.linalg.eigh(scatter(x, self.origin_))  # in ascending order
         rank = int((eigenvalues > RANK_TOLERANCE * eigenvalues[-1]).sum())
         dimension = self.parameters.dimension or principal_dimension(x.shape[1])
         if dimension >= rank:  # no residual would be left, and α would divide by rounding errors
             dimension = rank // 2
-        self.residual_space_ = eigenvectors[:, : x.shape[1] - dimension]
-        self.alpha_ = np.array([logits.max(axis=1).mean() / self._residual_length(x).mean()])
+        self.residual_space_ = np.ascontiguousarray(eigenvectors[:, : x.shape[1] - dimension])
+
+        sum_of_largest_logits = 0.0
+        sum_of_residuals = 0.0
+        for _, batch in float64_batches(x, values_per_row=len(bias)):
+            sum_of_largest_logits += self.classifier_.classify(batch).logits.max(axis=1).sum()
+            sum_of_residuals += self._residual_length(batch).sum()
+        self.alpha_ = np.array([sum_of_largest_logits / sum_of_residuals])
 
     def _score_output(self, x: Array, output: Classification) -> Array:
         return self.alpha_ * self._residual_length(x) - logsumexp(output.logits, axis=1)
 
-    def _linear_weight(self, x: Array, logits: Array) -> Array:
+    def _linear_layer(self, x: Array) -> tuple[Array, Array]:
+        """Return W and b: the backbone's, or a least-squares fit to the network's logits."""
         if isinstance(self.classifier_, LinearHead):
-            return self.classifier_.weight
-        centred = x - x.mean(axis=0)
-        return (np.linalg.pinv(centred.T @ centred, hermitian=True) @ (centred.T @ logits)).T
+            return self.classifier_.last_layer()
+        logits = self.classifier_.classify(x).logits
+        mean = column_means(x)
+        centred = x - mean
+        weight = (np.linalg.pinv(centred.T @ centred, hermitian=True) @ (centred.T @ logits)).T
+        return weight, logits.mean(axis=0) - weight @ mean
 
     def _residual_length(self, x: Array) -> Array:
         return np.linalg.norm((x - self.origin_) @ self.residual_space_, axis=1)

@@ -9,7 +9,8 @@ from nusa.io.limits import check_size
 from nusa.io.options import Scale
 from nusa.preprocessing.encoder import OUTPUT, UNCENTRED, Encoder
 from nusa.preprocessing.schema import Schema
-from nusa.support.arrays import Array, is_varying
+from nusa.support.arrays import Array, is_large, is_varying
+from nusa.support.moments import column_means
 from nusa.support.state import StoresArrays
 
 MAX_CATEGORIES = 50  # one-hot features for a column; its rarer categories share the last one
@@ -70,15 +71,18 @@ class ColumnEncoder(Encoder, StoresArrays):
     def fit(self, x: Array, y: Array | None, schema: Schema) -> Self:
         """Learn the fill values, the categories and the scales. The labels are not used."""
         self.numeric_columns_ = schema.numeric
-        column_has_missing: Array = np.any(np.isnan(x), axis=0)
-        has_missing = column_has_missing[self.numeric_columns_]
+        means = column_means(x)[self.numeric_columns_]
+        has_missing = np.isnan(means)
         self.indicator_columns_ = self.numeric_columns_[has_missing]
-        self.fill_values_ = _fill_values(x, self.numeric_columns_, has_missing)
+        self.fill_values_ = means
+        if has_missing.any():
+            self.fill_values_[has_missing] = _medians(x[:, self.indicator_columns_])
         n_features_out = self._fit_one_hot(x, schema)
-        check_size("The encoded table", len(x), n_features_out)
 
         self.mean_ = np.zeros(n_features_out)
         self.scale_ = np.ones(n_features_out)
+        if not self._changes_nothing:
+            check_size("The encoded table", len(x), n_features_out)
         if self.scale == "standard":
             self._fit_scaling(self._unscaled(x), schema)
         return self
@@ -94,6 +98,21 @@ class ColumnEncoder(Encoder, StoresArrays):
         values -= self.mean_
         values /= self.scale_
         return features | {OUTPUT: values}
+
+    def encode_for_fitting(
+        self, x: Array, names: Collection[str], in_batches: bool
+    ) -> dict[str, Array]:
+        """Return `encode` of the training samples, without a copy if that can be spared."""
+        if in_batches and is_large(x) and self._changes_nothing:
+            return dict.fromkeys(names, x)
+        check_size("The encoded table", len(x), self.n_features_out)
+        return self.encode(x, names)
+
+    @property
+    def _changes_nothing(self) -> bool:
+        """Whether the training samples are their own encoding."""
+        has_only_numbers = self.n_features_out == len(self.numeric_columns_)
+        return has_only_numbers and self.scale != "standard"
 
     def _unscaled(self, x: Array) -> Array:
         n_numeric = len(self.numeric_columns_)
@@ -149,15 +168,12 @@ class ColumnEncoder(Encoder, StoresArrays):
         self.scale_[is_text] = np.sqrt(variances[is_text].sum() / other_variance) or 1
 
 
-def _fill_values(x: Array, numeric_columns: Array, has_missing: Array) -> Array:
-    values = x.mean(axis=0)[numeric_columns].astype(np.float64)
-    if has_missing.any():
-        from sklearn.impute import SimpleImputer  # slow to import, and not needed to predict
+def _medians(columns: Array) -> Array:
+    """Return the median of each column's values, or 0 if it has none."""
+    from sklearn.impute import SimpleImputer  # slow to import, and not needed to predict
 
-        imputer = SimpleImputer(strategy="median", keep_empty_features=True)
-        imputer.fit(x[:, numeric_columns[has_missing]])
-        values[has_missing] = np.nan_to_num(imputer.statistics_)
-    return values
+    imputer = SimpleImputer(strategy="median", keep_empty_features=True)
+    return np.nan_to_num(imputer.fit(columns).statistics_)
 
 
 def _one_hot_table(codes: Array, n_categories: int) -> Array:

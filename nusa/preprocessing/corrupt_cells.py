@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from nusa.io.limits import MAX_CELLS
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array
 from nusa.support.errors import format_names
@@ -62,7 +63,7 @@ class CorruptCells(StoresArrays):
     - Many different values are a real tail or cluster, and stay. So do the cells that make up most
       of a class, since they may be what sets it apart.
 
-    The dimensions of an embedding are left alone.
+    The dimensions of an embedding are left alone, and so are features too large to copy.
 
     Attributes
     ----------
@@ -77,10 +78,9 @@ class CorruptCells(StoresArrays):
     def fit(self, x: Array, y: Array, schema: Schema, embeddings: bool) -> Self:
         """Find the extreme cells of the training samples."""
         max_slips = max(MAX_SLIPS, int(MAX_SLIP_SHARE * len(x)))
+        columns = [] if x.size > MAX_CELLS else _measured_columns(schema, embeddings)
         tails = [
-            tail
-            for column in _measured_columns(schema, embeddings)
-            for tail in _extreme_tails(x[:, column], column, max_slips)
+            tail for column in columns for tail in _extreme_tails(x[:, column], column, max_slips)
         ]
         # A code is the same in all columns, and may be rare in each of them.
         n_cells: Counter[float] = Counter()

@@ -36,6 +36,16 @@ class Encoder(ABC):
             raise InputError(f"The detector needs '{others[0]}' features, which the encoder lacks.")
         return {OUTPUT: self.transform(x)}
 
+    def encode_for_fitting(
+        self, x: Array, names: Collection[str], in_batches: bool
+    ) -> dict[str, Array]:
+        """Return `encode` of the training samples.
+
+        If they will be read `in_batches`, an encoder that would not change them may return very
+        large ones as they are.
+        """
+        return self.encode(x, names)
+
 
 class TransformerEncoder(Encoder):
     """A user's scikit-learn transformer as the encoder.
@@ -51,7 +61,7 @@ class TransformerEncoder(Encoder):
 
     def fit(self, x: Array, y: Array, schema: Schema) -> Self:
         """Fit the transformer."""
-        self.transformer.fit(x, y)
+        self.transformer.fit(x.astype(np.float64, copy=False), y)
         return self
 
     def transform(self, x: Array) -> Array:

@@ -1,7 +1,7 @@
 """Array types, and the operations on samples that several methods share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from hashlib import blake2b
 from typing import Any
 
@@ -10,21 +10,53 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 State = dict[str, Array]  # what a fitted part stores, by name
+Transform = Callable[[Array], Array]  # of a batch of samples, each by itself
 
+# A larger array, 512 MB in float64, keeps its type and is read in batches where a method can.
+LARGE_CELLS = 2**26
 VALUES_PER_BATCH = 2**21  # 16 MB in float64
 MIN_BATCH_SIZE = 16
 RELATIVE_ROUNDING = 1e-14
 
 
+def is_large(x: Array) -> bool:
+    """Return whether a copy of `x` is to be avoided. It may be memory-mapped."""
+    return x.size > LARGE_CELLS
+
+
+def float64_unless_large(x: Array) -> Array:
+    """Return `x` as float64, or as it is if it holds floats and `is_large`."""
+    return x if is_large(x) and x.dtype.kind == "f" else x.astype(np.float64, copy=False)
+
+
+def float64_batches(
+    x: Array, transform: Transform | None = None, values_per_row: int = 1
+) -> Iterator[tuple[slice, Array]]:
+    """Yield each of `batch_slices` with its samples as float64, after `transform` if one is given.
+
+    `values_per_row` is the width of the arrays that a batch leads to, where that exceeds its own.
+    """
+    for rows in batch_slices(len(x), max(x.shape[1], values_per_row)):
+        batch = np.asarray(x[rows], np.float64)
+        yield rows, batch if transform is None else transform(batch)
+
+
 def normalize_rows(x: Array) -> Array:
-    """Return each row scaled to length one. A zero row stays zero."""
+    """Return each row scaled to length one, as float64. A zero row stays zero."""
+    x = np.asarray(x, np.float64)
     lengths = np.linalg.norm(x, axis=1, keepdims=True)
     return x / np.where(lengths > 0, lengths, 1)
 
 
-def class_means(x: Array, y: Array) -> Array:
-    """Return the mean sample of each class, for labels `y` from 0 to k − 1."""
-    return np.stack([x[y == label].mean(axis=0) for label in range(y.max() + 1)])
+def class_means(x: Array, y: Array, transform: Transform | None = None) -> Array:
+    """Return the mean sample of each class, after `transform`, for labels `y` from 0 to k − 1."""
+    class_sizes = np.bincount(y)
+    sums = np.zeros((len(class_sizes), x.shape[1]))
+    for rows, batch in float64_batches(x, transform):
+        order = np.argsort(y[rows], kind="stable")
+        labels, starts = np.unique(y[rows][order], return_index=True)
+        sums[labels] += np.add.reduceat(batch[order], starts)
+    return sums / class_sizes[:, None]
 
 
 def duplicate_ids(x: Array) -> Array:
@@ -43,11 +75,11 @@ def first_occurrences(x: Array) -> Array:
 
 def row_hashes(x: Array) -> Array:
     """Return a 64-bit hash of each row, which finds duplicates without keeping the rows."""
-    digests = []
-    for batch in batch_slices(len(x), max(x.shape[1], 1)):  # `x` may be memory-mapped
-        rows = np.ascontiguousarray(x[batch], np.float64) + 0  # -0.0 becomes 0.0
-        digests += [blake2b(row, digest_size=8).digest() for row in rows]
-    return np.frombuffer(b"".join(digests), "<u8")
+    digests = bytearray()
+    for _, batch in float64_batches(x):
+        for row in np.ascontiguousarray(batch) + 0:  # -0.0 becomes 0.0
+            digests += blake2b(row, digest_size=8).digest()
+    return np.frombuffer(digests, "<u8")
 
 
 def is_varying(x: Array) -> Array:
@@ -60,12 +92,27 @@ def subsample_evenly(x: Array, max_rows: int) -> Array:
     return x[:: max(math.ceil(len(x) / max_rows), 1)]
 
 
+def random_rows(x: Array, max_rows: int, seed: int) -> Array:
+    """Return at most `max_rows` random rows, in their order, as float64."""
+    chosen = np.random.default_rng(seed).permutation(len(x))[:max_rows]
+    return np.asarray(x[np.sort(chosen)], np.float64)
+
+
+def balanced_subset(y: Array, max_rows: int, seed: int) -> Array:
+    """Return the ascending indices of random samples, up to an equal share for each class."""
+    rng = np.random.default_rng(seed)
+    n_classes = y.max() + 1
+    per_class = max(max_rows // n_classes, 1)
+    shuffled = [rng.permutation(np.flatnonzero(y == label)) for label in range(n_classes)]
+    return np.sort(np.concatenate([indices[:per_class] for indices in shuffled]))
+
+
 def batch_slices(n_rows: int, values_per_row: int) -> list[slice]:
     """Return slices of rows that each need little memory at `values_per_row` numbers a row."""
     size = max(MIN_BATCH_SIZE, VALUES_PER_BATCH // values_per_row)
     return [slice(start, start + size) for start in range(0, n_rows, size)]
 
 
-def apply_in_batches(function: Callable[[Array], Array], x: Array, values_per_row: int) -> Array:
+def apply_in_batches(function: Transform, x: Array, values_per_row: int) -> Array:
     """Return `function(x)`, computed on one of `batch_slices` at a time."""
     return np.concatenate([function(x[rows]) for rows in batch_slices(len(x), values_per_row)])

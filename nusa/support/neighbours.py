@@ -1,4 +1,4 @@
-"""Exact nearest neighbours, in memory that is linear in the number of samples.
+"""Exact nearest neighbours, in memory that is linear in the number of queries.
 
 A float32 matrix product gives a lower bound on each squared distance. Only the samples that their
 bound cannot rule out are measured, from their differences in float64, so the result is exact.
@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nusa.support.arrays import Array
+from nusa.support.arrays import Array, Transform, float64_batches
 from nusa.support.compiled import compiled_without_allocation, inlined
+from nusa.support.moments import column_means
 
 # The bounds between a batch of queries and a batch of samples stay in the CPU's cache.
 QUERY_BATCH_SIZE = 256
 SAMPLE_BATCH_SIZE = 768
+VALUES_PER_CHUNK = 2**24  # of the samples that are in memory as float64 at a time
 SCREEN_SIZE = 32  # samples that one vectorised comparison rules out together
 
 # These keep scaled coordinates and their squares within the range of float32.
@@ -27,7 +29,8 @@ class _Search(NamedTuple):
     """The state of a search: for each query, the nearest samples so far, in order."""
 
     queries: Array
-    samples: Array
+    samples: Array  # a chunk of them
+    first_index: int  # of that chunk among all samples
     squared_distances: Array  # (n_queries, k)
     indices: Array  # (n_queries, k)
     query_limits: Array  # float32: a sample whose bound is above its query's limit is not nearer
@@ -43,9 +46,10 @@ class _LowerBounds:
     rounding error. Clipping the coordinates of a far query only shortens its distances.
     """
 
-    def __init__(self, samples: Array) -> None:
-        self.centre = samples.mean(axis=0)
-        self.unit = float(np.abs(samples - self.centre).max()) or 1.0
+    def __init__(self, samples: Array, transform: Transform | None) -> None:
+        self.centre = column_means(samples, transform)
+        batches = float64_batches(samples, transform)
+        self.unit = max(float(np.abs(batch - self.centre).max()) for _, batch in batches) or 1.0
         relative_error = 4 * (samples.shape[1] + 4) * float(np.finfo(np.float32).eps)
         self.slack = 1 - relative_error
 
@@ -65,50 +69,71 @@ class _LowerBounds:
 
 
 def nearest(
-    queries: Array, samples: Array, k: int, within: Array | float = np.inf
+    queries: Array,
+    samples: Array,
+    k: int,
+    within: Array | float = np.inf,
+    transform: Transform | None = None,
 ) -> tuple[Array, Array]:
     """Return the distances and indices (n_queries, k) of each query's k nearest samples.
 
     The nearest comes first, and of equally near samples the one with the lower index. Samples
     beyond a query's radius in `within` may be left out. Where there are fewer than k samples, the
-    distance is infinite and the index is −1.
+    distance is infinite and the index is −1. `transform` is applied to the samples first.
     """
-    return _search(queries, samples, k, within, symmetric=False)
+    return _search(queries, samples, k, within, transform=transform, symmetric=False)
 
 
 def nearest_others(samples: Array, k: int) -> tuple[Array, Array]:
     """Return `nearest` for each of the samples among the other samples."""
-    return _search(samples, samples, k, np.inf, symmetric=True)
+    return _search(samples, samples, k, np.inf, transform=None, symmetric=True)
 
 
 def _search(
-    queries: Array, samples: Array, k: int, radius: Array | float, symmetric: bool
+    queries: Array,
+    samples: Array,
+    k: int,
+    radius: Array | float,
+    *,
+    transform: Transform | None,
+    symmetric: bool,
 ) -> tuple[Array, Array]:
-    """Visit each batch of samples for each batch of queries."""
+    """Search one chunk of the samples after another, so that they may be memory-mapped."""
     queries = np.ascontiguousarray(queries, dtype=np.float64)
-    samples = np.ascontiguousarray(samples, dtype=np.float64)
-    bounds = _LowerBounds(samples)
-    sample_factor = bounds.sample_factor(samples)
+    bounds = _LowerBounds(samples, transform)
     limits = np.clip((RADIUS_MARGIN * radius / bounds.unit) ** 2, MIN_LIMIT, MAX_LIMIT)
     query_limits = np.full(len(queries), limits, np.float32)
-    search = _Search(
-        queries=queries,
-        samples=samples,
-        squared_distances=np.full((len(queries), k), np.inf),
-        indices=np.full((len(queries), k), -1, np.int32),
-        query_limits=query_limits,
-        sample_limits=query_limits if symmetric else np.full(len(samples), -np.inf, np.float32),
-        bound_scale=bounds.unit**-2,
-        symmetric=symmetric,
-    )
-    for first_query in range(0, len(queries), QUERY_BATCH_SIZE):
+    squared_distances = np.full((len(queries), k), np.inf)
+    indices = np.full((len(queries), k), -1, np.int32)
+    chunk_size = len(samples) if symmetric else VALUES_PER_CHUNK // samples.shape[1]
+    for first_index in range(0, len(samples), chunk_size):
+        chunk = samples[first_index : first_index + chunk_size]
+        chunk = np.ascontiguousarray(chunk if transform is None else transform(chunk), np.float64)
+        search = _Search(
+            queries=queries,
+            samples=chunk,
+            first_index=first_index,
+            squared_distances=squared_distances,
+            indices=indices,
+            query_limits=query_limits,
+            sample_limits=query_limits if symmetric else np.full(len(chunk), -np.inf, np.float32),
+            bound_scale=bounds.unit**-2,
+            symmetric=symmetric,
+        )
+        _visit_chunk(search, bounds)
+    return np.sqrt(squared_distances, out=squared_distances), indices
+
+
+def _visit_chunk(search: _Search, bounds: _LowerBounds) -> None:
+    """Visit each batch of the chunk's samples for each batch of queries."""
+    sample_factor = bounds.sample_factor(search.samples)
+    for first_query in range(0, len(search.queries), QUERY_BATCH_SIZE):
         query_end = first_query + QUERY_BATCH_SIZE
-        query_factor = bounds.query_factor(queries[first_query:query_end])
-        candidates = sample_factor[:query_end] if symmetric else sample_factor
+        query_factor = bounds.query_factor(search.queries[first_query:query_end])
+        candidates = sample_factor[:query_end] if search.symmetric else sample_factor
         for first_sample in range(0, len(candidates), SAMPLE_BATCH_SIZE):
             batch = candidates[first_sample : first_sample + SAMPLE_BATCH_SIZE]
             _visit_batch(search, query_factor @ batch.T, first_query, first_sample)
-    return np.sqrt(search.squared_distances, out=search.squared_distances), search.indices
 
 
 @compiled_without_allocation
@@ -161,6 +186,6 @@ def _offer(search: _Search, query: int, sample: int, squared_distance: float) ->
             search.indices[query, place] = search.indices[query, place - 1]
             place -= 1
         distances[query, place] = squared_distance
-        search.indices[query, place] = sample
+        search.indices[query, place] = search.first_index + sample
         limit = distances[query, last] * search.bound_scale + MIN_LIMIT
         search.query_limits[query] = min(search.query_limits[query], limit)

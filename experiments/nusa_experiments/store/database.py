@@ -47,7 +47,10 @@ class Store:
 
     def method_settings(self) -> dict[str, dict[str, Any]]:
         """Return the hyperparameters of each method, by its name."""
-        return {row["name"]: json.loads(row["setting"]) for row in self._read("methods")}
+        return {
+            row["name"]: migrations.with_added_parameters(json.loads(row["setting"]))
+            for row in self._read("methods")
+        }
 
     def finished_jobs(self, *, with_scores: bool = False) -> set[Job]:
         """Return the jobs that have a result; if `with_scores`, one that has its raw scores."""

@@ -5,10 +5,13 @@ Format 1 (release 0.1) differs from format 2 in two ways:
 - It lacks the tables `outside` and `caught`.
 - Its runs had other defaults: see `with_old_defaults`. A folder keeps them when it is extended,
   so the table `run` records the format in which the folder was begun.
+
+The stores of release 0.2 have today's format, but lack the metrics `aupr_in` and `oscr` of an OOD
+set. The CSV files beside them have fewer columns, and some methods had fewer parameters.
 """
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +23,14 @@ from nusa_experiments.store.tables import table_definition
 FORMAT = 2
 TABLES_ADDED_IN_FORMAT_2 = ("outside", "caught")
 ORIGIN_KEY = "begun_in_format"  # in the table `run`; format 1 did not write it
+
+# What release 0.2 lacked: CSV columns, and parameters with the values that its methods amounted to.
+ADDED_CSV_COLUMNS = {"metrics.csv": {"head"}, "outside.csv": {"aupr_in", "oscr"}}
+ADDED_PARAMETERS: dict[str, dict[str, Any]] = {
+    "ash": {"variant": "s"},
+    "fdbd": {"distance_as_normalizer": True},
+    "nnguide": {"share": 1.0},
+}
 
 
 def mark_as_current(connection: sqlite3.Connection) -> None:
@@ -75,6 +86,17 @@ def with_old_defaults(data: Dataset) -> Dataset:
     if "scale" not in data.options and "scale" not in data.meta:
         data = replace(data, scale="standard")
     return data
+
+
+def old_csv_columns(file_name: str, columns: Sequence[str]) -> list[str]:
+    """Return those of a CSV file's columns that earlier releases wrote too."""
+    return [column for column in columns if column not in ADDED_CSV_COLUMNS[file_name]]
+
+
+def with_added_parameters(setting: dict[str, Any]) -> dict[str, Any]:
+    """Return a method's stored setting, with the parameters that it has gained since."""
+    added = ADDED_PARAMETERS.get(setting["method"], {})
+    return setting | {key: value for key, value in added.items() if key not in setting}
 
 
 def _stored_format(connection: sqlite3.Connection) -> int:
