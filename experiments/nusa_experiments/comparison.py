@@ -60,11 +60,12 @@ class Comparison:
     metrics : pandas.DataFrame
         A row for each class split, method and seed, with the columns of metrics.csv: `known`,
         `n_known`, `method`, `seed`, those of `ranking`, `n_test_known`, `n_test_unknown`,
-        `engine`, and `protocol` (whether the backbone has "seen" the unknown classes).
+        `engine`, `protocol` (whether the backbone has "seen" the unknown classes), and `head`
+        (whether the method read the "backbone"'s last layer or a small "trained" network).
     outside : pandas.DataFrame
         A row for each class split, method, seed and out-of-distribution (OOD) set, with the
-        columns of outside.csv: `known`, `method`, `seed`, `set`, `auroc`, `aupr`, `fpr95` and
-        `tpr_at_5`. Empty without OOD sets.
+        columns of outside.csv: `known`, `method`, `seed`, `set`, `auroc`, `aupr`, `fpr95`,
+        `tpr_at_5`, `aupr_in` and `oscr`. Empty without OOD sets.
     recommended : str or None
         The method to give to `nusa.Model.fit`, or None if the results support no recommendation.
     advice : str
@@ -303,9 +304,10 @@ def _comparison(summary: RunSummary) -> Comparison:
     # Protocols are never averaged together. The last is the fairest: "unseen" follows "seen".
     ranking = studies[-1].ranking if studies else None
     advice = studies[-1].advice if studies else None
+    settings = {name: method.config for name, method in summary.methods.items()}
     return Comparison(
         ranking=_ranking_frame(ranking),
-        metrics=pd.DataFrame(metric_rows(results, summary.description)),
+        metrics=pd.DataFrame(metric_rows(results, summary.description, settings)),
         outside=pd.DataFrame(ood_rows(results, summary.description)),
         recommended=advice.method if advice else None,
         advice=advice.text if advice else "No class split has a result from every method.",

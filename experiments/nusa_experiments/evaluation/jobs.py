@@ -9,6 +9,7 @@ from nusa.classifiers.linear import LinearHead
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import DataSplit
 from nusa.detectors.base import Detector
+from nusa.io.limits import MAX_CELLS
 from nusa.io.options import Scale
 from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.preprocessing.corrupt_cells import CorruptCells
@@ -78,9 +79,14 @@ class Context:
     backbone_heads: dict[ClassSplit, LinearHead]
     engine: str = "fast"
     keep_scores: bool = False
-    threads: int = 1  # for the work that the driver does once
+    threads: int = 1  # for the driver's own work, and for tasks that no other process can share
     shared: dict[str, Any] = field(default_factory=dict)  # what each fast path prepared
     _cache: dict[ClassSplit, EncodedSplit] = field(default_factory=dict)
+
+    @property
+    def is_too_large_to_copy(self) -> bool:
+        """Whether the training samples are past the limit on cells, and so memory-mapped."""
+        return self.train.x.size > MAX_CELLS
 
     def detector(self, job: Job) -> Detector:
         """Return the job's unfitted detector."""

@@ -67,7 +67,7 @@ def plan_tasks(context: Context, jobs: Sequence[Job], logger: ProgressLogger) ->
 
 
 def run_task(context: Context, task: Task) -> list[Outcome]:
-    """Return an outcome for each job of the task, computed on one thread."""
+    """Return an outcome for each job of the task."""
     # A method without randomness is computed once, and that result serves all its seeds.
     jobs_served: dict[Job, list[Job]] = defaultdict(list)
     for job in task.jobs:
@@ -75,7 +75,9 @@ def run_task(context: Context, task: Task) -> list[Outcome]:
         jobs_served[computed].append(job)
 
     outcomes: list[Outcome] = []
-    with _one_thread(), warnings.catch_warnings(action="ignore"):
+    # Tasks run side by side on a thread each, except on features that only one process can hold.
+    n_threads = context.threads if context.is_too_large_to_copy else 1
+    with _limit_threads(n_threads), warnings.catch_warnings(action="ignore"):
         done_together = _try_together(context, task.path, list(jobs_served))
         for job, served in jobs_served.items():
             try:
@@ -93,7 +95,7 @@ def _prepare_fast_paths(
     context: Context, jobs: Sequence[Job], logger: ProgressLogger
 ) -> dict[str, str]:
     """Fill `context.shared`, and return the fast path of each built-in method that has one."""
-    if context.engine != "fast":
+    if context.engine != "fast" or context.is_too_large_to_copy:
         return {}
     built_in = {name: m.build() for name, m in context.methods.items() if m.code is None}
     path_of_method: dict[str, str] = {}
@@ -180,11 +182,11 @@ def _validated(scored: Scored, n_queries: int, n_known: int) -> Scored:
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def _limit_threads(n_threads: int) -> Iterator[None]:
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(n_threads)
     try:
-        with _thread_pools(len(sys.modules)).limit(limits=1):
+        with _thread_pools(len(sys.modules)).limit(limits=n_threads):
             yield
     finally:
         torch.set_num_threads(threads)

@@ -10,8 +10,10 @@ import numpy as np
 
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset
-from nusa.detectors.base import Size
-from nusa.detectors.classifier_based import NullSpaceDetector
+from nusa.detectors.base import Detector, Size, require_room_for_copy
+from nusa.detectors.classifier_based import LastLayerDetector, NetworkDetector, NullSpaceDetector
+from nusa.fitting import backbone_heads
+from nusa.io.limits import MAX_CELLS
 from nusa.io.npz import holds_arrays
 from nusa.io.options import format_list
 from nusa.preprocessing.column_encoder import ColumnEncoder
@@ -100,6 +102,8 @@ def unsuitable_methods(
         try:
             for size in sizes:
                 detector.check_size(size)
+            if data.parts["train"].x.size > MAX_CELLS:
+                _check_memory(detector, data, splits)
         except UnsuitableError as error:
             reasons[method.name] = str(error)
             logger.warning(f"Skipped {method.name}. {error}")
@@ -132,6 +136,15 @@ def log_protocol_notes(
             "A test run uses the same OOD samples as this one. Report other OOD sets than those "
             "that you tune on."
         )
+
+
+def _check_memory(detector: Detector, data: Dataset, splits: Sequence[ClassSplit]) -> None:
+    """Raise `UnsuitableError` if the detector would need a copy of too many training samples."""
+    with_layer = backbone_heads(data) if isinstance(detector, LastLayerDetector) else {}
+    for split in splits:
+        trains_network = isinstance(detector, NetworkDetector) and split not in with_layer
+        if trains_network or not detector.fits_in_batches:
+            require_room_for_copy(int(np.isin(data.parts["train"].y, split).sum()), data.n_columns)
 
 
 def _describe_corrupt_cells(data: Dataset) -> str:

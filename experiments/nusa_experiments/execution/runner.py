@@ -188,9 +188,9 @@ def run_study(
         try:
             failures = _store_outcomes(store, _compute(context, missing, resources, folder, logger))
         except KeyboardInterrupt:
-            write_csv_files(store.results(), description, folder)
+            write_csv_files(store, description, folder)
             raise
-        write_csv_files(store.results(), description, folder)
+        write_csv_files(store, description, folder)
 
     return RunSummary(
         folder=folder,
@@ -314,6 +314,9 @@ def _start_workers(
     resources: Resources, context: Context, n_tasks: int, folder: Path, logger: ProgressLogger
 ) -> Workers:
     """Return the workers that `resources` asks for: a Dask cluster, processes or a thread."""
+    if context.is_too_large_to_copy:
+        logger.info("The features are too large to send to workers, so all runs in this process.")
+        return ThreadWorker(context)
     if resources.scheduler:
         import_optional("distributed", "cluster", spell_option("scheduler"))
         from nusa_experiments.execution.cluster import DaskWorkers

@@ -1,16 +1,19 @@
 """The CSV files of a run folder: metrics.csv, and outside.csv if there are OOD sets."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nusa.settings.methods import head_of
 from nusa.support.files import starts_with
 from nusa.support.output import Output
 from nusa.support.spreadsheet import escape_formula, format_csv
 from nusa_experiments.config.description import Description
 from nusa_experiments.evaluation.jobs import Result
 from nusa_experiments.evaluation.metrics import METRICS, OOD_METRICS
+from nusa_experiments.store.database import Store
+from nusa_experiments.store.migrations import old_csv_columns
 from nusa_experiments.store.tables import Row
 
 RECORD = ".run-files.json"
@@ -19,8 +22,12 @@ RECORD = ".run-files.json"
 FLOAT_DIGITS = 8
 SECONDS_DIGITS = 4
 
+MethodSettings = Mapping[str, Mapping[str, Any]]  # each method's `Method.config`, by its name
 
-def metric_rows(results: Iterable[Result], description: Description) -> Iterator[Row]:
+
+def metric_rows(
+    results: Iterable[Result], description: Description, settings: MethodSettings
+) -> Iterator[Row]:
     """Yield the rows of metrics.csv: one for each class split, method and seed."""
     class_sizes = Counter(description.labels)
     for result in _sorted(results):
@@ -40,6 +47,7 @@ def metric_rows(results: Iterable[Result], description: Description) -> Iterator
             "engine": result.engine,
             "seconds": float(f"{result.seconds:.{SECONDS_DIGITS}g}"),
             "protocol": description.protocol(job.split),
+            "head": head_of(settings[job.method], job.split == description.backbone_head_classes),
         }
 
 
@@ -53,14 +61,13 @@ def ood_rows(results: Iterable[Result], description: Description) -> Iterator[Ro
                 "method": job.method,
                 "seed": job.seed,
                 "set": name,
-                **metrics,
+                **{metric: metrics.get(metric) for metric in OOD_METRICS},
             }
 
 
 class _CsvFile(NamedTuple):
     name: str
     columns: tuple[str, ...]
-    make_rows: Callable[[Iterable[Result], Description], Iterator[Row]]
 
 
 METRICS_FILE = _CsvFile(
@@ -76,14 +83,10 @@ METRICS_FILE = _CsvFile(
         "engine",
         "seconds",
         "protocol",
+        "head",
     ),
-    make_rows=metric_rows,
 )
-OOD_FILE = _CsvFile(
-    name="outside.csv",
-    columns=("known", "method", "seed", "set", *OOD_METRICS),
-    make_rows=ood_rows,
-)
+OOD_FILE = _CsvFile(name="outside.csv", columns=("known", "method", "seed", "set", *OOD_METRICS))
 
 
 def check_csv_overwrite(folder: Path, description: Description) -> None:
@@ -91,13 +94,18 @@ def check_csv_overwrite(folder: Path, description: Description) -> None:
     _output(folder).check(*(folder / csv_file.name for csv_file in _csv_files(description)))
 
 
-def write_csv_files(results: Sequence[Result], description: Description, folder: Path) -> None:
-    """Write the CSV files of a run folder, given all its results."""
+def write_csv_files(store: Store, description: Description, folder: Path) -> None:
+    """Write the CSV files of a run folder, with all the results in its store."""
+    results = store.results()
+    rows_by_file = {
+        METRICS_FILE: metric_rows(results, description, store.method_settings()),
+        OOD_FILE: ood_rows(results, description),
+    }
     contents = {}
     for csv_file in _csv_files(description):
         rows = (
             [_format_cell(row[column]) for column in csv_file.columns]
-            for row in csv_file.make_rows(results, description)
+            for row in rows_by_file[csv_file]
         )
         text = format_csv([csv_file.columns]) + format_csv(rows)
         contents[folder / csv_file.name] = text.encode(errors="backslashreplace")
@@ -105,8 +113,15 @@ def write_csv_files(results: Sequence[Result], description: Description, folder:
 
 
 def _output(folder: Path) -> Output:
-    headers = [format_csv([csv_file.columns]) for csv_file in (METRICS_FILE, OOD_FILE)]
-    return Output(record=folder / RECORD, kind="a run's table", is_ours=starts_with(*headers))
+    files = (METRICS_FILE, OOD_FILE)
+    current = [list(csv_file.columns) for csv_file in files]
+    former = [old_csv_columns(csv_file.name, csv_file.columns) for csv_file in files]
+    return Output(
+        record=folder / RECORD,
+        kind="a run's table",
+        is_ours=starts_with(*(format_csv([columns]) for columns in current + former)),
+        former_columns=former,
+    )
 
 
 def _csv_files(description: Description) -> list[_CsvFile]:
