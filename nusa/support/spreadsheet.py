@@ -16,9 +16,10 @@ def escape_formula(cell: str) -> str:
     return cell
 
 
-def format_csv(rows: Iterable[Iterable[object]]) -> str:
+def format_csv(rows: Iterable[Iterable[object]], delimiter: str = ",") -> str:
     """Return rows as CSV, with a line feed after each. Text is quoted, but not escaped."""
     lines: list[str] = []
     # Before Python 3.13, a carriage return in a cell is quoted only if lines also end in one.
-    csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(rows)
+    file = SimpleNamespace(write=lines.append)
+    csv.writer(file, delimiter=delimiter, lineterminator="\r\n").writerows(rows)
     return "".join([line.removesuffix("\r\n") + "\n" for line in lines])
