@@ -17,6 +17,7 @@ from nusa.data.reader import Batch
 from nusa.detectors.base import Detector, HasClassicalThreshold, LearnsFromOutliers, Savable, Size
 from nusa.detectors.classifier_based import NullSpaceDetector, UsesBackboneLayer
 from nusa.detectors.registry import DEFAULT_METHOD, detector_class, make_detector, methods_that_are
+from nusa.io.limits import check_size
 from nusa.pipeline import OpenSetPipeline
 from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.splitting.policy import (
@@ -107,6 +108,7 @@ def fit_pipeline(
     3. For small data, all training samples, each scored out of fold.
     4. A fifth of the samples, which is held out of training; more if the rate needs more.
     """
+    check_size("The training data", *data.parts["train"].x.shape)  # it may be memory-mapped
     data = drop_train_duplicates(data, logger)
     data, labelled_outliers = data.without_outliers("train", "val")
     outliers = labelled_outliers if outliers is None else outliers

@@ -74,7 +74,8 @@ class PartFitter:
             encoder = TransformerEncoder(encoder)
         encoder.fit(x, y, self.schema)
         detector = self._new_detector()
-        features = encoder.encode(x, {OUTPUT, detector.encoder_output})
+        in_batches = detector.fits_in_batches and self.classifier in (AUTO, EXTERNAL, None)
+        features = encoder.encode_for_fitting(x, {OUTPUT, detector.encoder_output}, in_batches)
 
         users_classifier = self._fit_users_classifier(features[OUTPUT], y, detector)
         outliers = None if outlier_x is None else encoder.transform(outlier_x)

@@ -18,6 +18,7 @@ from nusa.data.reader import Batch, Reader
 from nusa.detectors.base import Detector, HasClassicalThreshold, LearnsFromOutliers
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
 from nusa.io.frames import as_float_matrix, check_labels, has_named_columns
+from nusa.io.limits import check_size
 from nusa.io.options import Scale
 from nusa.parts import FittedParts, PartFitter, copy_of, predict_out_of_fold
 from nusa.prediction import Prediction
@@ -27,7 +28,7 @@ from nusa.preprocessing.schema import Schema
 from nusa.preprocessing.table_schema import TableSchema
 from nusa.splitting.policy import find_train_duplicates, group_indices, n_calibration_folds
 from nusa.splitting.stratified import stratified_folds
-from nusa.support.arrays import Array, row_hashes
+from nusa.support.arrays import Array, float64_unless_large, row_hashes
 from nusa.support.errors import InputError, format_names
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
 from nusa.support.optional import explain_missing_libraries
@@ -183,7 +184,10 @@ class OpenSetPipeline:
         self._check_settings()
         self.calibrator_ = self.summary_ = None
         self.schema_ = self._fit_schema(X, y)
-        x = self._through_schema(X).x.astype(np.float64, copy=False)
+        x = float64_unless_large(self._through_schema(X).x)
+        if self.range_guard is not None:  # which copies the samples
+            check_size("The training data", *x.shape)
+            x = x.astype(np.float64, copy=False)
         labels = np.zeros(len(x), int) if y is None else check_labels(y, len(x))
         self.classes_, class_indices = np.unique(labels, return_inverse=True)
         self.estimator_ = self.estimator and deepcopy(self.estimator).fit(x, class_indices)

@@ -54,7 +54,10 @@ def test_a_run_folder_is_extended_by_a_method_and_keeps_its_results(nusa, run_fo
     assert len(stored(run_folder)) == 4
     for name in ("metrics.csv", "outside.csv"):
         found = pd.read_csv(run_folder / name).query("method != 'pca'").reset_index(drop=True)
-        pd.testing.assert_frame_equal(found, pd.read_csv(V2 / "run" / name))
+        recorded = pd.read_csv(V2 / "run" / name)
+        pd.testing.assert_frame_equal(found.iloc[:, : recorded.shape[1]], recorded)
+    heads = pd.read_csv(run_folder / "metrics.csv").dropna(subset="head")
+    assert heads[["method", "head"]].to_numpy().tolist() == [["nusa", "trained"]]
 
 
 def test_weights_give_their_recorded_features_last_layer_and_ood_set(nusa):

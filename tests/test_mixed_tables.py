@@ -228,7 +228,7 @@ def test_ood_sets_are_scored_against_the_known_samples(nusa):
     assert nusa("report", "run")[0] == 0
 
     table = pd.read_csv("run/outside.csv")
-    assert " ".join(table.columns) == "known method seed set auroc aupr fpr95 tpr_at_5"
+    assert " ".join(table.columns) == "known method seed set auroc aupr fpr95 tpr_at_5 aupr_in oscr"
     table = table.query("method == 'knn'").set_index(["known", "set"])
     for known in ([0, 1], [0, 1, 2, 3, 4]):
         train = data["train_x"][np.isin(data["train_y"], known)]

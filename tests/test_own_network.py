@@ -96,15 +96,14 @@ def reference_detectors(net):
         "energy": pytorch_ood.EnergyBased(net),
         "gen": pytorch_ood.GEN(net),
         "fdbd": pytorch_ood.fDBD(encoder, net.fc),
-        "nci": pytorch_ood.NCI(encoder, net.fc),
+        "nci": pytorch_ood.NCI(encoder, net.fc, alpha=1e-4),
         "nnguide": pytorch_ood.NNGuide(encoder, net.fc),
         "she": pytorch_ood.SHE(encoder, net.fc),
         "dice": pytorch_ood.DICE(encoder, net.fc.weight, net.fc.bias, 0.9),
         "react": pytorch_ood.ReAct(feature_maps, head),
-        "ash": pytorch_ood.ASH(feature_maps, head),
-        "scale": pytorch_ood.SCALE(feature_maps, head),
+        "ash": pytorch_ood.ASH(feature_maps, head, "ash-b", percentile=0.9),
+        "scale": pytorch_ood.SCALE(feature_maps, head, percentile=0.85),
         "kl-matching": pytorch_ood.KLMatching(net),
-        "openmax": pytorch_ood.OpenMax(net),
     }
 
 
@@ -120,6 +119,10 @@ def reference_aurocs(net, monkeypatch):
         if detector.requires_fit:
             detector.fit(DataLoader(TensorDataset(train_images, train_labels), batch_size=32))
         aurocs[name] = roc_auc_score(is_ood, detector(images))
+    # OpenMax adds 10,000 to each distance, of which float32 would keep three decimals.
+    openmax = pytorch_ood.OpenMax(None, tailsize=20, alpha=3)
+    openmax.fit_logits(net(train_images).double(), train_labels)
+    aurocs["openmax"] = roc_auc_score(is_ood, openmax.predict_logits(net(images).double()))
     with monkeypatch.context() as patch:
         # In float32, the eigenvectors of their ViM are inexact enough to swap two samples.
         patch.setattr(torch.Tensor, "float", torch.Tensor.double)
@@ -143,7 +146,7 @@ def test_on_a_timm_checkpoint_every_logit_method_agrees_with_pytorch_ood(nusa, m
     assert "Test accuracy: 100.00%" in out
 
     expected = reference_aurocs(net, monkeypatch)
-    parameters = {"vim": {"dimension": VIM_DIMENSION}}
+    parameters = {"vim": {"dimension": VIM_DIMENSION}, "nnguide": {"k": 10, "share": 1}}
     result = compare("f.npz", out="run", methods=list(expected), parameters=parameters, workers=1)
     aurocs = result.outside.set_index("method").auroc
     assert aurocs.to_dict() == pytest.approx(expected, abs=1e-4)

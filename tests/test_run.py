@@ -38,7 +38,7 @@ def test_run_ranks_the_twelve_methods_and_writes_their_metrics(nusa, features):
     table = pd.read_csv(folder / "metrics.csv")
     assert " ".join(table.columns) == (
         "known n_known method seed auroc aupr fpr95 tpr_at_5 oscr accuracy n_test_known "
-        "n_test_unknown engine seconds protocol"
+        "n_test_unknown engine seconds protocol head"
     )
     assert sorted(table.method) == sorted(PAPER_METHODS)
     assert set(table.method[table.accuracy.notna()]) == {"nusa", "plain"}

@@ -12,11 +12,20 @@ from nusa.classifiers.landmarks import Landmarks, choose_landmarks, without_trai
 from nusa.classifiers.masking import mask_samples
 from nusa.classifiers.nystroem import NystroemMap, gaussian_kernel_in_place, squared_distances
 from nusa.classifiers.temperature import fit_inverse_temperature
-from nusa.support.arrays import Array, State, batch_slices, is_varying, normalize_rows
+from nusa.io.limits import MAX_CELLS
+from nusa.support.arrays import (
+    Array,
+    State,
+    balanced_subset,
+    batch_slices,
+    is_varying,
+    normalize_rows,
+)
 from nusa.support.config import Hyperparameters
 
 RIDGE_PENALTY = 0.02
 MAX_LEAVE_ONE_OUT_SAMPLES = 2000
+MAX_BASIS_CELLS = MAX_CELLS // 2  # of memory-mapped features: 122 samples of each ImageNet class
 
 # With landmarks="auto". The cost of a prediction grows with the square of their number.
 LANDMARKS_PER_CLASS = 30
@@ -134,14 +143,17 @@ class KernelHead(Classifier[KernelOutput]):
         """Choose the landmarks, solve the ridge regression and fit the temperature."""
         rng = np.random.default_rng(self.seed)
         n_classes = y.max() + 1
-        landmarks = self._fit_basis(x, y, rng)
-        masked = mask_samples(x, y, landmarks)
+        basis_rows, basis_x = self._basis_samples(x, y)
+        basis_y = y[basis_rows]
+        landmarks = self._fit_basis(basis_x, basis_y, rng)
+        masked = mask_samples(basis_x, basis_y, landmarks)
         if masked is not None:
             rng = np.random.default_rng(self.seed)  # the same anchors, whose samples were checked
-            landmarks = self._fit_basis(masked, y, rng)
-        self.direction_sums_ = self._sum_directions_by_class(x if masked is None else masked, y)
+            basis_x = masked
+            landmarks = self._fit_basis(basis_x, basis_y, rng)
+        self.direction_sums_ = self._sum_directions_by_class(basis_x, basis_y)
         landmarks = without_training_samples(landmarks, x, self.space_)
-        anchors = landmarks.anchors
+        anchors = basis_rows[landmarks.anchors]
         self.landmarks_ = landmarks.points
         self.landmark_labels_ = y[anchors]
         self.nystroem_ = NystroemMap(self.landmarks_)
@@ -149,7 +161,7 @@ class KernelHead(Classifier[KernelOutput]):
         ridge = self._solve_ridge(x, y)
         self.dual_coef_ = ridge.dual_coef
 
-        indices = rng.permutation(len(x))[:MAX_LEAVE_ONE_OUT_SAMPLES]
+        indices = rng.permutation(basis_rows)[:MAX_LEAVE_ONE_OUT_SAMPLES]
         one_hot = y[indices, None] == np.arange(n_classes)
         self.leave_one_out_ = self._leave_one_out(x, indices, one_hot, anchors, ridge)
         self.inverse_temperature_ = fit_inverse_temperature(self.leave_one_out_.regression, one_hot)
@@ -190,6 +202,16 @@ class KernelHead(Classifier[KernelOutput]):
         self.space_ = KernelSpace()
         self.space_.restore(state)
         self.nystroem_ = NystroemMap(self.landmarks_)
+
+    def _basis_samples(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """Return the indices and values of the samples that the space and landmarks come from.
+
+        These are all samples, unless there are too many for masking to copy them.
+        """
+        if x.size <= MAX_CELLS:
+            return np.arange(len(x)), x
+        rows = balanced_subset(y, MAX_BASIS_CELLS // x.shape[1], self.seed)
+        return rows, x[rows]
 
     def _fit_basis(self, x: Array, y: Array, rng: np.random.Generator) -> Landmarks:
         """Fit `space_`, and return landmarks in it."""

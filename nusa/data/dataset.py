@@ -10,7 +10,7 @@ from nusa.data.classes import Classes, ClassSplit
 from nusa.io.options import Divide, Scale
 from nusa.preprocessing.embedder import Embedder
 from nusa.preprocessing.schema import Schema
-from nusa.support.arrays import Array
+from nusa.support.arrays import Array, float64_unless_large, is_large
 from nusa.support.errors import InputError, format_names
 from nusa.support.hashing import hash_arrays
 
@@ -85,10 +85,12 @@ class DataSplit:
         Returns
         -------
         DataSplit
-            With `x` in float64.
+            With `x` in float64. Very large features keep their type, and are not copied if all of
+            them are selected.
         """
-        selected = self.take(np.isin(self.y, list(classes)))
-        return replace(selected, x=selected.x.astype(np.float64, copy=False))
+        is_selected = np.isin(self.y, list(classes))
+        selected = self if is_large(self.x) and is_selected.all() else self.take(is_selected)
+        return replace(selected, x=float64_unless_large(selected.x))
 
 
 @dataclass(frozen=True, repr=False)

@@ -22,7 +22,6 @@ EXTRAS = {
     "cluster": ("dask[distributed]",),
     "estimator": ("onnx", "onnxruntime", "skl2onnx"),
     "onnx": ("onnx", "onnxruntime"),
-    "ood": ("pytorch-ood",),
     "pretrained": ("timm",),
     "tables": ("openpyxl", "pyarrow"),
     "text": ("sentence-transformers",),
