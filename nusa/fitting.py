@@ -1,6 +1,6 @@
 """From a `Dataset` to a calibrated pipeline: choose the training and the calibration samples."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from pydantic import Field
 from nusa.calibration.calibrator import ConformalCalibrator
 from nusa.calibration.conformal import min_calibration_samples, threshold_rank
 from nusa.calibration.range_guard import DEFAULT_CV_SAMPLES, RangeGuard
+from nusa.classifiers.base import Classifier
 from nusa.classifiers.linear import LinearHead
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset, DataSplit
@@ -20,6 +21,7 @@ from nusa.detectors.registry import DEFAULT_METHOD, detector_class, make_detecto
 from nusa.io.limits import check_size
 from nusa.pipeline import OpenSetPipeline
 from nusa.preprocessing.column_encoder import ColumnEncoder
+from nusa.preprocessing.schema import Schema
 from nusa.splitting.policy import (
     MAX_OUT_OF_FOLD_GROUPS,
     drop_train_duplicates,
@@ -40,6 +42,9 @@ PER_CLASS_HEADROOM = 2  # a class's own threshold needs samples that are also pr
 # With fewer calibration groups, the range guard also cross-validates the training samples.
 ENOUGH_GROUPS_FOR_RANGE_GUARD = 2000
 MAX_METHODS_LISTED = 30
+
+# Makes the pipeline's `estimator` from the schema, the labels, and the training x and y.
+EstimatorFactory = Callable[[Schema, list[Any], Array, Array], Classifier[Any]]
 
 
 class ModelConfig(Config):
@@ -98,6 +103,7 @@ def fit_pipeline(
     known: Sequence[str] = (),
     calibration_x: Array | None = None,
     outliers: Array | None = None,
+    new_estimator: EstimatorFactory | None = None,
 ) -> FittedPipeline:
     """Fit and calibrate a pipeline on the `known` classes of the data, or on all of them.
 
@@ -142,6 +148,9 @@ def fit_pipeline(
 
     samples = recoded(train.x)
     y = np.searchsorted(classes, train.y)
+    known_classes = replace(data.classes.subset(classes), values=classes)
+    if new_estimator is not None:
+        pipeline.estimator = new_estimator(schema, known_classes.labels(), samples.x, y)
     logger.info(f"Fitting {config.method} on {len(y):,} samples of {len(classes)} class(es).")
     examples = None if outliers is None else recoded(outliers)
     if held_out is None:
@@ -158,7 +167,6 @@ def fit_pipeline(
         held_out_y = np.searchsorted(classes, held_out.y) if calibration_x is None else None
         pipeline.calibrate(recoded(held_out.x), held_out_y, groups=held_out.group, logger=logger)
 
-    known_classes = replace(data.classes.subset(classes), values=classes)
     _log_what_the_detector_reads(pipeline, config.method, len(y), logger)
     _warn_of_shared_thresholds(pipeline, known_classes.names, logger)
     x = pipeline.corrupt_cells_.repair(pipeline.read(samples).x)

@@ -1,7 +1,7 @@
 """The command `nusa fit`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from nusa.support.errors import InputError
 from nusa.support.files import allow_overwrite, protect_inputs
@@ -64,6 +64,12 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     parameters: Annotated[
         str | None, option("YAML", "The method's parameters, such as '{n_neighbors: 10}'.")
     ] = None,
+    estimator: Annotated[
+        str | None,
+        option(
+            "FILE.py:NAME", "Your scikit-learn, LightGBM or XGBoost classifier, for the classes."
+        ),
+    ] = None,
     false_alarm: Annotated[
         float | None,
         option("RATE", "The fraction of samples from known classes to flag (default 0.05)."),
@@ -78,7 +84,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit and save a model with a calibrated false-alarm rate."""
-    flags = options.as_settings(locals(), exclude={"overwrite", "out", "parameters"})
+    flags = options.as_settings(locals(), exclude={"estimator", "overwrite", "out", "parameters"})
     with (
         allow_overwrite(overwrite),
         terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
@@ -92,13 +98,20 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         settings = load_settings(**flags)
         _check_arguments(settings, out)
         model_config = _model_config(settings, parameters)
+        own_estimator = _load_estimator(estimator, model_config) if estimator else None
         source = features_path(settings.features) if settings.features else DEFAULT_FEATURES
         _protect_weights(out, Path(source))
         # A YAML file shared with `nusa run` may name OOD sets, which fitting does not use.
         data_options = settings.only(DataOptions).model_copy(update={"outside": {}})
         data = read_dataset(source, data_options, None, settings.device, logger)
         classes = settings.known[0] if settings.known else ()
-        model = Model.fit(data, known=classes, feedback=logger, **model_config.model_dump())
+        model = Model.fit(
+            data,
+            known=classes,
+            estimator=own_estimator,
+            feedback=logger,
+            **model_config.model_dump(),
+        )
         model.save(out)
     _print_class_table(model)
     print_line()
@@ -161,6 +174,17 @@ def _model_config(settings: "Settings", parameters_yaml: str | None) -> "ModelCo
     )
     model_config.check()
     return model_config
+
+
+def _load_estimator(name: str, config: "ModelConfig") -> Any:
+    """Return the estimator that FILE.py:NAME gives, unless it is clear that it cannot be stored."""
+    from nusa.api.own_estimator import check_estimator
+    from nusa.classifiers.user_estimator import is_estimator
+    from nusa.support.user_code import build_from_file
+
+    estimator = build_from_file(name, "estimator", is_built=is_estimator)
+    check_estimator(estimator, config)
+    return estimator
 
 
 def _calibration_summary(model: "Model") -> "CalibrationSummary":

@@ -38,6 +38,7 @@ from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
 from nusa.support.optional import explain_missing_libraries
 
 if TYPE_CHECKING:
+    from nusa.api.own_estimator import OwnEstimator
     from nusa.monitoring.review import Review
 
 RECORDED_LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch")
@@ -63,11 +64,9 @@ class Model:
     profile : ColumnProfile or None
         The usual values of each column in each class, for `why=True` and `review`.
     metadata : dict
-        The "settings" that it was fitted with, the source of its "features", and the versions in
-        its "environment". "data_options" are those with which the training data was read.
-    reference : ReferenceStatistics or None
-        Averages of each class, by which `review` tells a shift from a new class. The models of
-        releases 0.1 and 0.2 have none.
+        The "settings" that it was fitted with, the source of its "features", the versions in its
+        "environment", and the name of any "estimator".
+>>>>>>> 85da370 (Let a user's estimator give a model's classes)
 
     Examples
     --------
@@ -99,6 +98,7 @@ class Model:
         labels: Any = None,
         method: str = DEFAULT_METHOD,
         parameters: Mapping[str, Any] | None = None,
+        estimator: Any = None,
         false_alarm_rate: float = 0.05,
         threshold: Literal["conformal", "classical"] = "conformal",
         per_class: bool = False,
@@ -156,6 +156,11 @@ class Model:
             "energy". For a detector of your own, use `OpenSetPipeline`.
         parameters : mapping, optional
             The method's own parameters, such as `{"n_neighbors": 10}`.
+        estimator : scikit-learn classifier or pipeline, LGBMClassifier or XGBClassifier, optional
+            Gives the classes and the confidence, while `method` still gives the outlier score. A
+            copy is fitted on the training samples, and stored as an ONNX graph. It gets a table's
+            feature columns by name, or the embedding of a text or an image. It needs the extra
+            "estimator".
         false_alarm_rate : float, default=0.05
             The share of known samples that may be flagged as outliers.
         threshold : {"conformal", "classical"}, default="conformal"
@@ -253,6 +258,7 @@ class Model:
         }
         config = ModelConfig.checked(settings, "Model.fit")
         config.check()
+        own = None if estimator is None else _own_estimator(estimator, x, config, feedback)
         options = _given_data_options(
             label=label,
             no_label=no_label,
@@ -291,7 +297,10 @@ class Model:
             known=known_names,
             calibration_x=calibration_x,
             outliers=None if outliers is None else reader.read_all(outliers).x,
+            new_estimator=own.prepare if own else None,
         )
+        if own:
+            own.store(fitted)
         if "weights" in data.meta and not data.embedder:
             feedback.warning(
                 "The backbone's weights are not next to the feature file, so the model takes "
@@ -304,14 +313,19 @@ class Model:
         profile = None
         if _has_meaningful_columns(data):
             profile = ColumnProfile(pipeline.schema_).fit(fitted.x, fitted.y)
-        metadata = {
+        metadata: dict[str, Any] = {
             "settings": config.model_dump(mode="json"),
             "features": data.meta,
             "data_options": _data_options_to_store(data, y, known_names),
             "environment": _library_versions(),
         }
+<<<<<<< HEAD
         reference = ReferenceStatistics(pipeline).fit(fitted.x, fitted.y)
-        return cls(fitted.labels, pipeline, data.embedder, profile, metadata, reference)
+        The "settings" that it was fitted with, the source of its "features", and the versions in
+        its "environment". "data_options" are those with which the training data was read.
+    reference : ReferenceStatistics or None
+        Averages of each class, by which `review` tells a shift from a new class. The models of
+        releases 0.1 and 0.2 have none.
 
     @classmethod
     @explain_missing_libraries()
@@ -593,6 +607,14 @@ def _given_data_options(**options: Any) -> DataOptions:
         if not (value is None or value is False or (isinstance(value, tuple) and not value))
     }
     return DataOptions.checked(given, "Model.fit")
+
+
+def _own_estimator(
+    estimator: Any, source: Any, config: ModelConfig, logger: ProgressLogger
+) -> "OwnEstimator":
+    from nusa.api.own_estimator import OwnEstimator  # predicting should not wait for scikit-learn
+
+    return OwnEstimator(estimator, source, config, logger)
 
 
 def _known_classes(data: Dataset, names: Sequence[str]) -> ClassSplit:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nusa.classifiers.stored_estimator import StoredEstimator
 from nusa.data.reader import Batch
 from nusa.detectors.registry import method_name
 from nusa.export import steps
@@ -81,6 +82,8 @@ def _build_graph(pipeline: OpenSetPipeline, method: str) -> Graph:
     x = steps.codes_to_missing(inputs, pipeline.corrupt_cells_, pipeline.schema_.n_features)
     raw_score, logits = GRAPHS[method](pipeline.detector_, steps.encode(x, pipeline.encoder_))
     predicted = logits.zero_if_nan().argmax()
+    if isinstance(pipeline.estimator_, StoredEstimator):
+        predicted = steps.estimator_classes(inputs, pipeline.estimator_)
     distance = steps.guard_distance(x, pipeline.range_guard_)
     outlier, score, p_value = steps.decide(raw_score, predicted, distance, pipeline.calibrator_)
 

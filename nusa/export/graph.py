@@ -32,11 +32,21 @@ class Graph:
         self._inputs.append(self._declaration(name, dtype, width))
         return Value(self, name)
 
-    def output(self, name: str, value: "Value", dtype: type) -> None:
-        """Declare a one-column value as an output of shape (rows,)."""
-        flat = value.op("Squeeze", [1])
-        self._nodes.append(self.onnx.helper.make_node("Identity", [flat.name], [name]))
-        self._outputs.append(self._declaration(name, dtype, None))
+    def output(self, name: str, value: "Value", dtype: type, width: int | None = None) -> None:
+        """Declare an output of shape (rows, width), or (rows,) for a value of one column."""
+        shaped = value if width else value.op("Squeeze", [1])
+        self._nodes.append(self.onnx.helper.make_node("Identity", [shaped.name], [name]))
+        self._outputs.append(self._declaration(name, dtype, width))
+
+    def inline(self, model: Any, x: "Value") -> list["Value"]:
+        """Add all nodes of an ONNX model with one input, and return its outputs for `x`."""
+        prefix = f"\tmodel {len(self._nodes)}/"
+        inner = self.onnx.compose.add_prefix_graph(model.graph, prefix)
+        self._count_bytes(inner.ByteSize())
+        self._nodes.append(self.onnx.helper.make_node("Identity", [x.name], [inner.input[0].name]))
+        self._nodes += inner.node
+        self._constants += inner.initializer
+        return [Value(self, output.name) for output in inner.output]
 
     def op(self, op_type: str, *operands: Any, domain: str = "", **attributes: Any) -> "Value":
         """Add a node, and return its output. Any operand but a `Value` becomes a constant."""
@@ -156,6 +166,10 @@ class Value:
     def squared_length(self) -> "Value":
         """Return each row's squared Euclidean length."""
         return (self * self).sum()
+
+    def squared_distances(self, points: Any) -> "Value":
+        """Return the squared Euclidean distance from each row to each row of `points`."""
+        return self @ (-2 * points.T) + self.squared_length() + (points**2).sum(axis=1)
 
     def length(self) -> "Value":
         """Return each row's Euclidean length."""

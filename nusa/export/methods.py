@@ -36,10 +36,6 @@ def _log_sum_exp(values: Value) -> Value:
     return (values - largest).exp().sum().log() + largest
 
 
-def _squared_distances(x: Value, points: Array) -> Value:
-    return x @ (-2 * points.T) + x.squared_length() + (points**2).sum(axis=1)
-
-
 def _one_minus_ratio(weight: Array, x: Value) -> Value:
     """Return 1 − `row_space_ratio(weight, x)`."""
     n_outputs, n_inputs = weight.shape
@@ -105,7 +101,7 @@ def _mahalanobis(detector: mahalanobis.Mahalanobis, x: Value) -> ScoresAndLogits
     centre = classifier.means_.mean(axis=0)
     means = (classifier.means_ - centre) @ classifier.whitening_
     whitened = (x - centre) @ classifier.whitening_
-    nearness = -_squared_distances(whitened, means)
+    nearness = -whitened.squared_distances(means)
     # That product loses digits where classes lie far apart, so the nearest is measured again.
     nearest_means = nearness.argmax(keepdims=False).index_into(means)
     return (whitened - nearest_means).squared_length(), nearness
@@ -117,7 +113,7 @@ def _nusa_kernel(detector: nusa_kernel.NuSAKernel, x: Value) -> ScoresAndLogits:
     centred = (x.normalize_rows() if space.unit_length_[0] else x) - space.mean_
     removed = (centred @ space.eigenvectors_ * space.shrinkage_) @ space.eigenvectors_.T
     points = (centred - removed) / space.bandwidth_
-    squared = _squared_distances(points, head.landmarks_).at_least(0.0)
+    squared = points.squared_distances(head.landmarks_).at_least(0.0)
     kernel_values = (-squared).at_least(-MAX_SQUARED_DISTANCE).exp()
     regression = kernel_values @ head.dual_coef_
 

@@ -10,6 +10,7 @@ import numpy as np
 from nusa.calibration.calibrator import ConformalCalibrator
 from nusa.calibration.feature_ranges import LENGTH_OFFSET, SampleStatistics
 from nusa.calibration.range_guard import RangeGuard
+from nusa.classifiers.stored_estimator import StoredEstimator
 from nusa.export.graph import Graph, Value
 from nusa.io.cells import MISSING_VALUES
 from nusa.io.limits import MAX_VALUE
@@ -86,6 +87,13 @@ def encode(x: Value, encoder: ColumnEncoder) -> Value:
         parts.append(entry.index_into(table).op("Equal", features).cast(np.float64))
         first_feature += len(features)
     return (x.graph.column_stack(*parts) - encoder.mean_) / encoder.scale_
+
+
+def estimator_classes(x: Value, estimator: StoredEstimator) -> Value:
+    """Mirror `StoredEstimator.forward`, by adding its graph."""
+    model = x.graph.onnx.load_model_from_string(estimator.graph_.tobytes())
+    class_index, _ = x.graph.inline(model, x)
+    return class_index.op("Unsqueeze", [1])
 
 
 def guard_distance(x: Value, guard: RangeGuard | None) -> Value:

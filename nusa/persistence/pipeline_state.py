@@ -11,6 +11,7 @@ from nusa.calibration.conformal import ConformalThreshold
 from nusa.calibration.range_guard import RangeGuard
 from nusa.calibration.summary import CalibrationSummary
 from nusa.classifiers.registry import CLASSIFIERS, classifier_name
+from nusa.classifiers.stored_estimator import StoredEstimator
 from nusa.detectors.base import Savable
 from nusa.detectors.classifier_based import ClassifierDetector
 from nusa.detectors.registry import make_detector, method_name
@@ -55,6 +56,7 @@ def pipeline_to_state(pipeline: OpenSetPipeline, classes: list[Any]) -> tuple[He
         "corrupt_cells": pipeline.corrupt_cells_.state(),
         "encoder": encoder.state(),
         "classifier": classifier.state() if classifier else {},
+        "estimator": pipeline.estimator_.state() if pipeline.estimator_ else {},
         "detector": detector.state(),
         "range_guard": pipeline.range_guard_.state() if pipeline.range_guard_ else {},
         "calibration": {
@@ -89,6 +91,8 @@ def pipeline_from_state(header: Header, parts: Parts) -> OpenSetPipeline:
         pipeline.classifier_ = CLASSIFIERS[header["classifier"]].from_state(parts["classifier"])
     if isinstance(detector, ClassifierDetector):
         detector.classifier_ = pipeline.classifier_
+    if "estimator" in parts:
+        pipeline.estimator_ = StoredEstimator.from_state(parts["estimator"])
     pipeline.detector_ = detector
     pipeline.range_guard_ = None
     if "range_guard" in parts:
