@@ -8,3 +8,4 @@ methods: [nusa-kernel, nusa-plus, nusa, plain, msp, max-logit, energy, vim, maha
 parameters:
   mahalanobis-unit: {method: mahalanobis, unit_length: true}
   cosine-centred: {method: cosine-mean, centre: true}
+  kernel-pca: {approximation: fourier, gamma: 2, explained_variance: 0.8}  # its authors' for CIFAR-10

@@ -52,7 +52,7 @@ class Detector(ABC):
         A pydantic model that declares the method's parameters and their defaults.
     tuning_grid : dict of str to tuple
         The values to try for each parameter, where the method is tuned on a validation OOD set.
-        A built-in method has OpenOOD's. Empty by default.
+        A built-in method that OpenOOD has too takes its grid. Empty by default.
     fits_on_validation : bool
         Whether OpenOOD fits the method on the known validation samples, not the training samples.
     stochastic : bool

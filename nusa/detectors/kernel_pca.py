@@ -1,6 +1,6 @@
 """Kernel PCA with a Gaussian kernel on unit-length features."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -39,6 +39,7 @@ class KernelPCA(LogitDetector):
     """
 
     source = "Fang et al., 2024 and 2025"
+    tuning_grid: ClassVar = {"gamma": (0.15, 2), "explained_variance": (0.995, 0.8)}
 
     class Parameters(NetworkHyperparameters):
         """The parameters of `KernelPCA`."""

@@ -1,5 +1,7 @@
 """Neural-collapse-based OOD detection (NECO)."""
 
+from typing import ClassVar
+
 import numpy as np
 from pydantic import PositiveInt
 
@@ -30,6 +32,7 @@ class NECO(LogitDetector):
     """
 
     source = "Ben Ammar et al., 2024"
+    tuning_grid: ClassVar = {"dimension": (10, 20, 50, 100, 200, 500)}
 
     class Parameters(NetworkHyperparameters):
         """The parameters of `NECO`."""
