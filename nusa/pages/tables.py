@@ -49,7 +49,8 @@ LATEX_ESCAPES = str.maketrans(
     }
 )
 LATEX_HEADING_WIDTH = 12  # characters; a longer heading is broken into lines
-LATEX_NOTE_WIDTH = 100  # characters in a line of a note
+MIN_LATEX_NOTE_WIDTH = 72  # characters in a line of a note, which is otherwise as wide as its table
+LATEX_COLUMN_GAP = 3  # in characters
 UNCERTAINTY_FIELDS = ("low", "high", "sd")
 
 
@@ -200,12 +201,17 @@ class Table:
         notes = list(self.notes)
         if self.show_intervals and self.interval_coverage:
             notes.append(f"In brackets: 95% confidence intervals over {self.interval_coverage}.")
+        width = max(MIN_LATEX_NOTE_WIDTH, self._width_in_characters())
         for note in notes:
-            for line in textwrap.wrap(note, LATEX_NOTE_WIDTH, break_on_hyphens=False):
+            for line in textwrap.wrap(note, width, break_on_hyphens=False):
                 footnote = rf"\footnotesize {_escape_latex(line)}"
                 lines.append(_latex_row([_latex_multicolumn(len(self.columns), "l", footnote)]))
         lines.append(r"\end{tabular}")
         return "\n".join(lines) + "\n"
+
+    def _width_in_characters(self) -> int:
+        columns = zip(*self.formatted_rows(), strict=True)
+        return sum(max(map(len, texts)) + LATEX_COLUMN_GAP for texts in columns)
 
     def _best_cells(self) -> list[list[bool]]:
         best = self.best_texts()
