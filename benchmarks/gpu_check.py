@@ -135,16 +135,16 @@ class Check:
         """Return this run's share of a number of images."""
         return max(minimum, round(self.share * n_images))
 
-    def write_inputs(self) -> None:
-        """Write each network's images and its untrained weights."""
+    def write_inputs(self, name: str) -> None:
+        """Write a network's images and its untrained weights."""
+        network = NETWORKS[name]
+        n_files = min(self.count(network.n_images), MAX_FILES)
+        for number, (image, label) in enumerate(paint(n_files, network.file_size)):
+            path = self.folder / name / str(label) / f"{number}{network.suffix}"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            image.save(path)
         torch.manual_seed(0)
-        for name, network in NETWORKS.items():
-            n_files = min(self.count(network.n_images), MAX_FILES)
-            for number, (image, label) in enumerate(paint(n_files, network.file_size)):
-                path = self.folder / name / str(label) / f"{number}{network.suffix}"
-                path.parent.mkdir(parents=True, exist_ok=True)
-                image.save(path)
-            torch.save(network.build().state_dict(), self.folder / f"{name}.pth")
+        torch.save(network.build().state_dict(), self.folder / f"{name}.pth")
 
     def files(self, name: str, n_images: int) -> list[Path]:
         """Return this many of a network's images."""
@@ -322,26 +322,19 @@ def compare_scores(check: Check, model: Model) -> Iterable[Difference]:
     yield Difference("Scores, against the CPU", size, SCORE_TOLERANCE)
 
 
-def time_plain_torch(check: Check, images: Tensor, labels: Tensor) -> dict[str, float]:
-    """Return the seconds of each piece of work, after a little of it to warm up."""
-    seconds = {}
-    nets = {name: plain_network(check, name) for name in NETWORKS}
-    for name, net in nets.items():
-        plain_logits(check, name, net, MIN_IMAGES)
-        n_images = check.count(NETWORKS[name].n_images)
-        seconds[f"Extraction, {name}"] = check.seconds(
-            partial(plain_logits, check, name, net, n_images)
-        )
-    plain_training(check, images[:MIN_IMAGES], labels[:MIN_IMAGES])
-    seconds["Training"] = check.seconds(partial(plain_training, check, images, labels))
-    seconds["Scores"] = check.seconds(
-        lambda: -plain_logits(check, SMALL, nets[SMALL], check.count(N_SCORED)).logsumexp(dim=1)
-    )
+def time_plain_inference(check: Check, name: str) -> dict[str, float]:
+    """Return the seconds of extraction and of any scores, after a few images to warm up."""
+    logits = partial(plain_logits, check, name, plain_network(check, name))
+    logits(MIN_IMAGES)
+    n_images = check.count(NETWORKS[name].n_images)
+    seconds = {f"Extraction, {name}": check.seconds(lambda: logits(n_images))}
+    if name == SMALL:
+        seconds["Scores"] = check.seconds(lambda: -logits(check.count(N_SCORED)).logsumexp(dim=1))
     return seconds
 
 
 def time_nusa(check: Check, images: Tensor, labels: Tensor, model: Model) -> dict[str, float]:
-    """Return what `time_plain_torch` does. The comparisons have warmed everything up."""
+    """Return the seconds of each piece of work. The comparisons have warmed everything up."""
     seconds = {}
     for name, network in NETWORKS.items():
         files = check.files(name, check.count(network.n_images))
@@ -355,10 +348,15 @@ def time_nusa(check: Check, images: Tensor, labels: Tensor, model: Model) -> dic
 
 def run(check: Check) -> bool:
     """Print the differences and the times, and return whether all results agree."""
-    check.write_inputs()
+    # Plain torch goes first, from small to large, so that it finds the memory allocator as a new
+    # process does. nusa tunes the allocator for the whole process.
+    plain_seconds = {}
+    for name in NETWORKS:
+        check.write_inputs(name)
+        plain_seconds |= time_plain_inference(check, name)
     images, labels = training_images(check.count(N_TRAINED, MIN_TRAINING_IMAGES))
-    # Plain torch goes first, since nusa tunes the memory allocator for the whole process.
-    plain_seconds = time_plain_torch(check, images, labels)
+    plain_training(check, images[:MIN_IMAGES], labels[:MIN_IMAGES])
+    plain_seconds["Training"] = check.seconds(partial(plain_training, check, images, labels))
 
     model = fit_energy_model(check)
     comparisons = [compare_extraction(check, name) for name in NETWORKS]

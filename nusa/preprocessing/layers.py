@@ -114,9 +114,11 @@ def _find_blocks(module: nn.Module, prefix: str = "") -> list[str]:
 
     Those are the residual blocks of a ResNet, and the attention blocks of a transformer.
     """
+    is_list = isinstance(module, CONTAINERS) or _repeats_a_block(module)
     blocks = []
     for name, child in module.named_children():
-        if isinstance(module, CONTAINERS) and _may_be_block(child) and not _is_stage(child):
+        is_stage = any(map(_repeats_a_block, child.modules()))
+        if is_list and _may_be_block(child) and not is_stage:
             blocks.append(prefix + name)
         else:
             blocks += _find_blocks(child, f"{prefix}{name}.")
@@ -128,11 +130,11 @@ def _may_be_block(module: nn.Module) -> bool:
     return n_weight_layers >= MIN_WEIGHT_LAYERS and not isinstance(module, CONTAINERS)
 
 
-def _is_stage(module: nn.Module) -> bool:
-    """Return whether the module has, at any depth, a list with several blocks of one class."""
-    for container in module.modules():
-        if isinstance(container, CONTAINERS):
-            counts = Counter(type(child) for child in container.children() if _may_be_block(child))
-            if max(counts.values(), default=0) >= MIN_BLOCKS_IN_STAGE:
-                return True
-    return False
+def _repeats_a_block(module: nn.Module) -> bool:
+    """Return whether the module has several blocks of one class, in a list or numbered by name."""
+    counts = Counter(
+        type(child)
+        for name, child in module.named_children()
+        if _may_be_block(child) and (isinstance(module, CONTAINERS) or any(map(str.isdigit, name)))
+    )
+    return max(counts.values(), default=0) >= MIN_BLOCKS_IN_STAGE
