@@ -64,9 +64,12 @@ class Model:
     profile : ColumnProfile or None
         The usual values of each column in each class, for `why=True` and `review`.
     metadata : dict
-        The "settings" that it was fitted with, the source of its "features", the versions in its
-        "environment", and the name of any "estimator".
->>>>>>> 85da370 (Let a user's estimator give a model's classes)
+        The "settings" that it was fitted with, the source of its "features", and the versions in
+        its "environment". "data_options" are those with which the training data was read.
+        "estimator" names your own estimator, if it has one.
+    reference : ReferenceStatistics or None
+        Averages of each class, by which `review` tells a shift from a new class. The models of
+        releases 0.1 and 0.2 have none.
 
     Examples
     --------
@@ -319,13 +322,10 @@ class Model:
             "data_options": _data_options_to_store(data, y, known_names),
             "environment": _library_versions(),
         }
-<<<<<<< HEAD
+        if own:
+            metadata["estimator"] = own.name
         reference = ReferenceStatistics(pipeline).fit(fitted.x, fitted.y)
-        The "settings" that it was fitted with, the source of its "features", and the versions in
-        its "environment". "data_options" are those with which the training data was read.
-    reference : ReferenceStatistics or None
-        Averages of each class, by which `review` tells a shift from a new class. The models of
-        releases 0.1 and 0.2 have none.
+        return cls(fitted.labels, pipeline, data.embedder, profile, metadata, reference)
 
     @classmethod
     @explain_missing_libraries()
