@@ -176,7 +176,10 @@ CHECKS_BY_PHRASE = {
     "class Score": check_users_detector,
 }
 PYTHON_EXAMPLES = [
-    code for page in sorted(PAGES) for code in code_blocks(page, "python") if "SLURM" not in code
+    code
+    for page in sorted(PAGES.keys() - {"benchmark.md"})  # test_benchmark.py follows that page
+    for code in code_blocks(page, "python")
+    if "SLURM" not in code
 ]
 
 
@@ -336,6 +339,7 @@ def test_relative_links_lead_to_files(page):
         "extract-features",
         "run",
         "report",
+        "benchmark",
         "fit",
         "predict",
         "review",

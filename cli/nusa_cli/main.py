@@ -13,6 +13,7 @@ from nusa import __version__
 from nusa.support.errors import InputError, options_as_flags, printable
 from nusa.support.optional import explain_missing_libraries
 from nusa_cli import (
+    benchmark,
     export,
     extract_features,
     fit,
@@ -30,6 +31,7 @@ COMMANDS = {
     "extract-features": extract_features,
     "run": run,
     "report": report,
+    "benchmark": benchmark,
     "fit": fit,
     "predict": predict,
     "review": review,

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nusa.data.classes import ClassSplit
+from nusa.pages.tables import Estimate
 from nusa.settings.sweeps import is_swept
 from nusa.support.errors import format_names
 from nusa_experiments.evaluation.intervals import (
-    Estimate,
     IntervalEstimator,
     choose_estimator,
     study_has_dependent_samples,
