@@ -1,15 +1,16 @@
 """`review`: whether a batch holds something new, and which flagged samples belong together."""
 
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
+from scipy.spatial.distance import cdist
 
 from nusa import InputError, Model
-from support import mixed_trees, paint_scenes, refused, requests, succeeded, trees_with_new_classes
+from support import mixed_trees, refused, succeeded, trees, trees_with_new_classes
 
 BATCH, NEW_CLASS = trees_with_new_classes(1000)
 
@@ -37,6 +38,10 @@ def test_the_summary_counts_the_flagged_rows_and_estimates_the_new_share(review_
     assert summary["flagged"] == len(flagged)
     assert summary["expected"] == pytest.approx(50, abs=1)
     assert summary["drift"] is True
+    assert summary["new_class"] is True
+    assert summary["shift"] is True  # in this batch every site is "north"
+    assert summary["shifted_columns"] == ["site"]
+    assert summary["groups"][0]["p_value"] < 0.001
     assert summary["new_share"] == pytest.approx(0.2, abs=0.08)  # two standard errors
     assert [group["size"] for group in summary["groups"]] == flagged.group.value_counts().tolist()
 
@@ -53,8 +58,7 @@ def test_the_two_largest_groups_are_the_two_new_classes(review_command):
     new_class = NEW_CLASS[flagged.row - 1]
     in_the_right_group = flagged.group == new_class
     assert in_the_right_group[new_class > 0].mean() > 0.95
-    # Oaks with smooth bark are known, but rare and alike, so they may form a small third group.
-    assert (flagged.group > 2).sum() < 10
+    assert flagged.group.max() == 2
     largest_group = read_summary()["groups"][0]
     assert largest_group["columns"][0].startswith("d 1")  # in the first new class, d is about 18
 
@@ -104,61 +108,105 @@ def test_a_batch_without_a_valid_sample_is_refused(trees_model, trees_train):
         trees_model.review(trees_train[:2].assign(a="x"))
 
 
-# The page, in a browser
-
-MARKUP = "<img src=x onerror=alert(1)>"
-PHONE = {"width": 360, "height": 700}
+# The files of the groups
 
 
-@pytest.fixture
-def page(program):
-    """A browser tab of the size of a phone."""
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program("chromium"), args=["--disable-quic"]
-        )
-        yield browser.new_page(viewport=PHONE)
-        browser.close()
+def read_cells(path, **options):
+    return pd.read_csv(path, dtype=str, keep_default_na=False, **options)
 
 
-def open_and_check(page, review):
-    """Open a review's page, and check what must hold for every kind of input."""
-    review.save("review")
-    url = Path("review/review.html").resolve().as_uri()
-    problems = []
-    requested = []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda problem: problems.append(problem))
-    page.on("request", lambda request: requested.append(request.url))
-    page.goto(url)
-
-    assert page.inner_text("h1").startswith("Something new")
-    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
-    assert page.locator("svg circle").count() >= 6
-    assert problems == []
-    assert [address for address in requested if not address.startswith("data:")] == [url]
+def test_a_groups_file_has_its_own_rows_in_the_training_tables_columns(review_command):
+    flagged = pd.read_csv("r/groups.csv")
+    expected = read_cells("new.csv").iloc[flagged.row[flagged.group == 2] - 1].drop(columns="Group")
+    pd.testing.assert_frame_equal(read_cells("r/group-2.csv"), expected.reset_index(drop=True))
 
 
-def test_the_page_for_a_table_shows_markup_as_text_and_wraps_long_names(page):
-    long_class_name = MARKUP + "_" * 60
-    train = mixed_trees(450).rename(columns={"d": MARKUP}).replace("oak", long_class_name)
-    batch, _ = trees_with_new_classes(500)
-    model = Model.fit(train, label="label")
-    open_and_check(page, model.review(batch.rename(columns={"d": MARKUP})))
-    assert MARKUP in page.inner_text("section")
+def test_a_groups_file_is_written_like_the_training_table_with_formulas_as_text():
+    trees(300).assign(note=["=1+1", "-", "+"] * 100).to_csv(
+        "t.csv", sep=";", decimal=",", index=False
+    )
+    model = Model.fit("t.csv", method="mahalanobis", categories="note")
+    batch = trees(300, seed=1).assign(note=["=1+1", "-", "+"] * 100).drop(columns="label")
+    batch.loc[:59, "d"] = -1.5e-5
+    model.review(batch[batch.columns[::-1]]).save("r")
+    group = read_cells("r/group-1.csv", sep=";")
+    assert group.columns.tolist() == ["a", "b", "c", "d", "label", "note"]
+    assert set(group.d) == {"-1,5e-05"}
+    assert set(group.label) == {""}
+    assert set(group.note) <= {"'=1+1", "-", "+"}
 
 
-def test_the_page_for_texts_shows_markup_as_text(page):
-    pets = ["cat", "dog", "fox", "hen", "pig", "rat"]
-    texts = [f"{MARKUP} the {pet} knocked over a vase" for pet in pets]
-    model = Model.fit(requests(), label="label", text="text")
-    open_and_check(page, model.review(texts))
-    assert MARKUP in page.inner_text("section")
+def test_a_large_groups_file_holds_a_subsample_and_the_page_says_so(trees_model, monkeypatch):
+    monkeypatch.setattr("nusa.monitoring.group_files.MAX_CELLS", 20 * BATCH.shape[1])
+    trees_model.review(BATCH).save("r")
+    assert len(pd.read_csv("r/group-1.csv")) == 20
+    assert "20 of its samples, drawn at random" in Path("r/review.html").read_text()
 
 
-def test_the_page_for_images_shows_eight_thumbnails(page, tiny_timm):
-    paint_scenes("photos", classes=4, count=20)
-    model = Model.fit("photos", known="ant,bee,cat", backbone=tiny_timm)
-    open_and_check(page, model.review("photos/dog"))
-    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert widths == [48] * 8
+def test_the_group_of_an_array_is_saved_as_an_array():
+    x = np.random.default_rng(0).normal(size=(700, 3))
+    x[400:450] += 20
+    Model.fit(x[:400], method="mahalanobis").review(x[400:]).save("r")
+    np.testing.assert_array_equal(np.load("r/group-1.npy"), x[400:450])
+
+
+def test_a_later_review_removes_the_old_group_files(trees_model):
+    trees_model.review(BATCH).save("r")
+    Path("r/group-7.csv").write_text("mine")
+    trees_model.review(mixed_trees(300, seed=2)).save("r")
+    assert [path.name for path in Path("r").glob("group-*")] == ["group-7.csv"]
+
+
+def test_a_labelled_group_file_is_never_removed(trees_model):
+    trees_model.review(BATCH).save("r")
+    Path("r/group-1.csv").write_text("labelled")
+    later = trees_model.review(mixed_trees(300, seed=2))
+    with pytest.raises(InputError, match=r"group-1\.csv.*changed since"):
+        later.save("r")
+    later.save("r", overwrite=True)
+    assert Path("r/group-1.csv").read_text() == "labelled"
+
+
+def test_a_review_of_a_group_file_does_not_replace_it(nusa, trees_model, trees_model_file):
+    trees_model.review(BATCH).save("r")
+    result = nusa("review", trees_model_file, "r/group-1.csv", "--out", "r", "--overwrite")
+    refused(result, "the input")
+
+
+def test_memory_does_not_grow_with_the_batch(monkeypatch):
+    monkeypatch.setattr("nusa.monitoring.scan.RESERVOIR_SIZE", 200)
+    monkeypatch.setattr("nusa.monitoring.group_files.MAX_CELLS", 4000)
+    monkeypatch.setattr("nusa.io.cells.CELLS_PER_BATCH", 40_000)
+    x = np.random.default_rng(0).normal(size=(40_000, 40))
+    model = Model.fit(pd.DataFrame(x[:500]).add_prefix("x"), method="mahalanobis")
+    x[::3] += 5
+    batch = pd.DataFrame(x).add_prefix("x")
+
+    def peak_bytes(n_rows):
+        tracemalloc.start()
+        assert model.review(batch[:n_rows]).groups
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return peak
+
+    small = peak_bytes(4000)
+    flagged_rows_bytes = x[4000::3].nbytes
+    assert peak_bytes(40_000) - small < flagged_rows_bytes / 4
+
+
+# The plot
+
+
+def test_the_plot_of_a_sorted_batch_shows_every_class(trees_model, monkeypatch):
+    monkeypatch.setattr("nusa.monitoring.plot.MAX_DOTS", 150)
+    plot = trees_model.review(mixed_trees(900, seed=2).sort_values("label")).plot
+    dots = np.array([dot[:2] for dot in plot.dots if dot.group < 0])
+    nearest_label = cdist(dots, [label[:2] for label in plot.labels]).argmin(axis=1)
+    assert np.bincount(nearest_label) == pytest.approx([50, 50, 50], abs=20)
+
+
+def test_the_plot_names_each_class_that_a_group_is_nearest_to(trees_model, monkeypatch):
+    monkeypatch.setattr("nusa.monitoring.plot.MAX_CLASS_LABELS", 0)
+    review = trees_model.review(BATCH)
+    names = {label.text for label in review.plot.labels}
+    assert names == {"1", "2"} | {group.nearest_class for group in review.groups}

@@ -1,11 +1,12 @@
 """The command `nusa review`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from nusa.support.files import allow_overwrite, protect_inputs
+from nusa.support.files import allow_overwrite
 from nusa_cli import options
 from nusa_cli.options import option
 from nusa_cli.terminal import (
@@ -17,6 +18,7 @@ from nusa_cli.terminal import (
     terminal_logger,
 )
 
+MAX_CHANGES_PRINTED = 4
 EXAMPLES = ("nusa review model.safetensors new-beans.csv --out review",)
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     model: options.ModelFile,
     source: options.Input,
     *,
-    out: Annotated[Path, option("DIR", "The folder for review.html, groups.csv and review.json.")],
+    out: Annotated[Path, option("DIR", "The folder for review.html and the samples to label.")],
     false_alarm: options.FalseAlarmOverride = None,
     carry: options.Carry = None,
     no_header: options.NoHeader = None,
@@ -37,16 +39,15 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Check a batch for new classes, and group its outliers."""
+    """Check a batch for a new class, or a shift of the known ones."""
     with (
         allow_overwrite(overwrite),
         terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
     ):
         from nusa.api.model import Model
-        from nusa.monitoring.review import check_overwrite_review
+        from nusa.monitoring.review_folder import check_review_folder
 
-        protect_inputs(out / "groups.csv", source)
-        check_overwrite_review(out)
+        check_review_folder(out, source)
         review = Model.load(model, device=device or "auto", backbone=backbone).review(
             source,
             false_alarm_rate=false_alarm,
@@ -56,8 +57,16 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
             encoding=encoding,
             decimal=cast("DecimalMark | None", decimal),  # `Model` validates it
         )
+        review = replace(review, details=review.details._replace(model=str(model)))
         review.save(out)
     print_paragraph(repr(review))
+    for change in review.changes[:MAX_CHANGES_PRINTED]:
+        print_paragraph(f"- {change}")
+    print_paragraph(review.advice)
+    if review.limits:
+        logger.warning(review.limits)
+    for file in review.details.group_files:
+        print_line(f"To label: {out / file.name}")
     print_line(f"Review: {out / 'review.html'}")
     if review.problems:
         logger.warning(

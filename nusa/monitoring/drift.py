@@ -1,43 +1,216 @@
-"""Test whether more samples are flagged than the false-alarm rate explains."""
+"""Test whether a batch has more outliers than the model's false alarms explain."""
 
-from typing import NamedTuple
+import math
+from enum import IntEnum
 
 import numpy as np
+from scipy.stats import beta, betabinom
 
-from nusa.calibration.calibrator import ConformalCalibrator
+from nusa.calibration.calibrator import ConformalCalibrator, RawScores
+from nusa.support.arrays import Array
 
 SIGNIFICANCE_LEVEL = 0.01
 STOREY_CUTOFF = 0.5  # p-values above this are taken to come from known samples
+MIN_STOREY_ERRORS = 2  # standard errors
+EXTREME_SHARE = 0.2  # of the false alarms: those with the highest scores
+# The pseudo-counts with which a class's false-alarm rate may be shrunk towards the overall one.
+PRIOR_SIZES = (2, 5, 10, 20, 40)
+MIN_CLASS_EXCESS = 0.01  # of the batch; a rare class's own rate is too little known for less
+MAX_GROUP_CLASSES = 3
 
 
-class DriftTest(NamedTuple):
-    """The result of `measure_drift`."""
+class Level(IntEnum):
+    """How outlying a sample is. Each level includes those above it."""
 
-    expected: float  # the number of flagged samples, if all were of known classes
-    p_value: float
-    new_share: float  # the estimated share of samples that are of no known class
+    PASSED = 0
+    FLAGGED = 1
+    EXTREME = 2
+    FAR = 3
+    VERY_FAR = 4
 
 
-def measure_drift(
-    calibrator: ConformalCalibrator, n_samples: int, n_flagged: int, n_large_p_values: int
-) -> DriftTest:
-    """Test the number of flagged samples against the model's false-alarm rate.
+GUARD_DISTANCES = {Level.FAR: 10, Level.VERY_FAR: 100}
+# The share of the significance level that each count gets. Classes divide theirs evenly.
+BATCH_WEIGHTS = {Level.FLAGGED: 0.25, Level.EXTREME: 0.15, Level.FAR: 0.05, Level.VERY_FAR: 0.05}
+CLASS_WEIGHTS = {Level.FLAGGED: 0.25, Level.EXTREME: 0.25}
 
-    The real rate is known only as a beta distribution, so the number of known samples that are
-    flagged is beta-binomial. The share of new samples is the larger of two estimates: Storey's,
-    from the number of p-values above `STOREY_CUTOFF`, and the excess of flagged samples.
+
+class ExcessTest:
+    """Compares the numbers of outliers in a batch with those among the calibration samples.
+
+    A false-alarm rate is known only as a beta distribution, so the number of known samples that
+    reach a `Level` is beta-binomial. It is tested in the whole batch and in each predicted class,
+    where a small new class stands out more, with a weighted Bonferroni correction. Dependent
+    samples count as fewer, by the calibrator's design effect.
+
+    No calibration sample may be far out of range. There the test assumes that known samples have
+    tails no heavier than a Cauchy distribution's: ten times as far out is ten times as rare.
+
+    Parameters
+    ----------
+    calibrator : ConformalCalibrator
+        Has the scores of the calibration samples, and perhaps their predicted classes.
+    class_counts : ndarray of shape (n_classes,)
+        The number of the batch's samples with each predicted class.
     """
-    from scipy.stats import betabinom
 
-    a, b = calibrator.rate_distribution()
-    rate = a / (a + b)
-    p_value = float(betabinom.sf(n_flagged - 1, n_samples, a, b))
+    def __init__(self, calibrator: ConformalCalibrator, class_counts: Array) -> None:
+        self.calibrator = calibrator
+        self.class_counts = class_counts
+        self.n_samples = int(class_counts.sum())
+        threshold = calibrator.overall_threshold_
+        self.design_effect = threshold.design_effect
+        self._scores = threshold.scores
+        self._extreme_score = np.quantile(
+            threshold.scores, 1 - EXTREME_SHARE * calibrator.false_alarm_rate, method="higher"
+        )
+        self._batch_rates = self._rates_in_batch()
+        self._class_rates = self._rates_by_class()
 
-    # Tied scores give known samples large p-values more often than a uniform distribution would.
-    threshold = calibrator.overall_threshold_
-    calibration_share = float((threshold.p_values(threshold.scores) > STOREY_CUTOFF).mean())
-    known_share_large = max(calibration_share, 1 - STOREY_CUTOFF)
-    storey_estimate = 1 - n_large_p_values / (known_share_large * n_samples)
-    excess_estimate = (n_flagged / n_samples - rate) / (1 - rate)
-    new_share = float(np.clip(max(storey_estimate, excess_estimate), 0, 1))
-    return DriftTest(expected=rate * n_samples, p_value=p_value, new_share=new_share)
+    @property
+    def rate(self) -> float:
+        """The expected share of known samples that is flagged."""
+        a, b = self._batch_rates[Level.FLAGGED]
+        return a / (a + b)
+
+    def levels(self, outlier: Array, score: Array, guard_distance: Array) -> Array:
+        """Return the `Level` of each sample."""
+        levels = np.where(score > self._extreme_score, Level.EXTREME, Level.FLAGGED)
+        for level, distance in GUARD_DISTANCES.items():
+            levels[guard_distance > distance] = level
+        return np.where(outlier, levels, Level.PASSED).astype(np.int8)
+
+    def p_value(self, levels: Array, predicted: Array, *, by_class: bool = True) -> float:
+        """Return the chance of such outliers as these in the batch, if all samples were known."""
+        p_values = [
+            self._batch_tail((levels >= level).sum(), level, by_class) / weight
+            for level, weight in BATCH_WEIGHTS.items()
+        ]
+        present = np.flatnonzero(self.class_counts)
+        if by_class and len(self.calibrator.predicted_classes_):
+            for level, weight in CLASS_WEIGHTS.items():
+                counts = np.bincount(predicted[levels >= level], minlength=len(self.class_counts))
+                for label in np.flatnonzero(counts >= MIN_CLASS_EXCESS * self.n_samples):
+                    rate = self._class_rate(np.array([label]), level)
+                    p_value = self._tail(counts[label], self.class_counts[label], *rate)
+                    p_values.append(p_value * len(present) / weight)
+        return min(*p_values, 1.0)
+
+    def group_p_value(
+        self, levels: Array, predicted: Array, is_member: Array, *, by_class: bool = True
+    ) -> float:
+        """Return the chance of a group of such outliers, even if all false alarms fell into it.
+
+        That is the least p-value of its counts, in the whole batch and in its commonest classes.
+        The batch's other outliers are left out, since they may be new too.
+        """
+        others = predicted[~is_member & (levels > Level.PASSED)]
+        totals = self.class_counts - np.bincount(others, minlength=len(self.class_counts))
+        levels, predicted = levels[is_member], predicted[is_member]
+        p_values = [
+            self._tail((levels >= level).sum(), totals.sum(), *rate)
+            for level, rate in self._batch_rates.items()
+        ]
+        if by_class:
+            commonest = np.argsort(-np.bincount(predicted), kind="stable")[:MAX_GROUP_CLASSES]
+            for n_classes in range(1, len(commonest) + 1):
+                classes = commonest[:n_classes]
+                for level in CLASS_WEIGHTS:
+                    count = np.isin(predicted[levels >= level], classes).sum()
+                    rate = self._class_rate(classes, level)
+                    p_values.append(self._tail(count, totals[classes].sum(), *rate))
+        return min(p_values)
+
+    def new_share(self, n_flagged: int, n_large_p_values: int) -> float:
+        """Estimate the share of samples that are of no known class.
+
+        That is the excess of flagged samples, or Storey's estimate from the p-values above
+        `STOREY_CUTOFF` if it is larger, and beyond its own noise.
+        """
+        # Tied scores give known samples large p-values more often than uniform ones would be.
+        p_values = self.calibrator.overall_threshold_.p_values(self._scores)
+        known_share_large = max(float((p_values > STOREY_CUTOFF).mean()), 1 - STOREY_CUTOFF)
+        storey_estimate = 1 - n_large_p_values / (known_share_large * self.n_samples)
+        variance = self.design_effect * (1 / self.n_samples + 1 / len(self._scores))
+        if storey_estimate < MIN_STOREY_ERRORS * math.sqrt(variance):
+            storey_estimate = 0
+        return max(storey_estimate, self.excess_share(n_flagged))
+
+    def excess_share(self, n_flagged: int) -> float:
+        """Return the share of new samples that would give so many flagged, if all of them were."""
+        return float(max((n_flagged / self.n_samples - self.rate) / (1 - self.rate), 0))
+
+    def _tail(self, count: int, n_samples: int, a: float, b: float) -> float:
+        """Return the chance of at least `count` in `n_samples`, at a rate from Beta(a, b)."""
+        effective_count = round(count / self.design_effect)
+        n_effective = math.ceil(n_samples / self.design_effect)
+        if effective_count == 0:
+            return 1.0
+        # The upper tail as a lower one, since SciPy's own is 1 − cdf, which rounds to zero.
+        return float(betabinom.cdf(n_effective - effective_count, n_effective, b, a))
+
+    def _batch_tail(self, count: int, level: Level, by_class: bool) -> float:
+        """Return the tail in the whole batch, which may have more of a class with many alarms."""
+        p_value = self._tail(count, self.n_samples, *self._batch_rates[level])
+        if not (
+            by_class and level in self._class_rates and len(self.calibrator.predicted_classes_)
+        ):
+            return p_value
+        reached, others, prior = self._class_rates[level]
+        a, b = reached + prior[0], others + prior[1]
+        shares = self.class_counts / self.n_samples
+        # The beta distribution with the mean and the variance of this mixture of the classes' rates
+        mean = shares @ beta.mean(a, b)
+        size = mean * (1 - mean) / (shares**2 @ beta.var(a, b)) - 1
+        return max(p_value, self._tail(count, self.n_samples, 1 + mean * size, (1 - mean) * size))
+
+    def _class_rate(self, classes: Array, level: Level) -> tuple[float, float]:
+        reached, others, prior = self._class_rates[level]
+        return 1 + reached[classes].sum() + prior[0], others[classes].sum() + prior[1]
+
+    def _rates_in_batch(self) -> dict[Level, tuple[float, float]]:
+        """Return for each level (a, b), where known samples reach it at the rate Beta(a, b)."""
+        n = len(self._scores) / self.design_effect
+        n_out_of_range = self.calibrator.out_of_range_share_ * n
+        n_extreme = (self._scores > self._extreme_score).mean() * n
+        rates = {
+            Level.FLAGGED: self.calibrator.rate_distribution(),
+            Level.EXTREME: (1 + max(n_extreme, n_out_of_range), n - n_extreme),
+        }
+        for level, distance in GUARD_DISTANCES.items():
+            rates[level] = (1 + n_out_of_range, n * distance)
+        return rates
+
+    def _rates_by_class(self) -> dict[Level, tuple[Array, Array, Array]]:
+        """Return each class's calibration samples that reach a level, the others, and a prior."""
+        predicted = self.calibrator.predicted_classes_
+        scores = self._scores[: len(predicted)]  # none, if their classes were not stored
+        reached = {Level.FLAGGED: scores > np.inf, Level.EXTREME: scores >= self._extreme_score}
+        if len(predicted):
+            held_out = RawScores(scores, predicted, guard_distance=np.zeros(len(scores)))
+            reached[Level.FLAGGED] = self.calibrator.flag_calibration_samples(held_out)
+
+        def by_class(mask: Array) -> Array:
+            return np.bincount(predicted[mask], minlength=len(self.class_counts))
+
+        flagged = reached[Level.FLAGGED]
+        prior_size = _best_prior_size(by_class(flagged), by_class(~flagged), self.rate)
+        rates = {}
+        for level, mask in reached.items():
+            prior = np.array(self._batch_rates[level])
+            rates[level] = (
+                by_class(mask) / self.design_effect,
+                by_class(~mask) / self.design_effect,
+                prior * prior_size / prior.sum(),
+            )
+        return rates
+
+
+def _best_prior_size(flagged: Array, passed: Array, rate: float) -> int:
+    """Return the prior size under which the classes' false alarms are likeliest.
+
+    It is large if the classes have like rates. Without any counts it is the largest.
+    """
+    sizes = np.array(PRIOR_SIZES[::-1])[:, None]
+    likelihoods = betabinom.logpmf(flagged, flagged + passed, sizes * rate, sizes * (1 - rate))
+    return int(sizes[likelihoods.sum(axis=1).round(6).argmax(), 0])

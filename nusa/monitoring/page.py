@@ -1,48 +1,98 @@
 """review.html: one page that needs no other file."""
 
-import base64
-import html
 import io
+import shlex
 from contextlib import suppress
-from typing import Any
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nusa.io.images import ImageSource, open_image
+from nusa.monitoring.drift import SIGNIFICANCE_LEVEL
+from nusa.monitoring.group_files import GroupFile
+from nusa.monitoring.groups import spread_evenly
 from nusa.monitoring.plot import HEIGHT, WIDTH
-from nusa.support.errors import InputError
+from nusa.monitoring.refitting import NEW_CLASS, fit_command
+from nusa.monitoring.wording import format_share
+from nusa.pages.rendering import data_url, page_environment
+from nusa.support.errors import InputError, format_names
+
+if TYPE_CHECKING:
+    from nusa.monitoring.review import Review
 
 OPENING = "<!doctype html>\n<!-- nusa review -->"
 # Okabe and Ito's palette, without its yellow.
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-THUMBNAIL_SIDE = 200
+# Many images are stored smaller, so that the page can still be sent by e-mail.
+LARGE_SIDE, SMALL_SIDE = 360, 160
+MAX_LARGE_IMAGES = 500
+JPEG_QUALITY = 60
 
 
-def render(review: Any) -> str:
-    """Return the page of a `Review`."""
-    templates = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+class PageDetails(NamedTuple):
+    """What a review's page shows besides the findings."""
+
+    batch: str  # the path, or "" for samples in memory
+    model: str  # the same
+    date: str
+    method: str
+    classes: list[Any]
+    false_alarm_rate: float
+    flagged_without_shift: int | None
+    group_items: list[list[Any]]  # each group's texts or images, from its centre to its edge
+    ungrouped_items: list[Any]  # the most outlying first
+    group_files: list[GroupFile]
+    fit_options: dict[str, Any]
+
+
+def render(review: "Review") -> str:
+    """Return the page of a review."""
+    details = review.details
+    n_items = len(details.ungrouped_items) + sum(map(len, details.group_items))
+    side = LARGE_SIDE if n_items <= MAX_LARGE_IMAGES else SMALL_SIDE
+    model, batch = details.model or "MODEL", details.batch or "BATCH"
+    calibrate = shlex.join(["nusa", "calibrate", model, batch, "--out", "calibrated.safetensors"])
+    environment = page_environment(__package__)
+    environment.filters["number"] = "{:,.0f}".format
+    environment.filters["share"] = format_share
+    return environment.get_template("review.html").render(
+        review=review,
+        details=details,
+        about=_about(review),
+        fit_command=fit_command(details.fit_options),
+        calibrate_command=calibrate,
+        new_class_name=NEW_CLASS,
+        significance_level=SIGNIFICANCE_LEVEL,
+        spread_evenly=spread_evenly,
+        all_but=_all_but,
+        image_url=partial(_image_url, side=side),
+        colours=COLOURS,
+        width=WIDTH,
+        height=HEIGHT,
     )
-    return templates.get_template("review.html").render(
-        review=review, colours=COLOURS, thumbnail=_thumbnail, width=WIDTH, height=HEIGHT
-    )
 
 
-def render_in_frame(review: Any) -> str:
-    """Return the page in an iframe, which keeps its styles apart from a notebook's."""
-    style = "width: 100%; height: 700px; border: 0"
-    return f'<iframe sandbox style="{style}" srcdoc="{html.escape(render(review))}"></iframe>'
+def _about(review: "Review") -> dict[str, str]:
+    details = review.details
+    rate = f"false-alarm rate {100 * details.false_alarm_rate:g}%"
+    return {
+        "Batch": ", ".join(filter(None, [Path(details.batch).name, f"{review.rows:,} samples"])),
+        "Model": ", ".join(filter(None, [Path(details.model).name, details.method, rate])),
+        "Known classes": format_names(details.classes),
+        "Reviewed": details.date,
+    }
 
 
-def _thumbnail(source: ImageSource) -> str:
-    """Return a small JPEG of the image, in base64."""
+def _all_but(items: list[Any], shown: list[Any]) -> list[Any]:
+    identities = set(map(id, shown))
+    return [item for item in items if id(item) not in identities]
+
+
+def _image_url(source: ImageSource, side: int) -> str:
+    """Return a URL that holds a small JPEG of the image."""
     out = io.BytesIO()
     with suppress(InputError):  # the file may have gone since it was scored
-        image = open_image(source, side=THUMBNAIL_SIDE)
-        image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-        image.save(out, "JPEG", quality=80, comment=b"")
-    return base64.b64encode(out.getvalue()).decode()
+        image = open_image(source, side=side)
+        image.thumbnail((side, side))
+        image.save(out, "JPEG", quality=JPEG_QUALITY, comment=b"")
+    return data_url("image.jpg", out.getvalue())

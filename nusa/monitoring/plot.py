@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from nusa.monitoring.scan import Samples
+from nusa.monitoring.diagnosis import Diagnosis, commonest_class
+from nusa.monitoring.outliers import UNGROUPED
 from nusa.support.arrays import Array
 
-# What a dot's `group` is if it is not a group's number, which starts at 1.
-PASSED = -1
-UNGROUPED = 0
+PASSED = -1  # a dot's `group`, like `UNGROUPED`, where it is not a group's number
 
 WIDTH, HEIGHT, MARGIN = 400, 300, 20
 MIN_POINTS = 3
@@ -21,6 +21,7 @@ VISIBLE_QUANTILES = (0.005, 0.995)
 
 MAX_LABEL_LENGTH = 20
 HALF_CHARACTER_WIDTH, LABEL_PADDING, LINE_HEIGHT = 4, 6, 15
+LABEL_MOVES = (0, -1, 1, -2, 2, -3, 3)  # in lines
 
 
 class Dot(NamedTuple):
@@ -54,14 +55,22 @@ class _Centre(NamedTuple):
 
 
 def scatter_plot(
-    passed: Samples, flagged: Samples, groups: Array, classes: Sequence[Any]
+    diagnosis: Diagnosis, grouped_keys: pd.Series, classes: Sequence[Any]
 ) -> Plot | None:
-    """Return the plot, given each flagged sample's group number; None if there are too few."""
-    points = np.concatenate([passed.points, flagged.points])
-    if len(points) < MIN_POINTS:
+    """Return the plot, given the keys of all samples in a group; None if there are too few."""
+    samples = diagnosis.samples
+    if len(samples.x) < MIN_POINTS:
         return None
-    point_groups = np.concatenate([np.full(len(passed.points), PASSED), groups])
-    centres = _centres(passed, flagged, groups, classes)
+    others = samples.select(~pd.Series(samples.keys).isin(grouped_keys).to_numpy())
+    other_points = diagnosis.space.transform(others.x)
+    points = np.concatenate([other_points, *(cluster.points for cluster in diagnosis.clusters)])
+    point_groups = np.where(others.outlier, UNGROUPED, PASSED)
+    centres = []
+    for number, cluster in enumerate(diagnosis.clusters, start=1):
+        point_groups = np.append(point_groups, np.full(len(cluster.points), number))
+        centres.append(_Centre(np.median(cluster.points, axis=0), str(number), number))
+    passed = ~others.outlier
+    centres += _class_centres(diagnosis, other_points[passed], others.predicted[passed], classes)
     centre_points = np.array([centre.point for centre in centres]).reshape(-1, points.shape[1])
 
     axes = _projection(points, centre_points)
@@ -74,7 +83,8 @@ def scatter_plot(
         return (MARGIN + share * [WIDTH - 2 * MARGIN, HEIGHT - 2 * MARGIN]).round(1).tolist()
 
     layers = (point_groups == PASSED, point_groups == UNGROUPED, point_groups > UNGROUPED)
-    shown = np.concatenate([np.flatnonzero(layer)[:MAX_DOTS] for layer in layers])
+    rng = np.random.default_rng(0)  # the batch may be sorted
+    shown = np.concatenate([rng.permutation(np.flatnonzero(layer))[:MAX_DOTS] for layer in layers])
     dots = [
         Dot(x, y, int(group))
         for (x, y), group in zip(to_page(points[shown]), point_groups[shown], strict=True)
@@ -86,19 +96,23 @@ def scatter_plot(
     return Plot(dots=dots, labels=_without_overlaps(labels))
 
 
-def _centres(
-    passed: Samples, flagged: Samples, groups: Array, classes: Sequence[Any]
+def _class_centres(
+    diagnosis: Diagnosis, points: Array, predicted: Array, classes: Sequence[Any]
 ) -> list[_Centre]:
-    """Return the median of each group, and then of each of the most frequent classes."""
+    """Return the centre of each group's nearest class, and then of the most frequent classes."""
+    sizes = np.bincount(predicted, minlength=len(classes))
+    nearest = list(dict.fromkeys(map(commonest_class, diagnosis.clusters)))
+    frequent = [label for label in np.argsort(-sizes, kind="stable") if label not in nearest]
+    reference = diagnosis.reference
     centres = []
-    for group in np.unique(groups[groups > UNGROUPED]).tolist():
-        median = np.median(flagged.points[groups == group], axis=0)
-        centres.append(_Centre(median, str(group), group))
-    class_sizes = np.bincount(passed.predicted)
-    for index in np.argsort(-class_sizes, kind="stable")[:MAX_CLASS_LABELS]:
-        if class_sizes[index]:
-            median = np.median(passed.points[passed.predicted == index], axis=0)
-            centres.append(_Centre(median, str(classes[index]), PASSED))
+    for label in nearest + frequent[: max(MAX_CLASS_LABELS - len(nearest), 0)]:
+        if sizes[label]:
+            point = np.median(points[predicted == label], axis=0)
+        elif reference and not reference.is_approximate and reference.class_sizes_[label]:
+            [point] = diagnosis.space.transform(reference.centres_[[label]])
+        else:
+            continue
+        centres.append(_Centre(point, str(classes[label]), PASSED))
     return centres
 
 
@@ -114,16 +128,17 @@ def _projection(points: Array, centres: Array) -> Array:
 
 
 def _without_overlaps(labels: Sequence[Label]) -> list[Label]:
-    """Return the labels within the plot, moved by a line or left out so that none overlap."""
+    """Return the labels within the plot, moved by a few lines or left out so that none overlap."""
     placed: list[Label] = []
     for label in labels:
         is_short = len(label.text) <= MAX_LABEL_LENGTH
         text = label.text if is_short else f"{label.text[: MAX_LABEL_LENGTH - 1]}…"
         half_width = HALF_CHARACTER_WIDTH * len(text)
         x = min(max(label.x, half_width), WIDTH - half_width)
-        for y in (label.y, label.y - LINE_HEIGHT, label.y + LINE_HEIGHT):
-            candidate = Label(x, y, text, label.group)
-            if not any(_overlap(candidate, other) for other in placed):
+        for lines in LABEL_MOVES:
+            candidate = Label(x, round(label.y + lines * LINE_HEIGHT, 1), text, label.group)
+            is_inside = LINE_HEIGHT / 2 <= candidate.y <= HEIGHT - LINE_HEIGHT / 2
+            if is_inside and not any(_overlap(candidate, other) for other in placed):
                 placed.append(candidate)
                 break
     return placed
@@ -131,4 +146,4 @@ def _without_overlaps(labels: Sequence[Label]) -> list[Label]:
 
 def _overlap(a: Label, b: Label) -> bool:
     min_distance = HALF_CHARACTER_WIDTH * (len(a.text) + len(b.text)) + LABEL_PADDING
-    return abs(a.x - b.x) < min_distance and abs(a.y - b.y) < LINE_HEIGHT
+    return abs(a.x - b.x) < min_distance and abs(a.y - b.y) < LINE_HEIGHT - 1

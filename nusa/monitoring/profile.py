@@ -88,7 +88,7 @@ class ColumnProfile(StoresArrays):
 
         `cell` is a category as the input wrote it, if that is known.
         """
-        name = self.schema.columns[column].name if self.schema.columns else f"column {column + 1}"
+        name = column_name(self.schema, column)
         usual = self.usual_values_[label, :, column]
         categories = self.schema.categorical.get(column)
         if categories is None:
@@ -114,6 +114,11 @@ class ColumnProfile(StoresArrays):
             elif len(present):
                 usual[:, column] = _quantiles(present, fallback_widths[column])
         return usual
+
+
+def column_name(schema: Schema, column: int) -> str:
+    """Return a column's name, or for an array its number from 1."""
+    return schema.columns[column].name if schema.columns else f"column {column + 1}"
 
 
 def _quantiles(values: Array, fallback_width: float) -> Array:

@@ -127,6 +127,19 @@ class ReferenceStatistics(StoresArrays):
         """Return each feature's standard deviation within classes, for classes of these sizes."""
         return np.sqrt(class_counts @ self.scales_**2 / max(class_counts.sum(), 1))
 
+    def nearest_classes(self, x: Array) -> Array:
+        """Return the class with the nearest centre in the numeric columns, by city-block distance.
+
+        Unlike a classifier's answer, that hardly depends on any one column.
+        """
+        columns = self.numeric_columns
+        labels = np.flatnonzero(self.class_sizes_)
+        scales = self.pooled_scales(self.class_sizes_)[columns]
+        values = x[:, columns] / scales
+        centres = self.centres_[labels][:, columns] / scales
+        distances = [np.nansum(np.abs(values - centre), axis=1) for centre in centres]
+        return labels[np.argmin(distances, axis=0)]
+
     def offsets(self, x: Array, labels: Array) -> Array:
         """Return how far samples of these classes lie, on average, from their classes' centres."""
         residuals = x - self.centres_[labels]

@@ -1,55 +1,57 @@
-"""The review of a batch of samples: whether something new is turning up, and what it is."""
+"""The review of a batch: whether it shows nothing, a new class or a shift, and what to do."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any, NamedTuple
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nusa.data.reader import Batch
-from nusa.monitoring import page
-from nusa.monitoring.clustering import SCATTERED, cluster_outliers, nearest_indices
-from nusa.monitoring.drift import SIGNIFICANCE_LEVEL, measure_drift
-from nusa.monitoring.plot import UNGROUPED, Plot, scatter_plot
+from nusa.monitoring import page, wording
+from nusa.monitoring.diagnosis import Diagnosis
+from nusa.monitoring.group_files import bytes_writer, group_files
+from nusa.monitoring.groups import Group, describe_groups, distinct_items, items_from_centre
+from nusa.monitoring.outliers import UNGROUPED
+from nusa.monitoring.plot import Plot, scatter_plot
 from nusa.monitoring.profile import ColumnProfile
-from nusa.monitoring.scan import Samples, Scan
+from nusa.monitoring.reference import ReferenceStatistics
+from nusa.monitoring.refitting import fit_options
+from nusa.monitoring.review_folder import write_review_folder
+from nusa.monitoring.scan import Scan
+from nusa.pages.rendering import in_frame
 from nusa.pipeline import OpenSetPipeline
 from nusa.prediction import Prediction
-from nusa.support.arrays import Array
-from nusa.support.errors import InputError
-from nusa.support.files import allow_overwrite, starts_with
-from nusa.support.output import Output
+from nusa.support.arrays import Array, batch_slices
+from nusa.support.errors import InputError, format_names
+from nusa.support.files import allow_overwrite
 from nusa.support.spreadsheet import escape_formula, format_csv
 
-MAX_COLUMNS_SHOWN = 4
-MAX_TEXTS_SHOWN = 5
-MAX_IMAGES_SHOWN = 8
-MAJORITY = 0.5
-JSON_KEYS = ("rows", "flagged", "expected", "drift", "p_value", "new_share", "problems")
-RECORD = ".review-files.json"
-# How each file of a review begins, in every release.
-OPENINGS = {
-    "review.json": ('{\n "rows":',),
-    "review.html": (page.OPENING,),
-    "groups.csv": ("row,group", "file,group"),
-}
+MAX_COLUMNS_IN_ANSWER = 4
+BYTES_PER_CELL = 64  # about what a cell takes as a Python object
+JSON_KEYS = (
+    "rows",
+    "flagged",
+    "expected",
+    "drift",
+    "new_class",
+    "shift",
+    "shifted_columns",
+    "changes",
+    "unexplained",
+    "p_value",
+    "new_share",
+    "problems",
+    "limits",
+)
 
 
-class Group(NamedTuple):
-    """A cluster of flagged samples, which may be a new class."""
-
-    group: int  # its number, from 1 for the largest
-    size: int
-    nearest_class: Any
-    columns: list[str]  # descriptions of the columns that set it apart from that class
-    examples: list[Any]  # its most typical texts or images
-
-
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Review:
     """What `Model.review` found in a batch of samples.
 
@@ -61,58 +63,114 @@ class Review:
         How many of them are outliers.
     expected : float
         How many outliers the false-alarm rate explains.
-    drift : bool
-        Whether there are significantly more than that, at the 1% level.
+    new_class : bool
+        Whether there are significantly more outliers, at the 1% level, than false alarms and a
+        shift explain.
+    shift : bool
+        Whether the known classes have changed.
+    shifted_columns : list of str
+        The columns in which they have, the gravest change first.
+    changes : list of str
+        A sentence for each change.
+    unexplained : bool
+        Whether too many outliers remain when the shift is undone. A new class may be among them.
     p_value : float
-        The chance of so many outliers if all samples were of known classes.
+        The chance of such outliers if all samples were of the known classes, unchanged.
     new_share : float
-        The estimated share of samples that are of no known class.
+        The estimated share of samples that are of no known class. It is 0 for a shift alone.
     groups : list of Group
-        Clusters of outliers, the largest first. Each has `group` (its number), `size`,
-        `nearest_class`, the `columns` that set it apart, and `examples` of its texts or images.
+        Candidate new classes, the largest first. Each has `group` (its number), `size`,
+        `nearest_class`, the `columns` that set it apart, `examples` of its texts or images, a
+        `p_value`, and whether it is `mixed`. There are none without `new_class`.
     members : DataFrame
         Each outlier's "row" or "file", its "group" if it has one, and any carried columns.
     problems : int
         The number of samples that could not be scored.
     first_problem : str
         Why the first of those could not.
+    limits : str
+        What the review cannot tell because the model is of an earlier release, or else "".
     plot : Plot or None
         What the page's scatter plot shows.
+    details : PageDetails
+        What else the page shows, and the files of the groups.
     """
 
     rows: int
     flagged: int
     expected: float
-    drift: bool
+    new_class: bool
+    shift: bool
+    shifted_columns: list[str]
+    changes: list[str]
+    unexplained: bool
     p_value: float
     new_share: float
     groups: list[Group]
     members: pd.DataFrame
     problems: int
     first_problem: str
+    limits: str
     plot: Plot | None
+    details: page.PageDetails
+
+    @property
+    def drift(self) -> bool:
+        """Whether there is a new class or a shift."""
+        return self.new_class or self.shift
 
     @property
     def answer(self) -> str:
-        """A sentence on whether something new is turning up."""
-        if not self.drift:
-            return "There is no sign of anything new."
-        return f"Something new is turning up, in about {self.new_share:.0%} of the batch."
+        """A sentence or two on whether something new is turning up, or the classes have shifted."""
+        sentences = []
+        if self.new_class:
+            share = wording.format_share(self.new_share)
+            sentences.append(f"Something new is turning up, in about {share} of the batch.")
+        if self.shift:
+            columns = format_names(self.shifted_columns, MAX_COLUMNS_IN_ANSWER)
+            where = f", in {columns}" if columns else ""
+            sentences.append(f"The known classes have shifted{where}.")
+        return " ".join(sentences) or "There is no sign of a new class or a shift."
 
     @property
     def evidence(self) -> str:
         """A sentence or two with the counts behind `answer`."""
-        counts = (
+        sentences = [
             f"{self.flagged:,} of {self.rows:,} are flagged, where the false-alarm rate explains "
             f"about {self.expected:,.0f}."
-        )
-        if not self.groups:
-            return f"{counts} They are scattered, and form no group." if self.drift else counts
-        groups = f"{len(self.groups)} groups, the largest" if len(self.groups) > 1 else "one group,"
-        return f"{counts} Among them: {groups} of {self.groups[0].size:,}."
+        ]
+        if self.details.flagged_without_shift is not None:
+            sentences.append(f"Without the shift, {self.details.flagged_without_shift:,} would be.")
+        if self.groups:
+            groups = f"{len(self.groups)} groups, the largest" if self.groups[1:] else "one group,"
+            sentences.append(f"Among them: {groups} of {self.groups[0].size:,}.")
+        elif self.new_class:
+            sentences.append("They are scattered, and form no group.")
+        if self.unexplained:
+            sentences.append("The shift does not explain them all, and could hide a new class.")
+        return " ".join(sentences)
+
+    @property
+    def advice(self) -> str:
+        """A sentence or two on what to do."""
+        if self.new_class:
+            samples = "each group that is" if self.groups else "any flagged samples of"
+            both = " Add recent known samples too." if self.shift else ""
+            return f"Label {samples} a new class, and fit again.{both}"
+        if self.unexplained:
+            return (
+                "Look for a fault in the data. If the change is real, label recent samples and fit "
+                "again. Calibrating on them restores only the false-alarm rate."
+            )
+        if self.shift:
+            return (
+                "Look for a fault in the data. If the change is real, calibrate on recent samples "
+                "of the known classes, or label them and fit again."
+            )
+        return "Nothing needs to be done."
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        """Write review.html, groups.csv and review.json: all three, or none if one fails.
+        """Write review.html, groups.csv, review.json and each group's samples: all, or none.
 
         Parameters
         ----------
@@ -122,22 +180,22 @@ class Review:
         overwrite : bool, default=False
             Replace those files whatever they hold.
         """
-        folder = Path(folder)
-        texts = {
-            folder / "review.json": self._to_json(),
-            folder / "review.html": page.render(self),
-            folder / "groups.csv": self._members_to_csv(),
+        texts = {"review.json": self._to_json(), "review.html": page.render(self)}
+        writers = {
+            name: bytes_writer(text.encode(errors="backslashreplace"))
+            for name, text in texts.items()
         }
-        contents = {path: text.encode(errors="backslashreplace") for path, text in texts.items()}
+        for file in self.details.group_files:
+            writers |= file.writers
         with allow_overwrite(overwrite):
-            _output(folder).write(contents)
+            write_review_folder(Path(folder), writers | {"groups.csv": self._write_members})
 
     def __repr__(self) -> str:
         """Show the answer and its evidence."""
         return f"{self.answer} {self.evidence}"
 
     def _repr_html_(self) -> str:
-        return page.render_in_frame(self)
+        return in_frame(page.render(self))
 
     def _to_json(self) -> str:
         groups = []
@@ -148,28 +206,12 @@ class Review:
         summary = {key: getattr(self, key) for key in JSON_KEYS} | {"groups": groups}
         return json.dumps(summary, indent=1, ensure_ascii=False)
 
-    def _members_to_csv(self) -> str:
+    def _write_members(self, path: Path) -> None:
         table = self.members.astype({"group": "Int64"})
-        rows = [table.columns.tolist(), *table.to_numpy(object, na_value=None).tolist()]
-        return format_csv(
-            [escape_formula(cell) if isinstance(cell, str) else cell for cell in row]
-            for row in rows
-        )
-
-
-def check_overwrite_review(folder: Path) -> None:
-    """Refuse a folder in which a review would replace someone else's files, or their edits."""
-    _output(folder).check(*(folder / name for name in OPENINGS))
-
-
-def _output(folder: Path) -> Output:
-    if folder.is_file():
-        raise InputError(f"{folder} is a file, and a review is a folder.")
-    return Output(
-        record=folder / RECORD,
-        kind="a review",
-        is_ours=lambda path: starts_with(*OPENINGS[path.name])(path),
-    )
+        with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            file.write(_escaped_csv([table.columns.tolist()]))
+            for rows in batch_slices(len(table), BYTES_PER_CELL * table.shape[1]):
+                file.write(_escaped_csv(table.iloc[rows].to_numpy(object, na_value=None).tolist()))
 
 
 def review_samples(
@@ -177,61 +219,77 @@ def review_samples(
     pipeline: OpenSetPipeline,
     profile: ColumnProfile | None,
     classes: Sequence[Any],
+    *,
+    reference: ReferenceStatistics | None = None,
+    metadata: Mapping[str, Any] = MappingProxyType({}),
+    source: Any = None,
 ) -> Review:
-    """Return the review of some batches of samples, given the pipeline's prediction for each."""
+    """Return the review of some batches of samples, given the pipeline's prediction for each.
+
+    The other arguments are the `Model`'s attributes, and the `source` of the samples.
+    """
     assert pipeline.calibrator_ is not None
+    reference = reference or ReferenceStatistics.approximate(pipeline, profile)
+    options = fit_options(pipeline.schema_, metadata)
     with TemporaryFile() as scratch:
-        scan = Scan(pipeline, scratch)
+        scan = Scan(len(classes), scratch)
         for batch, prediction in batches:
             scan.add(batch, prediction)
-        if scan.n_scored == 0:
+        if scan.all.n_seen == 0:
             raise InputError(f"No sample could be scored. The first: {scan.first_problem}")
-        subsample_groups, all_groups = _find_groups(scan)
+        diagnosis = Diagnosis(scan, pipeline, reference)
+        numbers = diagnosis.group_numbers()
+        files = group_files(scan, numbers, pipeline.schema_, options.get("label"))
 
-    groups = []
-    for number in range(1, subsample_groups.max(initial=UNGROUPED) + 1):
-        members = scan.flagged.samples.select(subsample_groups == number)
-        label = int(np.bincount(members.predicted).argmax())
-        group = Group(
-            group=number,
-            size=int((all_groups == number).sum()),
-            nearest_class=classes[label],
-            columns=_unusual_columns(members.x, label, profile) if profile else [],
-            examples=_typical_examples(members, is_text=pipeline.schema_.kind == "text"),
-        )
-        groups.append(group)
-    drift = measure_drift(
-        pipeline.calibrator_, scan.n_scored, scan.flagged.n_seen, scan.n_large_p_values
+    members = _members_table(scan, numbers)
+    grouped_keys = members[scan.key_name][numbers != UNGROUPED]
+    flagged = scan.flagged.samples
+    ungrouped = flagged.select(~pd.Series(flagged.keys).isin(grouped_keys).to_numpy())
+    details = page.PageDetails(
+        batch=str(source) if isinstance(source, str | Path) else "",
+        model="",
+        date=datetime.now().astimezone().date().isoformat(),
+        method=metadata.get("settings", {}).get("method", ""),
+        classes=list(classes),
+        false_alarm_rate=pipeline.calibrator_.false_alarm_rate,
+        flagged_without_shift=diagnosis.n_unexplained,
+        group_items=list(map(items_from_centre, diagnosis.clusters)),
+        ungrouped_items=distinct_items(ungrouped.items[np.argsort(-ungrouped.score)]),
+        group_files=files,
+        fit_options=options,
     )
     return Review(
-        rows=scan.n_scored,
+        rows=scan.all.n_seen,
         flagged=scan.flagged.n_seen,
-        expected=drift.expected,
-        drift=drift.p_value <= SIGNIFICANCE_LEVEL,
-        p_value=drift.p_value,
-        new_share=drift.new_share,
-        groups=groups,
-        members=_members_table(scan, all_groups),
+        expected=float(diagnosis.test.rate * scan.all.n_seen),
+        new_class=diagnosis.new_class,
+        shift=bool(diagnosis.shift or diagnosis.moved_classes),
+        shifted_columns=wording.shifted_columns(diagnosis),
+        changes=wording.describe_changes(diagnosis, classes),
+        unexplained=not diagnosis.is_settled,
+        p_value=diagnosis.p_value,
+        new_share=_new_share(diagnosis, n_grouped=len(grouped_keys)),
+        groups=describe_groups(diagnosis, profile, list(classes)),
+        members=members,
         problems=scan.n_problems,
         first_problem=scan.first_problem,
-        plot=scatter_plot(scan.passed.samples, scan.flagged.samples, subsample_groups, classes),
+        limits=wording.describe_limits(reference),
+        plot=scatter_plot(diagnosis, grouped_keys, classes),
+        details=details,
     )
 
 
-def _find_groups(scan: Scan) -> tuple[Array, Array]:
-    """Return the group numbers of the subsample of flagged samples, and of all flagged samples."""
-    points = scan.flagged.samples.points
-    passed_weight = scan.flagged.share_kept / scan.passed.share_kept
-    clusters = all_clusters = cluster_outliers(points, scan.passed.samples.points, passed_weight)
-    if scan.flagged.n_seen > len(points):  # each sample goes with its nearest in the subsample
-        batches = (batch for batch in scan.all_flagged_points() if len(batch))
-        all_clusters = np.concatenate([clusters[nearest_indices(b, points)] for b in batches])
-
-    n_clusters = clusters.max(initial=SCATTERED) + 1
-    sizes = np.bincount(all_clusters[all_clusters != SCATTERED], minlength=n_clusters)
-    size_ranks = np.argsort(np.argsort(-sizes, kind="stable"))
-    group_of_cluster = np.append(size_ranks + 1, UNGROUPED)  # `SCATTERED`, -1, indexes the last
-    return group_of_cluster[clusters], group_of_cluster[all_clusters]
+def _new_share(diagnosis: Diagnosis, n_grouped: int) -> float:
+    """Estimate the share of new samples. A shift lowers p-values too, so then they are not used."""
+    scan = diagnosis.scan
+    grouped_share = n_grouped / scan.all.n_seen
+    if not (diagnosis.shift or diagnosis.moved_classes):
+        estimate = diagnosis.test.new_share(scan.flagged.n_seen, scan.n_large_p_values)
+    elif diagnosis.new_class and not diagnosis.moved_classes:
+        estimate = diagnosis.test.excess_share(diagnosis.n_unexplained or 0)
+    else:
+        estimate = 0.0
+    return max(estimate, grouped_share)
 
 
 def _members_table(scan: Scan, groups: Array) -> pd.DataFrame:
@@ -244,22 +302,7 @@ def _members_table(scan: Scan, groups: Array) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _unusual_columns(x: Array, label: int, profile: ColumnProfile) -> list[str]:
-    """Describe the columns in which a group's typical values are most unusual for a class."""
-    frame = pd.DataFrame(x[:, : profile.n_columns], dtype=float)
-    medians = frame.median().mask(frame.isna().mean() > MAJORITY)
-    typical = np.array([float(f"{value:.4g}") for value in medians])
-    for column in profile.schema.categorical:
-        typical[column] = frame[column].mode(dropna=False)[0]
-    [deviation] = profile.deviation(typical[None], np.array([label]))
-    most_unusual = np.argsort(-deviation, kind="stable")[:MAX_COLUMNS_SHOWN]
-    return [profile.describe(label, c, typical[c]) for c in most_unusual if deviation[c] > 0]
-
-
-def _typical_examples(members: Samples, is_text: bool) -> list[Any]:
-    """Return the texts or images nearest to a group's centre."""
-    distances = np.linalg.norm(members.points - members.points.mean(axis=0), axis=1)
-    items = members.items[np.argsort(distances)]
-    if is_text:
-        return list(dict.fromkeys(items))[:MAX_TEXTS_SHOWN]
-    return [item for item in items[:MAX_IMAGES_SHOWN] if item is not None]
+def _escaped_csv(rows: list[list[Any]]) -> str:
+    return format_csv(
+        [escape_formula(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )

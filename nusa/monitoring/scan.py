@@ -1,52 +1,75 @@
-"""One pass over the samples under review, which keeps counts and subsamples but not all of them."""
+"""One pass over the samples under review, which keeps only counts and subsamples in memory."""
 
+import pickle
 from collections.abc import Iterator
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Self
 
 import numpy as np
 
-from nusa.classifiers.kernel import KernelHead
 from nusa.data.reader import Batch
+from nusa.io.cells import carried_text
 from nusa.monitoring.drift import STOREY_CUTOFF
 from nusa.pipeline import OpenSetPipeline
 from nusa.prediction import Prediction
 from nusa.support.arrays import Array
 
 RESERVOIR_SIZE = 2000
-SOFT_LIMIT = 5  # coordinates beyond this grow only logarithmically
-MIN_LENGTH = 1e-12
 
 
 class Samples(NamedTuple):
-    """Some of the samples under review."""
+    """Some of the samples under review, with the model's prediction for each."""
 
     x: Array  # as the schema gives them
-    points: Array  # in the space where they are clustered
     predicted: Array  # class indices
+    outlier: Array
+    score: Array
+    p_value: Array
     items: Array  # the text or the image of each, or None
+    keys: Array  # the row number or the file name of each
 
     def select(self, rows: Array) -> "Samples":
         """Return the samples at these indices, or where this mask is true."""
         return Samples(*(values[rows] for values in self))
 
+    def followed_by(self, others: "Samples") -> "Samples":
+        """Return these samples and the others."""
+        return Samples(*map(np.concatenate, zip(self, others, strict=True)))
+
+    def rescored(self, x: Array, pipeline: OpenSetPipeline) -> Self:
+        """Return these samples with other values, and the predictions for those."""
+        prediction = pipeline.predict(Batch(x))
+        return self._replace(
+            x=x,
+            predicted=prediction.class_index,
+            outlier=prediction.outlier,
+            score=prediction.score,
+            p_value=prediction.p_value,
+        )
+
+
+class FlaggedBatch(NamedTuple):
+    """The outliers of one batch, with the columns of their table if they are from one."""
+
+    samples: Samples
+    cells: dict[str, Array]
+
 
 class Reservoir:
-    """A uniform random subsample of a stream: the samples with the lowest random priorities."""
+    """A uniform random subsample of a stream, in its order: the lowest random priorities."""
 
     samples: Samples
 
-    def __init__(self) -> None:
+    def __init__(self, share_of_size: float = 1) -> None:
+        self.size = round(share_of_size * RESERVOIR_SIZE)
         self.n_seen = 0
         self._rng = np.random.default_rng(0)
         self._priorities = np.zeros(0)
 
     def add(self, new: Samples) -> None:
         """Offer more samples."""
-        candidates = new
-        if self.n_seen:
-            candidates = Samples(*map(np.concatenate, zip(self.samples, new, strict=True)))
+        candidates = self.samples.followed_by(new) if self.n_seen else new
         priorities = np.concatenate([self._priorities, self._rng.random(len(new.x))])
-        kept = np.sort(np.argsort(priorities)[:RESERVOIR_SIZE])
+        kept = np.sort(np.argsort(priorities)[: self.size])
         self.samples = candidates.select(kept)
         self._priorities = priorities[kept]
         self.n_seen += len(new.x)
@@ -62,27 +85,31 @@ class Scan:
 
     Parameters
     ----------
-    pipeline : OpenSetPipeline
-        Made the predictions.
+    n_classes : int
+        The number of known classes.
     scratch : binary file
-        Takes the points of all flagged samples, so that memory does not grow with their number.
+        A private file that takes all flagged samples, so that they need not fit in memory.
 
     Attributes
     ----------
-    flagged, passed : Reservoir
-        Subsamples of the outliers, and of the other samples.
+    all, flagged : Reservoir
+        Subsamples of the samples that could be scored, and of the outliers among them.
+    class_counts : ndarray of shape (n_classes,)
+        The number of samples with each predicted class.
+    key_name : {"row", "file"}
+        What the keys of the samples are.
     keys, carried : list
-        For each batch, the row numbers or file names, and the carried columns, of its outliers.
+        For each batch, the keys and the carried columns of its outliers.
     n_large_p_values : int
         The number of samples with a p-value above `STOREY_CUTOFF`.
     n_problems, first_problem : int, str
         The number of samples that could not be scored, and why the first could not.
     """
 
-    def __init__(self, pipeline: OpenSetPipeline, scratch: IO[bytes]) -> None:
-        self.pipeline = pipeline
+    def __init__(self, n_classes: int, scratch: IO[bytes]) -> None:
+        self.all = Reservoir()
         self.flagged = Reservoir()
-        self.passed = Reservoir()
+        self.class_counts = np.zeros(n_classes, int)
         self.key_name = "row"
         self.keys: list[Array] = []
         self.carried: list[dict[str, Array]] = []
@@ -91,61 +118,57 @@ class Scan:
         self.first_problem = ""
         self._scratch = scratch
 
-    @property
-    def n_scored(self) -> int:
-        """The number of samples that could be scored."""
-        return self.flagged.n_seen + self.passed.n_seen
-
     def add(self, batch: Batch, prediction: Prediction) -> None:
         """Take in the next batch."""
-        keys = self.n_scored + self.n_problems + 1 + np.arange(len(prediction))
+        keys = self.all.n_seen + self.n_problems + 1 + np.arange(len(prediction))
         if batch.files:
             self.key_name = "file"
             keys = np.array(batch.files, object)
-        has_problem = prediction.problem != ""
-        if has_problem.any() and not self.n_problems:
-            first = has_problem.argmax()
+        is_scored = prediction.problem == ""
+        if not is_scored.all() and not self.n_problems:
+            first = is_scored.argmin()
             where = keys[first] if batch.files else f"row {keys[first]}"
             self.first_problem = f"{where}: {prediction.problem[first]}"
-        self.n_problems += int(has_problem.sum())
-        self.n_large_p_values += int((prediction.p_value[~has_problem] > STOREY_CUTOFF).sum())
+        self.n_problems += int((~is_scored).sum())
 
-        is_flagged = prediction.outlier & ~has_problem
-        flagged = self._samples(batch, prediction, is_flagged)
-        self.flagged.add(flagged)
-        self.passed.add(self._samples(batch, prediction, ~prediction.outlier))
-        np.save(self._scratch, flagged.points)
-        self.keys.append(keys[is_flagged])
-        self.carried.append({name: cells[is_flagged] for name, cells in prediction.extra.items()})
-
-    def all_flagged_points(self) -> Iterator[Array]:
-        """Yield the points of all flagged samples, one batch at a time."""
-        self._scratch.seek(0)
-        for _ in self.keys:
-            yield np.load(self._scratch)
-
-    def _samples(self, batch: Batch, prediction: Prediction, mask: Array) -> Samples:
-        items = np.full(len(mask), None)
+        items = np.full(len(prediction), None)
         for row, item in enumerate(batch.items or ()):  # NumPy would turn an image into pixels
             items[row] = item
-        x = batch.x[mask]
-        return Samples(
-            x=x, points=self._points(x), predicted=prediction.class_index[mask], items=items[mask]
+        samples = Samples(
+            x=batch.x,
+            predicted=prediction.class_index,
+            outlier=prediction.outlier,
+            score=prediction.score,
+            p_value=prediction.p_value,
+            items=items,
+            keys=keys,
         )
+        scored = samples.select(is_scored)
+        self.all.add(scored)
+        self.class_counts += np.bincount(scored.predicted, minlength=len(self.class_counts))
+        self.n_large_p_values += int((scored.p_value > STOREY_CUTOFF).sum())
 
-    def _points(self, x: Array) -> Array:
-        """Return the samples in the kernel head's space if there is one, and else as encoded.
+        is_flagged = prediction.outlier & is_scored
+        flagged = samples.select(is_flagged)
+        self.flagged.add(flagged)
+        self.keys.append(flagged.keys)
+        self.carried.append({name: cells[is_flagged] for name, cells in prediction.extra.items()})
+        cells = {name: _storable(cells[is_flagged]) for name, cells in (batch.cells or {}).items()}
+        pickle.dump(FlaggedBatch(flagged, cells), self._scratch)
 
-        Large values are compressed, so that one extreme sample does not dominate the clustering.
-        """
-        points = self.pipeline.encoder_.transform(x)
-        classifier = self.pipeline.classifier_
-        if not isinstance(classifier, KernelHead):
-            return _compress(points).astype(np.float32)
-        points = classifier.space_.transform(points)
-        lengths = np.linalg.norm(points, axis=1, keepdims=True).clip(min=MIN_LENGTH)
-        return (points * _compress(lengths) / lengths).astype(np.float32)
+    def flagged_samples(self) -> Iterator[Samples]:
+        """Yield all flagged samples again, without their cells."""
+        return (batch.samples for batch in self.flagged_batches())
+
+    def flagged_batches(self) -> Iterator[FlaggedBatch]:
+        """Yield all flagged samples again, one batch at a time."""
+        self._scratch.seek(0)
+        for keys in self.keys:
+            batch = pickle.load(self._scratch)
+            if len(keys):
+                yield batch
 
 
-def _compress(values: Array) -> Array:
-    return SOFT_LIMIT * np.arcsinh(values / SOFT_LIMIT)
+def _storable(cells: Array) -> Array:
+    """Return a column as numbers or as text. A data frame may hold any object."""
+    return carried_text(cells) if cells.dtype.kind == "O" else cells
