@@ -3,14 +3,16 @@
 `Model`, the scikit-learn classifiers and `nusa run` all fit and predict through it.
 """
 
-from copy import deepcopy
+from copy import copy, deepcopy
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from nusa.calibration.calibrator import ConformalCalibrator, RawScores
 from nusa.calibration.conformal import check_enough_samples
-from nusa.calibration.range_guard import RangeGuard
+from nusa.calibration.loosening import recalibrate_guard
+from nusa.calibration.range_guard import RangeGuard, false_alarm_budget
 from nusa.calibration.summary import CalibrationSummary
 from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.linear import LinearHead
@@ -251,7 +253,7 @@ class OpenSetPipeline:
         x = batch.x.astype(np.float64, copy=False)
         calibrator = self._new_calibrator()
         if self._training_hashes is None:
-            raise InputError("A loaded model cannot be calibrated again. Fit it again.")
+            raise InputError("A loaded model has no training ranges. Call recalibrated instead.")
         true_classes = None if y is None else self._class_indices(check_labels(y, len(x)))
         is_new = ~find_train_duplicates(x, self._training_hashes, "calibration", logger)
         groups = group_indices(x, groups)[is_new]
@@ -328,6 +330,73 @@ class OpenSetPipeline:
         )
         self._fit_calibrator(calibrator, raw, true_classes, groups, out_of_fold=True)
         return self
+
+    def recalibrated(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        false_alarm_rate: float | None = None,
+        logger: ProgressLogger = DEFAULT_LOGGER,
+    ) -> Self:
+        """Return a copy whose range guard and threshold suit recent known samples.
+
+        Unlike `calibrate`, it needs only what a model file holds, and so cannot recognise copies
+        of training samples. The range guard is loosened as far as the samples need. The threshold
+        is conformal, and comes from these samples alone.
+
+        Parameters
+        ----------
+        X, y, groups
+            As in `calibrate`.
+        false_alarm_rate : float, optional
+            By default the present one.
+        logger : ProgressLogger, optional
+            Receives a warning if samples are left out for being far out of range.
+
+        Returns
+        -------
+        OpenSetPipeline
+            It shares the encoder, the classifier and the detector with this one.
+        """
+        batch = self.read(X)
+        if self.calibrator_ is None:
+            raise InputError("Call calibrate first, with known samples that fit did not see.")
+        calibrator = copy(self.calibrator_)
+        calibrator.threshold = "conformal"
+        if false_alarm_rate is not None:
+            calibrator.false_alarm_rate = false_alarm_rate
+        rate = calibrator.false_alarm_rate
+        x = batch.x.astype(np.float64, copy=False)
+        check_enough_samples(x, rate)
+        true_classes = None if y is None else self._class_indices(check_labels(y, len(x)))
+        groups = group_indices(x, groups)
+
+        renewed = copy(self)
+        raw, _ = self.raw_scores(batch)
+        kept = np.ones(len(x), bool)
+        if self.range_guard is not None:
+            renewed.schema_ = replace(self.schema_, allows_missing=True)
+            renewed.range_guard_, distance, is_far_out = recalibrate_guard(
+                self.range_guard_,
+                batch,
+                groups,
+                rate,
+                schema=self.schema_,
+                embeddings=self._has_embeddings,
+            )
+            raw = raw._replace(guard_distance=distance)
+            if is_far_out.sum() > false_alarm_budget(rate, len(x)):
+                kept = ~is_far_out
+                logger.warning(
+                    f"{is_far_out.sum():,} of the {len(x):,} samples lie very far from all others. "
+                    "They are taken as unknown ones and left out, so their like stays flagged."
+                )
+        raw = RawScores(*(values[kept] for values in raw))
+        true_classes = None if true_classes is None else true_classes[kept]
+        renewed._fit_calibrator(calibrator, raw, true_classes, groups[kept], out_of_fold=False)
+        return renewed
 
     def predict(self, X: Any) -> Prediction:
         """Return each sample's likeliest known class, and whether it is an outlier.

@@ -124,6 +124,14 @@ Carry = Annotated[
 FalseAlarmOverride = Annotated[
     float | None, option("RATE", "Use this false-alarm rate in place of the model's.")
 ]
+ModelsLabel = Annotated[
+    str | None,
+    option("COLUMN", "The column of labels (default: the model's, or label, class or target)."),
+]
+ModelsGroup = Annotated[
+    str | None,
+    option("COLUMN", "Rows with the same value here are dependent (default: the model's column)."),
+]
 TextEncoderCopy = Annotated[
     str | None, option("FOLDER", "A local copy of the text encoder that MODEL was fitted with.")
 ]

@@ -1,5 +1,6 @@
 """The conformal calibrator: one decision rule over the detector's score and the range guard."""
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Literal, NamedTuple, Self
@@ -15,7 +16,7 @@ from nusa.calibration.conformal import (
 )
 from nusa.calibration.range_guard import false_alarm_budget
 from nusa.support.arrays import Array
-from nusa.support.errors import InputError
+from nusa.support.errors import InputError, format_names
 
 # The least step by which an out-of-range sample's score is raised, so that it survives rounding.
 MIN_RELATIVE_STEP = 1e-6
@@ -204,7 +205,7 @@ class ConformalCalibrator:
         # The farther out a sample is, the higher it scores, so that these can still be ranked.
         rise = step * (1 + np.log1p(raw.guard_distance[out_of_range]))
         scores[out_of_range] = np.maximum(scores[out_of_range], floor) + rise
-        return self._rank(scores, raw.predicted)
+        return self.rank(scores, raw.predicted)
 
     def out_of_range_floor_and_step(self) -> tuple[float, float]:
         """Return the score that out-of-range samples are raised above, and the least rise."""
@@ -225,7 +226,7 @@ class ConformalCalibrator:
         -------
         ndarray of bool of shape (n_samples,)
         """
-        by_score = self._rank(self.overall_threshold_.scores, held_out.predicted).outlier
+        by_score = self.rank(self.overall_threshold_.scores, held_out.predicted).outlier
         return by_score | (held_out.guard_distance > 0)
 
     def with_rate(self, false_alarm_rate: float) -> Self:
@@ -266,7 +267,7 @@ class ConformalCalibrator:
     def rate_distribution(self) -> tuple[float, float]:
         """Return (a, b), where the real false-alarm rate over all classes is about Beta(a, b)."""
         overall = self.overall_threshold_
-        n_flagged = self._rank(overall.scores, self.calibration_classes_).outlier.sum()
+        n_flagged = self.rank(overall.scores, self.calibration_classes_).outlier.sum()
         n_passed = max(len(overall.scores) - n_flagged, 1)
         # A threshold at the k-th largest score flags k − 1 calibration samples, but k ranks.
         n_thresholds = max(len(self.class_thresholds_), 1)
@@ -281,7 +282,27 @@ class ConformalCalibrator:
         low, high = betaincinv(*self.rate_distribution(), INTERVAL_QUANTILES)
         return float(low), float(high)
 
-    def _rank(self, scores: Array, predicted: Array) -> Decisions:
+    def describe_shared_thresholds(self, class_names: Sequence[str]) -> str:
+        """Return a warning of the classes that lack the threshold of their own that was asked for.
+
+        :meta private:
+        """
+        sharing = [name for i, name in enumerate(class_names) if i not in self.class_thresholds_]
+        if not (self.per_class and sharing):
+            return ""
+        is_dependent = self.overall_threshold_.design_effect > 1
+        reason = ", since dependent samples count as fewer" if is_dependent else ""
+        return (
+            f"A class needs {self.min_class_samples:,} calibration samples that are predicted as "
+            f"it for a threshold of its own{reason}. These classes share the overall threshold: "
+            f"{format_names(sharing)}."
+        )
+
+    def rank(self, scores: Array, predicted: Array) -> Decisions:
+        """Take step 3 alone, for scores that have been through steps 1 and 2.
+
+        :meta private:
+        """
         outlier = scores > self.overall_threshold_.value
         p_value = self.overall_threshold_.p_values(scores)
         for label, threshold in self.class_thresholds_.items():

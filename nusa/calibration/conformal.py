@@ -31,14 +31,19 @@ def min_calibration_samples(false_alarm_rate: float, design_effect: int = 1) -> 
     return math.ceil(design_effect / false_alarm_rate - TIE_TOLERANCE) - design_effect
 
 
+def check_rate(false_alarm_rate: float) -> None:
+    """Refuse anything but a number between 0 and 1."""
+    if not isinstance(false_alarm_rate, Real) or not 0 < false_alarm_rate < 1:
+        given = false_alarm_rate if np.ndim(false_alarm_rate) == 0 else "an array"
+        raise InputError(f"The false-alarm rate must be a number between 0 and 1, not {given}.")
+
+
 def threshold_rank(n_samples: int, false_alarm_rate: float, design_effect: int = 1) -> int:
     """Return k, where the threshold is the k-th largest of `n_samples` calibration scores.
 
     It is the largest k with (k − 1 + d) / (n + d) ≤ rate. An `InputError` says so if there is none.
     """
-    if not isinstance(false_alarm_rate, Real) or not 0 < false_alarm_rate < 1:
-        given = false_alarm_rate if np.ndim(false_alarm_rate) == 0 else "an array"
-        raise InputError(f"The false-alarm rate must be a number between 0 and 1, not {given}.")
+    check_rate(false_alarm_rate)
     if n_samples == 0:
         raise InputError("There are no calibration samples, other than copies of training samples.")
     n_ranks = n_samples + design_effect

@@ -160,7 +160,7 @@ class FeatureRanges:
         return merge_violations([self._violations(x[rows], sample_ids[rows]) for rows in batches])
 
     def _fit_margins(self, measurements: Array) -> None:
-        quantiles = _nearest_quantiles(measurements, [0, 0.01, 0.25, 0.5, 0.75, 0.99, 1])
+        quantiles = nearest_quantiles(measurements, [0, 0.01, 0.25, 0.5, 0.75, 0.99, 1])
         minimum, p01, p25, median, p75, p99, maximum = quantiles
         self.is_constant_ = np.zeros(len(median), bool)
         self.is_constant_[COLUMNS] = np.isinf(self.statistics_.std_)
@@ -211,7 +211,7 @@ class FeatureRanges:
         }
 
 
-def _nearest_quantiles(values: Array, levels: list[float]) -> Array:
+def nearest_quantiles(values: Array, levels: list[float]) -> Array:
     """Return `np.nanquantile(values, levels, axis=0, method="nearest")`, from a single sort."""
     ascending = np.sort(values, axis=0)  # NaN goes last
     last_index = (~np.isnan(ascending)).sum(axis=0) - 1

@@ -261,7 +261,7 @@ class RangeGuard(StoresArrays):
         ):
             entries = violations[check]
             budget_left = budget - flagged.sum()
-            is_checked[check] = _rarely_violated(
+            is_checked[check] = rarely_violated(
                 entries, groups, n_positions, budget_left, max_groups
             )
             flagged[entries.sample[is_checked[check][entries.position]]] = True
@@ -274,7 +274,7 @@ class RangeGuard(StoresArrays):
         beyond = beyond.select(~flagged[beyond.sample])
         largest_excess = np.zeros(len(groups))
         np.maximum.at(largest_excess, beyond.sample, beyond.excess)
-        widening = _margin_widening(largest_excess, groups, budget - flagged.sum())
+        widening = margin_widening(largest_excess, groups, budget - flagged.sum())
         is_widened = ranges.is_heavy_tailed_ | np.isin(np.arange(n_measurements), beyond.position)
         self._set_bounds(
             widening=np.where(is_widened, widening, 1),
@@ -298,7 +298,7 @@ class RangeGuard(StoresArrays):
         self.margins_ = np.minimum(ranges.margin_below_, ranges.margin_above_)
 
 
-def _rarely_violated(
+def rarely_violated(
     entries: Violations, groups: Array, n_positions: int, budget: float, max_groups: int
 ) -> Array:
     """Return the positions whose check can stay on without flagging more samples than `budget`.
@@ -320,7 +320,7 @@ def _rarely_violated(
     return is_checked
 
 
-def _margin_widening(largest_excess: Array, groups: Array, budget: float) -> float:
+def margin_widening(largest_excess: Array, groups: Array, budget: float) -> float:
     """Return the factor, at least 1, by which margins must widen to flag no more than `budget`.
 
     A new sample exceeds the k-th largest excess of n independent samples with probability
