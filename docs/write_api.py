@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import nusa
 import nusa_experiments
+from nusa.monitoring.evaluation import Evaluation
 from nusa.monitoring.review import Review
 
 INTRODUCTION = """# API reference
@@ -39,7 +40,7 @@ def public_objects() -> dict[str, Any]:
         for package in PACKAGES
         for name in package.__all__
     }
-    return exported | {"Review": Review}  # which `Model.review` returns
+    return exported | {"Evaluation": Evaluation, "Review": Review}  # which `Model` returns
 
 
 def public_members(cls: type) -> dict[str, Any]:

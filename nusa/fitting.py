@@ -168,7 +168,9 @@ def fit_pipeline(
         pipeline.calibrate(recoded(held_out.x), held_out_y, groups=held_out.group, logger=logger)
 
     _log_what_the_detector_reads(pipeline, config.method, len(y), logger)
-    _warn_of_shared_thresholds(pipeline, known_classes.names, logger)
+    assert pipeline.calibrator_ is not None
+    if warning := pipeline.calibrator_.describe_shared_thresholds(known_classes.names):
+        logger.warning(warning)
     x = pipeline.corrupt_cells_.repair(pipeline.read(samples).x)
     return FittedPipeline(pipeline=pipeline, labels=known_classes.labels(), x=x, y=y)
 
@@ -266,20 +268,3 @@ def _log_what_the_detector_reads(
         logger.info(detector.describe_null_spaces(method, [size]))
     if pipeline.backbone_layer is not None and isinstance(detector, UsesBackboneLayer):
         logger.info(f"{method} reads the backbone's own last layer.")
-
-
-def _warn_of_shared_thresholds(
-    pipeline: OpenSetPipeline, class_names: Sequence[str], logger: ProgressLogger
-) -> None:
-    calibrator = pipeline.calibrator_
-    assert calibrator is not None
-    sharing = [name for i, name in enumerate(class_names) if i not in calibrator.class_thresholds_]
-    if not (calibrator.per_class and sharing):
-        return
-    is_dependent = calibrator.overall_threshold_.design_effect > 1
-    reason = ", since dependent samples count as fewer" if is_dependent else ""
-    logger.warning(
-        f"A class needs {calibrator.min_class_samples:,} calibration samples that are predicted as "
-        f"it for a threshold of its own{reason}. These classes share the overall threshold: "
-        f"{format_names(sharing)}."
-    )

@@ -14,6 +14,8 @@ from nusa.support.errors import InputError, options_as_flags, printable
 from nusa.support.optional import explain_missing_libraries
 from nusa_cli import (
     benchmark,
+    calibrate,
+    evaluate,
     export,
     extract_features,
     fit,
@@ -34,7 +36,9 @@ COMMANDS = {
     "benchmark": benchmark,
     "fit": fit,
     "predict": predict,
+    "evaluate": evaluate,
     "review": review,
+    "calibrate": calibrate,
     "export": export,
     "null-noise": null_noise,
     "methods": methods,

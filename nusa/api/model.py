@@ -18,6 +18,7 @@ from nusa.data.calibration_labels import read_calibration_samples
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset
 from nusa.data.feature_files import backbone_id
+from nusa.data.labelled import LabelledSource
 from nusa.data.reader import Batch, Reader
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
 from nusa.fitting import ModelConfig, fit_pipeline
@@ -39,6 +40,7 @@ from nusa.support.optional import explain_missing_libraries
 
 if TYPE_CHECKING:
     from nusa.api.own_estimator import OwnEstimator
+    from nusa.monitoring.evaluation import Evaluation
     from nusa.monitoring.review import Review
 
 RECORDED_LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch")
@@ -496,6 +498,155 @@ class Model:
         batches = map(pipeline.read, self._reader(file_options, carry, feedback).batches(x))
         predicted = ((batch, _predict_batch(pipeline, batch, profile=None)) for batch in batches)
         return review_samples(predicted, pipeline, self.profile, self.classes)
+
+    @suggests_keywords
+    @explain_missing_libraries()
+    def evaluate(  # noqa: PLR0913 (a public signature lists every option)
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        label: str | None = None,
+        outside: Mapping[str, Any] | Names | None = None,
+        against: "Model | Sequence[Model] | Mapping[str, Model] | None" = None,
+        name: str = "model",
+        group: str | None = None,
+        known: Sequence[Any] | str = (),
+        false_alarm_rate: float | None = None,
+        carry: Names = (),
+        no_header: bool = False,
+        encoding: str | None = None,
+        decimal: DecimalMark | None = None,
+        feedback: ProgressLogger = DEFAULT_LOGGER,
+    ) -> "Evaluation":
+        """Measure the model on labelled samples that it was not fitted or calibrated on.
+
+        A label that the model lacks is an unknown class, whose samples it should flag.
+
+        Parameters
+        ----------
+        x : DataFrame, array-like, list of str or of images, or path
+            As in `predict`. A folder of images has a subfolder for each class.
+        y : array-like of shape (n_samples,), optional
+            The labels, if `x` does not have them.
+        label : str, optional
+            The column with the labels. By default the model's, or "label", "class" or "target".
+        outside : mapping of str to data, optional
+            Out-of-distribution sets by name, in the form of `x`. All their samples are unknown.
+        against : Model, sequence of Model or mapping of str to Model, optional
+            Other models, to measure and compare on the same samples.
+        name : str, default="model"
+            What the results call this model.
+        group : str, optional
+            A column whose equal values mark dependent samples, which widens the intervals. By
+            default the model's, if `x` has it.
+        known : sequence or str, optional
+            For a model that was fitted without labels, those that are its one class.
+        false_alarm_rate, no_header, encoding, decimal, feedback
+            As in `predict`.
+        carry : sequence of str or str, optional
+            Columns, such as an id, to show with each mistake.
+
+        Returns
+        -------
+        Evaluation
+            Its `metrics` are this model's figures.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import make_blobs
+        >>> from nusa import Model
+        >>> x, y = make_blobs(1200, n_features=8, centers=4, random_state=0)
+        >>> model = Model.fit(x[:600], y[:600], known=[0, 1, 2])
+        >>> metrics = model.evaluate(x[600:], y[600:]).metrics  # class 3 is unknown
+        >>> metrics["accuracy"], metrics["caught"]
+        (1.0, 1.0)
+        """
+        from nusa.api.evaluating import Candidate, evaluate_models, name_models
+
+        file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
+        candidates = {
+            key: Candidate(
+                model,
+                pipeline=model._pipeline_at(false_alarm_rate),
+                reader=model._reader(file_options, carry, feedback),
+            )
+            for key, model in name_models(self, against, name).items()
+        }
+        samples = LabelledSource(source=x, y=y, label=label, group=group)
+        known_names = parse_list(known if isinstance(known, str) else list(known))
+        evaluation = evaluate_models(candidates, samples, outside, known_names)
+        for caveat in evaluation.caveats:
+            feedback.warning(caveat)
+        return evaluation
+
+    @suggests_keywords
+    @explain_missing_libraries()
+    def calibrate(  # noqa: PLR0913 (a public signature lists every option)
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        false_alarm_rate: float | None = None,
+        label: str | None = None,
+        group: str | None = None,
+        divide: Literal["auto", "random", "blocks"] | None = None,
+        no_header: bool = False,
+        encoding: str | None = None,
+        decimal: DecimalMark | None = None,
+        feedback: ProgressLogger = DEFAULT_LOGGER,
+    ) -> Self:
+        """Return a new model, whose threshold and range guard are set from recent known samples.
+
+        That restores the false-alarm rate after the known classes have shifted. The classifier and
+        the detector stay as they are, and so does this model.
+
+        Parameters
+        ----------
+        x : DataFrame, array-like, list of str or of images, or path
+            Samples of the known classes that the model was not fitted on, as for `predict`. A rate
+            r needs at least 1 / r − 1 of them. Keep a table's rows in the order of time.
+        y, label
+            As in `evaluate`, but not needed. Samples that are labelled as another class are left
+            out.
+        false_alarm_rate : float, optional
+            The new model's rate. By default this one's.
+        group : str, optional
+            A column whose equal values mark dependent samples. By default the model's, if `x`
+            has it.
+        divide : {"auto", "random", "blocks"}, optional
+            Which other samples are dependent, as in `fit`. By default the same as there.
+        no_header, encoding, decimal
+            As in `predict`.
+        feedback : ProgressLogger, optional
+            Is told what the range guard now accepts, and warned if samples look unknown.
+
+        Returns
+        -------
+        Model
+
+        Raises
+        ------
+        InputError
+            If there are too few samples for the rate.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import make_blobs
+        >>> from nusa import Model
+        >>> x, y = make_blobs(3000, n_features=4, random_state=0)
+        >>> model = Model.fit(x[:1000], y[:1000], method="mahalanobis")
+        >>> drifted = x[1000:] + [0, 0, 0, 1.5]
+        >>> newer = model.calibrate(drifted[:1000])
+        >>> [bool(each.predict(drifted[1000:]).outlier.mean() < 0.08) for each in (model, newer)]
+        [False, True]
+        """
+        from nusa.api.recalibration import recalibrate
+
+        file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
+        reader = self._reader(file_options, (), feedback)
+        samples = LabelledSource(source=x, y=y, label=label, group=group)
+        return replace(self, **recalibrate(self, samples, reader, false_alarm_rate, divide))
 
     @suggests_keywords
     @explain_missing_libraries()

@@ -1,89 +1,113 @@
-"""Leave out the calibration samples that their own labels show to be of no known class.
+"""Read calibration samples, without those that their own labels show to be of no known class.
 
 Calibration needs no labels. But the table or folder that a user passes often has them, and unknown
 samples among the calibration samples would raise the threshold until the model catches nothing.
 """
 
 from collections import Counter
-from os import PathLike
-from pathlib import Path, PurePosixPath
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nusa.data.classes import Classes, ClassSplit
+from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset
+from nusa.data.labelled import (
+    UNKNOWN,
+    GroupNumbers,
+    LabelledSource,
+    LabelMatcher,
+    is_fitted_without_labels,
+)
 from nusa.data.reader import Batch, Reader
-from nusa.data.tables import DEFAULT_LABEL_NAMES, MISSING_LABELS
-from nusa.io import npz
-from nusa.io.cells import cell_text
-from nusa.io.frames import has_named_columns
-from nusa.io.sources import open_source
-from nusa.io.table_files import is_table_file
+from nusa.io.limits import check_size
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, format_names
+from nusa.support.logger import ProgressLogger
+
+CALIBRATION_SPLITS = ("val", "test", "train")  # of an image folder, in order of preference
+
+
+class KnownSamples(NamedTuple):
+    """The samples to calibrate on."""
+
+    batch: Batch
+    y: Array | None  # indices of the known classes, if every sample has a label
+    groups: Array | None  # from the group column, if there is one
 
 
 def read_calibration_samples(
     source: Any, reader: Reader, data: Dataset, known: ClassSplit, label_column: str | None
 ) -> Array:
-    """Return the samples of `source`, without those that are labelled as another class.
+    """Return the samples of `source` that are to calibrate a new model of some of the classes.
 
     `label_column` is the name of the training labels, if they had one.
     """
-    batch = reader.read_all(source)
-    labels = _labels(source, batch, reader, data, label_column)
-    if labels is None or data.options.get("no_label"):
-        return batch.x
-    others = {
-        label: count
-        for label, count in Counter(labels).items()
-        if label not in MISSING_LABELS and _class_of(label, data.classes) not in known
-    }
-    if sum(others.values()) == len(labels):
+    values = {} if data.classes.textual else {str(value): i for i, value in enumerate(known)}
+    matcher = LabelMatcher([data.classes.name_of[value] for value in known], aliases=values)
+    samples = LabelledSource(
+        source=source,
+        fitted_columns={"label": label_column} if label_column else {},
+        splits=CALIBRATION_SPLITS,
+    )
+    return read_known_samples(samples, reader, matcher).batch.x
+
+
+def read_known_samples(
+    samples: LabelledSource, reader: Reader, matcher: LabelMatcher
+) -> KnownSamples:
+    """Return the samples that can be scored, unless they are labelled as another class."""
+    batch = _read_scorable(samples, reader)
+    labels = (batch.roles or {}).get("label")
+    y = None if labels is None else matcher.indices(labels)
+    if labels is not None and y is not None and _labels_name_classes(samples, y, matcher.classes):
+        _report_other_classes(Counter(labels[y == UNKNOWN]), len(y), reader.logger)
+        batch = batch.take(y != UNKNOWN)
+        y = y[y != UNKNOWN]
+    groups = (batch.roles or {}).get("group")
+    return KnownSamples(
+        batch=batch,
+        y=y if y is not None and (y >= 0).all() else None,
+        groups=None if groups is None else GroupNumbers()(groups),
+    )
+
+
+def _read_scorable(samples: LabelledSource, reader: Reader) -> Batch:
+    batches = []
+    problems: list[str] = []
+    n_scorable = 0
+    for batch in samples.batches(reader):
+        problems += [why for _, why in sorted((batch.problems or {}).items())]
+        rows = np.delete(np.arange(len(batch.x)), list(batch.problems or ()))
+        batches.append(batch.take(rows))
+        n_scorable += len(rows)
+        check_size("The calibration data", n_scorable, batch.x.shape[1], at_least=True)
+    if n_scorable == 0:
+        raise InputError(f"No calibration sample could be scored. The first: {problems[0]}")
+    if problems:
+        reader.logger.warning(
+            f"{len(problems):,} calibration sample(s) cannot be scored, and are left out. The "
+            f"first: {problems[0]}"
+        )
+    return Batch.concatenate(batches)
+
+
+def _labels_name_classes(samples: LabelledSource, y: Array, classes: Sequence[Any]) -> bool:
+    """Return False for labels that were only found, and cannot be meant as these classes."""
+    if samples.y is not None or samples.label is not None:
+        return True
+    if is_fitted_without_labels(classes):
+        return False
+    return not samples.is_folder or bool((y >= 0).any())
+
+
+def _report_other_classes(others: Counter[str], n_samples: int, logger: ProgressLogger) -> None:
+    if others.total() == n_samples:
         raise InputError(
             f"No calibration sample is of a known class. Their labels are: {format_names(others)}."
         )
     if others:
-        reader.logger.warning(
-            f"{sum(others.values()):,} of the {len(labels):,} calibration samples are labelled as "
-            f"other classes than the known ones, and are left out: {format_names(others)}."
+        logger.warning(
+            f"{others.total():,} of the {n_samples:,} calibration samples are labelled as other "
+            f"classes than the known ones, and are left out: {format_names(others)}."
         )
-    return batch.x[~np.isin(labels, list(others))]
-
-
-def _class_of(label: str, classes: Classes) -> int | None:
-    try:
-        [value] = classes.parse([label], "A label")
-    except InputError:
-        return None
-    return value
-
-
-def _labels(
-    source: Any, batch: Batch, reader: Reader, data: Dataset, label_column: str | None
-) -> list[str] | None:
-    """Return each sample's label as text, if the source has labels."""
-    path = Path(source) if isinstance(source, str | PathLike) else None
-    if has_named_columns(source) or (path and is_table_file(path)):
-        return _table_labels(source, reader, label_column)
-    if path and path.is_dir() and batch.files:
-        folders = [PurePosixPath(file).parent.name for file in batch.files]
-        are_classes = any(_class_of(name, data.classes) is not None for name in set(folders))
-        return folders if are_classes else None
-    if path and path.suffix.lower() == ".npz":
-        present = npz.array_names(path)
-        name = "y" if "x" in present else "test_y"  # as the reader chooses x or test_x
-        if name in present:
-            return [cell_text(label) for label in npz.read_array(path, name).tolist()]
-    return None
-
-
-def _table_labels(source: Any, reader: Reader, label_column: str | None) -> list[str] | None:
-    names = [label_column] if label_column else DEFAULT_LABEL_NAMES
-    names = [name for name in names if name not in reader.schema.names]
-    with open_source(source, reader.schema.names, reader.file_options, streaming=True) as table:
-        positions = [position for name in names for position in table.matches(name)]
-        if len(positions) != 1:
-            return None
-        return [cell_text(cell) for batch in table.batches for cell in batch.columns[positions[0]]]

@@ -149,6 +149,24 @@ def read_meta(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {place} is not valid. {problem['msg']}.") from error
 
 
+def read_label_names(path: Path, matrix_name: str) -> list[str] | None:
+    """Return the class name of each row of a matrix such as test_x, if the file has its labels."""
+    present = array_names(path)
+    name = f"{matrix_name.removesuffix('x')}y"
+    if not matrix_name.endswith("x") or name not in present:
+        return None
+    # A class's name depends on which labels the other splits have.
+    others = [other for other in ("train_y", "val_y", "test_y") if other in present]
+    labels = {
+        each: _read_labels(path, each, read_array(path, each).size) for each in {name, *others}
+    }
+    if labels[name].dtype.kind == "U" or "classes" not in present:
+        return list(map(str, labels[name].tolist()))
+    values = np.unique(np.concatenate(list(labels.values()))).tolist()
+    name_of = dict(zip(values, _read_class_names(path, values), strict=True))
+    return [name_of[value] for value in labels[name].tolist()]
+
+
 def backbone_id(meta: dict[str, Any]) -> str | None:
     """Return an id of the backbone and its cropping, if `meta` states them.
 

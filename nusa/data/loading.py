@@ -56,7 +56,7 @@ def load_memory(
     """Return the data set in a data frame, records, an array, or a list of images or texts."""
     if isinstance(y, str):
         raise InputError(f"To name the label column, pass {spell_option('label', y)}.")
-    _check_same_index_order(x, y)
+    check_same_index_order(x, y)
     x = to_pandas(columns_to_frame(x) if isinstance(x, Mapping) else x)
     y = to_pandas(y)
     if is_frame(y) and y.shape[1] == 1:
@@ -185,7 +185,7 @@ def _are_mostly_images(items: list[Any]) -> bool:
     return sum(map(is_image, items)) > len(items) / 2
 
 
-def _check_same_index_order(x: Any, y: Any) -> None:
+def check_same_index_order(x: Any, y: Any) -> None:
     """Refuse pandas inputs that pair up differently by index than by position."""
     if not all(isinstance(data, pd.DataFrame | pd.Series) for data in (x, y)):
         return

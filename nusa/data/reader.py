@@ -1,7 +1,7 @@
 """Read new samples of any kind in batches, encoded as the training samples were."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -14,7 +14,7 @@ import pandas as pd
 from nusa.data.dataset import Dataset
 from nusa.data.feature_files import backbone_id, read_meta, stream_features
 from nusa.io import npz
-from nusa.io.cells import carried_text, cell_text, refuse_row_problems, split_batches
+from nusa.io.cells import OpenTable, carried_text, cell_text, refuse_row_problems, split_batches
 from nusa.io.frames import (
     as_float_matrix,
     as_texts_or_images,
@@ -33,7 +33,8 @@ from nusa.preprocessing.cache import embed_cached
 from nusa.preprocessing.column_matching import name_columns_by_position
 from nusa.preprocessing.embedder import Embedder
 from nusa.preprocessing.schema import Schema
-from nusa.preprocessing.table_schema import TableSchema
+from nusa.preprocessing.table_schema import open_with_schema
+from nusa.preprocessing.table_transformer import TableTransformer
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, spell_option
 from nusa.support.hashing import hash_arrays
@@ -56,6 +57,7 @@ class Batch(NamedTuple):
     category_cells: dict[int, Array] | None = None  # the text of each categorical feature
     carried: dict[str, Array] | None = None  # the text of the columns in `Reader.carry`
     items: Sequence[Any] | None = None  # the texts or images themselves
+    roles: dict[str, Array] | None = None  # the text of the columns of `Reader.find_roles`
     cells: dict[str, Array] | None = None  # every column as a table has it, by name
     with_codes: Array | None = None  # `x` before its codes for "missing" became NaN, if they did
 
@@ -63,6 +65,32 @@ class Batch(NamedTuple):
     def original_x(self) -> Array:
         """The features as they were read, with any codes for "missing", such as -9999."""
         return self.x if self.with_codes is None else self.with_codes
+
+    def take(self, rows: Array) -> "Batch":
+        """Return some of the samples, with only their roles and what a pipeline scores."""
+        return Batch(
+            x=self.original_x[rows],
+            blank_or_noise=None if self.blank_or_noise is None else self.blank_or_noise[rows],
+            layers={name: layer[rows] for name, layer in self.layers.items()},
+            roles={role: cells[rows] for role, cells in (self.roles or {}).items()},
+        )
+
+    @classmethod
+    def concatenate(cls, batches: Sequence["Batch"]) -> "Batch":
+        """Return consecutive batches as one, with their roles and the fields before `problems`."""
+        kinds = [batch.blank_or_noise for batch in batches if batch.blank_or_noise is not None]
+        return cls(
+            x=np.concatenate([batch.original_x for batch in batches]),
+            blank_or_noise=np.concatenate(kinds) if kinds else None,
+            layers=_concatenate_by_name([batch.layers for batch in batches]),
+            files=[name for batch in batches for name in batch.files or ()] or None,
+            content_hash="".join(batch.content_hash for batch in batches),
+            roles=_concatenate_by_name([batch.roles or {} for batch in batches]),
+        )
+
+
+def _concatenate_by_name(parts: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def as_image_sources(items: Sequence[Any], must_exist: bool = True) -> list[Any]:
@@ -100,6 +128,8 @@ class Reader:
         Whether a bad cell or image is reported in its batch's `problems`, and is not an error.
     carry : tuple of str
         The columns of a table to pass on as text.
+    find_roles : callable
+        Gives the positions of a table's other columns to pass on, by a role such as "label".
     """
 
     schema: Schema
@@ -110,29 +140,15 @@ class Reader:
     cached: bool = False
     lenient: bool = False
     carry: tuple[str, ...] = ()
+    find_roles: Callable[[OpenTable], dict[str, int]] = field(default=lambda table: {})
 
     def read_all(self, source: Any) -> Batch:
         """Return all samples as one batch, without the fields from `problems` on."""
-        matrices = []
-        layers = []
-        blank_or_noise = []
-        files = []
-        hashes = []
+        batches = []
         for batch in self.batches(source):
             self._warn_of_problems(batch)
-            matrices.append(batch.x)
-            layers.append(batch.layers)
-            if batch.blank_or_noise is not None:
-                blank_or_noise.append(batch.blank_or_noise)
-            files += batch.files or []
-            hashes.append(batch.content_hash)
-        return Batch(
-            x=np.concatenate(matrices),
-            layers={name: np.concatenate([each[name] for each in layers]) for name in layers[0]},
-            blank_or_noise=np.concatenate(blank_or_noise) if blank_or_noise else None,
-            files=files or None,
-            content_hash="".join(hashes),
-        )
+            batches.append(batch._replace(category_cells=None, items=None, cells=None))
+        return Batch.concatenate(batches)
 
     def batches(self, source: Any) -> Iterator[Batch]:
         """Yield the samples of a path, data frame, record, array, or list of images or texts."""
@@ -201,24 +217,25 @@ class Reader:
             return iter([_numeric_batch(as_float_matrix(x, schema.n_features, not self.lenient))])
         sources = as_image_sources(images, must_exist=not self.lenient)
         all_are_files = all(isinstance(source, Path) for source in sources)
-        return self._read_images(sources, list(map(str, sources)) if all_are_files else None)
+        return self.image_batches(sources, list(map(str, sources)) if all_are_files else None)
 
     def _read_table(self, source: Any) -> Iterator[Batch]:
-        table_schema = TableSchema.from_schema(
-            self.schema,
-            no_header=self.file_options.no_header,
-            encoding=self.file_options.encoding,
-            decimal=self.file_options.decimal,
-        )
-        for rows in table_schema.transform_batches(source, carry=self.carry, lenient=self.lenient):
-            batch = Batch(
-                x=rows.x,
-                problems=rows.problems,
-                category_cells=rows.category_cells,
-                carried=rows.carried,
-                cells=rows.cells,
-            )
-            yield self._append_embeddings(batch, rows.texts) if self.schema.text_column else batch
+        with open_with_schema(source, self.schema, self.file_options) as table:
+            decimal = self.file_options.decimal
+            carried = [table.header[table.find(name, spell_option("carry"))] for name in self.carry]
+            roles = {role: table.header[p] for role, p in self.find_roles(table).items()}
+            transformer = TableTransformer(table, self.schema, decimal, [*carried, *roles.values()])
+            for rows in transformer.transform_batches(self.lenient):
+                batch = Batch(
+                    x=rows.x,
+                    problems=rows.problems,
+                    category_cells=rows.category_cells,
+                    carried={name: rows.carried[name] for name in carried},
+                    cells=rows.cells,
+                    roles={role: rows.carried[name] for role, name in roles.items()},
+                )
+                has_text = self.schema.text_column
+                yield self._append_embeddings(batch, rows.texts) if has_text else batch
 
     def _append_embeddings(self, batch: Batch, texts: list[str]) -> Batch:
         embedded = self._embed(texts, self.logger)
@@ -238,7 +255,7 @@ class Reader:
             raise InputError(
                 f"The model has categorical columns, which {path} cannot hold. Pass a table."
             )
-        name = _array_to_score(path)
+        name = array_to_score(path)
         backbone = backbone_id(read_meta(path))
         if backbone and self.backbone and backbone != self.backbone:
             raise InputError(f"{path} comes from another backbone or crop. Pass the images.")
@@ -256,14 +273,15 @@ class Reader:
 
         if not path.is_dir() and not is_image(path):
             raise InputError(f"{path}: expected images, .npz, {', '.join(TABLE_SUFFIXES)}.")
-        self._check_takes_images()
+        self.check_takes_images()
         if not path.is_dir():
-            return self._read_images([path], [path.name])
+            return self.image_batches([path], [path.name])
         files = find_images(path, self.logger)
-        return self._read_images(files, [file.relative_to(path).as_posix() for file in files])
+        return self.image_batches(files, [file.relative_to(path).as_posix() for file in files])
 
-    def _read_images(self, sources: Sequence[Any], names: list[str] | None) -> Iterator[Batch]:
-        self._check_takes_images()
+    def image_batches(self, sources: Sequence[Any], names: list[str] | None) -> Iterator[Batch]:
+        """Yield the embeddings of these images, which have these file names."""
+        self.check_takes_images()
         progress = self.logger.progress("Images")
         for start in range(0, len(sources), IMAGES_PER_BATCH):
             rows = slice(start, start + IMAGES_PER_BATCH)
@@ -273,7 +291,7 @@ class Reader:
 
     def _read_image_table(self, source: Any) -> Iterator[Batch]:
         """Yield the images that a table names in the schema's `image_column`."""
-        self._check_takes_images()
+        self.check_takes_images()
         column = self.schema.image_column
         assert column is not None
         options = self.file_options
@@ -284,6 +302,7 @@ class Reader:
                 table = name_columns_by_position(table, replace(self.schema, text_column=column))
             position = table.find(column, "the model's image paths")
             carried = [table.find(name, spell_option("carry")) for name in self.carry]
+            roles = self.find_roles(table)
             for cells in split_batches(table.batches, IMAGES_PER_BATCH):
                 images = find_image_cells(table, cells, position, base_folder(source))
                 if not self.lenient:
@@ -291,6 +310,7 @@ class Reader:
                 yield self._embed_image_cells(images)._replace(
                     carried={table.header[p]: carried_text(cells.columns[p]) for p in carried},
                     cells=dict(zip(table.header, cells.columns, strict=True)),
+                    roles={role: carried_text(cells.columns[p]) for role, p in roles.items()},
                 )
 
     def _embed_image_cells(self, images: ImageCells) -> Batch:
@@ -334,7 +354,8 @@ class Reader:
             problems |= {readable[row]: why for row, why in (embedded.problems or {}).items()}
         return Batch(x=x, layers=layers, blank_or_noise=blank_or_noise, problems=problems)
 
-    def _check_takes_images(self) -> None:
+    def check_takes_images(self) -> None:
+        """Raise `InputError` unless the samples are images, and there is a backbone for them."""
         if self.embedder is None or self.schema.names:
             raise InputError(
                 "The model has no backbone for images. Fit it on images, or on the output of "
@@ -381,7 +402,7 @@ def _mark_missing_values(batch: Batch) -> Batch:
     return batch._replace(problems=problems | (batch.problems or {}))
 
 
-def _array_to_score(path: Path) -> str:
+def array_to_score(path: Path) -> str:
     """Return the name of the array to read from an .npz: x, test_x, or its only one."""
     present = npz.array_names(path)
     for name in ("x", "test_x"):

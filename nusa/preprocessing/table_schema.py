@@ -9,7 +9,7 @@ import numpy as np
 from nusa.io.cells import OpenTable
 from nusa.io.frames import check_labels, is_frame
 from nusa.io.libraries import frame_columns
-from nusa.io.options import DecimalMark, TableOptions
+from nusa.io.options import DecimalMark, FileOptions, TableOptions
 from nusa.io.sources import open_source
 from nusa.preprocessing.column_inference import ColumnInference, TrainingTable, load_training_table
 from nusa.preprocessing.column_matching import name_columns_by_position
@@ -256,7 +256,7 @@ class TableSchema:
             columns of its rows.
         """
         schema = self._fitted_schema()
-        with self._open_fitted(X) as table:
+        with open_with_schema(X, schema, self._options()) as table:
             transformer = TableTransformer(table, schema, self.decimal, carry)
             yield from transformer.transform_batches(lenient)
 
@@ -305,17 +305,16 @@ class TableSchema:
             raise InputError("This TableSchema is not fitted yet. Call fit with a table first.")
         return self.schema_
 
-    @contextmanager
-    def _open_fitted(self, X: Any) -> Iterator[OpenTable]:
-        """Open a table that should have the fitted columns, and name them if it does not."""
-        schema = self.schema_
-        options = self._options()
-        if schema.no_header:
-            options = options.model_copy(update={"no_header": True})
-        with open_source(X, schema.names, options, streaming=True) as table:
-            if table.no_header or (schema.no_header and _has_default_column_names(X)):
-                table = name_columns_by_position(table, schema)
-            yield table
+
+@contextmanager
+def open_with_schema(X: Any, schema: Schema, options: FileOptions) -> Iterator[OpenTable]:
+    """Open a table that should have the schema's columns, and name them if it does not."""
+    if schema.no_header:
+        options = options.model_copy(update={"no_header": True})
+    with open_source(X, schema.names, options, streaming=True) as table:
+        if table.no_header or (schema.no_header and _has_default_column_names(X)):
+            table = name_columns_by_position(table, schema)
+        yield table
 
 
 def _has_default_column_names(X: Any) -> bool:

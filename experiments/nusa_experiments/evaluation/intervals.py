@@ -14,6 +14,7 @@ from scipy import stats
 from scipy.special import expit, logit
 
 from nusa.data.classes import ClassSplit
+from nusa.monitoring.statistics import placements
 from nusa.pages.tables import Estimate
 from nusa.support.arrays import Array
 from nusa_experiments.evaluation.study import Study
@@ -405,7 +406,7 @@ class DeLongIntervals:
         self._placements = {}  # by method, as a mean over the seeds
         for method in methods:
             per_seed = [
-                _placements(scores, self._is_unknown) for scores in study.raw_scores(method, split)
+                placements(scores, self._is_unknown) for scores in study.raw_scores(method, split)
             ]
             self._placements[method] = np.mean(per_seed, axis=0)
 
@@ -434,21 +435,11 @@ class DeLongIntervals:
 
     def sample_variance(self, contrast: Contrast) -> float:
         """Return the variance of a contrast of AUROCs over the test samples."""
-        placements = _weighted_sum(self._placements, contrast)
-        groups = (placements[self._is_unknown], placements[~self._is_unknown])
+        placed = _weighted_sum(self._placements, contrast)
+        groups = (placed[self._is_unknown], placed[~self._is_unknown])
         return float(sum(group.var(ddof=1) / len(group) for group in groups))
 
     def _half_width(self, contrast: Contrast) -> float:
         over_samples = stats.norm.ppf(UPPER_QUANTILE) * np.sqrt(self.sample_variance(contrast))
         over_seeds = self._over_seeds.half_width(contrast, "auroc") if self._over_seeds else 0
         return np.hypot(over_samples, over_seeds)
-
-
-def _placements(scores: Array, is_unknown: Array) -> Array:
-    """Return for each sample the share of the other group that it is ranked correctly against."""
-    ranks = stats.rankdata(scores)
-    share_below = np.empty_like(ranks)
-    for group in (is_unknown, ~is_unknown):
-        # The rank among all samples, minus that within the group, counts the other group below.
-        share_below[group] = (ranks[group] - stats.rankdata(scores[group])) / (~group).sum()
-    return np.where(is_unknown, share_below, 1 - share_below)
