@@ -46,7 +46,7 @@ Features = Annotated[
     option(
         "PATH",
         "The data: a table (CSV, TSV, ARFF, JSON Lines, Parquet, xlsx), an .npz file, "
-        "a folder of images, or 'bundled' for CIFAR-10 features.",
+        "a folder of images or of .npy files, or 'bundled' for CIFAR-10 features.",
     ),
 ]
 Images = Annotated[
