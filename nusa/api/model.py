@@ -479,7 +479,7 @@ class Model:
         decimal: DecimalMark | None = None,
         feedback: ProgressLogger = DEFAULT_LOGGER,
     ) -> "Review":
-        """Test whether the samples have more outliers than usual, and cluster those outliers.
+        """Tell whether a batch shows nothing, a new class or a shift of the known classes.
 
         Parameters
         ----------
@@ -489,7 +489,7 @@ class Model:
         Returns
         -------
         Review
-            Whether something new is turning up, and the candidate new classes.
+            With the candidate new classes, the columns that shifted, and what to do.
         """
         from nusa.monitoring.review import review_samples
 
@@ -497,7 +497,15 @@ class Model:
         file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
         batches = map(pipeline.read, self._reader(file_options, carry, feedback).batches(x))
         predicted = ((batch, _predict_batch(pipeline, batch, profile=None)) for batch in batches)
-        return review_samples(predicted, pipeline, self.profile, self.classes)
+        return review_samples(
+            predicted,
+            pipeline,
+            self.profile,
+            self.classes,
+            reference=self.reference,
+            metadata=self.metadata,
+            source=x,
+        )
 
     @suggests_keywords
     @explain_missing_libraries()
