@@ -54,7 +54,7 @@ def _format_records(records: list[dict[str, Any]]) -> str:
         [escape_formula(cell) if isinstance(cell, str) else cell for cell in record.values()]
         for record in records
     ]
-    return format_csv([list(records[0]), *rows]) if records else ""
+    return format_csv([list(records[0]), *rows])
 
 
 def _describe_leaders(result: BenchmarkResult) -> list[str]:

@@ -60,7 +60,7 @@ def run_benchmark(  # noqa: PLR0913 (one parameter for each flag of the command)
     backbone: Listed = None,
     weights: Listed = None,
     methods: Listed = None,
-    known: Sequence[str | Sequence[str | int]] | None = None,
+    known: str | Sequence[str | int | Sequence[str | int]] | None = None,
     image_size: int | None = None,
     resize: int | None = None,
     mean: str | Sequence[float] | None = None,
@@ -98,7 +98,7 @@ def run_benchmark(  # noqa: PLR0913 (one parameter for each flag of the command)
     methods : str or list of str, optional
         Built-in methods, `./mine.py:Score`, or "baselines". By default those of the YAML file, or
         else the baselines and the default method.
-    known : list of lists, optional
+    known : list or list of lists, optional
         The classes of the logits, in their order: one list for all checkpoints, or one for each.
         Any other class is unknown. It replaces the YAML file's `known`.
     image_size, resize, mean, std : optional
@@ -130,7 +130,7 @@ def run_benchmark(  # noqa: PLR0913 (one parameter for each flag of the command)
     specification = load_specification(Path(benchmark))
     checkpoints = pair_checkpoints(_as_names(backbone), _as_names(weights))
     options = {
-        "known": known and list(map(parse_list, known)),
+        "known": known or None,
         "image_size": image_size,
         "resize": resize,
         "mean": mean,
@@ -165,6 +165,9 @@ def run_benchmark(  # noqa: PLR0913 (one parameter for each flag of the command)
         progress(len(entries), len(entries))
     for name, reason in result.skipped.items():
         logger.warning(f"Skipped {name}. {reason}")
+    if not result.records():  # an earlier run's tables are worth more than empty ones
+        reasons = "\n  ".join(result.failures) or "All of the methods were skipped."
+        raise InputError(f"No method gave a result, so no table was written.\n  {reasons}")
     result.notes += _tuning_notes(result, images, entries)
     with allow_overwrite(overwrite):
         write_outputs(result, command)

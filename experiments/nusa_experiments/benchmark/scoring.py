@@ -138,15 +138,12 @@ def _fit(data: EmbeddedBenchmark, method: Method, seed: int) -> OpenSetPipeline:
         scale="embedding",
         backbone_layer=data.last_layer,
     )
-    return pipeline.fit(_batch(features), y, logger=SILENT)
-
-
-def _batch(features: Features) -> Batch:
-    return Batch(features.x)
+    return pipeline.fit(Batch(features.x, layers=features.layers), y, logger=SILENT)
 
 
 def _scores(pipeline: OpenSetPipeline, features: Features) -> Array:
-    scores = np.asarray(pipeline.outlier_score(_batch(features)), np.float64)
+    scores, _ = pipeline.forward(Batch(features.x, layers=features.layers))
+    scores = np.asarray(scores, np.float64)
     if scores.shape != (len(features.x),):
         raise ValueError(f"the scores of {len(features.x)} images have shape {scores.shape}")
     if n_invalid := np.count_nonzero(~np.isfinite(scores)):
