@@ -13,7 +13,7 @@ from nusa_cli.terminal import EXIT_FAILED, print_line, print_paragraph, print_ta
 if TYPE_CHECKING:
     from nusa_experiments.benchmark.results import BenchmarkResult
 
-EXAMPLES = ("nusa benchmark openood-cifar10 --root data --backbone n.py:Net --weights a.pt",)
+EXAMPLES = ("nusa benchmark openood-cifar10 --backbone net.py:Net --weights a.pt",)
 
 
 def command(  # noqa: PLR0913 (one parameter for each flag)
