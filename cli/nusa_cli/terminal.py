@@ -141,8 +141,12 @@ def print_table(
         print("  ".join(cells).rstrip())
 
 
-def print_paragraph(text: str) -> None:
-    """Print the text, wrapped at spaces so that flags and paths stay whole."""
-    print(
-        textwrap.fill(printable(text), LINE_WIDTH, break_long_words=False, break_on_hyphens=False)
+def print_paragraph(text: str, indent: int = 0) -> None:
+    """Print the text, wrapped at spaces so that flags and paths stay whole.
+
+    All lines but the first are indented by `indent` spaces.
+    """
+    wrapper = textwrap.TextWrapper(
+        LINE_WIDTH, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False
     )
+    print(wrapper.fill(printable(text)))

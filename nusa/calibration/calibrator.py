@@ -16,6 +16,7 @@ from nusa.calibration.conformal import (
 )
 from nusa.calibration.range_guard import false_alarm_budget
 from nusa.support.arrays import Array
+from nusa.support.disclosure import Disclosure
 from nusa.support.errors import InputError, format_names
 
 # The least step by which an out-of-range sample's score is raised, so that it survives rounding.
@@ -81,6 +82,11 @@ class ConformalCalibrator:
     out_of_range_share_ : float
         The share of calibration samples that the range guard flags.
     """
+
+    disclosure = Disclosure(
+        "summaries",
+        "The score and the predicted class of each calibration sample, without its features.",
+    )
 
     def __init__(
         self,

@@ -16,6 +16,7 @@ from nusa.io.images import BLANK, NOISE
 from nusa.preprocessing.schema import UNSEEN, Schema
 from nusa.splitting.stratified import stratified_folds
 from nusa.support.arrays import Array, State, apply_in_batches, subsample_evenly
+from nusa.support.disclosure import Disclosure
 from nusa.support.state import StoresArrays
 
 RATE_SHARE = 0.2  # the share of the false-alarm rate that the range guard may use
@@ -87,6 +88,11 @@ class RangeGuard(StoresArrays):
         "complete_columns_",
         "closed_columns_",
         "flagged_kinds_",
+    )
+    disclosure = Disclosure(
+        "single values",
+        "Bounds from which each numeric column's exact minimum and maximum can be worked out, and "
+        "its mean and deviation.",
     )
 
     def __init__(
