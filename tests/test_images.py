@@ -66,6 +66,10 @@ def test_extract_run_and_report_chain_through_their_default_paths(nusa):
         (["--known", "0,1"], "--out"),
         (["--backbone", "wrn-15-1", "--out", "x.npz"], "wrn-D-K"),
         (["--backbone", "timm:nope"], "no network"),
+        (["--backbone", "resnet18"], "Use FILE.py:NAME"),
+        (["--layers", "body.99"], "no module 'body.99'"),
+        (["--resize", "32"], "are for your own network"),
+        (["--out", "x.csv"], "an .npz file, or a folder"),
         (["--device", "cuda:99", "--out", "x.npz"], "not available"),
     ],
 )

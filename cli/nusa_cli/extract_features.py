@@ -13,8 +13,7 @@ if TYPE_CHECKING:
 
 EXAMPLES = (
     "nusa extract-features --data photos --backbone timm:resnet18.a1_in1k",
-    "nusa extract-features --data cifar10 --backbone nets.py:resnet20 --weights r20.th "
-    "--image-size 32",
+    "nusa extract-features --data photos --backbone nets.py:Net --weights a.pt",
 )
 
 

@@ -265,7 +265,7 @@ class Backbone:
         if self._architecture.takes_channels_last(device.type):
             for module in net.modules():
                 if isinstance(module, torch.nn.Conv2d):
-                    module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                    module.to(memory_format=torch.channels_last)
         return net
 
     def _run_batches(

@@ -47,6 +47,6 @@ class Embedder(Protocol):
         """Return the embedding of each item."""
 
 
-def summarize_error(error: Exception) -> str:
+def summarize_error(error: BaseException) -> str:
     """Return the start of the long message with which loading a pretrained network failed."""
     return str(error).strip()[:MAX_QUOTED_ERROR_LENGTH]

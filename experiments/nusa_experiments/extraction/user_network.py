@@ -11,7 +11,8 @@ from nusa.data.classes import Classes
 from nusa.data.dataset import DataSplit
 from nusa.io.images import open_image
 from nusa.io.options import format_list
-from nusa.preprocessing.backbone import Backbone, LinearLayer
+from nusa.preprocessing.architectures import LinearLayer
+from nusa.preprocessing.backbone import Backbone
 from nusa.preprocessing.hf_models import HF_PREFIX
 from nusa.settings.settings import Extraction
 from nusa.support.errors import InputError, format_names
