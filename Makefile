@@ -24,8 +24,10 @@ OUTSIDE ?=
 # For make gpu-check: the device, and the share of its images to use.
 DEVICE ?= cuda
 SHARE ?= 1
+# For make benchmark, the folder that receives the images, the checkpoints and the cache.
+ROOT ?= data/public-copies
 
-.PHONY: install run test test-min test-skinny lint docs bench gpu-check study figure1 ablation open-set suite
+.PHONY: install run test test-min test-skinny lint docs bench gpu-check study figure1 ablation open-set benchmark suite
 
 install: $(INSTALLED)
 
@@ -126,6 +128,16 @@ open-set: install $(FAIR_FEATURES) $(FEATURES)/resnet18.npz $(if $(OUTSIDE),$(FE
 	done
 	$(NUSA) report $(RUNS:%=$(OPEN_SET)/runs/%) $(STUDY) --baseline nusa-kernel --out $(OPEN_SET) \
 	  --link "the paper's study=../paper/report.html"
+
+RESNETS := docs/examples/cifar_resnet.py
+
+$(ROOT)/cifar10/test.txt: | install
+	$(BIN)/python benchmarks/public_copies.py $(ROOT)
+
+benchmark: install $(ROOT)/cifar10/test.txt
+	$(NUSA) benchmark configs/cifar10-public-copies.yaml --root $(ROOT) --cache $(ROOT)/cache \
+	  --backbone $(RESNETS):resnet20,$(RESNETS):resnet56 \
+	  --weights $(ROOT)/resnet20-12fca82f.th,$(ROOT)/resnet56-4bfd9763.th --out results/benchmark
 
 suite: install $(if $(CIFAR),$(FAIR_FEATURES))
 	$(BIN)/python benchmarks/suite.py "$(DATA)"
