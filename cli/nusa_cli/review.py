@@ -61,7 +61,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         review.save(out)
     print_paragraph(repr(review))
     for change in review.changes[:MAX_CHANGES_PRINTED]:
-        print_paragraph(f"- {change}")
+        print_paragraph(f"- {change}", indent=2)
     print_paragraph(review.advice)
     if review.limits:
         logger.warning(review.limits)

@@ -125,16 +125,16 @@ class ExcessTest:
         """Estimate the share of samples that are of no known class.
 
         That is the excess of flagged samples, or Storey's estimate from the p-values above
-        `STOREY_CUTOFF` if it is larger, and beyond its own noise.
+        `STOREY_CUTOFF` if that is larger by more than its own noise.
         """
         # Tied scores give known samples large p-values more often than uniform ones would be.
         p_values = self.calibrator.overall_threshold_.p_values(self._scores)
         known_share_large = max(float((p_values > STOREY_CUTOFF).mean()), 1 - STOREY_CUTOFF)
         storey_estimate = 1 - n_large_p_values / (known_share_large * self.n_samples)
         variance = self.design_effect * (1 / self.n_samples + 1 / len(self._scores))
-        if storey_estimate < MIN_STOREY_ERRORS * math.sqrt(variance):
-            storey_estimate = 0
-        return max(storey_estimate, self.excess_share(n_flagged))
+        excess = self.excess_share(n_flagged)
+        is_larger = storey_estimate > excess + MIN_STOREY_ERRORS * math.sqrt(variance)
+        return storey_estimate if is_larger else excess
 
     def excess_share(self, n_flagged: int) -> float:
         """Return the share of new samples that would give so many flagged, if all of them were."""

@@ -1,21 +1,19 @@
 """review.html: one page that needs no other file."""
 
-import io
 import shlex
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from nusa.io.images import ImageSource, open_image
 from nusa.monitoring.drift import SIGNIFICANCE_LEVEL
 from nusa.monitoring.group_files import GroupFile
 from nusa.monitoring.groups import spread_evenly
 from nusa.monitoring.plot import HEIGHT, WIDTH
 from nusa.monitoring.refitting import NEW_CLASS, fit_command
+from nusa.monitoring.thumbnails import image_url
 from nusa.monitoring.wording import format_share
-from nusa.pages.rendering import data_url, page_environment
-from nusa.support.errors import InputError, format_names
+from nusa.pages.rendering import page_environment
+from nusa.support.errors import format_names
 
 if TYPE_CHECKING:
     from nusa.monitoring.review import Review
@@ -26,7 +24,6 @@ COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 # Many images are stored smaller, so that the page can still be sent by e-mail.
 LARGE_SIDE, SMALL_SIDE = 360, 160
 MAX_LARGE_IMAGES = 500
-JPEG_QUALITY = 60
 
 
 class PageDetails(NamedTuple):
@@ -65,7 +62,7 @@ def render(review: "Review") -> str:
         significance_level=SIGNIFICANCE_LEVEL,
         spread_evenly=spread_evenly,
         all_but=_all_but,
-        image_url=partial(_image_url, side=side),
+        image_url=partial(image_url, side=side),
         colours=COLOURS,
         width=WIDTH,
         height=HEIGHT,
@@ -86,13 +83,3 @@ def _about(review: "Review") -> dict[str, str]:
 def _all_but(items: list[Any], shown: list[Any]) -> list[Any]:
     identities = set(map(id, shown))
     return [item for item in items if id(item) not in identities]
-
-
-def _image_url(source: ImageSource, side: int) -> str:
-    """Return a URL that holds a small JPEG of the image."""
-    out = io.BytesIO()
-    with suppress(InputError):  # the file may have gone since it was scored
-        image = open_image(source, side=side)
-        image.thumbnail((side, side))
-        image.save(out, "JPEG", quality=JPEG_QUALITY, comment=b"")
-    return data_url("image.jpg", out.getvalue())
