@@ -359,16 +359,8 @@ class Model:
         overwrite : bool, default=False
             Replace the file whatever it holds.
         """
-        contents = ModelContents(
-            classes=self.classes,
-            pipeline=self.pipeline,
-            embedder=self.embedder,
-            profile=self.profile,
-            metadata=self.metadata,
-            reference=self.reference,
-        )
         with allow_overwrite(overwrite):
-            write_model(Path(path), contents)
+            write_model(Path(path), self._contents())
 
     @suggests_keywords
     @explain_missing_libraries()
@@ -693,6 +685,28 @@ class Model:
                 "cannot see that an image is blank or noise, or that a text is empty."
             )
 
+    def inspect(self) -> dict[str, Any]:
+        """Return what the model expects and holds, as `nusa inspect --json` prints it.
+
+        Returns
+        -------
+        dict
+            Among others the "columns" with their types, the "classes", the "method", the
+            "false_alarm_rate", the "versions", and what its file shows of the "training_data".
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_wine
+        >>> from nusa import Model
+        >>> wine = load_wine(as_frame=True).frame
+        >>> facts = Model.fit(wine, label="target", method="knn").inspect()
+        >>> facts["columns"][0]["name"], facts["training_data"]["level"]
+        ('alcohol', 'samples')
+        """
+        from nusa.api.inspection import inspect_model
+
+        return inspect_model(self, self._contents())
+
     def summary(self) -> pd.DataFrame:
         """Return how the model did on its calibration samples, with a row for each class.
 
@@ -738,6 +752,16 @@ class Model:
         rate = self.calibrator.false_alarm_rate
         classes = format_names(self.classes)
         return f"Model({self.method}; false-alarm rate {rate:g}; classes: {classes})"
+
+    def _contents(self) -> ModelContents:
+        return ModelContents(
+            classes=self.classes,
+            pipeline=self.pipeline,
+            embedder=self.embedder,
+            profile=self.profile,
+            metadata=self.metadata,
+            reference=self.reference,
+        )
 
     def _pipeline_at(self, false_alarm_rate: float | None) -> OpenSetPipeline:
         if false_alarm_rate is None:

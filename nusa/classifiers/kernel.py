@@ -22,6 +22,7 @@ from nusa.support.arrays import (
     normalize_rows,
 )
 from nusa.support.config import Hyperparameters
+from nusa.support.disclosure import Disclosure
 
 RIDGE_PENALTY = 0.02
 MAX_LEAVE_ONE_OUT_SAMPLES = 2000
@@ -134,6 +135,12 @@ class KernelHead(Classifier[KernelOutput]):
     """
 
     stored_attributes = ("landmarks_", "landmark_labels_", "dual_coef_", "inverse_temperature_")
+    disclosure = Disclosure(
+        "mixtures",
+        "Landmarks with their classes, each a mixture of up to five neighbouring samples, from "
+        "which some samples may be recovered. A landmark can show one sample's categories. Also "
+        "the mean and the covariance.",
+    )
 
     def __init__(self, hyperparameters: KernelHyperparameters, seed: int) -> None:
         self.hyperparameters = hyperparameters

@@ -4,6 +4,7 @@ from typing import Self
 
 from nusa.classifiers.base import LayeredClassifier
 from nusa.support.arrays import Array, batch_slices
+from nusa.support.disclosure import Disclosure
 
 
 class LinearHead(LayeredClassifier):
@@ -18,6 +19,7 @@ class LinearHead(LayeredClassifier):
     """
 
     stored_attributes = ("weight", "bias")
+    disclosure = Disclosure("summaries", "The weights of the last layer of the backbone.")
 
     def __init__(self, weight: Array, bias: Array) -> None:
         self.weight = weight

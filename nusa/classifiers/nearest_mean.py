@@ -8,6 +8,7 @@ import numpy as np
 from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.temperature import fit_inverse_temperature
 from nusa.support.arrays import Array, batch_slices, class_means, normalize_rows, subsample_evenly
+from nusa.support.disclosure import Disclosure
 from nusa.support.moments import column_means
 from nusa.support.whitening import whitening
 
@@ -51,6 +52,11 @@ class MahalanobisClassifier(Classifier[NearestMeanOutput]):
     """
 
     stored_attributes = ("unit_length_", "means_", "whitening_")
+    disclosure = Disclosure(
+        "summaries",
+        "The mean of each class, and the covariance. With more features than samples, that also "
+        "shows the samples' span. A class of one person has that person's values.",
+    )
 
     def __init__(self, unit_length: bool = False) -> None:
         self.unit_length = unit_length
@@ -93,6 +99,10 @@ class CosineMeanClassifier(Classifier[NearestMeanOutput]):
     """
 
     stored_attributes = ("origin_", "directions_", "inverse_temperature_")
+    disclosure = Disclosure(
+        "summaries",
+        "The direction of the mean of each class. A class of one person has that person's values.",
+    )
 
     def __init__(self, centre: bool = False) -> None:
         self.centre = centre

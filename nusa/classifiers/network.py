@@ -7,6 +7,7 @@ import numpy as np
 from nusa.classifiers.base import LayeredClassifier
 from nusa.classifiers.training import NuSAHyperparameters, Training, Weights
 from nusa.support.arrays import Array, State
+from nusa.support.disclosure import Disclosure
 
 
 class NetworkHead(LayeredClassifier):
@@ -29,6 +30,11 @@ class NetworkHead(LayeredClassifier):
     """
 
     weights_: Weights[Array]
+
+    disclosure = Disclosure(
+        "summaries",
+        "The weights of a small network that was trained on the samples.",
+    )
 
     def __init__(
         self, hyperparameters: NuSAHyperparameters, seed: int, compiled: bool = True

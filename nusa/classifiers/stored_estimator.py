@@ -8,6 +8,7 @@ import numpy as np
 
 from nusa.classifiers.base import Classification, Classifier
 from nusa.support.arrays import Array, batch_slices
+from nusa.support.disclosure import Disclosure
 from nusa.support.optional import import_optional
 
 INPUT = "x"
@@ -43,6 +44,11 @@ class StoredEstimator(Classifier[EstimatorOutput]):
     """
 
     stored_attributes = ("graph_",)
+    disclosure = Disclosure(
+        "unknown",
+        "All that your estimator keeps. Nearest neighbours and support vector machines keep "
+        "training samples, and trees keep thresholds between their values.",
+    )
     graph_: Array
 
     def fit(self, x: Array, y: Array) -> Self:

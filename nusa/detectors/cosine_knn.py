@@ -8,6 +8,7 @@ from pydantic import PositiveInt
 from nusa.detectors.base import Savable
 from nusa.support.arrays import Array, is_large, normalize_rows
 from nusa.support.config import Hyperparameters
+from nusa.support.disclosure import Disclosure
 from nusa.support.neighbours import nearest
 
 SAMPLES_PER_NEIGHBOUR = 100  # of a class
@@ -44,6 +45,7 @@ class CosineKNN(Savable):
     fits_in_batches = True
     tuning_grid: ClassVar = {"n_neighbors": (50, 100, 200, 500, 1000)}
     stored_attributes = ("train_samples_", "k_")
+    disclosure = Disclosure("samples", "The training samples, as encoded features at length one.")
 
     class Parameters(Hyperparameters):
         """The parameters of `CosineKNN`."""

@@ -5,6 +5,7 @@ from scipy.stats import chi2
 from nusa.detectors.base import Savable
 from nusa.preprocessing.encoder import UNCENTRED
 from nusa.support.arrays import Array, normalize_rows
+from nusa.support.disclosure import Disclosure
 
 
 class Directional(Savable):
@@ -29,6 +30,7 @@ class Directional(Savable):
     stochastic = False
     encoder_output = UNCENTRED  # centring would remove the direction that it measures
     stored_attributes = ("direction_",)
+    disclosure = Disclosure("summaries", "The mean direction of the samples.")
 
     def _fit(self, x: Array, y: Array) -> None:
         mean = normalize_rows(x).mean(axis=0, keepdims=True)

@@ -4,6 +4,7 @@ from scipy import stats
 
 from nusa.detectors.base import Savable, Size, require_samples
 from nusa.support.arrays import Array
+from nusa.support.disclosure import Disclosure
 from nusa.support.whitening import whitening
 
 
@@ -33,6 +34,11 @@ class Hotelling(Savable):
     min_samples_per_feature_for_folds = 5  # the distances grow as n / (n − n_features)
     revision = 2
     stored_attributes = ("mean_", "whitening_")
+    disclosure = Disclosure(
+        "summaries",
+        "The mean and the covariance. With more features than samples, that also shows the "
+        "samples' span.",
+    )
 
     def check_size(self, size: Size) -> None:
         """Require enough samples to estimate a full covariance."""

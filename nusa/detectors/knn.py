@@ -6,6 +6,7 @@ from nusa.detectors.adapter import Adapter
 from nusa.detectors.base import Detector, Savable, Size, require_samples
 from nusa.support.arrays import Array, is_large
 from nusa.support.config import Hyperparameters
+from nusa.support.disclosure import Disclosure
 from nusa.support.neighbours import nearest
 
 
@@ -32,6 +33,7 @@ class KNN(Savable):
     stochastic = False
     fits_in_batches = True
     stored_attributes = ("train_samples_",)
+    disclosure = Disclosure("samples", "The training samples, as encoded features.")
 
     class Parameters(Hyperparameters):
         """The parameters of `KNN`."""

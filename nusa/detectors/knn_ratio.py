@@ -4,6 +4,7 @@ import numpy as np
 
 from nusa.detectors.base import LearnsFromOutliers, Size, require_samples
 from nusa.support.arrays import Array
+from nusa.support.disclosure import Disclosure
 from nusa.support.neighbours import nearest, nearest_others
 
 MAX_NEIGHBOURS = 5
@@ -38,6 +39,7 @@ class KNNRatio(LearnsFromOutliers):
     stochastic = False
     comparable_across_folds = False
     stored_attributes = ("train_samples_", "is_outlier_", "k_")
+    disclosure = Disclosure("samples", "The training samples and outliers, as encoded features.")
 
     def check_size(self, size: Size) -> None:
         """Require that each sample has enough other samples for the largest k."""

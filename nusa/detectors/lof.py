@@ -7,6 +7,7 @@ from nusa.detectors.adapter import Adapter
 from nusa.detectors.base import Detector, Savable, Size, require_samples
 from nusa.support.arrays import Array, first_occurrences
 from nusa.support.config import Hyperparameters
+from nusa.support.disclosure import Disclosure
 from nusa.support.neighbours import nearest, nearest_others
 
 EPSILON = 1e-10  # keeps a density finite; scikit-learn adds the same
@@ -62,6 +63,7 @@ class LOF(Savable):
     stochastic = False
     revision = 2
     stored_attributes = ("train_samples_", "k_distances_", "densities_")
+    disclosure = Disclosure("samples", "The training samples, as encoded features.")
 
     class Parameters(Hyperparameters):
         """The parameters of `LOF`."""

@@ -9,6 +9,7 @@ from nusa.classifiers.linear import LinearHead
 from nusa.detectors.base import Savable, Size, require_samples
 from nusa.detectors.classifier_based import ClassifierDetector, UsesBackboneLayer
 from nusa.support.arrays import Array, normalize_rows
+from nusa.support.disclosure import Disclosure
 
 
 class ComponentWeights(NamedTuple):
@@ -68,6 +69,11 @@ class NuSAKernel(ClassifierDetector[KernelHead], Savable, UsesBackboneLayer):
         "backbone_bias_",
         "component_mean_",
         "component_std_",
+    )
+    disclosure = Disclosure(
+        "summaries",
+        "The mean direction of each class, the scale of each score component, and any last layer "
+        "of the backbone.",
     )
 
     def new_classifier(self) -> KernelHead:

@@ -10,6 +10,7 @@ from nusa.classifiers.training import NuSAHyperparameters
 from nusa.detectors.base import Size
 from nusa.detectors.classifier_based import NullSpaceDetector
 from nusa.support.arrays import Array, class_means, normalize_rows
+from nusa.support.disclosure import Disclosure
 from nusa.support.errors import UnsuitableError
 
 EPSILON = 1e-12  # keeps logarithms and divisions finite
@@ -58,6 +59,11 @@ class NuSAPlus(NullSpaceDetector):
         "null_whitening_",
         "component_mean_",
         "component_std_",
+    )
+    disclosure = Disclosure(
+        "summaries",
+        "The mean of each class, and the covariance. With more features than samples, that also "
+        "shows the samples' span. A class of one person has that person's values.",
     )
 
     class Parameters(NuSAHyperparameters):

@@ -9,6 +9,7 @@ from nusa.detectors.adapter import Adapter
 from nusa.detectors.base import Savable
 from nusa.support.arrays import Array, apply_in_batches
 from nusa.support.config import Hyperparameters
+from nusa.support.disclosure import Disclosure
 
 
 class OCSVM(Adapter, Savable):
@@ -44,6 +45,10 @@ class OCSVM(Adapter, Savable):
     comparable_across_folds = False
     sample_size_exponent = 1
     stored_attributes = ("support_vectors_", "dual_coef_", "offset_")
+    disclosure = Disclosure(
+        "samples",
+        "The support vectors: training samples, as encoded features.",
+    )
 
     class Parameters(Hyperparameters):
         """The parameters of `OCSVM`."""

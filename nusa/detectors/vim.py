@@ -12,6 +12,7 @@ from nusa.classifiers.training import NetworkHyperparameters
 from nusa.detectors.base import Savable, Size, require_fewer_dimensions
 from nusa.detectors.classifier_based import LastLayerDetector
 from nusa.support.arrays import Array, float64_batches
+from nusa.support.disclosure import Disclosure
 from nusa.support.moments import column_means, scatter
 
 # From the authors' code: the principal subspace's dimension, by the least number of features.
@@ -55,6 +56,11 @@ class ViM(LastLayerDetector, Savable):
     source = "Wang, Li, Feng and Zhang, 2022"
     tuning_grid: ClassVar = {"dimension": (256, 1000)}
     stored_attributes = ("origin_", "residual_space_", "alpha_")
+    disclosure = Disclosure(
+        "summaries",
+        "The principal subspace of the samples. With more features than samples, that also shows "
+        "the samples' span.",
+    )
 
     class Parameters(NetworkHyperparameters):
         """The network's hyperparameters, and the dimension of the principal subspace."""

@@ -8,6 +8,7 @@ import numpy as np
 from nusa.preprocessing.column_encoder import MISSING
 from nusa.preprocessing.schema import UNSEEN, Schema
 from nusa.support.arrays import Array, subsample_evenly
+from nusa.support.disclosure import Disclosure
 from nusa.support.state import StoresArrays
 
 LOW, TYPICAL, HIGH = range(3)  # the three usual values of a column
@@ -40,6 +41,11 @@ class ColumnProfile(StoresArrays):
     """
 
     stored_attributes = ("usual_values_",)
+    disclosure = Disclosure(
+        "single values",
+        "Three quantiles of each column in each class, each of which can be one sample's cell, and "
+        "the most frequent categories.",
+    )
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema

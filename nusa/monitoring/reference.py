@@ -9,6 +9,7 @@ from nusa.pipeline import OpenSetPipeline
 from nusa.preprocessing.column_encoder import MISSING, ColumnEncoder
 from nusa.preprocessing.schema import UNSEEN
 from nusa.support.arrays import Array, subsample_evenly
+from nusa.support.disclosure import Disclosure
 from nusa.support.state import StoresArrays
 
 MAX_CLASS_SAMPLES = 2000
@@ -49,6 +50,11 @@ class ReferenceStatistics(StoresArrays):
     """
 
     stored_attributes = ("class_sizes_", "centres_", "scales_", "events_", "event_shares_")
+    disclosure = Disclosure(
+        "summaries",
+        "The centre and spread of each class of ten or more samples, and the shares of its "
+        "categories. After calibrating again, those of the recent samples.",
+    )
 
     def __init__(self, pipeline: OpenSetPipeline) -> None:
         self.schema = schema = pipeline.schema_

@@ -169,7 +169,7 @@ def _model_2_to_3(header: Header, parts: Parts) -> tuple[Header, Parts]:
             "out_of_range_share": header["far_share"],
             "summary": counts and _summary_2_to_3(counts),
         },
-        "metadata": about,
+        "metadata": about | {"masked": False},  # the kernel head did not yet mask repeated values
     }
     new_parts = {
         "corrupt_cells": {"code_columns": np.zeros(0, int), "code_values": np.zeros(0)},

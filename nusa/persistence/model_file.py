@@ -28,6 +28,13 @@ class ModelContents(NamedTuple):
 
 def write_model(path: Path, contents: ModelContents) -> None:
     """Write a model file in the current format."""
+    header, parts = model_to_state(contents)
+    arrays = {f"{part}/{name}": state[name] for part, state in parts.items() for name in state}
+    write_tensors(path, "model", header, arrays)
+
+
+def model_to_state(contents: ModelContents) -> tuple[Header, Parts]:
+    """Return all that a model file holds: its header, and the arrays of each part."""
     header, parts = pipeline_to_state(contents.pipeline, contents.classes)
     header["embedder"] = contents.embedder and contents.embedder.header
     header["metadata"] = contents.metadata
@@ -37,8 +44,7 @@ def write_model(path: Path, contents: ModelContents) -> None:
         parts["profile"] = contents.profile.state()
     if contents.reference:
         parts["reference"] = contents.reference.state()
-    arrays = {f"{part}/{name}": state[name] for part, state in parts.items() for name in state}
-    write_tensors(path, "model", header, arrays)
+    return header, parts
 
 
 def read_model(path: Path, device: str, text_encoder: str | None) -> ModelContents:

@@ -31,6 +31,7 @@ from nusa.preprocessing.embedder import FIT_AGAIN, Embedded
 from nusa.preprocessing.timm_models import TIMM_PREFIX, download_pretrained
 from nusa.support.arrays import Array, State
 from nusa.support.devices import NETWORK_LOCK, choose_device, float32_kernels, images_per_batch
+from nusa.support.disclosure import Disclosure
 from nusa.support.errors import InputError, spell_option
 from nusa.support.hashing import hash_arrays
 from nusa.support.logger import ProgressCallback, ProgressLogger
@@ -90,6 +91,12 @@ class Backbone:
     tf32 : bool
         Whether a GPU may use TF32 and non-deterministic kernels, which change the features.
     """
+
+    disclosure = Disclosure(
+        "summaries",
+        "The weights of the image network. One that was trained on your images can memorise them, "
+        "and may list a hash of each validation image.",
+    )
 
     def __init__(self, header: dict[str, Any], weights: State, device: str = "auto") -> None:
         self.header = header

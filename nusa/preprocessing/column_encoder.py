@@ -10,6 +10,7 @@ from nusa.io.options import Scale
 from nusa.preprocessing.encoder import OUTPUT, UNCENTRED, Encoder
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array, is_large, is_varying
+from nusa.support.disclosure import Disclosure
 from nusa.support.moments import column_means
 from nusa.support.state import StoresArrays
 
@@ -58,6 +59,11 @@ class ColumnEncoder(Encoder, StoresArrays):
         "one_hot_table_",
         "mean_",
         "scale_",
+    )
+    disclosure = Disclosure(
+        "single values",
+        "The mean and deviation of each feature, and the median of a column with missing values, "
+        "which can be one sample's cell.",
     )
 
     def __init__(self, scale: Scale = "standard") -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from nusa.io.limits import MAX_CELLS
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array
+from nusa.support.disclosure import Disclosure
 from nusa.support.errors import format_names
 from nusa.support.state import StoresArrays
 
@@ -74,6 +75,7 @@ class CorruptCells(StoresArrays):
     """
 
     stored_attributes = ("code_columns_", "code_values_")
+    disclosure = Disclosure("single values", "The codes that stand for a missing value.")
 
     def fit(self, x: Array, y: Array, schema: Schema, embeddings: bool) -> Self:
         """Find the extreme cells of the training samples."""

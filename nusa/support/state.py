@@ -9,6 +9,7 @@ class StoresArrays:
     """Mixin for a part whose fitted state is the array attributes in `stored_attributes`.
 
     As in scikit-learn, a fitted attribute ends in an underscore. Its key in the state does not.
+    A part also says in `disclosure` what that state shows of the training data, for `inspect`.
     """
 
     stored_attributes: ClassVar[tuple[str, ...]] = ()
