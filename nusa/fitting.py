@@ -137,7 +137,7 @@ def fit_pipeline(
     pipeline = OpenSetPipeline(
         schema=schema,
         detector=config.new_detector(classes),
-        range_guard=_new_range_guard(data, held_out),
+        range_guard=new_range_guard(data, held_out),
         calibrator=ConformalCalibrator(config.false_alarm_rate, config.per_class, config.threshold),
         scale=data.scale,
         backbone_layer=backbone_heads(data).get(classes),
@@ -247,7 +247,8 @@ def _should_calibrate_out_of_fold(train: DataSplit, config: ModelConfig) -> bool
     return config.per_class and bool(would_lose_own_threshold.any())
 
 
-def _new_range_guard(data: Dataset, held_out: DataSplit | None) -> RangeGuard:
+def new_range_guard(data: Dataset, held_out: DataSplit | None) -> RangeGuard:
+    """Return the unfitted guard for these calibration samples, or for out-of-fold ones if None."""
     cv_samples = 0  # calibrating out of fold cross-validates all samples anyway
     if held_out is not None:
         n_groups = len(np.unique(group_indices(held_out.x, held_out.group)))
