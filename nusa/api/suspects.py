@@ -34,7 +34,8 @@ def find_suspects(  # noqa: PLR0913 (a public signature lists every option)
     """Return the training samples that are probably mislabelled, or of no class.
 
     1. Deal the samples to five folds, or ten if they are few. Dependent samples share a fold.
-    2. Fit `method` without each fold in turn, and classify and score that fold.
+    2. Fit `method` without each fold in turn, and classify and score that fold. If samples are
+       dependent, classify them once more, in folds that keep only identical samples together.
     3. List each sample for which another class is at least four times as likely as its label,
        that is far from all classes, or that alone has its label.
 

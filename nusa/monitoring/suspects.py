@@ -1,14 +1,19 @@
 """Find the training samples that are probably mislabelled, or of no class.
 
-Each sample is classified and scored by a fit that saw neither it nor its group. It is listed if:
+Each sample is classified and scored by a fit that saw neither it nor its group. That shows a group
+that is mislabelled as a whole. But one wrong label shows best against the rest of its group, so
+dependent samples are also classified by fits that left out only their identical copies.
 
-- another class is at least `MIN_ODDS` times as likely as its label;
+A sample is listed if:
+
+- in either fit, another class is at least `MIN_ODDS` times as likely as its label;
 - its outlier score is beyond Tukey's outer fence, or the range guard flags it; or
 - no other sample has its label, which is then probably mistyped.
 
 The list is in order of the label's probability. If labels are wrong at random, a wrong one is the
 likelier the lower that is. An outlier that lies t interquartile ranges above the upper quartile
-counts as having the probability exp(−t), if that is lower.
+counts as having the probability exp(−t), if that is lower. Samples that look mislabelled only
+without their group come last, since an unusual group looks the same.
 """
 
 from collections.abc import Sequence
@@ -29,7 +34,7 @@ from nusa.pipeline import OpenSetPipeline
 from nusa.preprocessing.corrupt_cells import CorruptCells
 from nusa.splitting.policy import group_dependent_samples, group_indices, n_calibration_folds
 from nusa.splitting.stratified import stratified_folds
-from nusa.support.arrays import Array
+from nusa.support.arrays import Array, duplicate_ids
 from nusa.support.errors import spell_option
 from nusa.support.files import starts_with
 from nusa.support.logger import SILENT, ProgressLogger
@@ -50,7 +55,20 @@ class OutOfFold(NamedTuple):
     """What fits that never saw them say of some samples."""
 
     scores: Array
-    log_probabilities: Array  # (samples, classes); NaN for a class that the fit did not have
+    predicted: Array
+    log_best: Array  # the log-probability of the predicted class
+    log_own: Array  # and that of the label; NaN if the fit did not have its class
+
+    @property
+    def is_mislabelled(self) -> Array:
+        """Whether another class is far likelier than the label."""
+        return self.log_best >= self.log_own + np.log(MIN_ODDS)
+
+    def describe(self, row: int) -> str:
+        """Return a sample's two probabilities in words."""
+        best = _format_probability(np.exp(self.log_best[row]))
+        own = _format_probability(np.exp(self.log_own[row]))
+        return f"probability {best} for the suggested class, and {own} for its label"
 
 
 def list_suspects(
@@ -83,9 +101,22 @@ def list_suspects(
         scale=data.scale,
     )
     outliers = labelled_outliers if outliers is None else outliers
-    result = _out_of_fold(template, samples, outliers, data.division_seed, logger)
-    out_of_range = _out_of_range(data, samples, config.false_alarm_rate)
-    return _rank(samples, labels, result, out_of_range, data.scale == "embedding")
+    alone = by_group = _out_of_fold(template, samples, outliers, data.division_seed, logger)
+    copies = duplicate_ids(samples.x)
+    if copies.max() > group_indices(samples.x, samples.group).max():  # there are dependent samples
+        ungrouped = replace(samples, group=copies)
+        alone = _out_of_fold(template, ungrouped, outliers, data.division_seed, logger)
+
+    embeddings = data.scale == "embedding"
+    scaling = ClassScaling.fit(by_group.scores, by_group.predicted, len(classes), embeddings)
+    return _rank(
+        samples,
+        labels,
+        alone=alone,
+        by_group=by_group,
+        excess=_excess_over_upper_quartile(scaling.transform(by_group.scores, by_group.predicted)),
+        out_of_range=_out_of_range(data, samples, config.false_alarm_rate),
+    )
 
 
 def suspects_output(path: Path) -> Output:
@@ -134,7 +165,7 @@ def _out_of_fold(
     scores = np.empty(len(y))
     log_probabilities = np.full((len(y), y.max() + 1), np.nan)
     folds = stratified_folds(y, samples.group, n_calibration_folds(len(y)), seed)
-    is_lone = np.bincount(y)[y] == 1
+    is_lone = _has_lone_label(y)
     examples = None if outliers is None else Batch(outliers)
     progress = logger.progress("Looking for suspects")
     used_folds = np.unique(folds)
@@ -146,7 +177,12 @@ def _out_of_fold(
         logits = np.zeros((1, 1)) if classification is None else classification.logits
         log_probabilities[np.ix_(held_out, pipeline.classes_)] = log_softmax(logits, axis=1)
         progress(n_done, len(used_folds))
-    return OutOfFold(scores=scores, log_probabilities=log_probabilities)
+    return OutOfFold(
+        scores=scores,
+        predicted=np.nanargmax(log_probabilities, axis=1),
+        log_best=np.nanmax(log_probabilities, axis=1),
+        log_own=log_probabilities[np.arange(len(y)), y],
+    )
 
 
 def _out_of_range(data: Dataset, samples: DataSplit, false_alarm_rate: float) -> Array:
@@ -163,49 +199,56 @@ def _out_of_range(data: Dataset, samples: DataSplit, false_alarm_rate: float) ->
 def _rank(
     samples: DataSplit,
     labels: list[object],
-    result: OutOfFold,
+    *,
+    alone: OutOfFold,
+    by_group: OutOfFold,
+    excess: Array,
     out_of_range: Array,
-    embeddings: bool,
 ) -> pd.DataFrame:
     assert samples.ids is not None
-    y = samples.y
-    rows = np.arange(len(y))
-    predicted = np.nanargmax(result.log_probabilities, axis=1)
-    log_best = result.log_probabilities[rows, predicted]
-    log_own = result.log_probabilities[rows, y]  # NaN if the fit lacked its class
-    is_lone = np.bincount(y)[y] == 1
-    is_mislabelled = log_best >= log_own + np.log(MIN_ODDS)
-    scaling = ClassScaling.fit(result.scores, predicted, len(labels), embeddings)
-    excess = _excess_over_upper_quartile(scaling.transform(result.scores, predicted))
-    # A sample of a class that the fit lacked is bound to look like an outlier.
-    excess[np.isnan(log_own) & ~is_lone] = 0
-    excess[out_of_range] += OUTER_FENCE
-    is_outlier = out_of_range | (excess > OUTER_FENCE)
+    is_lone = _has_lone_label(samples.y)
+    # A sample of a class that the fit lacked is bound to have a high score.
+    excess = np.where(np.isnan(by_group.log_own) & ~is_lone, 0, excess)
+    excess += OUTER_FENCE * out_of_range
+    is_outlier = excess >= OUTER_FENCE
 
-    log_plausibility = np.where(is_lone, np.log(LONE_LABEL_PROBABILITY), log_own)
-    log_plausibility = np.fmin(log_plausibility, np.where(is_outlier, -excess, 0))
-    listed = rows[is_mislabelled | is_outlier | is_lone]
-    listed = listed[np.argsort(log_plausibility[listed], kind="stable")]
-
-    def reason(row: int) -> str:
-        if out_of_range[row]:
-            return "out of the range of the other samples"
-        if excess[row] > INNER_FENCE:
-            return "unlike every class"
-        if is_lone[row]:
-            return "no other sample has this label"
-        best, own = (_format_probability(np.exp(value[row])) for value in (log_best, log_own))
-        return f"probability {best} for the suggested class, and {own} for its label"
-
-    suggested = [None if excess[row] > INNER_FENCE else labels[predicted[row]] for row in listed]
-    return pd.DataFrame(
-        {
-            "file" if samples.ids.dtype == object else "row": samples.ids[listed],
-            "label": [labels[label] for label in y[listed]],
-            "suggested": pd.Series(suggested, dtype=object),
-            "reason": [reason(row) for row in listed],
-        }
+    log_probability = np.where(is_lone, np.log(LONE_LABEL_PROBABILITY), alone.log_own)
+    log_probability = np.fmin(log_probability, np.where(is_outlier, -excess, 0))
+    is_suspect = alone.is_mislabelled | is_outlier | is_lone
+    listed = np.concatenate(
+        [
+            _ascending(log_probability, is_suspect),
+            _ascending(by_group.log_own, by_group.is_mislabelled & ~is_suspect),
+        ]
     )
+
+    def suggestion_and_reason(row: int) -> tuple[object, str]:
+        if out_of_range[row]:
+            return None, "out of the range of the other samples"
+        if excess[row] > INNER_FENCE:
+            return None, "unlike every class"
+        if is_lone[row]:
+            return labels[alone.predicted[row]], "no other sample has this label"
+        if is_suspect[row]:
+            return labels[alone.predicted[row]], alone.describe(row)
+        return labels[by_group.predicted[row]], f"without its group, {by_group.describe(row)}"
+
+    suspects = pd.DataFrame(
+        map(suggestion_and_reason, listed), columns=["suggested", "reason"], dtype=object
+    )
+    suspects.insert(0, "label", [labels[label] for label in samples.y[listed]])
+    suspects.insert(0, "file" if samples.ids.dtype == object else "row", samples.ids[listed])
+    return suspects
+
+
+def _has_lone_label(y: Array) -> Array:
+    return np.bincount(y)[y] == 1
+
+
+def _ascending(values: Array, mask: Array) -> Array:
+    """Return the indices at which the mask is true, in the order of their values."""
+    rows = np.flatnonzero(mask)
+    return rows[np.argsort(values[rows], kind="stable")]
 
 
 def _excess_over_upper_quartile(scores: Array) -> Array:
