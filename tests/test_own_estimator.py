@@ -42,21 +42,13 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
-from nusa import InputError, Model, OpenSetPipeline, ProgressLogger, read
+from nusa import InputError, Model, OpenSetPipeline, read
 from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.export.estimators import classifiers
-from support import predictions, refused, requests, succeeded
+from support import RecordingLogger, predictions, refused, requests, succeeded
 
 QUICK = {"method": "mahalanobis", "divide": "random"}
 TEXTS = ["site", "bark"]
-
-
-class Recorder(ProgressLogger):
-    def __init__(self):
-        self.warnings = []
-
-    def warning(self, message):
-        self.warnings.append(message)
 
 
 def plots(rows, seed, n_classes=3, mixed=False):
@@ -240,10 +232,10 @@ def test_an_estimator_of_numbers_gets_one_hot_categories_and_medians_and_the_use
     new, _ = plots(500, 1, mixed=True)
     train, new = train.dropna(subset="site"), new.dropna(subset="site")
     y = y[train.index]
-    logger = Recorder()
+    logger = RecordingLogger()
     model = fit(scaled(LogisticRegression()), train, y, feedback=logger)
-    assert any("one-hot encoded for it: site, bark" in text for text in logger.warnings)
-    assert any("commonest category in: height" in text for text in logger.warnings)
+    assert "one-hot encoded for it: site, bark" in logger.text
+    assert "commonest category in: height" in logger.text
     steps = make_pipeline(SimpleImputer(strategy="median"), scaled(LogisticRegression()))
     new.loc[::3, "a"] = np.nan  # which had no missing value in training
     assert_predicts_as(model, by_name(OneHotEncoder(sparse_output=False), steps), train, y, new)
@@ -325,10 +317,10 @@ def test_the_seed_decides_an_unseeded_estimator():
 
 def test_the_user_is_told_of_an_earlier_fit_and_of_stored_samples():
     train, y = plots(200, 0)
-    logger = Recorder()
+    logger = RecordingLogger()
     fit(SVC().fit(train, y), train, y, feedback=logger)
-    assert any("already fitted" in text for text in logger.warnings)
-    assert any("keeps training samples" in text for text in logger.warnings)
+    assert "already fitted" in logger.text
+    assert "keeps training samples" in logger.text
 
 
 @pytest.fixture(scope="module")

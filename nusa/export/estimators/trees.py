@@ -143,7 +143,7 @@ def _with_chains_of_categories(tree: Tree) -> Tree:
     """
     source = list(range(len(tree.left)))  # the node that each is a copy of
     right = tree.right.tolist()
-    left_categories = {}
+    left_categories: dict[int, list[int]] = {}
     for node, categories in tree.left_categories.items():
         chain = [node, *range(len(source), len(source) + len(categories) - 1)]
         source += [node] * (len(chain) - 1)
