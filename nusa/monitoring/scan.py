@@ -20,6 +20,7 @@ class Samples(NamedTuple):
     """Some of the samples under review, with the model's prediction for each."""
 
     x: Array  # as the schema gives them
+    layers: Array  # a structured array, with a field for each of the backbone's earlier layers
     predicted: Array  # class indices
     outlier: Array
     score: Array
@@ -37,7 +38,8 @@ class Samples(NamedTuple):
 
     def rescored(self, x: Array, pipeline: OpenSetPipeline) -> Self:
         """Return these samples with other values, and the predictions for those."""
-        prediction = pipeline.predict(Batch(x))
+        layers = {name: self.layers[name] for name in self.layers.dtype.names or ()}
+        prediction = pipeline.predict(Batch(x, layers=layers))
         return self._replace(
             x=x,
             predicted=prediction.class_index,
@@ -136,6 +138,7 @@ class Scan:
             items[row] = item
         samples = Samples(
             x=batch.x,
+            layers=_as_records(batch),
             predicted=prediction.class_index,
             outlier=prediction.outlier,
             score=prediction.score,
@@ -167,6 +170,15 @@ class Scan:
             batch = pickle.load(self._scratch)
             if len(keys):
                 yield batch
+
+
+def _as_records(batch: Batch) -> Array:
+    """Return the batch's layers as one structured array, with a record for each sample."""
+    fields = [(name, values.dtype, values.shape[1:]) for name, values in batch.layers.items()]
+    records = np.zeros(len(batch.x), fields)
+    for name, values in batch.layers.items():
+        records[name] = values
+    return records
 
 
 def _storable(cells: Array) -> Array:
