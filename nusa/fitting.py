@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from nusa.calibration.calibrator import ConformalCalibrator
+from nusa.calibration.class_scaling import is_rare
 from nusa.calibration.conformal import min_calibration_samples, threshold_rank
 from nusa.calibration.range_guard import DEFAULT_CV_SAMPLES, RangeGuard
 from nusa.classifiers.base import Classifier
@@ -17,8 +18,10 @@ from nusa.data.dataset import Dataset, DataSplit
 from nusa.data.reader import Batch
 from nusa.detectors.base import Detector, HasClassicalThreshold, LearnsFromOutliers, Savable, Size
 from nusa.detectors.classifier_based import NullSpaceDetector, UsesBackboneLayer
+from nusa.detectors.nusa_auto import NuSAAuto
 from nusa.detectors.registry import DEFAULT_METHOD, detector_class, make_detector, methods_that_are
 from nusa.io.limits import check_size
+from nusa.io.options import Scale
 from nusa.pipeline import OpenSetPipeline
 from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.preprocessing.schema import Schema
@@ -41,6 +44,8 @@ MAX_HOLD_OUT_SHARE = 0.75
 PER_CLASS_HEADROOM = 2  # a class's own threshold needs samples that are also predicted as it
 # With fewer calibration groups, the range guard also cross-validates the training samples.
 ENOUGH_GROUPS_FOR_RANGE_GUARD = 2000
+# Up to this size, `nusa-auto` takes the time to calibrate out of fold for a rare class's sake.
+MAX_FOLD_SAMPLES_FOR_RARE = 10_000
 MAX_METHODS_LISTED = 30
 
 # Makes the pipeline's `estimator` from the schema, the labels, and the training x and y.
@@ -201,7 +206,7 @@ def _choose_samples(
     shares = SHARES
     if _too_few_samples_for_folds(train, data, config):
         shares = _shares_for_rate(train, config.false_alarm_rate)
-    elif _should_calibrate_out_of_fold(train, config):
+    elif _should_calibrate_out_of_fold(train, data.scale, config):
         return train, None
     splits = split_dataset(data, shares).parts
     return splits["train"].select_classes(classes), splits["val"].select_classes(classes)
@@ -225,7 +230,7 @@ def _shares_for_rate(train: DataSplit, false_alarm_rate: float) -> dict[str, flo
     return {"train": 1 - share, "val": share}
 
 
-def _should_calibrate_out_of_fold(train: DataSplit, config: ModelConfig) -> bool:
+def _should_calibrate_out_of_fold(train: DataSplit, scale: Scale, config: ModelConfig) -> bool:
     """Return whether holding out a fifth would leave too few samples to calibrate or to train."""
     assert train.group is not None
     detector = detector_class(config.method)
@@ -241,6 +246,10 @@ def _should_calibrate_out_of_fold(train: DataSplit, config: ModelConfig) -> bool
         return False
     if n_groups <= MAX_OUT_OF_FOLD_GROUPS:
         return True
+    if detector is NuSAAuto and scale != "embedding" and len(train.y) <= MAX_FOLD_SAMPLES_FOR_RARE:
+        would_lose_its_tail = (class_sizes >= n_needed / 2) & (held_out_by_class < n_needed)
+        if (would_lose_its_tail & is_rare(class_sizes)).any():
+            return True
     would_lose_own_threshold = (class_sizes >= n_needed) & (
         held_out_by_class < PER_CLASS_HEADROOM * n_needed
     )
@@ -267,5 +276,23 @@ def _log_what_the_detector_reads(
         assert isinstance(pipeline.encoder_, ColumnEncoder)
         size = Size(n_samples, pipeline.encoder_.n_features_out, len(pipeline.classes_))
         logger.info(detector.describe_null_spaces(method, [size]))
+    if isinstance(detector, NuSAAuto) and detector.table_:
+        _log_irrelevant_columns(
+            pipeline, detector.table_.classifier_.features_.irrelevant_columns_, logger
+        )
     if pipeline.backbone_layer is not None and isinstance(detector, UsesBackboneLayer):
         logger.info(f"{method} reads the backbone's own last layer.")
+
+
+def _log_irrelevant_columns(
+    pipeline: OpenSetPipeline, positions: Array, logger: ProgressLogger
+) -> None:
+    if not len(positions):
+        return
+    columns = pipeline.schema_.columns
+    names = [columns[position].name if columns else str(position + 1) for position in positions]
+    logger.warning(
+        f"{len(names):,} columns are related to no class and to no other column, so only extreme "
+        f"values in them count: {format_names(names)}. {spell_option('method', 'nusa-kernel')} "
+        "weighs all columns alike."
+    )

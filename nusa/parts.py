@@ -14,7 +14,8 @@ from nusa.classifiers.kernel import KernelHead, KernelHyperparameters
 from nusa.classifiers.linear import LinearHead
 from nusa.detectors.base import Classifies, Detector, LearnsFromOutliers
 from nusa.detectors.classifier_based import ClassifierDetector, LogitScore, UsesBackboneLayer
-from nusa.detectors.registry import DEFAULT_METHOD, make_detector, method_name
+from nusa.detectors.nusa_auto import NuSAAuto
+from nusa.detectors.registry import make_detector, method_name
 from nusa.io.options import Scale
 from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.preprocessing.encoder import OUTPUT, Encoder, TransformerEncoder
@@ -44,7 +45,7 @@ class FittedParts(NamedTuple):
         features = self.encoder.encode(x, {OUTPUT, detector.encoder_output})
         if external is None and self._shares_forward_pass():
             assert isinstance(detector, ClassifierDetector)
-            return detector.score_and_classify(features[OUTPUT])
+            return detector.score_and_classify(features[detector.encoder_output])
         scores = detector.outlier_score(features[detector.encoder_output])
         if external is not None or self.classifier is None:
             return scores, external
@@ -74,15 +75,18 @@ class PartFitter:
             encoder = TransformerEncoder(encoder)
         encoder.fit(x, y, self.schema)
         detector = self._new_detector()
+        if isinstance(detector, NuSAAuto):
+            is_embedding = self.scale == "embedding" or self.schema.text_column is not None
+            detector.use_layout(encoder.layout(x, is_embedding))
         in_batches = detector.fits_in_batches and self.classifier in (AUTO, EXTERNAL, None)
         features = encoder.encode_for_fitting(x, {OUTPUT, detector.encoder_output}, in_batches)
 
         users_classifier = self._fit_users_classifier(features[OUTPUT], y, detector)
-        outliers = None if outlier_x is None else encoder.transform(outlier_x)
+        name = detector.encoder_output
+        outliers = None if outlier_x is None else encoder.encode(outlier_x, {name})[name]
         with _naming_the_method(method_name(detector)):
-            samples = features[detector.encoder_output]
-            self._fit_detector(detector, samples, y, outliers, users_classifier)
-        with _naming_the_method(DEFAULT_METHOD):
+            self._fit_detector(detector, features[name], y, outliers, users_classifier)
+        with _naming_the_method("The kernel head"):
             classifier = users_classifier or self._default_classifier(features[OUTPUT], y, detector)
         return FittedParts(encoder=encoder, classifier=classifier, detector=detector)
 
@@ -112,7 +116,9 @@ class PartFitter:
         outliers: Array | None,
         users_classifier: Classifier[Any] | None,
     ) -> None:
-        if isinstance(detector, LearnsFromOutliers):
+        if isinstance(detector, NuSAAuto):
+            detector.fit_with_outliers(features, y, outliers, self.backbone_layer)
+        elif isinstance(detector, LearnsFromOutliers):
             if outliers is None:
                 raise InputError(f"{method_name(detector)} needs examples of outliers to fit.")
             is_outlier = np.repeat([0, 1], [len(features), len(outliers)])

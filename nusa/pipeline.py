@@ -18,6 +18,7 @@ from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.linear import LinearHead
 from nusa.data.reader import Batch, Reader
 from nusa.detectors.base import Detector, HasClassicalThreshold, LearnsFromOutliers
+from nusa.detectors.nusa_auto import NuSAAuto
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
 from nusa.io.frames import as_float_matrix, check_labels, has_named_columns
 from nusa.io.limits import check_size
@@ -66,7 +67,7 @@ class OpenSetPipeline:
         is the same without the kernel head, for when only scores are needed. With "external" you
         pass a classifier's answers to `calibrate` and `raw_scores`. The detectors "msp",
         "max-logit" and "energy" read your classifier's logits.
-    detector : Detector or str, default="nusa-kernel"
+    detector : Detector or str, default="nusa-auto"
         The name of a built-in method, the result of `make_detector`, or an instance of your own
         subclass of `nusa.Detector`.
     range_guard : RangeGuard, "auto" or None, default="auto"
@@ -205,10 +206,10 @@ class OpenSetPipeline:
         outlier_x = None if outliers is None else self.read(outliers).x
         parts = self._part_fitter().fit(repaired, class_indices, outlier_x)
         self.encoder_, self.classifier_, self.detector_ = parts
-        if outlier_x is not None and not isinstance(self.detector_, LearnsFromOutliers):
+        if outlier_x is not None and not isinstance(self.detector_, LearnsFromOutliers | NuSAAuto):
             logger.warning(
                 f"{method_name(self.detector_)} does not learn from outliers, so the "
-                f"{len(outlier_x):,} example(s) of them are not used. knn-ratio does."
+                f"{len(outlier_x):,} example(s) of them are not used. nusa-auto and knn-ratio do."
             )
 
         self.range_guard_ = copy_of(self.range_guard, auto=RangeGuard)
@@ -318,7 +319,10 @@ class OpenSetPipeline:
         groups = group_indices(x, groups)
 
         folds = stratified_folds(true_classes, groups, n_calibration_folds(len(x)), seed)
-        scores, predicted = self._score_out_of_fold(x, repaired, true_classes, folds, logger)
+        outlier_x = None if outliers is None else self.read(outliers).x
+        scores, predicted = self._score_out_of_fold(
+            x, repaired, true_classes, folds, outlier_x=outlier_x, logger=logger
+        )
         if self.estimator is not None:
             predicted = predict_out_of_fold(self.estimator, batch.original_x, true_classes, folds)
         out_of_range = np.zeros(len(x), bool)
@@ -573,7 +577,14 @@ class OpenSetPipeline:
         return scores, classification.predicted, classification.confidence
 
     def _score_out_of_fold(
-        self, x: Array, repaired: Array, y: Array, folds: Array, logger: ProgressLogger
+        self,
+        x: Array,
+        repaired: Array,
+        y: Array,
+        folds: Array,
+        *,
+        outlier_x: Array | None,
+        logger: ProgressLogger,
     ) -> tuple[Array, Array]:
         """Return each sample's score and predicted class from a fit on the other folds."""
         scores = np.empty(len(x))
@@ -583,7 +594,7 @@ class OpenSetPipeline:
         for n_done, fold in enumerate(used_folds, start=1):
             held_out = folds == fold
             classes_in_training, training_y = np.unique(y[~held_out], return_inverse=True)
-            parts = self._part_fitter().fit(repaired[~held_out], training_y)
+            parts = self._part_fitter().fit(repaired[~held_out], training_y, outlier_x)
             fold_scores, fold_predicted, _ = self._complete(*parts.forward(x[held_out]))
             training_share = (~held_out).mean()
             scores[held_out] = fold_scores / training_share**self.detector_.sample_size_exponent
@@ -615,6 +626,7 @@ class OpenSetPipeline:
             n_classes,
             groups=groups,
             embeddings=self._has_embeddings,
+            widen_rare=isinstance(self.detector_, NuSAAuto) and self.detector_.table_ is not None,
             classical_threshold=classical_threshold,
         )
         flagged = calibrator.flag_calibration_samples(raw)

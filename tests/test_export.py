@@ -99,6 +99,6 @@ def test_export_does_not_overwrite_a_users_file(nusa, trees_model_file):
 
 
 def test_a_graph_that_disagrees_with_predict_is_not_written(nusa, trees_model_file, monkeypatch):
-    monkeypatch.setattr("nusa.export.methods.MAX_SQUARED_DISTANCE", 1.0)  # breaks only the graph
+    monkeypatch.setattr("nusa.export.kernel.MAX_SQUARED_DISTANCE", 1.0)  # breaks only the graph
     refused(nusa("export", trees_model_file, "--out", "m.onnx"), "disagrees with predict")
     assert not Path("m.onnx").exists()

@@ -31,9 +31,13 @@ SMALL_LIMITS = {
     "MAX_TEMPERATURE_SAMPLES": 100,
 }
 BATCHED = [name for name in METHODS if detector_class(name).fits_in_batches]
-PARAMETERS = {"kernel-pca": {"n_components": 50}, "nusa-kernel": {"landmarks": 40}}
+PARAMETERS = {
+    "kernel-pca": {"n_components": 50},
+    "nusa-kernel": {"landmarks": 40},
+    "nusa-auto": {"landmarks": 40},
+}
 # These take a subset of very many samples, so their scores are close and not equal.
-SUBSAMPLING = ("react", "nusa-kernel")
+SUBSAMPLING = ("react", "nusa-kernel", "nusa-auto")
 
 
 @pytest.fixture(scope="module")

@@ -50,6 +50,9 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     backbone: options.Backbone = None,
     images_per_class: options.ImagesPerClass = None,
     outlier_label: options.OutlierLabel = None,
+    outliers: Annotated[
+        Path | None, option("PATH", "A table or folder of confirmed outliers to learn from.")
+    ] = None,
     config: options.Config = None,
     seed: options.Seed = None,
     division_seed: options.DivisionSeed = None,
@@ -59,7 +62,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     ] = None,
     method: Annotated[
         str | None,
-        option("NAME", "A method that `nusa methods` marks with * (default nusa-kernel)."),
+        option("NAME", "A method that `nusa methods` marks with * (default nusa-auto)."),
     ] = None,
     parameters: Annotated[
         str | None, option("YAML", "The method's parameters, such as '{n_neighbors: 10}'.")
@@ -84,7 +87,9 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit and save a model with a calibrated false-alarm rate."""
-    flags = options.as_settings(locals(), exclude={"estimator", "overwrite", "out", "parameters"})
+    flags = options.as_settings(
+        locals(), exclude={"estimator", "outliers", "overwrite", "out", "parameters"}
+    )
     with (
         allow_overwrite(overwrite),
         terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
@@ -108,6 +113,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         model = Model.fit(
             data,
             known=classes,
+            outliers=outliers,
             estimator=own_estimator,
             feedback=logger,
             **model_config.model_dump(),
@@ -164,9 +170,13 @@ def _model_config(settings: "Settings", parameters_yaml: str | None) -> "ModelCo
     method = resolve_method(settings.method, settings.parameters)
     if method.code is not None:
         raise InputError(f"{method.kind} cannot be saved, because a model file holds no code.")
+    parameters = method.parameters
+    if "method" not in settings.model_fields_set and settings.method not in settings.parameters:
+        # The default has a kernel head too, so that head's parameters apply to it.
+        parameters = resolve_method("nusa-kernel", settings.parameters).parameters
     model_config = ModelConfig(
         method=method.kind,
-        parameters=method.parameters | parse_yaml(parameters_yaml or "", "--parameters"),
+        parameters=parameters | parse_yaml(parameters_yaml or "", "--parameters"),
         false_alarm_rate=settings.false_alarm,
         threshold=settings.threshold,
         per_class=settings.per_class,

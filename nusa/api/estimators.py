@@ -143,10 +143,9 @@ class _BaseOpenSetClassifier(ClassifierMixin, BaseEstimator, ABC):
             In the order of `classes_`.
         """
         samples = self._read(X)
-        classifier = self.pipeline_.classifier_
-        assert classifier is not None
-        features = self.pipeline_.encoder_.transform(samples.x)
-        return softmax(classifier.classify(features).logits, axis=1)
+        _, classification = self.pipeline_.forward(samples)
+        assert classification is not None
+        return softmax(classification.logits, axis=1)
 
     def predict_open(self, X: Any, outlier: Any = None) -> Array:
         """Return each sample's known class, or `outlier` if it is of none. Needs `calibrate`.
@@ -318,7 +317,7 @@ class OpenSetClassifier(_BaseOpenSetClassifier):
         Predicts the known classes. By default the kernel head does. If `X` is a data frame with
         categories or missing values, an estimator that is or holds a `Pipeline` gets the frame, and
         any other gets the encoded features.
-    method : str, default="nusa-kernel"
+    method : str, default="nusa-auto"
         The detector, as `nusa methods` lists it. "msp" reads the estimator's `predict_proba`, and
         "max-logit" and "energy" its `decision_function`.
     parameters : dict, optional
@@ -413,7 +412,7 @@ class OpenSetClassifier(_BaseOpenSetClassifier):
                     "not the estimator. msp, max-logit and energy read the estimator."
                 )
             return "external"  # it stays outside the pipeline, since it may want the frame
-        if self.method == DEFAULT_METHOD:
+        if self.method in (DEFAULT_METHOD, "nusa-kernel"):
             return "auto"
         defaults = KernelHyperparameters().resolved(len(self.classes_), data.scale == "embedding")
         return KernelHead(defaults, detector.seed)

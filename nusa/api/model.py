@@ -156,7 +156,7 @@ class Model:
             with the same `encoding`, `decimal` and `no_header` as `x`.
         labels : array-like of shape (n_samples,), optional
             The same as `y`, under the name that `read` and `compare` use.
-        method : str, default="nusa-kernel"
+        method : str, default="nusa-auto"
             The name of a built-in detector that can be saved, such as "knn", "mahalanobis" or
             "energy". For a detector of your own, use `OpenSetPipeline`.
         parameters : mapping, optional
@@ -178,7 +178,8 @@ class Model:
         known : sequence or str, optional
             The classes to fit on. By default all.
         outliers : same form as `x`, optional
-            Examples of outliers, for a method that learns from them ("knn-ratio").
+            Confirmed outliers, which the default method learns from. It stores them masked.
+            "knn-ratio" learns from them too, and stores them as they are.
         label : str, optional
             The column with the labels. For a file the default is the one named "label", "class" or
             "target".

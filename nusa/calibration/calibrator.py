@@ -105,6 +105,7 @@ class ConformalCalibrator:
         *,
         groups: Array | None = None,
         embeddings: bool = False,
+        widen_rare: bool = False,
         classical_threshold: float | None = None,
     ) -> Self:
         """Calibrate on known samples that training never saw.
@@ -119,6 +120,8 @@ class ConformalCalibrator:
             Samples with the same value are dependent. By default all are independent.
         embeddings : bool, default=False
             Whether the features are embeddings; see `ClassScaling.fit`.
+        widen_rare : bool, default=False
+            Whether to hold the false-alarm rate of rare classes too; see `ClassScaling.fit`.
         classical_threshold : float, optional
             The detector's own threshold, under `threshold="classical"`.
 
@@ -129,8 +132,12 @@ class ConformalCalibrator:
         scores = held_out.score.astype(np.float64)
         scaling = ClassScaling.identity(n_classes)
         if n_classes > 1 and classical_threshold is None:
-            scaling = ClassScaling.fit(scores, held_out.predicted, n_classes, embeddings)
-            scores = scale_out_of_fold(scores, held_out.predicted, n_classes, embeddings)
+            scaling = ClassScaling.fit(
+                scores, held_out.predicted, n_classes, embeddings, widen_rare
+            )
+            scores = scale_out_of_fold(
+                scores, held_out.predicted, n_classes, embeddings, widen_rare
+            )
 
         # Out-of-range samples take the top ranks, so that their false alarms count towards the
         # rate. Only as many as the guard's budget do, or bad luck could blind the detector.

@@ -19,6 +19,10 @@ SCALE_EXPONENT = 0.5
 MAX_SPREAD_RATIO = 10
 N_FOLDS = 10
 
+RARE_SHARE = 0.25  # a class is rare with less than this share of the mean class size
+MIN_RARE_CLASS_SIZE = 5
+TAIL_LEVEL = 0.95
+
 
 class ClassScaling(NamedTuple):
     """A robust scaler for each predicted class: (score − centre) / scale."""
@@ -32,11 +36,21 @@ class ClassScaling(NamedTuple):
         return cls(centres=np.zeros(n_classes), scales=np.ones(n_classes))
 
     @classmethod
-    def fit(cls, scores: Array, predicted: Array, n_classes: int, embeddings: bool) -> Self:
+    def fit(
+        cls,
+        scores: Array,
+        predicted: Array,
+        n_classes: int,
+        embeddings: bool,
+        widen_rare: bool = False,
+    ) -> Self:
         """Estimate each class's median and median absolute deviation, shrunk to the overall ones.
 
         Among `embeddings`, a distance means the same in every class. There no centre lies below
         the overall median, so that a compact class is not held to a stricter threshold.
+
+        With `widen_rare`, a rare class's scale grows until its upper tail is no higher than that
+        of all samples. Its few training samples give it a long tail, which a median does not show.
         """
         sizes = np.bincount(predicted, minlength=n_classes)
         overall_median, medians = _medians(scores, predicted, sizes)
@@ -50,14 +64,33 @@ class ClassScaling(NamedTuple):
             return cls(centres=centres, scales=np.ones(n_classes))
         spread_ratios = (spreads / overall_spread).clip(1, MAX_SPREAD_RATIO)
         scales = spread_ratios ** (SCALE_EXPONENT * sizes / (sizes + SCALE_PRIOR))
-        return cls(centres=centres, scales=scales)
+        scaling = cls(centres=centres, scales=scales)
+        return scaling._with_rare_classes_widened(scores, predicted) if widen_rare else scaling
 
     def transform(self, scores: Array, predicted: Array) -> Array:
         """Return the scores, each scaled for its sample's predicted class."""
         return (scores - self.centres[predicted]) / self.scales[predicted]
 
+    def _with_rare_classes_widened(self, scores: Array, predicted: Array) -> Self:
+        scaled = self.transform(scores, predicted)
+        overall_tail = np.quantile(scaled, TAIL_LEVEL)
+        sizes = np.bincount(predicted, minlength=len(self.scales))
+        scales = self.scales.copy()
+        for label in np.flatnonzero(is_rare(sizes) & (overall_tail > 0)):
+            # By this method, a new score exceeds the quantile with the stated probability.
+            tail = np.quantile(scaled[predicted == label], TAIL_LEVEL, method="weibull")
+            scales[label] *= np.clip(tail / overall_tail, 1, MAX_SPREAD_RATIO)
+        return self._replace(scales=scales)
 
-def scale_out_of_fold(scores: Array, predicted: Array, n_classes: int, embeddings: bool) -> Array:
+
+def is_rare(class_sizes: Array) -> Array:
+    """Return which classes are rare, but have enough samples to show their scores' tail."""
+    return (class_sizes >= MIN_RARE_CLASS_SIZE) & (class_sizes < RARE_SHARE * class_sizes.mean())
+
+
+def scale_out_of_fold(
+    scores: Array, predicted: Array, n_classes: int, embeddings: bool, widen_rare: bool = False
+) -> Array:
     """Return each score as scaled by a `ClassScaling` that was fitted on the other folds.
 
     A sample that helped to set its class's centre would look more ordinary than a new one.
@@ -67,7 +100,9 @@ def scale_out_of_fold(scores: Array, predicted: Array, n_classes: int, embedding
     scaled = np.empty(len(scores))
     for fold in np.unique(folds):
         held_out = folds == fold
-        scaling = ClassScaling.fit(scores[~held_out], predicted[~held_out], n_classes, embeddings)
+        scaling = ClassScaling.fit(
+            scores[~held_out], predicted[~held_out], n_classes, embeddings, widen_rare
+        )
         scaled[held_out] = scaling.transform(scores[held_out], predicted[held_out])
     return scaled
 

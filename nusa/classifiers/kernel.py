@@ -7,26 +7,17 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 
 from nusa.classifiers.base import Classification, Classifier
+from nusa.classifiers.basis import Basis, fit_basis
 from nusa.classifiers.kernel_space import KernelSpace
-from nusa.classifiers.landmarks import Landmarks, choose_landmarks, without_training_samples
-from nusa.classifiers.masking import mask_samples
+from nusa.classifiers.landmarks import landmark_of_each_sample
 from nusa.classifiers.nystroem import NystroemMap, gaussian_kernel_in_place, squared_distances
 from nusa.classifiers.temperature import fit_inverse_temperature
-from nusa.io.limits import MAX_CELLS
-from nusa.support.arrays import (
-    Array,
-    State,
-    balanced_subset,
-    batch_slices,
-    is_varying,
-    normalize_rows,
-)
+from nusa.support.arrays import Array, State, batch_slices, is_varying, normalize_rows
 from nusa.support.config import Hyperparameters
 from nusa.support.disclosure import Disclosure
 
 RIDGE_PENALTY = 0.02
 MAX_LEAVE_ONE_OUT_SAMPLES = 2000
-MAX_BASIS_CELLS = MAX_CELLS // 2  # of memory-mapped features: 122 samples of each ImageNet class
 
 # With landmarks="auto". The cost of a prediction grows with the square of their number.
 LANDMARKS_PER_CLASS = 30
@@ -148,19 +139,17 @@ class KernelHead(Classifier[KernelOutput]):
 
     def fit(self, x: Array, y: Array) -> Self:
         """Choose the landmarks, solve the ridge regression and fit the temperature."""
-        rng = np.random.default_rng(self.seed)
+        space = KernelSpace(self.hyperparameters.width, self.hyperparameters.unit_length is True)
+        max_landmarks = self.hyperparameters.max_landmarks(y.max() + 1)
+        return self.fit_on_basis(x, y, fit_basis(x, y, space, max_landmarks, self.seed))
+
+    def fit_on_basis(self, x: Array, y: Array, basis: Basis) -> Self:
+        """Fit with a space and landmarks that were made from the same samples."""
         n_classes = y.max() + 1
-        basis_rows, basis_x = self._basis_samples(x, y)
-        basis_y = y[basis_rows]
-        landmarks = self._fit_basis(basis_x, basis_y, rng)
-        masked = mask_samples(basis_x, basis_y, landmarks)
-        if masked is not None:
-            rng = np.random.default_rng(self.seed)  # the same anchors, whose samples were checked
-            basis_x = masked
-            landmarks = self._fit_basis(basis_x, basis_y, rng)
-        self.direction_sums_ = self._sum_directions_by_class(basis_x, basis_y)
-        landmarks = without_training_samples(landmarks, x, self.space_)
-        anchors = basis_rows[landmarks.anchors]
+        self.space_ = basis.space
+        self.direction_sums_ = self._sum_directions_by_class(basis.masked_x, y[basis.rows])
+        landmarks = basis.landmarks
+        anchors = landmarks.anchors
         self.landmarks_ = landmarks.points
         self.landmark_labels_ = y[anchors]
         self.nystroem_ = NystroemMap(self.landmarks_)
@@ -168,7 +157,7 @@ class KernelHead(Classifier[KernelOutput]):
         ridge = self._solve_ridge(x, y)
         self.dual_coef_ = ridge.dual_coef
 
-        indices = rng.permutation(basis_rows)[:MAX_LEAVE_ONE_OUT_SAMPLES]
+        indices = basis.rng.permutation(basis.rows)[:MAX_LEAVE_ONE_OUT_SAMPLES]
         one_hot = y[indices, None] == np.arange(n_classes)
         self.leave_one_out_ = self._leave_one_out(x, indices, one_hot, anchors, ridge)
         self.inverse_temperature_ = fit_inverse_temperature(self.leave_one_out_.regression, one_hot)
@@ -209,23 +198,6 @@ class KernelHead(Classifier[KernelOutput]):
         self.space_ = KernelSpace()
         self.space_.restore(state)
         self.nystroem_ = NystroemMap(self.landmarks_)
-
-    def _basis_samples(self, x: Array, y: Array) -> tuple[Array, Array]:
-        """Return the indices and values of the samples that the space and landmarks come from.
-
-        These are all samples, unless there are too many for masking to copy them.
-        """
-        if x.size <= MAX_CELLS:
-            return np.arange(len(x)), x
-        rows = balanced_subset(y, MAX_BASIS_CELLS // x.shape[1], self.seed)
-        return rows, x[rows]
-
-    def _fit_basis(self, x: Array, y: Array, rng: np.random.Generator) -> Landmarks:
-        """Fit `space_`, and return landmarks in it."""
-        unit_length = self.hyperparameters.unit_length is True
-        self.space_ = KernelSpace(self.hyperparameters.width, unit_length).fit(x, y)
-        max_landmarks = self.hyperparameters.max_landmarks(y.max() + 1)
-        return choose_landmarks(x, y, self.space_, max_landmarks, rng)
 
     def _sum_directions_by_class(self, x: Array, y: Array) -> Array:
         """Return the sum of each class's samples at length one; zeros unless for embeddings."""
@@ -281,8 +253,7 @@ class KernelHead(Classifier[KernelOutput]):
         """
         from scipy.linalg import blas
 
-        landmark_of_sample = np.full(len(x), -1)
-        landmark_of_sample[anchors] = np.arange(len(anchors))
+        landmark_of_sample = landmark_of_each_sample(anchors, len(x))
         anchor_rows = np.flatnonzero(landmark_of_sample[indices] >= 0)
         own_landmarks = landmark_of_sample[indices][anchor_rows]
 

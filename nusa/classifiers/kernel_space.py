@@ -80,6 +80,12 @@ class KernelSpace(StoresArrays):
         removed = (centred @ self.eigenvectors_ * self.shrinkage_) @ self.eigenvectors_.T
         return (centred - removed) / self.bandwidth_
 
+    def inverse_transform(self, points: Array) -> Array:
+        """Return the samples that have these points; at length one, with `unit_length`."""
+        stretch = self.shrinkage_ / (1 - self.shrinkage_)
+        added = (points @ self.eigenvectors_ * stretch) @ self.eigenvectors_.T
+        return self.mean_ + (points + added) * self.bandwidth_
+
     def _normalized(self, x: Array) -> Array:
         return normalize_rows(x) if self.unit_length_[0] else x
 

@@ -36,6 +36,19 @@ class Landmarks(NamedTuple):
     originals: Array  # (n_samples,): one index for all near-copies of an anchor, otherwise its own
     class_sizes: Array  # (n_classes,): the distinct samples that each class could mix
 
+    def select(self, rows: Array) -> "Landmarks":
+        """Return the landmarks at these indices, or where this mask is true."""
+        return self._replace(
+            points=self.points[rows], anchors=self.anchors[rows], neighbours=self.neighbours[rows]
+        )
+
+
+def landmark_of_each_sample(anchors: Array, n_samples: int) -> Array:
+    """Return the landmark that each training sample is the anchor of, or −1."""
+    landmarks = np.full(n_samples, -1)
+    landmarks[anchors] = np.arange(len(anchors))
+    return landmarks
+
 
 def choose_landmarks(
     x: Array, y: Array, space: KernelSpace, max_landmarks: int, rng: np.random.Generator
@@ -71,11 +84,7 @@ def without_training_samples(landmarks: Landmarks, x: Array, space: KernelSpace)
     is_new = ~_equals_a_training_sample(landmarks.points, x, space)
     if not is_new.any():
         raise UnsuitableError("Its training samples are all multiples of one vector.")
-    return landmarks._replace(
-        points=landmarks.points[is_new],
-        anchors=landmarks.anchors[is_new],
-        neighbours=landmarks.neighbours[is_new],
-    )
+    return landmarks.select(is_new)
 
 
 def _candidates_by_class(x: Array, y: Array, limit: int, rng: np.random.Generator) -> list[Array]:

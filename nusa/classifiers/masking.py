@@ -32,12 +32,19 @@ CHANCE_TIES = 10
 BIN_WIDTH = 0.05  # in the unit of the offsets; values in one bin count as nearly the same
 
 
-def mask_samples(x: Array, y: Array, landmarks: Landmarks) -> Array | None:
-    """Return a copy of `x` with the values masked that `landmarks` expose, or None if none are."""
+def mask_samples(x: Array, y: Array, landmarks: Landmarks, sparingly: bool = False) -> Array | None:
+    """Return a copy of `x` with the values masked that `landmarks` expose, or None if none are.
+
+    A few landmarks may pass a value on unmixed in a column where neighbours seldom tie. That whole
+    column is masked, or `sparingly` only those landmarks' samples. Offsets are large beside the
+    distances between neighbours, so a nearest-neighbour score needs the second.
+    """
     spreads = _within_class_spreads(x, y)
     is_exposed_row = _exposed_rows(x, y, landmarks)
-    repeated = _repeated_columns(x, spreads, landmarks)
-    columns = list(range(x.shape[1]) if is_exposed_row.any() else repeated)
+    repeated, unmixed_rows = _repeated_columns(x, spreads, landmarks)
+    if not sparingly:
+        repeated |= {column: x[:, column] for column in unmixed_rows}
+    columns = list(range(x.shape[1])) if is_exposed_row.any() else sorted(repeated | unmixed_rows)
     if not columns:
         return None
 
@@ -48,11 +55,23 @@ def mask_samples(x: Array, y: Array, landmarks: Landmarks) -> Array | None:
         n_values = ranks.max() + 1
         if n_values < MIN_VALUES_TO_MASK:
             continue
-        offsets = rng.uniform(*OFFSET_RANGE, n_values) * rng.choice([-1, 1], n_values)
+        offsets = _random_offsets((n_values,), rng)
         is_personal = (column in repeated) & (shares <= MAX_PERSONAL_SHARE)
+        is_personal[unmixed_rows.get(column, [])] = True
         rows = np.flatnonzero(is_exposed_row | is_personal)
         masked[rows, column] += spreads[column] * offsets[ranks[landmarks.originals[rows]]]
     return None if np.array_equal(masked, x) else masked
+
+
+def add_secret_offsets(x: Array, known: Array) -> Array:
+    """Return `x` with an offset on every value, sized by how far the `known` samples spread."""
+    spreads = _within_class_spreads(known, np.zeros(len(known), int))
+    rng = _generator_from_data(np.concatenate([x, known])[:, :N_COLUMNS_IN_SEED])
+    return x + spreads * _random_offsets(x.shape, rng)
+
+
+def _random_offsets(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    return rng.uniform(*OFFSET_RANGE, shape) * rng.choice([-1, 1], shape)
 
 
 def _within_class_spreads(x: Array, y: Array) -> Array:
@@ -72,29 +91,34 @@ def _exposed_rows(x: Array, y: Array, landmarks: Landmarks) -> Array:
     return has_near_copy | (landmarks.class_sizes[y] < MIN_CLASS_SIZE)
 
 
-def _repeated_columns(x: Array, spreads: Array, landmarks: Landmarks) -> dict[int, Array]:
-    """Return the columns of case 1, each with what its samples share: their values, or bins."""
+def _repeated_columns(
+    x: Array, spreads: Array, landmarks: Landmarks
+) -> tuple[dict[int, Array], dict[int, Array]]:
+    """Return the columns of case 1, of two kinds.
+
+    Where neighbours tie often, a column comes with what its samples share: their values, or bins.
+    Otherwise it comes with the samples of the landmarks that pass a personal value on unmixed.
+    """
     repeated = {}
+    unmixed_rows = {}
+    anchors = landmarks.anchors
     for column, values in enumerate(x.T):
         if x.shape[1] >= MIN_FEATURES and spreads[column] > 0:
             bins = np.floor(values / (BIN_WIDTH * spreads[column]))
             if _shares_bins(bins, landmarks):
                 repeated[column] = bins
-        if column not in repeated and _shares_values(values, landmarks):
+                continue
+        is_equal = values[landmarks.neighbours] == values[anchors, None]
+        if not is_equal.any():
+            continue
+        ranks, _ = _ranks_and_shares(values)
+        is_personal = _is_personal(values)[anchors]
+        is_unmixed = is_personal & is_equal.all(axis=1)
+        if _ties_often(ranks, landmarks, is_personal):
             repeated[column] = values
-    return repeated
-
-
-def _shares_values(values: Array, landmarks: Landmarks) -> bool:
-    """Return whether neighbours often have the same personal value, or all of a landmark's do."""
-    anchors = landmarks.anchors
-    is_equal = values[landmarks.neighbours] == values[anchors, None]
-    if not is_equal.any():
-        return False
-    ranks, _ = _ranks_and_shares(values)
-    is_personal = _is_personal(values)[anchors]
-    passes_unmixed = bool(is_equal[is_personal].all(axis=1).any())
-    return passes_unmixed or _ties_often(ranks, landmarks, is_personal)
+        elif is_unmixed.any():
+            unmixed_rows[column] = np.append(anchors[is_unmixed], landmarks.neighbours[is_unmixed])
+    return repeated, unmixed_rows
 
 
 def _shares_bins(bins: Array, landmarks: Landmarks) -> bool:

@@ -7,9 +7,11 @@ from nusa.classifiers.kernel import KernelHead
 from nusa.classifiers.linear import LinearHead
 from nusa.classifiers.nearest_mean import CosineMeanClassifier, MahalanobisClassifier
 from nusa.classifiers.network import NetworkHead
+from nusa.classifiers.table.classifier import TableClassifier
 
 CLASSIFIERS: dict[str, type[Classifier[Any]]] = {
     "kernel": KernelHead,
+    "table": TableClassifier,
     "network": NetworkHead,
     "linear": LinearHead,
     "mahalanobis": MahalanobisClassifier,

@@ -97,7 +97,7 @@ class Detector(ABC):
     fits_on_validation: ClassVar[bool] = False
     stochastic: ClassVar[bool] = True
     fits_in_batches: ClassVar[bool] = False
-    encoder_output: ClassVar[str] = OUTPUT
+    encoder_output: str = OUTPUT
     comparable_across_folds: ClassVar[bool] = True
     min_samples_per_feature_for_folds: ClassVar[int] = 0
     sample_size_exponent: ClassVar[int] = 0

@@ -34,6 +34,18 @@ COSINE_DISTANCE_OFFSET = 1e-4
 MIN_COMPONENT_STD = 0.05
 
 
+def log_landmark_distance(squared_landmark_distance: Array) -> Array:
+    """Return `NuSAKernel`'s score component 2."""
+    return np.log(squared_landmark_distance.clip(min=0) + LANDMARK_DISTANCE_OFFSET)
+
+
+def one_hot_distance(regression: Array) -> Array:
+    """Return `NuSAKernel`'s score component 3."""
+    # ‖r − e_c‖² = ‖r‖² − 2 r_c + 1, which is least for the class c with the largest output.
+    squared = (regression**2).sum(axis=1) - 2 * regression.max(axis=1) + 1
+    return np.sqrt(squared.clip(min=0) + ONE_HOT_DISTANCE_OFFSET)
+
+
 class NuSAKernel(ClassifierDetector[KernelHead], Savable, UsesBackboneLayer):
     """The score is Σ weight · z, over five standardized score components z of the kernel head.
 
@@ -133,14 +145,12 @@ class NuSAKernel(ClassifierDetector[KernelHead], Savable, UsesBackboneLayer):
         cosines: Array,
     ) -> Array:
         """Return the five score components of each sample, before they are standardized."""
-        # ‖r − e_c‖² = ‖r‖² − 2 r_c + 1, which is least for the class c with the largest output.
-        squared_one_hot_distance = (regression**2).sum(axis=1) - 2 * regression.max(axis=1) + 1
         backbone_logits = x @ self.backbone_weight_.T + self.backbone_bias_
         return np.column_stack(
             [
                 np.log(null_space_share.clip(min=MIN_NULL_SPACE_SHARE)),
-                np.log(squared_landmark_distance.clip(min=0) + LANDMARK_DISTANCE_OFFSET),
-                np.sqrt(squared_one_hot_distance.clip(min=0) + ONE_HOT_DISTANCE_OFFSET),
+                log_landmark_distance(squared_landmark_distance),
+                one_hot_distance(regression),
                 np.log(1 - cosines.max(axis=1) + COSINE_DISTANCE_OFFSET),
                 -backbone_logits.max(axis=1),
             ]

@@ -43,6 +43,7 @@ METHODS = {
     "cosine-mean": "cosine_mean.CosineMean",
     "nusa-plus": "nusa_plus.NuSAPlus",
     "nusa-kernel": "nusa_kernel.NuSAKernel",
+    "nusa-auto": "nusa_auto.NuSAAuto",
     "gen": "gen.GEN",
     "fdbd": "fdbd.FDBD",
     "nci": "nci.NCI",
@@ -61,7 +62,7 @@ METHODS = {
     "kernel-pca": "kernel_pca.KernelPCA",
 }
 PAPER_METHODS = tuple(METHODS)[:12]
-DEFAULT_METHOD = "nusa-kernel"
+DEFAULT_METHOD = "nusa-auto"
 
 
 @explain_missing_libraries()

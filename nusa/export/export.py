@@ -80,7 +80,8 @@ def _build_graph(pipeline: OpenSetPipeline, method: str) -> Graph:
     graph = Graph()
     inputs = steps.read_inputs(graph, pipeline.schema_)
     x = steps.codes_to_missing(inputs, pipeline.corrupt_cells_, pipeline.schema_.n_features)
-    raw_score, logits = GRAPHS[method](pipeline.detector_, steps.encode(x, pipeline.encoder_))
+    features = steps.encode(x, pipeline.encoder_, pipeline.detector_.encoder_output)
+    raw_score, logits = GRAPHS[method](pipeline.detector_, features)
     predicted = logits.zero_if_nan().argmax()
     if isinstance(pipeline.estimator_, StoredEstimator):
         predicted = steps.estimator_classes(inputs, pipeline.estimator_)

@@ -48,12 +48,15 @@ class Graph:
         self._constants += inner.initializer
         return [Value(self, output.name) for output in inner.output]
 
-    def op(self, op_type: str, *operands: Any, domain: str = "", **attributes: Any) -> "Value":
-        """Add a node, and return its output. Any operand but a `Value` becomes a constant."""
-        inputs = [item if isinstance(item, Value) else self._constant(item) for item in operands]
+    def op(
+        self, op_type: str, *operands: Any, domain: str = "", n_outputs: int = 1, **attributes: Any
+    ) -> "Value":
+        """Add a node, and return its last output. Any operand but a `Value` becomes a constant."""
+        inputs = [item if isinstance(item, Value) else self.constant(item) for item in operands]
         name = f"\t{len(self._nodes)}"  # no column's name has a tab, so no input has this name
+        outputs = [*(f"{name} unused {i}" for i in range(n_outputs - 1)), name]
         node = self.onnx.helper.make_node(
-            op_type, [value.name for value in inputs], [name], domain=domain, **attributes
+            op_type, [value.name for value in inputs], outputs, domain=domain, **attributes
         )
         self._count_bytes(node.ByteSize())
         self._nodes.append(node)
@@ -79,7 +82,8 @@ class Graph:
         """Return ONNX's code for a NumPy type."""
         return self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
-    def _constant(self, values: Any) -> "Value":
+    def constant(self, values: Any) -> "Value":
+        """Add a constant, for several nodes to share."""
         name = f"\tconstant {len(self._constants)}"
         array = np.array(values, order="C")
         self._count_bytes(array.nbytes)
@@ -158,6 +162,18 @@ class Value:
     def max(self) -> "Value":
         """Return each row's largest entry."""
         return self.op("ReduceMax", [1])
+
+    def min(self) -> "Value":
+        """Return each row's smallest entry."""
+        return self.op("ReduceMin", [1])
+
+    def largest_positions(self, count: int) -> "Value":
+        """Return the positions of each row's `count` largest entries, the largest first."""
+        return self.op("TopK", [count], axis=1, n_outputs=2)
+
+    def softplus(self) -> "Value":
+        """Return log(1 + exp(self))."""
+        return self.at_least(0.0) + ((-self.op("Abs")).exp() + 1.0).log()
 
     def argmax(self, keepdims: bool = True) -> "Value":
         """Return the position of each row's largest entry."""

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from nusa.classifiers import kernel
 from nusa.classifiers.base import LayeredClassifier
 from nusa.classifiers.network import NetworkHead
-from nusa.classifiers.nystroem import MAX_SQUARED_DISTANCE
 from nusa.detectors import logits, mahalanobis, nusa, nusa_kernel, nusa_plus, vim
+from nusa.export import auto, kernel
 from nusa.export.graph import Value
 from nusa.support.arrays import Array
 
@@ -90,8 +89,7 @@ def _nusa_plus(detector: nusa_plus.NuSAPlus, x: Value) -> ScoresAndLogits:
         (whitened.squared_length() + nusa_plus.EPSILON).log(),
     )
     twice_z = (components - detector.component_mean_) / detector.component_std_ * 2.0
-    softplus = twice_z.at_least(0.0) + ((-twice_z.op("Abs")).exp() + 1.0).log()
-    return softplus @ np.array(detector.parameters.weights, float)[:, None], outputs
+    return twice_z.softplus() @ np.array(detector.parameters.weights, float)[:, None], outputs
 
 
 def _mahalanobis(detector: mahalanobis.Mahalanobis, x: Value) -> ScoresAndLogits:
@@ -108,38 +106,12 @@ def _mahalanobis(detector: mahalanobis.Mahalanobis, x: Value) -> ScoresAndLogits
 
 
 def _nusa_kernel(detector: nusa_kernel.NuSAKernel, x: Value) -> ScoresAndLogits:
-    head = detector.classifier_
-    space = head.space_
-    centred = (x.normalize_rows() if space.unit_length_[0] else x) - space.mean_
-    removed = (centred @ space.eigenvectors_ * space.shrinkage_) @ space.eigenvectors_.T
-    points = (centred - removed) / space.bandwidth_
-    squared = points.squared_distances(head.landmarks_).at_least(0.0)
-    kernel_values = (-squared).at_least(-MAX_SQUARED_DISTANCE).exp()
-    regression = kernel_values @ head.dual_coef_
-
-    null_space_share = x.zero_column() + 1.0
-    for block in head.nystroem_.column_blocks:
-        null_space_share -= (kernel_values.column_range(0, len(block)) @ block).squared_length()
-    squared_landmark_distance = -(-squared).max()
-    squared_one_hot_distance = regression.squared_length() - regression.max() * 2.0 + 1.0
-    largest_cosine = (x.normalize_rows() @ detector.class_directions_.T).max()
-    components = x.graph.column_stack(
-        null_space_share.at_least(nusa_kernel.MIN_NULL_SPACE_SHARE).log(),
-        (squared_landmark_distance + nusa_kernel.LANDMARK_DISTANCE_OFFSET).log(),
-        (squared_one_hot_distance.at_least(0.0) + nusa_kernel.ONE_HOT_DISTANCE_OFFSET).sqrt(),
-        (1.0 - largest_cosine + nusa_kernel.COSINE_DISTANCE_OFFSET).log(),
-        -(x @ detector.backbone_weight_.T + detector.backbone_bias_).max(),
-    )
-    z = (components - detector.component_mean_) / detector.component_std_
-
-    nearest_label = squared.op("ArgMin", axis=1).index_into(head.landmark_labels_)
-    gets_vote = nearest_label.op("Equal", np.arange(head.dual_coef_.shape[1])).cast(np.float64)
-    vote = (1.0 - kernel_values.max()).op("Pow", kernel.NEAREST_VOTE_EXPONENT)
-    with_vote = regression + gets_vote * vote * kernel.NEAREST_VOTE_WEIGHT
-    return z @ nusa_kernel.WEIGHTS[:, None], with_vote
+    output = kernel.forward(detector.classifier_, x)
+    return kernel.score(detector, x, output), output.logits
 
 
 GRAPHS: dict[str, Callable[[Any, Value], ScoresAndLogits]] = {
+    "nusa-auto": auto.nusa_auto,
     "nusa-kernel": _nusa_kernel,
     "nusa": _nusa,
     "plain": _nusa,

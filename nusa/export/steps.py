@@ -18,6 +18,7 @@ from nusa.io.names import normalize_text
 from nusa.preprocessing.categories import CategoryMatcher
 from nusa.preprocessing.column_encoder import MISSING, ColumnEncoder
 from nusa.preprocessing.corrupt_cells import CorruptCells
+from nusa.preprocessing.encoder import WITH_CODES
 from nusa.preprocessing.schema import UNSEEN, Column, Schema
 
 OUTPUTS = ("nearest_class", "outlier", "score", "p_value")
@@ -70,8 +71,8 @@ def codes_to_missing(x: Value, corrupt_cells: CorruptCells, n_columns: int) -> V
     return x
 
 
-def encode(x: Value, encoder: ColumnEncoder) -> Value:
-    """Mirror `ColumnEncoder.transform`."""
+def encode(x: Value, encoder: ColumnEncoder, name: str) -> Value:
+    """Mirror `ColumnEncoder.encode`, for the features of this name."""
     parts = []
     if len(encoder.numeric_columns_):
         numbers = x.columns(encoder.numeric_columns_)
@@ -86,7 +87,11 @@ def encode(x: Value, encoder: ColumnEncoder) -> Value:
         features = np.arange(first_feature, table.max() + 1)
         parts.append(entry.index_into(table).op("Equal", features).cast(np.float64))
         first_feature += len(features)
-    return (x.graph.column_stack(*parts) - encoder.mean_) / encoder.scale_
+    output = (x.graph.column_stack(*parts) - encoder.mean_) / encoder.scale_
+    if name != WITH_CODES or not len(encoder.categorical_columns_):
+        return output
+    codes = (x.columns(encoder.categorical_columns_) - float(MISSING)).zero_if_nan()
+    return x.graph.column_stack(output, codes)
 
 
 def estimator_classes(x: Value, estimator: StoredEstimator) -> Value:

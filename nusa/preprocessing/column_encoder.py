@@ -7,7 +7,7 @@ import numpy as np
 
 from nusa.io.limits import check_size
 from nusa.io.options import Scale
-from nusa.preprocessing.encoder import OUTPUT, UNCENTRED, Encoder
+from nusa.preprocessing.encoder import OUTPUT, UNCENTRED, WITH_CODES, Encoder, FeatureLayout
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array, is_large, is_varying
 from nusa.support.disclosure import Disclosure
@@ -98,11 +98,14 @@ class ColumnEncoder(Encoder, StoresArrays):
         return self.encode(x, [OUTPUT])[OUTPUT]
 
     def encode(self, x: Array, names: Collection[str]) -> dict[str, Array]:
-        """Return the features named `OUTPUT`, and those named `UNCENTRED` if they are asked for."""
+        """Return the features named `OUTPUT`, and those of the other names that are asked for."""
         values = self._unscaled(x)
         features = {UNCENTRED: values / self.scale_} if UNCENTRED in names else {}
         values -= self.mean_
         values /= self.scale_
+        if WITH_CODES in names:
+            codes = np.nan_to_num(x[:, self.categorical_columns_], nan=MISSING) - MISSING
+            features[WITH_CODES] = np.hstack([values, codes]) if codes.shape[1] else values
         return features | {OUTPUT: values}
 
     def encode_for_fitting(
@@ -119,6 +122,22 @@ class ColumnEncoder(Encoder, StoresArrays):
         """Whether the training samples are their own encoding."""
         has_only_numbers = self.n_features_out == len(self.numeric_columns_)
         return has_only_numbers and self.scale != "standard"
+
+    def layout(self, x: Array, is_embedding: bool) -> FeatureLayout:
+        """Describe the features that the fitted encoder makes."""
+        sources = np.empty(self.n_features_out, int)
+        not_one_hot = np.r_[self.numeric_columns_, self.indicator_columns_]
+        sources[: len(not_one_hot)] = not_one_hot
+        n_codes = np.diff(self.one_hot_offsets_)
+        is_set = self.one_hot_table_ != NO_FEATURE
+        sources[self.one_hot_table_[is_set]] = self.categorical_columns_.repeat(n_codes)[is_set]
+        return FeatureLayout(
+            n_numeric=len(self.numeric_columns_),
+            sources=sources,
+            code_sources=self.categorical_columns_,
+            n_codes=n_codes,
+            is_embedding=is_embedding,
+        )
 
     def _unscaled(self, x: Array) -> Array:
         n_numeric = len(self.numeric_columns_)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,23 @@ from nusa.support.errors import InputError
 # The names of an encoder's features.
 OUTPUT = "output"  # what classifiers and most detectors read
 UNCENTRED = "uncentred"  # the same without the mean subtracted, for detectors of direction
+WITH_CODES = "with codes"  # `OUTPUT`, followed by a code from 0 for each categorical column
+
+
+class FeatureLayout(NamedTuple):
+    """What an encoder's `WITH_CODES` features stand for."""
+
+    n_numeric: int  # the features that are numbers, which come first
+    sources: Array  # for each `OUTPUT` feature, the schema's column that it was made from
+    code_sources: Array  # the same for each code
+    n_codes: Array  # for each code, the number of values that it can take
+    is_embedding: bool  # whether some or all of the numbers are an embedding
+
+    @classmethod
+    def of_numbers(cls, n_features: int, is_embedding: bool = False) -> Self:
+        """Return the layout of features that are all numbers."""
+        none = np.zeros(0, int)
+        return cls(n_features, np.arange(n_features), none, none, is_embedding)
 
 
 class Encoder(ABC):
@@ -32,9 +49,13 @@ class Encoder(ABC):
 
     def encode(self, x: Array, names: Collection[str]) -> dict[str, Array]:
         """Return the features of each name, from one pass over the samples."""
-        if others := sorted(set(names) - {OUTPUT}):
+        if others := sorted(set(names) - {OUTPUT, WITH_CODES}):
             raise InputError(f"The detector needs '{others[0]}' features, which the encoder lacks.")
-        return {OUTPUT: self.transform(x)}
+        return dict.fromkeys([OUTPUT, WITH_CODES], self.transform(x))
+
+    def layout(self, x: Array, is_embedding: bool) -> FeatureLayout:
+        """Describe the features that the fitted encoder makes of samples such as `x`."""
+        return FeatureLayout.of_numbers(self.transform(x[:1]).shape[1], is_embedding)
 
     def encode_for_fitting(
         self, x: Array, names: Collection[str], in_batches: bool

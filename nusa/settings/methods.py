@@ -24,6 +24,7 @@ from nusa.settings.user_methods import build_user_detector, hash_code, is_user_m
 from nusa.support.errors import InputError, did_you_mean
 
 SHORTLIST = (
+    "nusa-auto",
     "nusa-kernel",
     "nusa",
     "knn",

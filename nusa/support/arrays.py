@@ -59,6 +59,17 @@ def class_means(x: Array, y: Array, transform: Transform | None = None) -> Array
     return sums / class_sizes[:, None]
 
 
+def softmax(logits: Array) -> Array:
+    """Return each row's softmax. SciPy's takes longer to import than predicting does."""
+    exponentials = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return exponentials / exponentials.sum(axis=1, keepdims=True)
+
+
+def softplus(values: Array) -> Array:
+    """Return log(1 + exp(values))."""
+    return np.logaddexp(0, values)
+
+
 def duplicate_ids(x: Array) -> Array:
     """Return an integer for each row that is equal just for identical rows."""
     rows = np.ascontiguousarray(x + 0)  # -0.0 becomes 0.0

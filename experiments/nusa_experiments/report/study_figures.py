@@ -17,7 +17,7 @@ from nusa_experiments.report import style
 from nusa_experiments.report.style import MethodStyles, MissingFigure, ReportFigure
 from nusa_experiments.report.unknown_classes import UnknownClassResults
 
-NUSA_METHODS = ("nusa", "nusa-plus", "nusa-kernel")
+NUSA_METHODS = ("nusa", "nusa-plus", "nusa-kernel", "nusa-auto")
 MAX_CLASSES_SHOWN = 15
 MAX_TIME_TICKS = 3
 MIN_SECONDS_SHOWN = 1e-3  # a logarithmic axis has no zero

@@ -1,0 +1,120 @@
+"""A sample's offsets from its nearest landmarks: what no nearby training data explains."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from nusa.classifiers.nystroem import squared_distances
+from nusa.support.arrays import Array, apply_in_batches, batch_slices
+from nusa.support.state import StoresArrays
+
+N_NEIGHBOURS = 5
+N_RADIUS_NEIGHBOURS = 10
+N_PROBES = 500
+# These are shares of the landmarks' total variance.
+DISTANCE_OFFSET = 1e-6  # keeps the logarithm of a squared distance finite
+RADIUS_OFFSET = 1e-4
+JITTER = 1e-8  # so that no two landmarks are equally near, which would let rounding choose
+
+
+class Neighbourhood(NamedTuple):
+    """How some samples lie among their nearest landmarks."""
+
+    indices: Array  # (n_samples, N_NEIGHBOURS): those landmarks, the nearest first
+    squared_distances: Array  # (n_samples, N_NEIGHBOURS)
+    squared_residual: Array  # (n_samples,): the squared distance to their mean
+
+
+class LandmarkNeighbours(StoresArrays):
+    """A nearest-neighbour search among landmarks, and three score components from it.
+
+    Attributes
+    ----------
+    points_ : ndarray of shape (n_landmarks, n_features)
+        The landmarks.
+    variance_ : ndarray of shape (1,)
+        Their total variance, which is the unit of the offsets.
+    log_radius_ : ndarray of shape (n_landmarks,)
+        The log mean squared distance from each to the ten nearest.
+    leave_one_out_ : Neighbourhood
+        Of the training samples that `fit` was given. It is not saved.
+    """
+
+    stored_attributes = ("points_", "variance_", "log_radius_")
+
+    def fit(self, points: Array, x: Array, own_landmark: Array, rng: np.random.Generator) -> Self:
+        """Learn from the landmarks, and from samples that anchor the `own_landmark`, or −1."""
+        self.variance_ = np.array([x.var(axis=0).sum() or 1.0])
+        jitter = np.sqrt(JITTER * self.variance_ / points.shape[1])
+        self.points_ = points + jitter * rng.normal(size=points.shape)
+        radii = apply_in_batches(self._squared_radii, self.points_, len(points))
+        self.log_radius_ = np.log(radii + RADIUS_OFFSET * self.variance_)
+
+        batches = [self.search(x[rows], own_landmark[rows]) for rows in self._batches(len(x))]
+        self.leave_one_out_ = Neighbourhood(*map(np.concatenate, zip(*batches, strict=True)))
+        return self
+
+    @property
+    def n_neighbours(self) -> int:
+        """`N_NEIGHBOURS`, or fewer if leaving a landmark out would not leave as many."""
+        return min(N_NEIGHBOURS, max(len(self.points_) - 1, 1))
+
+    def search(self, x: Array, left_out: Array | None = None) -> Neighbourhood:
+        """Return the neighbourhood of each sample, without any `left_out` landmark."""
+        # A sample's own squared length is not subtracted, since it does not change the order.
+        nearness = x @ self.points_.T
+        nearness -= 0.5 * np.einsum("ij,ij->i", self.points_, self.points_)
+        rows = np.arange(len(x))
+        if left_out is not None:
+            nearness[rows[left_out >= 0], left_out[left_out >= 0]] = -np.inf
+        indices = np.empty((len(x), self.n_neighbours), np.intp)
+        for rank in range(self.n_neighbours):  # for so few, this is quicker than a partition
+            indices[:, rank] = nearness.argmax(axis=1)
+            nearness[rows, indices[:, rank]] = -np.inf
+        offsets = x[:, None] - self.points_[indices]
+        return Neighbourhood(
+            indices=indices,
+            squared_distances=np.einsum("nkd,nkd->nk", offsets, offsets),
+            squared_residual=(offsets.mean(axis=1) ** 2).sum(axis=1),
+        )
+
+    def components(self, neighbourhood: Neighbourhood) -> Array:
+        """Return the logarithms of three distances for each sample.
+
+        1. The squared distance to the nearest landmark.
+        2. The squared distance to the mean of the neighbours. Offsets along the data cancel in that
+           mean, so what remains is mostly the sample's part in their local null space.
+        3. The mean squared distance to the neighbours, over theirs to their own, as in LOF.
+        """
+        indices, squared, squared_residual = neighbourhood
+        offset = DISTANCE_OFFSET * self.variance_
+        log_radius = np.log(squared.mean(axis=1) + RADIUS_OFFSET * self.variance_)
+        return np.column_stack(
+            [
+                np.log(squared[:, 0] + offset),
+                np.log(squared_residual + offset),
+                log_radius - self.log_radius_[indices].mean(axis=1),
+            ]
+        )
+
+    def _batches(self, n_samples: int) -> list[slice]:
+        n_landmarks, n_features = self.points_.shape
+        return batch_slices(n_samples, values_per_row=n_landmarks + N_NEIGHBOURS * n_features)
+
+    def _squared_radii(self, points: Array) -> Array:
+        n_nearest = min(N_RADIUS_NEIGHBOURS + 1, len(self.points_))  # each is its own nearest
+        squared = np.partition(squared_distances(points, self.points_), n_nearest - 1)
+        return squared[:, :n_nearest].clip(min=0).mean(axis=1)
+
+
+def nearest_other_sample(x: Array) -> tuple[Array, Array]:
+    """Return, for the first `N_PROBES` samples, the nearest other one and its squared distance."""
+    probes = np.arange(min(N_PROBES, len(x)))
+    nearest = []
+    for batch in batch_slices(len(probes), values_per_row=len(x)):
+        rows = probes[batch]
+        squared = squared_distances(x[rows], x)
+        squared[np.arange(len(rows)), rows] = np.inf
+        nearest.append(squared.argmin(axis=1))
+    indices = np.concatenate(nearest)
+    return indices, ((x[probes] - x[indices]) ** 2).sum(axis=1)

@@ -1,0 +1,91 @@
+"""Fit the forest and the boosted trees, with fixed hyperparameters."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from nusa.classifiers.table.trees import TreeEnsemble
+from nusa.support.arrays import Array
+
+N_TREES = 40
+MAX_FOREST_ROWS = 20_000
+MAX_FOREST_DEPTH = 20
+MAX_FEATURES_PER_SPLIT = 64
+
+NOISY_COPIES_RANGE = (500, 4000)
+NOISE_STD_RANGE = (0.1, 1.2)
+NOISY_SHARE = 0.5  # of a copy's features
+
+N_ROUNDS = 30
+LEARNING_RATE = 0.25
+MAX_BOOSTING_DEPTH = 7
+ROWS_PER_BOOSTED_LEAF = 500  # so a tree has more leaves for more rows, within these limits:
+BOOSTED_LEAVES_RANGE = (16, 64)
+MIN_ROWS_FOR_THREADS = 20_000  # for fewer, waking the threads takes longer than the work
+
+
+def stratified_subsample(y: Array, max_rows: int, rng: np.random.Generator) -> Array:
+    """Return about `max_rows` row indices. A rare class gets more than its share, to stay whole."""
+    if len(y) <= max_rows:
+        return np.arange(len(y))
+    sizes = np.bincount(y)
+    counts = np.ceil(np.maximum(sizes * max_rows / len(y), 0.1 * max_rows / len(sizes)))
+    order = rng.permutation(len(y))
+    by_class = order[np.argsort(y[order], kind="stable")]
+    position_in_class = np.arange(len(y)) - (np.cumsum(sizes) - sizes).repeat(sizes)
+    return np.sort(by_class[position_in_class < counts.repeat(sizes)])
+
+
+def fit_forest(x: Array, y: Array, rng: np.random.Generator) -> Any:
+    """Return a fitted `ExtraTreesClassifier`."""
+    # Scikit-learn is slow to import, and not needed to predict.
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    rows = stratified_subsample(y, MAX_FOREST_ROWS, rng)
+    forest = ExtraTreesClassifier(
+        n_estimators=N_TREES,
+        max_features=int(np.clip(x.shape[1] // 2, 1, MAX_FEATURES_PER_SPLIT)),
+        max_depth=MAX_FOREST_DEPTH,
+        min_samples_leaf=2,
+        random_state=int(rng.integers(2**31)),
+    )
+    return forest.fit(np.asfortranarray(x[rows], np.float32), y[rows])
+
+
+def fit_forest_against_noise(points: Array, rng: np.random.Generator) -> TreeEnsemble:
+    """Return a forest that tells standardized points (class 0) from noisy copies (class 1)."""
+    n_copies = np.clip(len(points), *NOISY_COPIES_RANGE)
+    clean = np.resize(rng.permutation(points), (n_copies, points.shape[1]))
+    noise = rng.normal(size=clean.shape) * rng.uniform(*NOISE_STD_RANGE, (n_copies, 1))
+    noisy = clean + noise * (rng.random(clean.shape) < NOISY_SHARE)
+    forest = fit_forest(np.concatenate([clean, noisy]), np.repeat([0, 1], n_copies), rng)
+    return TreeEnsemble.from_forest(forest, n_classes=2)
+
+
+def fit_boosting(x: Array, y: Array, n_categorical: int, rng: np.random.Generator) -> TreeEnsemble:
+    """Return gradient-boosted trees. The first `n_categorical` columns are `FrequencyRanks`."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    boosting = HistGradientBoostingClassifier(
+        max_iter=N_ROUNDS,
+        learning_rate=LEARNING_RATE,
+        max_depth=MAX_BOOSTING_DEPTH,
+        max_leaf_nodes=int(np.clip(len(x) // ROWS_PER_BOOSTED_LEAF, *BOOSTED_LEAVES_RANGE)),
+        min_samples_leaf=10,
+        max_features=0.5,
+        l2_regularization=1.0,
+        categorical_features=list(range(n_categorical)) or None,
+        early_stopping=False,
+        random_state=int(rng.integers(2**31)),
+    )
+    n_threads = 1 if len(x) < MIN_ROWS_FOR_THREADS else None
+    with _thread_pools().limit(limits=n_threads, user_api="openmp"):
+        return TreeEnsemble.from_boosting(boosting.fit(x, y))
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

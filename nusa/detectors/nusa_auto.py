@@ -1,0 +1,146 @@
+"""The default method, which has one fixed recipe for each kind of input."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from nusa.classifiers.base import Classifier
+from nusa.classifiers.kernel import KernelHyperparameters
+from nusa.classifiers.linear import LinearHead
+from nusa.detectors.auto.embedding import EmbeddingRecipe
+from nusa.detectors.auto.outlier_examples import OutlierExamples
+from nusa.detectors.auto.table import TableRecipe
+from nusa.detectors.base import Savable, Size, require_samples
+from nusa.detectors.classifier_based import ClassifierDetector, UsesBackboneLayer
+from nusa.preprocessing.encoder import OUTPUT, WITH_CODES, FeatureLayout
+from nusa.support.arrays import Array, State
+from nusa.support.disclosure import Disclosure
+from nusa.support.optional import explain_missing_libraries
+
+
+class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
+    """The score of a recipe that the kind of input decides. Nothing is searched or tuned.
+
+    - For tables and plain arrays: null-space and nearest-neighbour score components, with the
+      classes from a kernel head, a forest and gradient-boosted trees.
+    - For embeddings, and for tables with a text column: `nusa-kernel`.
+
+    Confirmed outliers add a term that rises as a sample is nearer to them than to known samples.
+    docs/methods.md has the formulas. The parameters are those of the kernel head.
+
+    Attributes
+    ----------
+    table_ : TableRecipe or None
+    embedding_ : EmbeddingRecipe or None
+        One of the two is the fitted recipe.
+    outlier_examples_ : OutlierExamples or None
+        The term from the confirmed outliers, if there were any.
+    """
+
+    source = "This project, after NuSA"
+    Parameters = KernelHyperparameters
+    fits_in_batches = True
+    stored_parts = (
+        ("table_", TableRecipe),
+        ("embedding_", EmbeddingRecipe),
+        ("outlier_examples_", OutlierExamples),
+    )
+
+    table_: TableRecipe | None = None
+    embedding_: EmbeddingRecipe | None = None
+    outlier_examples_: OutlierExamples | None = None
+    _layout: FeatureLayout | None = None
+
+    @property
+    def recipe(self) -> TableRecipe | EmbeddingRecipe:
+        """The fitted recipe."""
+        recipe = self.table_ or self.embedding_
+        assert recipe is not None
+        return recipe
+
+    @property
+    def disclosure(self) -> Disclosure:
+        """What the stored state shows of the training data."""
+        recipe = self.recipe.disclosure
+        if self.outlier_examples_ is None:
+            return recipe
+        examples = "Also the confirmed outliers, with every value moved by a random offset."
+        return Disclosure("mixtures", f"{recipe.text} {examples}")
+
+    @property
+    def classifier_(self) -> Any:
+        """The recipe's classifier."""
+        return self.recipe.classifier_
+
+    @classifier_.setter
+    def classifier_(self, classifier: Any) -> None:
+        self.recipe.classifier_ = classifier
+
+    def use_layout(self, layout: FeatureLayout) -> None:
+        """Take the encoder's description of the features, which decides the recipe."""
+        self._layout = layout
+        self.encoder_output = WITH_CODES if self._is_table(layout) else OUTPUT
+
+    @explain_missing_libraries()
+    def fit(self, x: Any, y: Any = None, classifier: Any = None) -> Self:
+        """Learn from samples of the known classes. It fits its own classifier, and takes none."""
+        if classifier is not None:
+            raise TypeError(
+                "nusa-auto fits its own classifier. Give yours as Model.fit's estimator."
+            )
+        return self.fit_with_outliers(x, y, outliers=None, layer=None)
+
+    def fit_with_layer(self, x: Array, y: Array, layer: LinearHead) -> Self:
+        """Fit, with the backbone's last layer at hand."""
+        return self.fit_with_outliers(x, y, outliers=None, layer=layer)
+
+    def fit_with_outliers(
+        self, x: Any, y: Any, outliers: Array | None, layer: LinearHead | None
+    ) -> Self:
+        """Fit, with any confirmed outliers, and with the backbone's last layer if there is one."""
+        x, y = self._validate_training_data(x, y)
+        outliers = x[:0] if outliers is None else outliers
+        layout = self._layout or FeatureLayout.of_numbers(
+            x.shape[1], is_embedding=layer is not None
+        )
+        arguments = {"seed": self.seed, **self.parameters.model_dump()}
+        self.table_ = self.embedding_ = self.outlier_examples_ = None
+        if self._is_table(layout):
+            self.table_ = TableRecipe(**arguments).fit_columns(x, y, layout, outliers)
+        elif layer is None:
+            self.embedding_ = EmbeddingRecipe(**arguments).fit(x, y)
+        else:
+            self.embedding_ = EmbeddingRecipe(**arguments).fit_with_layer(x, y, layer)
+        if len(outliers):
+            self._fit_outlier_examples(x, outliers)
+        return self
+
+    def new_classifier(self) -> Classifier[Any]:
+        """Return an unfitted classifier like that of the fitted recipe."""
+        return self.recipe.new_classifier()
+
+    def check_size(self, size: Size) -> None:
+        """Refuse a single sample, from which no landmark can be mixed."""
+        require_samples(size, more_than=1)
+
+    def restore(self, state: State) -> None:
+        """Take the arrays that `state()` returned, in place of fitting."""
+        super().restore(state)
+        self.encoder_output = WITH_CODES if self.table_ else OUTPUT
+
+    def _is_table(self, layout: FeatureLayout) -> bool:
+        return not layout.is_embedding and self.parameters.unit_length is not True
+
+    def _fit_outlier_examples(self, x: Array, outliers: Array) -> None:
+        points = [
+            self.recipe.geometry(outliers[rows], self.classifier_.forward(outliers[rows])).points
+            for rows in self.classifier_.batches(len(outliers))
+        ]
+        known = self.recipe.leave_one_out_geometry(x)
+        self.outlier_examples_ = OutlierExamples().fit(np.concatenate(points), known)
+
+    def _score_output(self, x: Array, output: Any) -> Array:
+        scores = self.recipe._score_output(x, output)
+        if self.outlier_examples_ is None:
+            return scores
+        return scores + self.outlier_examples_.penalty(self.recipe.geometry(x, output))

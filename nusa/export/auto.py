@@ -1,0 +1,219 @@
+"""`nusa-auto` as part of an ONNX graph. Each function mirrors the method that it names."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nusa.classifiers.table import neighbours
+from nusa.classifiers.table.classifier import TableClassifier
+from nusa.classifiers.table.features import TableFeatures
+from nusa.classifiers.table.quantiles import QuantileBlend
+from nusa.classifiers.table.trees import TreeEnsemble
+from nusa.detectors.auto import outlier_examples, penalties
+from nusa.detectors.auto.table import MIN_VOTE_SHARE, TableRecipe
+from nusa.detectors.nusa_auto import NuSAAuto
+from nusa.export import kernel
+from nusa.export.graph import Value
+
+
+class _RecipeValues(NamedTuple):
+    score: Value
+    outputs: Value  # the largest is at the predicted class
+    points: Value  # these two are the recipe's `Geometry`
+    squared_landmark_distance: Value
+
+
+class _Views(NamedTuple):
+    linear: Value
+    blended: Value
+    native: Value
+    irrelevant: Value | None
+
+
+class _Neighbourhood(NamedTuple):
+    nearest: Value
+    squared_distance: Value  # to the nearest landmark
+    components: Value
+
+
+def nusa_auto(detector: NuSAAuto, x: Value) -> tuple[Value, Value]:
+    """Return the scores of encoded samples, and values whose largest is at the predicted class."""
+    recipe = detector.recipe
+    if isinstance(recipe, TableRecipe):
+        values = _table_recipe(recipe, x)
+    else:
+        head = kernel.forward(recipe.classifier_, x)
+        values = _RecipeValues(
+            score=kernel.score(recipe, x, head),
+            outputs=head.logits,
+            points=head.points,
+            squared_landmark_distance=head.squared_landmark_distance,
+        )
+    if detector.outlier_examples_ is None:
+        return values.score, values.outputs
+    return values.score + _outlier_penalty(detector.outlier_examples_, values), values.outputs
+
+
+def _table_recipe(recipe: TableRecipe, x: Value) -> _RecipeValues:
+    """Mirror `TableClassifier.forward` and `TableRecipe._score_output`."""
+    classifier = recipe.classifier_
+    views = _views(classifier.features_, x)
+    weighted = _search(classifier.neighbours_, views.blended * classifier.feature_weights_)
+    votes = _tree_outputs(classifier.forest_, views.blended)
+    if classifier.kernel_head_ is None:
+        assert classifier.linear_neighbours_ is not None
+        linear = _search(classifier.linear_neighbours_, views.linear)
+        components = [linear.components]
+        forest_component = votes.columns([1])
+        outputs = x.zero_column()
+        points, squared_distance = views.linear, linear.squared_distance
+    else:
+        head = kernel.forward(classifier.kernel_head_, views.linear)
+        components = [kernel.log_landmark_distance(head), kernel.one_hot_distance(head)]
+        forest_component = -(votes * (votes + MIN_VOTE_SHARE).log()).sum()
+        outputs = _summed_probabilities(classifier, views, head.logits, votes, weighted.nearest)
+        points, squared_distance = head.points, head.squared_landmark_distance
+
+    centred = x.graph.column_stack(weighted.components, *components) - recipe.component_mean_
+    score = centred @ recipe.component_coef_[:, None] + forest_component * recipe.forest_weight_
+    if (noise := recipe.irrelevant_columns_) and views.irrelevant:
+        statistic = (views.irrelevant * views.irrelevant).squared_length()
+        score += _hinge(statistic, noise)
+    if relations := recipe.linear_relations_:
+        numbers = views.linear.column_range(0, classifier.features_.n_numeric)
+        statistic = ((numbers - relations.mean_) @ relations.whitening_).squared_length()
+        score += _hinge(statistic, relations)
+    return _RecipeValues(
+        score=score, outputs=outputs, points=points, squared_landmark_distance=squared_distance
+    )
+
+
+def _summed_probabilities(
+    classifier: TableClassifier, views: _Views, kernel_logits: Value, votes: Value, nearest: Value
+) -> Value:
+    """Mirror `TableClassifier._mean_probabilities`, without its final division."""
+    weights = classifier.member_weights
+    total = _softmax(kernel_logits) * weights.kernel_head + votes * weights.forest
+    if classifier.boosting_ is not None:
+        total += _softmax(_tree_outputs(classifier.boosting_, views.native)) * weights.boosting
+    classes = np.arange(len(classifier.forest_.baseline_))
+    is_nearest = nearest.index_into(classifier.landmark_labels_).op("Equal", classes)
+    return total + is_nearest.cast(np.float64) * weights.neighbours
+
+
+def _softmax(logits: Value) -> Value:
+    exponentials = (logits - logits.max()).exp()
+    return exponentials / exponentials.sum()
+
+
+def _views(features: TableFeatures, x: Value) -> _Views:
+    """Mirror `TableFeatures.transform`."""
+    extended = x
+    native = []
+    if n_codes := len(features.ranks_.offsets_):
+        codes = x.columns(np.arange(-n_codes, 0)).cast(np.int64)
+        encoding = features.target_encoding_
+        shares = [
+            (codes.columns([column]) + offset).op("Squeeze", [1]).index_into(encoding.table_)
+            for column, offset in zip(encoding.columns_, encoding.offsets_, strict=True)
+        ]
+        extended = x.graph.column_stack(x.column_range(0, -n_codes), *shares)
+        if len(features.native_codes_):
+            ranks = (codes + features.ranks_.offsets_).index_into(features.ranks_.ranks_)
+            native.append(ranks.columns(features.native_codes_).cast(np.float64))
+    if len(features.native_features_):
+        native.append(extended.columns(features.native_features_))
+
+    linear = extended.columns(features.relevant_)
+    blended = []
+    if features.n_numeric:
+        blended.append(_blend(features.quantiles_, linear.column_range(0, features.n_numeric)))
+    if features.n_numeric < len(features.relevant_):
+        blended.append(linear.column_range(features.n_numeric, len(features.relevant_)))
+    irrelevant = None
+    if len(features.irrelevant_):
+        irrelevant = _blend(features.irrelevant_quantiles_, extended.columns(features.irrelevant_))
+    return _Views(
+        linear=linear,
+        blended=x.graph.column_stack(*blended),
+        native=x.graph.column_stack(*native),
+        irrelevant=irrelevant,
+    )
+
+
+def _blend(quantiles: QuantileBlend, x: Value) -> Value:
+    """Mirror `QuantileBlend.transform`."""
+    z = (x - quantiles.mean_) / quantiles.std_
+    progress = (z.op("Unsqueeze", [2]) - quantiles.knots_[:, :-1]) / np.diff(quantiles.knots_)
+    steps = progress.at_least(0.0).op("Min", 1.0) * np.diff(quantiles.corrections_)
+    return z + quantiles.corrections_[:, 0] + steps.op("ReduceSum", [2], keepdims=0)
+
+
+def _search(search: neighbours.LandmarkNeighbours, x: Value) -> _Neighbourhood:
+    """Mirror `LandmarkNeighbours.search` and `components`."""
+    points = search.points_
+    n_neighbours = search.n_neighbours
+    # A sample that cannot be scored is NaN, which has no order.
+    nearness = (x @ points.T - 0.5 * (points**2).sum(axis=1)).zero_if_nan()
+    indices = nearness.largest_positions(n_neighbours)
+    offsets = x.op("Unsqueeze", [1]) - indices.index_into(points)
+    squared = (offsets * offsets).op("ReduceSum", [2], keepdims=0)
+    residual = offsets.op("ReduceSum", [1], keepdims=0) / float(n_neighbours)
+
+    offset = neighbours.DISTANCE_OFFSET * search.variance_
+    radius = squared.sum() / float(n_neighbours) + neighbours.RADIUS_OFFSET * search.variance_
+    components = x.graph.column_stack(
+        (squared.columns([0]) + offset).log(),
+        (residual.squared_length() + offset).log(),
+        radius.log() - indices.index_into(search.log_radius_).sum() / float(n_neighbours),
+    )
+    return _Neighbourhood(
+        nearest=indices.columns([0]), squared_distance=squared.columns([0]), components=components
+    )
+
+
+def _tree_outputs(trees: TreeEnsemble, x: Value) -> Value:
+    """Mirror `TreeEnsemble.outputs`. ONNX's own tree operators round to float32."""
+    graph = x.graph
+    features = graph.constant(trees.feature_)
+    thresholds = graph.constant(trees.threshold_)
+    children = graph.constant(trees.children_)
+    n_rows, n_categories = trees.right_categories_.shape
+    if n_rows > 1:
+        first_entries = graph.constant(trees.category_row_.astype(np.int64) * n_categories)
+        right_categories = graph.constant(trees.right_categories_.ravel())
+
+    nodes = x.zero_column().cast(np.int64) + trees.roots_
+    for _ in range(trees.depth_[0]):
+        values = x.op("GatherElements", nodes.index_into(features), axis=1)
+        goes_right = values > nodes.index_into(thresholds)
+        if n_rows > 1:
+            categories = values.zero_if_nan().at_least(0.0).op("Min", n_categories - 1.0)
+            entries = nodes.index_into(first_entries) + categories.cast(np.int64)
+            goes_right = goes_right.op("Or", entries.index_into(right_categories))
+        nodes = (nodes * 2 + goes_right.cast(np.int64)).index_into(children).cast(np.int64)
+    return (x.zero_column() + trees.baseline_).op(
+        "ScatterElements",
+        nodes.index_into(trees.label_),
+        nodes.index_into(trees.value_).cast(np.float64),
+        axis=1,
+        reduction="add",
+    )
+
+
+def _hinge(
+    statistic: Value, penalty: penalties.IrrelevantColumnsPenalty | penalties.LinearRelationsPenalty
+) -> Value:
+    """Mirror `penalties.hinge`."""
+    excess = (statistic + penalties.LOG_OFFSET).log() - penalty.start_
+    return (excess * penalty.slope_).at_least(0.0).op("Min", penalties.MAX_PENALTY)
+
+
+def _outlier_penalty(examples: outlier_examples.OutlierExamples, values: _RecipeValues) -> Value:
+    """Mirror `OutlierExamples.penalty`."""
+    to_outliers = values.points.squared_distances(examples.points_).min().at_least(0.0)
+    to_known = values.squared_landmark_distance
+    log_ratio = ((to_known + examples.offset_) / (to_outliers + examples.offset_)).log()
+    z = (log_ratio - examples.mean_) / examples.std_
+    excess = (z - outlier_examples.START) * outlier_examples.SHARPNESS
+    return excess.softplus() * outlier_examples.WEIGHT
