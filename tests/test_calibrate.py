@@ -153,8 +153,8 @@ def test_unknown_samples_are_warned_of(trees_model, drift):
     assert "look as if they hold unknown ones" in calibrate(trees_model, mixed)[1]
 
 
-def test_samples_that_are_all_unlike_the_training_samples_are_warned_of(trees_model):
-    assert "blind" in calibrate(trees_model, RECENT.assign(d=RECENT.d + 7))[1]
+def test_a_shift_that_costs_much_detection_is_warned_of(trees_model):
+    assert "will detect fewer" in calibrate(trees_model, RECENT.assign(d=RECENT.d + 7))[1]
 
 
 def test_training_samples_are_warned_of():

@@ -40,8 +40,7 @@ def recalibrate(
 ) -> dict[str, Any]:
     """Return the fields of the model that change when it is calibrated on these samples."""
     logger = reader.logger
-    old = model.calibrator
-    rate = old.false_alarm_rate if false_alarm_rate is None else false_alarm_rate
+    rate = model.calibrator.false_alarm_rate if false_alarm_rate is None else false_alarm_rate
     check_rate(rate)
     divide = _choose_divide(divide, model)
 
@@ -52,8 +51,8 @@ def recalibrate(
     recent = read_known_samples(samples, reader, LabelMatcher(model.classes))
     batch = model.pipeline.read(recent.batch)
     check_enough_samples(batch.x, rate)
-    raw, _ = model.pipeline.raw_scores(batch)
-    classes = raw.predicted if recent.y is None else recent.y
+    before = model.pipeline.predict(batch)
+    classes = before.class_index if recent.y is None else recent.y
     groups = _group_samples(
         DataSplit(x=batch.x.astype(np.float64, copy=False), y=classes, group=recent.groups),
         model,
@@ -69,13 +68,14 @@ def recalibrate(
     threshold = pipeline.calibrator_.overall_threshold_
     for sentence in _describe_changes(model, pipeline):
         logger.warning(sentence)
-    for sentence in check_recent_samples(old, raw, threshold.design_effect):
-        logger.warning(sentence)
+    usual = model.reference or ReferenceStatistics.approximate(model.pipeline, model.profile)
+    if doubt := check_recent_samples(model.pipeline, usual, batch, before, threshold.design_effect):
+        logger.warning(doubt)
 
     settings = {"false_alarm_rate": float(rate), "threshold": "conformal"}
     record = {
         "samples": len(threshold.scores),
-        "flagged_before": float(old.predict(raw).outlier.mean()),
+        "flagged_before": float(before.outlier.mean()),
         "nusa": __version__,
     }
     metadata = model.metadata | {
@@ -83,7 +83,7 @@ def recalibrate(
         "calibrated_again": record,
     }
     # Otherwise a review would go on reporting the shift that the model is now calibrated for.
-    reference = ReferenceStatistics(pipeline).fit(batch.x, raw.predicted)
+    reference = ReferenceStatistics(pipeline).fit(batch.x, before.class_index)
     return {"pipeline": pipeline, "metadata": metadata, "reference": reference}
 
 
