@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from nusa.api.estimators import NuSAClassifier, OpenSetClassifier
     from nusa.api.model import Model
     from nusa.api.reading import read
+    from nusa.api.suspects import find_suspects
     from nusa.api.with_nusa import WithNuSA
     from nusa.calibration.calibrator import ConformalCalibrator
     from nusa.calibration.range_guard import RangeGuard
@@ -40,6 +41,7 @@ __all__ = [
     "TableSchema",
     "UnsuitableError",
     "WithNuSA",
+    "find_suspects",
     "make_detector",
     "read",
     "row_space_ratio",
@@ -62,6 +64,7 @@ _MODULES = {
     "TableSchema": "preprocessing.table_schema",
     "UnsuitableError": "support.errors",
     "WithNuSA": "api.with_nusa",
+    "find_suspects": "api.suspects",
     "make_detector": "detectors.registry",
     "read": "api.reading",
     "row_space_ratio": "classifiers.projection",

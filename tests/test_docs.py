@@ -99,6 +99,12 @@ def check_model_fit(variables):
     assert variables["model"].predict("new-beans.csv").outlier[-1]
 
 
+def check_own_classifier(variables):
+    prediction = Model.load("boosted.safetensors").predict("new-beans.csv")
+    assert prediction.nearest_class[:8].tolist() == variables["beans"].Class[:8].tolist()
+    assert prediction.outlier[-1]
+
+
 def check_feature_file(variables):
     assert len(read("mine.npz").parts["test"].y) == 100
 
@@ -164,6 +170,7 @@ def check_replaced_parts(variables):
 # Each example must contain exactly one of these phrases.
 CHECKS_BY_PHRASE = {
     'Model.fit(nusa.read("beans': check_model_fit,
+    "estimator=Hist": check_own_classifier,
     "np.savez(": check_feature_file,
     "compare(data": check_compare,
     "NuSAClassifier()": check_classifiers,

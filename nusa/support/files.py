@@ -53,13 +53,13 @@ def atomic_write_all(paths: Sequence[Path]) -> Iterator[list[Path]]:
             undo.pop_all()
 
 
-def protect_inputs(out: Path, *inputs: Path | None) -> None:
+def protect_inputs(out: Path, *inputs: Path | None, option: str = "out") -> None:
     """Raise `InputError` if `out` is one of the input files, under any name."""
     for path in inputs:
         if path and path.exists() and out.exists() and out.samefile(path):
             raise InputError(
                 f"Writing {out} would overwrite the input {path}. "
-                f"Choose another {spell_option('out')}."
+                f"Choose another {spell_option(option)}."
             )
 
 
