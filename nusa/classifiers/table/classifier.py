@@ -12,7 +12,6 @@ from nusa.classifiers.kernel_space import KernelSpace
 from nusa.classifiers.landmarks import landmark_of_each_sample
 from nusa.classifiers.table.features import TableFeatures, Views
 from nusa.classifiers.table.neighbours import (
-    N_NEIGHBOURS,
     LandmarkNeighbours,
     Neighbourhood,
     nearest_other_sample,
@@ -64,7 +63,7 @@ class TableOutput(Classification):
 
     views: Views
     neighbours: Neighbourhood  # in the blended view, weighted by importance
-    votes: Array  # the forest's shares: of the classes, or with one class of (landmarks, noise)
+    votes: Array  # the forest's shares: of the classes, or with one class of (samples, noise)
     kernel: KernelOutput | None  # with several classes
     linear_neighbours: Neighbourhood | None  # with one class
 
@@ -80,7 +79,8 @@ class TableClassifier(Classifier[TableOutput]):
        each feature scaled by the square root of its importance in the forest.
 
     With one class there is nothing to tell apart. Steps 2 and 4 are then left out, the forest
-    learns to tell the landmarks from noisy copies of them, and they are also searched as they are.
+    learns to tell the samples from noisy copies of them, and the landmarks
+    are also searched as they are.
 
     Parameters
     ----------
@@ -178,9 +178,10 @@ class TableClassifier(Classifier[TableOutput]):
         )
 
     def batches(self, n_samples: int) -> list[slice]:
-        """Return slices whose distances to the landmarks take little memory."""
-        n_landmarks, n_features = self.neighbours_.points_.shape
-        return batch_slices(n_samples, values_per_row=2 * (n_landmarks + N_NEIGHBOURS * n_features))
+        """Return slices whose features and kernel take little memory."""
+        n_features = len(self.features_.relevant_) + len(self.features_.irrelevant_)
+        n_landmarks = len(self.kernel_head_.landmarks_) if self.kernel_head_ else 0
+        return batch_slices(n_samples, values_per_row=n_landmarks + len(Views._fields) * n_features)
 
     @property
     def member_weights(self) -> MemberWeights:
@@ -202,8 +203,8 @@ class TableClassifier(Classifier[TableOutput]):
     def _fit_trees(self, blended: Array, native: Array, y: Array, rng: np.random.Generator) -> None:
         n_classes = y.max() + 1
         forest = fit_forest(blended, y, rng)
-        self.forest_ = TreeEnsemble.from_forest(forest, n_classes)
-        importances = forest.feature_importances_ + MIN_IMPORTANCE_SHARE / blended.shape[1]
+        self.forest_ = forest.trees
+        importances = forest.importances + MIN_IMPORTANCE_SHARE / blended.shape[1]
         self.feature_weights_ = np.sqrt(importances) / blended.std(axis=0).clip(min=MIN_FEATURE_STD)
         if n_classes <= MAX_BOOSTED_CLASSES:
             self.boosting_ = fit_boosting(native, y, len(self.features_.native_codes_), rng)

@@ -1,5 +1,6 @@
 """A sample's offsets from its nearest landmarks: what no nearby training data explains."""
 
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from nusa.support.state import StoresArrays
 N_NEIGHBOURS = 5
 N_RADIUS_NEIGHBOURS = 10
 N_PROBES = 500
+CACHE_FACTOR = 16  # batches this much smaller than usual stay in the CPU's cache
 # These are shares of the landmarks' total variance.
 DISTANCE_OFFSET = 1e-6  # keeps the logarithm of a squared distance finite
 RADIUS_OFFSET = 1e-4
@@ -50,8 +52,7 @@ class LandmarkNeighbours(StoresArrays):
         radii = apply_in_batches(self._squared_radii, self.points_, len(points))
         self.log_radius_ = np.log(radii + RADIUS_OFFSET * self.variance_)
 
-        batches = [self.search(x[rows], own_landmark[rows]) for rows in self._batches(len(x))]
-        self.leave_one_out_ = Neighbourhood(*map(np.concatenate, zip(*batches, strict=True)))
+        self.leave_one_out_ = self.search(x, own_landmark)
         return self
 
     @property
@@ -61,9 +62,19 @@ class LandmarkNeighbours(StoresArrays):
 
     def search(self, x: Array, left_out: Array | None = None) -> Neighbourhood:
         """Return the neighbourhood of each sample, without any `left_out` landmark."""
+        n_landmarks, n_features = self.points_.shape
+        batches = [
+            self._search_batch(x[rows], None if left_out is None else left_out[rows])
+            for rows in batch_slices(
+                len(x), CACHE_FACTOR * (n_landmarks + N_NEIGHBOURS * n_features)
+            )
+        ]
+        return Neighbourhood(*map(np.concatenate, zip(*batches, strict=True)))
+
+    def _search_batch(self, x: Array, left_out: Array | None) -> Neighbourhood:
         # A sample's own squared length is not subtracted, since it does not change the order.
         nearness = x @ self.points_.T
-        nearness -= 0.5 * np.einsum("ij,ij->i", self.points_, self.points_)
+        nearness -= self._half_squared_lengths
         rows = np.arange(len(x))
         if left_out is not None:
             nearness[rows[left_out >= 0], left_out[left_out >= 0]] = -np.inf
@@ -97,9 +108,9 @@ class LandmarkNeighbours(StoresArrays):
             ]
         )
 
-    def _batches(self, n_samples: int) -> list[slice]:
-        n_landmarks, n_features = self.points_.shape
-        return batch_slices(n_samples, values_per_row=n_landmarks + N_NEIGHBOURS * n_features)
+    @cached_property
+    def _half_squared_lengths(self) -> Array:
+        return 0.5 * (self.points_**2).sum(axis=1)
 
     def _squared_radii(self, points: Array) -> Array:
         n_nearest = min(N_RADIUS_NEIGHBOURS + 1, len(self.points_))  # each is its own nearest

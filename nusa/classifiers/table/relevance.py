@@ -78,7 +78,7 @@ def _is_correlated(x: Array, y: Array, sources: Array) -> Array:
 
 def _is_important(x: Array, y: Array, rng: np.random.Generator) -> Array:
     noise = rng.normal(size=(len(x), N_NOISE_COLUMNS))
-    importances = fit_forest(np.hstack([x, noise]), y, rng).feature_importances_
+    importances = fit_forest(np.hstack([x, noise]), y, rng).importances
     of_features, of_noise = np.split(importances, [x.shape[1]])
     floor = MIN_IMPORTANCE_SHARE * importances.mean()
     return of_features > MIN_IMPORTANCE_RATIO * of_noise.max() + floor

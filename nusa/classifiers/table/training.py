@@ -1,7 +1,7 @@
 """Fit the forest and the boosted trees, with fixed hyperparameters."""
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,30 +37,42 @@ def stratified_subsample(y: Array, max_rows: int, rng: np.random.Generator) -> A
     return np.sort(by_class[position_in_class < counts.repeat(sizes)])
 
 
-def fit_forest(x: Array, y: Array, rng: np.random.Generator) -> Any:
-    """Return a fitted `ExtraTreesClassifier`."""
+class Forest(NamedTuple):
+    """Extremely randomized trees, and each feature's mean decrease in impurity."""
+
+    trees: TreeEnsemble
+    importances: Array
+
+
+def fit_forest(x: Array, y: Array, rng: np.random.Generator) -> Forest:
+    """Fit what `ExtraTreesClassifier` does. On small data its checks take longer than the trees."""
     # Scikit-learn is slow to import, and not needed to predict.
-    from sklearn.ensemble import ExtraTreesClassifier
+    from sklearn import config_context
+    from sklearn.tree import ExtraTreeClassifier
 
     rows = stratified_subsample(y, MAX_FOREST_ROWS, rng)
-    forest = ExtraTreesClassifier(
-        n_estimators=N_TREES,
+    samples = np.asfortranarray(x[rows], np.float32)
+    estimator = ExtraTreeClassifier(
         max_features=int(np.clip(x.shape[1] // 2, 1, MAX_FEATURES_PER_SPLIT)),
         max_depth=MAX_FOREST_DEPTH,
         min_samples_leaf=2,
-        random_state=int(rng.integers(2**31)),
+        random_state=np.random.RandomState(rng.integers(2**31)),  # each fit draws from it anew
     )
-    return forest.fit(np.asfortranarray(x[rows], np.float32), y[rows])
+    with config_context(skip_parameter_validation=True):
+        trees = [estimator.fit(samples, y[rows], check_input=False).tree_ for _ in range(N_TREES)]
+    return Forest(
+        trees=TreeEnsemble.from_forest(trees, n_classes=y.max() + 1),
+        importances=np.mean([tree.compute_feature_importances() for tree in trees], axis=0),
+    )
 
 
-def fit_forest_against_noise(points: Array, rng: np.random.Generator) -> TreeEnsemble:
-    """Return a forest that tells standardized points (class 0) from noisy copies (class 1)."""
-    n_copies = np.clip(len(points), *NOISY_COPIES_RANGE)
-    clean = np.resize(rng.permutation(points), (n_copies, points.shape[1]))
+def fit_forest_against_noise(x: Array, rng: np.random.Generator) -> TreeEnsemble:
+    """Return a forest that tells standardized samples (class 0) from noisy copies (class 1)."""
+    n_copies = np.clip(len(x), *NOISY_COPIES_RANGE)
+    clean = np.resize(rng.permutation(x), (n_copies, x.shape[1]))
     noise = rng.normal(size=clean.shape) * rng.uniform(*NOISE_STD_RANGE, (n_copies, 1))
     noisy = clean + noise * (rng.random(clean.shape) < NOISY_SHARE)
-    forest = fit_forest(np.concatenate([clean, noisy]), np.repeat([0, 1], n_copies), rng)
-    return TreeEnsemble.from_forest(forest, n_classes=2)
+    return fit_forest(np.concatenate([clean, noisy]), np.repeat([0, 1], n_copies), rng).trees
 
 
 def fit_boosting(x: Array, y: Array, n_categorical: int, rng: np.random.Generator) -> TreeEnsemble:

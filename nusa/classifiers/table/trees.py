@@ -1,5 +1,6 @@
 """Scikit-learn's tree ensembles as plain arrays, which predict with NumPy alone."""
 
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from nusa.support.arrays import Array
 from nusa.support.state import StoresArrays
 
-NODES_PER_BATCH = 2**14  # samples × trees; small enough to stay in the CPU's cache
+NODES_PER_STEP = 2**14  # samples × trees; so few trees at a time stay in the CPU's cache
 N_CATEGORY_BITS = 256  # of a categorical split in scikit-learn's gradient boosting
 
 
@@ -65,11 +66,10 @@ class TreeEnsemble(StoresArrays):
     )
 
     @classmethod
-    def from_forest(cls, forest: Any, n_classes: int) -> Self:
-        """Return trees whose outputs are the share of a fitted forest's votes for each class."""
+    def from_forest(cls, forest: list[Any], n_classes: int) -> Self:
+        """Return trees whose outputs are each class's share of the votes of these `Tree` objects."""
         trees = []
-        for estimator in forest.estimators_:
-            tree = estimator.tree_
+        for tree in forest:
             trees.append(
                 _Tree(
                     is_leaf=tree.children_left < 0,
@@ -77,13 +77,13 @@ class TreeEnsemble(StoresArrays):
                     threshold=tree.threshold,
                     left=tree.children_left,
                     right=tree.children_right,
-                    label=forest.classes_[tree.value[:, 0].argmax(axis=1)],
-                    value=np.full(tree.node_count, 1 / len(forest.estimators_)),
+                    label=tree.value[:, 0].argmax(axis=1),
+                    value=np.full(tree.node_count, 1 / len(forest)),
                     category_split=np.full(tree.node_count, -1),
                     left_categories=np.zeros((0, N_CATEGORY_BITS), bool),
                 )
             )
-        depth = max(estimator.tree_.max_depth for estimator in forest.estimators_)
+        depth = max(tree.max_depth for tree in forest)
         return cls()._join(trees, depth, baseline=np.zeros(n_classes))
 
     @classmethod
@@ -125,32 +125,41 @@ class TreeEnsemble(StoresArrays):
 
     def outputs(self, x: Array) -> Array:
         """Return the sum over the trees for each sample and class."""
-        batch_size = max(NODES_PER_BATCH // len(self.roots_), 1)
-        batches = [x[start : start + batch_size] for start in range(0, len(x), batch_size)]
-        return np.concatenate([self._sum_leaves(self._leaves(batch)) for batch in batches])
-
-    def _leaves(self, x: Array) -> Array:
-        """Return the leaf that each sample reaches in each tree."""
-        values = np.ascontiguousarray(x).ravel()
-        row_starts = np.arange(len(x))[:, None] * x.shape[1]
+        x = np.ascontiguousarray(x)
         n_rows, n_categories = self.right_categories_.shape
-        categories = values.clip(0, n_categories - 1).astype(np.intp) if n_rows > 1 else None
-        nodes = np.tile(self.roots_, (len(x), 1))
+        categories = x.clip(0, n_categories - 1).astype(np.intp) if n_rows > 1 else None
+        n_classes = len(self.baseline_)
+        first_outputs = np.arange(len(x)) * n_classes
+        sums = np.zeros(len(x) * n_classes)
+        n_trees = max(NODES_PER_STEP // len(x), 1)
+        for start in range(0, len(self.roots_), n_trees):
+            leaves = self._leaves(self.roots_[start : start + n_trees], x, categories)
+            outputs = first_outputs + self.label_.take(leaves)
+            np.add.at(sums, outputs.ravel(), self.value_.take(leaves.ravel()).astype(np.float64))
+        return self.baseline_ + sums.reshape(len(x), n_classes)
+
+    def _leaves(self, roots: Array, x: Array, categories: Array | None) -> Array:
+        """Return the leaf that each sample reaches from each root, as (n_roots, n_samples)."""
+        features, children, first_entries = self._as_indices
+        row_starts = np.arange(len(x)) * x.shape[1]
+        nodes = roots[:, None].repeat(len(x), axis=1)
         for _ in range(self.depth_[0]):
-            cells = row_starts + self.feature_.take(nodes)
-            goes_right = values.take(cells) > self.threshold_.take(nodes)
+            cells = features.take(nodes)
+            cells += row_starts
+            goes_right = x.take(cells) > self.threshold_.take(nodes)
             if categories is not None:
-                entries = self.category_row_.take(nodes) * n_categories + categories.take(cells)
+                entries = first_entries.take(nodes) + categories.take(cells)
                 goes_right |= self.right_categories_.take(entries)
-            nodes = self.children_.take(2 * nodes + goes_right).astype(np.intp)
+            nodes *= 2
+            nodes += goes_right
+            nodes = children.take(nodes)
         return nodes
 
-    def _sum_leaves(self, leaves: Array) -> Array:
-        n_samples = len(leaves)
-        n_classes = len(self.baseline_)
-        cells = np.arange(n_samples)[:, None] * n_classes + self.label_.take(leaves)
-        sums = np.bincount(cells.ravel(), self.value_.take(leaves).ravel(), n_samples * n_classes)
-        return self.baseline_ + sums.reshape(n_samples, n_classes)
+    @cached_property
+    def _as_indices(self) -> tuple[Array, Array, Array]:
+        """Each node's feature, children and first category, in the type that NumPy indexes with."""
+        first_entries = self.category_row_.astype(np.intp) * self.right_categories_.shape[1]
+        return self.feature_.astype(np.intp), self.children_.astype(np.intp), first_entries
 
     def _join(self, trees: list[_Tree], depth: int, baseline: Array) -> Self:
         """Set the fitted attributes from separate trees."""
