@@ -67,7 +67,7 @@ class TreeEnsemble(StoresArrays):
 
     @classmethod
     def from_forest(cls, forest: list[Any], n_classes: int) -> Self:
-        """Return trees whose outputs are each class's share of the votes of these `Tree` objects."""
+        """Return trees whose outputs are each class's share of the votes of fitted `Tree`s."""
         trees = []
         for tree in forest:
             trees.append(
