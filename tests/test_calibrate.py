@@ -170,6 +170,11 @@ def test_samples_that_are_labelled_as_another_class_are_left_out(trees_model):
     assert newer.summary().rows.sum() == len(RECENT)
 
 
+def test_a_class_without_samples_is_named(trees_model):
+    _, warnings = calibrate(trees_model, RECENT[RECENT.label != "elm"])
+    assert "may not hold for them: elm." in warnings
+
+
 def test_a_row_that_cannot_be_read_is_left_out(trees_model):
     recent = RECENT.assign(a=["many", *RECENT.a[1:]])
     newer, warnings = calibrate(trees_model, recent)

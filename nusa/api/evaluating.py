@@ -38,7 +38,8 @@ def evaluate_models(
     known: Sequence[str],
 ) -> Evaluation:
     """Return the evaluation of some named models. `Model.evaluate` describes the arguments."""
-    ood_sets = DataOptions.checked({"outside": outside or {}}, "Model.evaluate").outside
+    options = {} if outside is None else {"outside": outside}
+    ood_sets = DataOptions.checked(options, "Model.evaluate").outside
     _check_sources([samples.source, *ood_sets.values()], n_readings=len(candidates))
     if known and not any(is_fitted_without_labels(each.classes) for each in candidates.values()):
         raise InputError(f"{spell_option('known')} is for a model that was fitted without labels.")

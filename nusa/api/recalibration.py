@@ -130,6 +130,13 @@ def _describe_changes(model: "Model", pipeline: OpenSetPipeline) -> list[str]:
         sentences.append("A classical threshold uses no samples, so the new one is conformal.")
     if shared := calibrator.describe_shared_thresholds(list(map(str, model.classes))):
         sentences.append(shared)
+    assert pipeline.summary_ is not None
+    sizes = zip(model.classes, pipeline.summary_.n_samples, strict=True)
+    if absent := [label for label, size in sizes if size == 0]:
+        sentences.append(
+            f"No sample is of these classes, so the rate may not hold for them: "
+            f"{format_names(absent)}."
+        )
     _, highest_rate = calibrator.rate_interval()
     if highest_rate > IMPRECISE_RATE_FACTOR * calibrator.false_alarm_rate:
         sentences.append(

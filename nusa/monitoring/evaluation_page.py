@@ -28,7 +28,11 @@ MAX_CONFUSIONS_LISTED = 30
 MAX_TEXT_SHOWN = 300  # characters
 THUMBNAIL_SIDE = 200  # pixels
 UNKNOWN_TITLE = "(unknown)"
-KIND_TITLES = {"known": "known", "unknown": "unknown", "ood": "OOD set"}
+SAMPLES = Column("rows", "Samples", number_format=",d")
+CLASS_TABLES = (  # the name, the first column's title, the metrics and the caption of each
+    ("known", "Known", ("false_alarm_rate", "accuracy"), "By the samples' own labels."),
+    ("unknown", "Unknown", ("caught", "auroc"), "Each AUROC is against all known samples."),
+)
 
 
 class ModelDetails(NamedTuple):
@@ -134,8 +138,12 @@ def _overview(models: Sequence[Figures], has_groups: bool) -> Table:
     columns = [
         Column("model", "Model"),
         *(_metric_column(key, is_comparable) for key in METRICS),
-        Column("rows", "Samples", number_format=",d"),
+        SAMPLES,
     ]
+    if len(models) == 1:  # a row for each metric fits on a phone
+        estimates = _estimates(models[0])
+        rows = [{"metric": METRICS[key].title, "value": estimates[key]} for key in estimates]
+        columns = [Column("metric", "Metric"), Column("value", "Value", number_format=".3f")]
     dependence = "allow for the groups" if has_groups else "take the samples as independent"
     return Table(
         name="models",
@@ -168,35 +176,31 @@ def _comparison(comparison: Figures) -> Table:
             Column("p_value", "Paired test"),
             Column("first", "First", number_format=".3f"),
             Column("second", "Second", number_format=".3f"),
-            Column("rows", "Samples", number_format=",d"),
+            SAMPLES,
         ],
         rows=rows,
     )
 
 
-def _by_class(figures: Figures) -> Table:
-    rows = [
-        {
-            "class": str(entry["class"]),
-            "kind": KIND_TITLES[entry["kind"]],
-            "rows": entry["rows"],
-            "auroc": entry["auroc"],
-            **_estimates(entry),
-        }
-        for entry in figures["by_class"]
-    ]
-    columns = [
-        Column("class", "Class"),
-        *map(_metric_column, ("false_alarm_rate", "caught", "accuracy", "auroc")),
-        Column("rows", "Samples", number_format=",d"),
-        Column("kind", "Kind"),
-    ]
-    return Table(
-        name="classes",
-        caption="By true label. An AUROC is of that class against all known samples.",
-        columns=_with_values(columns, rows),
-        rows=rows,
-    )
+def _by_class(figures: Figures) -> list[Table]:
+    """Return a table of the known classes, and one of any unknown classes and OOD sets."""
+    tables = []
+    for name, title, keys, caption in CLASS_TABLES:
+        rows = [
+            {
+                "class": f"{entry['class']}{' (OOD set)' * (entry['kind'] == 'ood')}",
+                "rows": entry["rows"],
+                "auroc": entry["auroc"],
+                **_estimates(entry),
+            }
+            for entry in figures["by_class"]
+            if (entry["kind"] == "known") == (name == "known")
+        ]
+        columns = [Column("class", title), *map(_metric_column, keys), SAMPLES]
+        if rows:
+            columns = _with_values(columns, rows)
+            tables.append(Table(name=name, caption=caption, columns=columns, rows=rows))
+    return tables
 
 
 def _by_setting(figures: Figures) -> Table:
@@ -235,7 +239,7 @@ def _largest_confusions(names: Sequence[str], confusion: list[list[int]]) -> Tab
         columns=[
             Column("label", "Label", wraps=True),
             Column("answer", "Answer", wraps=True),
-            Column("rows", "Samples", number_format=",d"),
+            SAMPLES,
             Column("share", "Of the label", number_format=".0%"),
         ],
         rows=rows,

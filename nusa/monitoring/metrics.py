@@ -1,6 +1,6 @@
 """The figures of evaluation.json, from each model's outcomes. docs/evaluating.md defines them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +66,7 @@ METRICS = {
 def model_figures(name: str, outcomes: Outcomes) -> Figures:
     """Return a model's entry in the list `models`."""
     has_label = outcomes.truth != UNLABELLED
-    rows = {key: np.flatnonzero(metric.applies_to(outcomes)) for key, metric in METRICS.items()}
+    rows = ((key, np.flatnonzero(metric.applies_to(outcomes))) for key, metric in METRICS.items())
     return {
         "model": name,
         "rows": int(outcomes.is_usable.sum()),
@@ -86,6 +86,11 @@ def compare_models(models: Mapping[str, Outcomes]) -> list[Figures]:
     """Return the list `comparisons`: the leading model against each of the others."""
     if len(models) == 1:
         return []
+    if len(sizes := {len(each.truth) for each in models.values()}) > 1:
+        raise InputError(
+            f"The models read {min(sizes):,} and {max(sizes):,} samples from the same input, so "
+            "they cannot be compared. Give it a header."
+        )
     common = np.flatnonzero(np.logical_and.reduce([each.is_usable for each in models.values()]))
     if len(common) == 0:
         raise InputError("No labelled sample could be scored by all of the models.")
@@ -108,11 +113,11 @@ def _groups(outcomes: Outcomes, rows: Array) -> Array | None:
     return None if outcomes.groups is None else outcomes.groups[rows]
 
 
-def _measure(outcomes: Outcomes, rows_by_metric: Mapping[str, Array]) -> Figures:
+def _measure(outcomes: Outcomes, rows_by_metric: Iterable[tuple[str, Array]]) -> Figures:
     """Return the value of each metric on its rows, or None, and their "intervals"."""
     values: Figures = {}
     intervals: Figures = {}
-    for key, rows in rows_by_metric.items():
+    for key, rows in rows_by_metric:
         statistic = METRICS[key].measure(outcomes, rows) if len(rows) else None
         values[key] = statistic and statistic.value
         intervals[key] = statistic and list(statistics.interval(statistic, _groups(outcomes, rows)))
@@ -132,13 +137,10 @@ def _by_class(outcomes: Outcomes) -> list[Figures]:
     entries = []
     for true_class, rows in zip(outcomes.true_classes, rows_by_class, strict=True):
         is_known = true_class.kind == "known"
-        known_rows, unknown_rows = (rows, rows[:0]) if is_known else (rows[:0], rows)
+        applies = {"accuracy": is_known, "false_alarm_rate": is_known, "caught": not is_known}
         entry = {"class": true_class.name, "kind": true_class.kind, "rows": len(rows)}
-        entry |= _measure(
-            outcomes,
-            {"accuracy": known_rows, "false_alarm_rate": known_rows, "caught": unknown_rows},
-        )
-        has_auroc = len(unknown_rows) and not np.isnan(placements[rows[0]])
+        entry |= _measure(outcomes, ((key, rows if applies[key] else rows[:0]) for key in applies))
+        has_auroc = not is_known and len(rows) and not np.isnan(placements[rows[0]])
         entry["auroc"] = float(placements[rows].mean()) if has_auroc else None
         entries.append(entry)
     n_known = outcomes.n_known_classes

@@ -95,7 +95,7 @@ def difference(first: Statistic, second: Statistic, groups: Array | None) -> Dif
     value = first.value - second.value
     variance, n_groups = _variance(first.influence - second.influence, groups)
     # As if the models disagreed on one more sample, or a few disagreements would be significant.
-    standard_error = np.sqrt(variance + 1 / first.size**2)
+    standard_error = np.sqrt(variance + 1 / len(first.influence) ** 2)
     if n_groups == 1:
         return Difference(value, low=-1.0, high=1.0, p_value=1.0)
     half_width = stdtrit(n_groups - 1, UPPER_QUANTILE) * standard_error
