@@ -1,6 +1,7 @@
 """`nusa evaluate` and `Model.evaluate`, checked against scikit-learn on `predict`'s output."""
 
 import json
+import re
 import tracemalloc
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from sklearn.metrics import accuracy_score, confusion_matrix, f1_score, roc_auc_
 from nusa import InputError, Model
 from nusa.monitoring import statistics
 from support import (
+    ROOT,
     blobs,
     mixed_trees,
     paint_scenes,
@@ -188,6 +190,17 @@ def test_the_command_compares_models(nusa, command, weak_model):
     assert names == [command[1], "weak.safetensors"]
 
 
+def test_the_commands_in_the_manual_run(nusa, command, trees_model, weak_model):
+    trees_model.save("model.safetensors")
+    weak_model.save("other.safetensors")
+    mixed_trees(200, seed=6).to_csv("recent.csv", index=False)
+    manual = (ROOT / "docs/evaluating.md").read_text(encoding="utf-8")
+    for line in re.findall("^nusa (.+)", manual, re.MULTILINE):
+        succeeded(nusa(*line.split()))
+    assert Path("evaluation/evaluation.html").exists()
+    assert Model.load("newer.safetensors").inspect()["calibration_samples"] == 200
+
+
 # Labels
 
 
@@ -221,10 +234,11 @@ def test_numbers_and_booleans_match_however_they_are_written(classes, written):
     assert model.evaluate(rows.assign(label=np.array(written)[is_oak])).metrics["accuracy"] > 0.95
 
 
-def test_a_label_in_another_letter_case_is_unknown_with_a_warning(trees_model):
-    evaluation = trees_model.evaluate(TEST.replace("elm", "Elm"))
+@pytest.mark.parametrize("spelling", ["Elm", "elm."])
+def test_a_label_that_is_nearly_a_class_is_unknown_with_a_warning(trees_model, spelling):
+    evaluation = trees_model.evaluate(TEST.replace("elm", spelling))
     assert evaluation.metrics["known_rows"] == TEST.label.isin(["oak", "ash"]).sum()
-    assert "only in letter case: Elm." in evaluation.caveats[0]
+    assert f"nearly like a class of model: {spelling}." in evaluation.caveats[0]
 
 
 def test_a_class_named_unknown_is_a_class_like_any_other():

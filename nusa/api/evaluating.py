@@ -138,10 +138,10 @@ def _describe_labels(name: str, outcomes: Outcomes, matcher: LabelMatcher) -> li
     labels = _unknown_labels(outcomes)
     if n_unlabelled := (outcomes.truth == UNLABELLED).sum():
         sentences.append(f"{n_unlabelled:,} sample(s) have no label, and are left out.")
-    if variants := [label for label in labels if matcher.differs_only_in_case(label)]:
+    if variants := [label for label in labels if matcher.looks_misspelt(label)]:
         sentences.append(
-            f"These labels count as unknown classes, though they differ from a class of {name} "
-            f"only in letter case: {format_names(variants)}."
+            f"These labels count as unknown classes, though they are spelt nearly like a class of "
+            f"{name}: {format_names(variants)}."
         )
     elif labels and not outcomes.is_known.any():
         classes = [each.name for each in outcomes.true_classes if each.kind == "known"]

@@ -1,6 +1,7 @@
 """Read new samples together with their labels and groups, and match the labels to a model's."""
 
 import os
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -61,9 +62,14 @@ class LabelMatcher:
         index_of = {label: self.index(label) for label in set(labels.tolist())}
         return np.array([index_of[label] for label in labels.tolist()], int)
 
-    def differs_only_in_case(self, label: str) -> bool:
-        """Return whether a label is of no known class, but would be if letter case were ignored."""
-        return self.index(label) == UNKNOWN and fold_case(label) in map(fold_case, self._index_of)
+    def looks_misspelt(self, label: str) -> bool:
+        """Return whether a label is of no known class, but is spelt nearly like one."""
+        return self.index(label) == UNKNOWN and _loosely(label) in map(_loosely, self._index_of)
+
+
+def _loosely(label: str) -> str:
+    """Return a label without its letter case, character width and final punctuation."""
+    return fold_case(unicodedata.normalize("NFKC", label)).rstrip(".,;:")
 
 
 def canonical_label(label: str) -> str:
