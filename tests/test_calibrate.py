@@ -15,7 +15,7 @@ LATER = mixed_trees(3000, seed=22)
 STORED_MODELS = sorted((ROOT / "tests/fixtures").glob("v*/models/*.safetensors"))
 
 CHANGES = {
-    "two columns drift": lambda rows: rows.assign(a=rows.a + 1, d=rows.d - 1),
+    "two columns drift": lambda rows: rows.assign(a=rows.a - 1.5, c=rows.c - 1.5),
     "a column leaves its range": lambda rows: rows.assign(d=rows.d + 20),
     "a column spreads": lambda rows: rows.assign(d=10 + 8 * (rows.d - 10)),
     "a new category": lambda rows: rows.assign(bark=rows.bark.mask(rows.index % 4 == 0, "flaky")),

@@ -305,7 +305,7 @@ def test_bad_input_is_refused(trees_model, rows, options, message):
 
 def test_a_drifted_false_alarm_rate_is_pointed_out(trees_model):
     assert trees_model.evaluate(mixed_trees(600, seed=3)).caveats == []
-    [caveat] = trees_model.evaluate(TEST.assign(d=TEST.d + 2)).caveats
+    [caveat] = trees_model.evaluate(TEST.assign(a=TEST.a - 3)).caveats
     assert "Calibrate it on recent known samples" in caveat
 
 
