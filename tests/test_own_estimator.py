@@ -248,6 +248,17 @@ def test_an_encoder_that_refuses_unseen_categories_still_gives_every_row_a_class
     assert model.predict(train[:1].assign(site="unseen")).nearest_class[0] in y
 
 
+@pytest.mark.parametrize(
+    ("key", "is_warned"), [([3], True), (slice(3, 4), True), (["soil"], False)]
+)
+def test_the_user_is_told_what_positions_mean_once_a_column_is_left_out(key, is_warned):
+    train, y = plots(200, 0)
+    train.insert(0, "id", range(200))
+    logger = RecordingLogger()
+    fit(by_name(OneHotEncoder(), forest(), key), train, y, drop="id", feedback=logger)
+    assert ("0 a, 1 easting, 2 height, 3 soil" in logger.text) == is_warned
+
+
 def test_class_weights_name_the_users_labels():
     train, y = plots(300, 0)
     estimator = scaled(LogisticRegression(class_weight={"oak": 20, "Elm": 1, "ash": 1}))
@@ -357,6 +368,14 @@ def test_outliers_are_explained_and_reviewed(default_model):
     new.loc[:59, "height"] = 40
     assert default_model.predict(new, why=True).why[0].startswith("height")
     assert default_model.review(new).drift
+
+
+def test_a_recalibrated_model_keeps_the_estimator(default_model):
+    new, _ = plots(200, 1, mixed=True)
+    newer = default_model.calibrate(plots(200, 2, mixed=True)[0])
+    np.testing.assert_array_equal(
+        newer.predict(new).confidence, default_model.predict(new).confidence
+    )
 
 
 class OwnForest(RandomForestClassifier):

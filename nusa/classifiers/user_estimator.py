@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from copy import deepcopy
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -135,6 +136,13 @@ class UserEstimator(Classifier[EstimatorOutput]):
                 f"{self.name} cannot take missing values, so it gets the median or the commonest "
                 f"category in: {names}. To choose, pass a Pipeline with an imputer."
             )
+        lacks_columns = len(self.schema.header) > len(self.columns)
+        if lacks_columns and any(map(_selects_by_position, steps_of(self.template))):
+            numbered = format_names(f"{i} {column.name}" for i, column in enumerate(self.columns))
+            sentences.append(
+                f"A ColumnTransformer selects by position, among the features alone: {numbered}. "
+                "Names are safer."
+            )
         return sentences
 
     def _prepare_categories(self) -> None:
@@ -237,6 +245,13 @@ def _takes_categories(step: Any, n_categories: int) -> bool:
         return bool(step.enable_categorical)
     is_search = hasattr(step, "refit") and hasattr(step, "estimator")
     return library_of(step) == "lightgbm" or isinstance(step, Pipeline) or is_search
+
+
+def _selects_by_position(step: Any) -> bool:
+    if not isinstance(step, ColumnTransformer):
+        return False
+    keys = [[k.start, k.stop] if isinstance(k, slice) else k for _, _, k in step.transformers]
+    return any(isinstance(item, Integral) for key in keys for item in np.array(key, object).flat)
 
 
 def _one_hot(names: list[str]) -> ColumnTransformer:
