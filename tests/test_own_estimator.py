@@ -317,11 +317,15 @@ def test_the_users_object_is_not_changed():
     assert pickle.dumps(estimator) == before
 
 
-def test_the_seed_decides_an_unseeded_estimator():
+@pytest.mark.parametrize(
+    "estimator",
+    [RandomForestClassifier(3), by_name(TargetEncoder(), GaussianNB(), ["soil"])],
+    ids=["forest", "target encoder"],
+)
+def test_the_seed_decides_an_unseeded_estimator(estimator):
     train, y = plots(200, 0)
     first, again, other = (
-        fit(RandomForestClassifier(3), train, y, seed=seed).predict(train).confidence.tolist()
-        for seed in (0, 0, 1)
+        fit(estimator, train, y, seed=seed).predict(train).confidence.tolist() for seed in (0, 0, 1)
     )
     assert first == again != other
 

@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 from sklearn.utils.multiclass import type_of_target
@@ -228,13 +229,23 @@ def _configured_copy(estimator: Any, seed: int) -> Any:
     """Return an unfitted copy that is seeded, and whose encoders accept unseen categories."""
     copy = deepcopy(clone(estimator))
     for step in steps_of(copy):
-        if getattr(step, "random_state", seed) is None and library_of(step) == "sklearn":
-            step.random_state = seed  # LightGBM and XGBoost have a fixed seed by default
+        _seed(step, seed)
         if isinstance(step, OneHotEncoder) and step.handle_unknown == "error":
             step.set_params(handle_unknown="ignore")
         if isinstance(step, OrdinalEncoder) and step.handle_unknown == "error":
             step.set_params(handle_unknown="use_encoded_value", unknown_value=UNKNOWN_ORDINAL)
     return copy
+
+
+def _seed(step: Any, seed: int) -> None:
+    """Seed a step that would use NumPy's global generator. LightGBM and XGBoost do not."""
+    random_state = getattr(step, "random_state", seed)
+    if library_of(step) != "sklearn" or (isinstance(step, TargetEncoder) and not step.shuffle):
+        return
+    if random_state is None:
+        step.random_state = seed
+    elif isinstance(step, TargetEncoder) and random_state == "deprecated" and type(step.cv) is int:
+        step.cv = StratifiedKFold(step.cv, shuffle=True, random_state=seed)  # since version 1.9
 
 
 def _takes_categories(step: Any, n_categories: int) -> bool:

@@ -55,8 +55,9 @@ class Graph:
         inputs = [item if isinstance(item, Value) else self.constant(item) for item in operands]
         name = f"\t{len(self._nodes)}"  # no column's name has a tab, so no input has this name
         outputs = [*(f"{name} unused {i}" for i in range(n_outputs - 1)), name]
+        # The node has a name too, or onnxruntime 1.20 gives the nodes that it fuses equal names.
         node = self.onnx.helper.make_node(
-            op_type, [value.name for value in inputs], outputs, domain=domain, **attributes
+            op_type, [value.name for value in inputs], outputs, name, domain=domain, **attributes
         )
         self._count_bytes(node.ByteSize())
         self._nodes.append(node)
