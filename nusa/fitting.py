@@ -15,13 +15,14 @@ from nusa.classifiers.base import Classifier
 from nusa.classifiers.linear import LinearHead
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset, DataSplit
-from nusa.data.reader import Batch
+from nusa.data.feature_files import backbone_id
+from nusa.data.reader import Batch, Reader
 from nusa.detectors.base import Detector, HasClassicalThreshold, LearnsFromOutliers, Savable, Size
 from nusa.detectors.classifier_based import NullSpaceDetector, UsesBackboneLayer
 from nusa.detectors.nusa_auto import NuSAAuto
 from nusa.detectors.registry import DEFAULT_METHOD, detector_class, make_detector, methods_that_are
 from nusa.io.limits import check_size
-from nusa.io.options import Scale
+from nusa.io.options import FileOptions, Scale
 from nusa.pipeline import OpenSetPipeline
 from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.preprocessing.schema import Schema
@@ -98,6 +99,13 @@ def backbone_heads(data: Dataset) -> dict[ClassSplit, LinearHead]:
         return {}
     classes, weight, bias = layer
     return {classes: LinearHead(weight, bias)}
+
+
+def reader_like(data: Dataset, logger: ProgressLogger) -> Reader:
+    """Return a reader of more samples for fitting, such as outliers, written as the data's are."""
+    given = {name: data.options[name] for name in FileOptions.model_fields if name in data.options}
+    options = FileOptions.checked(given, "Options")
+    return Reader(data.schema, data.embedder, backbone_id(data.meta), options, logger, cached=True)
 
 
 def fit_pipeline(

@@ -1,14 +1,17 @@
 """The command `nusa fit`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from nusa.support.errors import InputError
 from nusa.support.files import allow_overwrite, protect_inputs
+from nusa.support.logger import ProgressLogger
 from nusa_cli import options
 from nusa_cli.options import option, switch
 from nusa_cli.terminal import (
     STOPPED_WITHOUT_CHANGES,
+    count_samples,
     print_line,
     print_paragraph,
     print_table,
@@ -18,12 +21,15 @@ from nusa_cli.terminal import (
 if TYPE_CHECKING:
     from nusa.api.model import Model
     from nusa.calibration.summary import CalibrationSummary
+    from nusa.data.dataset import Dataset
     from nusa.fitting import ModelConfig
     from nusa.settings.settings import Settings
 
 # --per-class is suggested if a class has this many false alarms, at this many times the target.
 UNEVEN_MIN_FLAGGED = 5
 UNEVEN_RATE_FACTOR = 3
+# The flags that a YAML file cannot set.
+NOT_SETTINGS = ("estimator", "out", "outliers", "overwrite", "parameters", "suspects")
 
 EXAMPLES = ("nusa fit --features beans.csv --label Class --out model.safetensors",)
 
@@ -84,12 +90,14 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     per_class: Annotated[
         bool | None, switch("--per-class", "Give each class its own threshold.")
     ] = None,
+    suspects: Annotated[
+        Path | None,
+        option("FILE.csv", "List the training samples that are probably mislabelled, or outliers."),
+    ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit and save a model with a calibrated false-alarm rate."""
-    flags = options.as_settings(
-        locals(), exclude={"estimator", "outliers", "overwrite", "out", "parameters"}
-    )
+    flags = options.as_settings(locals(), exclude=NOT_SETTINGS)
     with (
         allow_overwrite(overwrite),
         terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
@@ -106,6 +114,8 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         own_estimator = _load_estimator(estimator, model_config) if estimator else None
         source = features_path(settings.features) if settings.features else DEFAULT_FEATURES
         _protect_weights(out, Path(source))
+        if suspects:
+            _check_suspects_path(suspects, Path(source), outliers)
         # A YAML file shared with `nusa run` may name OOD sets, which fitting does not use.
         data_options = settings.only(DataOptions).model_copy(update={"outside": {}})
         data = read_dataset(source, data_options, None, settings.device, logger)
@@ -119,11 +129,17 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
             **model_config.model_dump(),
         )
         model.save(out)
+        if suspects:
+            n_suspects = _write_suspects(
+                suspects, data, model_config, logger, known=classes, outliers=outliers
+            )
     _print_class_table(model)
     print_line()
     _print_false_alarm_rate(model, model_config)
     _print_caveats(model, model_config)
     print_line(f"Model: {out}")
+    if suspects:
+        print_line(f"Suspects: {suspects} ({count_samples(n_suspects)}, the most suspect first)")
 
 
 def _check_arguments(settings: "Settings", out: Path) -> None:
@@ -195,6 +211,35 @@ def _load_estimator(name: str, config: "ModelConfig") -> Any:
     estimator = build_from_file(name, "estimator", is_built=is_estimator)
     check_estimator(estimator, config)
     return estimator
+
+
+def _check_suspects_path(path: Path, *inputs: Path | None) -> None:
+    from nusa.monitoring.suspects import suspects_output
+
+    protect_inputs(path, *inputs, option="suspects")
+    if path.suffix.lower() != ".csv":
+        raise InputError(f"--suspects {path} must name a .csv file.")
+    suspects_output(path).check(path)
+
+
+def _write_suspects(
+    path: Path,
+    data: "Dataset",
+    config: "ModelConfig",
+    logger: ProgressLogger,
+    *,
+    known: Sequence[str],
+    outliers: Path | None,
+) -> int:
+    """Write the list of suspects, and return its length."""
+    from nusa.monitoring.suspects import list_suspects, save_suspects
+
+    # `Model.fit` has already said how the samples are grouped.
+    found = list_suspects(
+        data, config, logger, known=known, outliers=outliers, explain_groups=False
+    )
+    save_suspects(found, path)
+    return len(found)
 
 
 def _calibration_summary(model: "Model") -> "CalibrationSummary":

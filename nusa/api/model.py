@@ -21,7 +21,7 @@ from nusa.data.feature_files import backbone_id
 from nusa.data.labelled import LabelledSource
 from nusa.data.reader import Batch, Reader
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
-from nusa.fitting import ModelConfig, fit_pipeline
+from nusa.fitting import ModelConfig, fit_pipeline, reader_like
 from nusa.io.options import DataOptions, DecimalMark, FileOptions, parse_list
 from nusa.monitoring.explanation import explain_outliers
 from nusa.monitoring.profile import ColumnProfile
@@ -288,9 +288,7 @@ class Model:
             outside=outside,
         )
         data = read_dataset(x, options, y, device, feedback)
-        reader = Reader(
-            data.schema, data.embedder, backbone_id(data.meta), options, feedback, cached=True
-        )
+        reader = reader_like(data, feedback)
         known_names = parse_list(known if isinstance(known, str) else list(known))
         if calibration_x is not None:
             calibration_x = read_calibration_samples(

@@ -6,8 +6,6 @@ from typing import Any
 import pandas as pd
 
 from nusa.api.reading import read_dataset
-from nusa.data.feature_files import backbone_id
-from nusa.data.reader import Reader
 from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.fitting import ModelConfig
 from nusa.io.options import DataOptions, parse_list
@@ -78,9 +76,6 @@ def find_suspects(  # noqa: PLR0913 (a public signature lists every option)
     config.check()
     options = DataOptions.checked({} if label is None else {"label": label}, "find_suspects")
     data = read_dataset(x, options, y, "auto", feedback)
-    if outliers is not None:
-        reader = Reader(data.schema, data.embedder, backbone_id(data.meta), options, feedback)
-        outliers = reader.read_all(outliers).x
     known_names = parse_list(known if isinstance(known, str) else list(known))
     suspects = list_suspects(data, config, feedback, known=known_names, outliers=outliers)
     if isinstance(x, pd.DataFrame | pd.Series) and "row" in suspects:

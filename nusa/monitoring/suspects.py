@@ -19,7 +19,7 @@ without their group come last, since an unusual group looks the same.
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ from scipy.special import log_softmax
 from nusa.calibration.class_scaling import ClassScaling
 from nusa.data.dataset import Dataset, DataSplit
 from nusa.data.reader import Batch
-from nusa.fitting import SHARES, ModelConfig, new_range_guard
+from nusa.fitting import SHARES, ModelConfig, new_range_guard, reader_like
 from nusa.io.limits import check_size
 from nusa.pipeline import OpenSetPipeline
 from nusa.preprocessing.corrupt_cells import CorruptCells
@@ -77,12 +77,12 @@ def list_suspects(
     logger: ProgressLogger,
     *,
     known: Sequence[str] = (),
-    outliers: Array | None = None,
+    outliers: Any = None,
     explain_groups: bool = True,
 ) -> pd.DataFrame:
     """Return the suspects in the training split, the most suspect first.
 
-    The columns are "row" or "file", and `COLUMNS`.
+    The columns are "row" or "file", and `COLUMNS`. `outliers` is as in `Model.fit`.
     """
     check_size("The training data", *data.parts["train"].x.shape)  # it may be memory-mapped
     if data.meta.get("trained_on_train"):
@@ -100,7 +100,9 @@ def list_suspects(
         calibrator=None,
         scale=data.scale,
     )
-    outliers = labelled_outliers if outliers is None else outliers
+    outliers = (
+        labelled_outliers if outliers is None else reader_like(data, SILENT).read_all(outliers).x
+    )
     alone = by_group = _out_of_fold(template, samples, outliers, data.division_seed, logger)
     copies = duplicate_ids(samples.x)
     if copies.max() > group_indices(samples.x, samples.group).max():  # there are dependent samples
