@@ -48,6 +48,10 @@ ENOUGH_GROUPS_FOR_RANGE_GUARD = 2000
 # Up to this size, `nusa-auto` takes the time to calibrate out of fold for a rare class's sake.
 MAX_FOLD_SAMPLES_FOR_RARE = 10_000
 MAX_METHODS_LISTED = 30
+NO_EARLY_LAYERS = (
+    "These features have no early layers, so nusa-auto reads only the backbone's last, and may "
+    "catch fewer outliers. extract-features stores them."
+)
 
 # Makes the pipeline's `estimator` from the schema, the labels, and the training x and y.
 EstimatorFactory = Callable[[Schema, list[Any], Array, Array], Classifier[Any]]
@@ -114,7 +118,7 @@ def fit_pipeline(
     logger: ProgressLogger,
     *,
     known: Sequence[str] = (),
-    calibration_x: Array | None = None,
+    calibration_x: Batch | None = None,
     outliers: Array | None = None,
     new_estimator: EstimatorFactory | None = None,
 ) -> FittedPipeline:
@@ -144,8 +148,11 @@ def fit_pipeline(
     # It is taken before the split, so that the seed does not decide which categories are known.
     schema = data.schema.restricted_to(data.parts["train"].select_classes(classes).x)
 
-    def recoded(x: Array) -> Batch:
-        return Batch(schema.recode(x, data.schema))
+    layer_names = [name for name in train.layers if name in (held_out or train).layers]
+
+    def recoded(split: DataSplit) -> Batch:
+        layers = {name: split.layers[name] for name in layer_names}
+        return Batch(schema.recode(split.x, data.schema), layers=layers)
 
     pipeline = OpenSetPipeline(
         schema=schema,
@@ -159,13 +166,13 @@ def fit_pipeline(
         option = spell_option("outlier_label")
         raise InputError(f"{config.method} needs labelled outliers: name them with {option}.")
 
-    samples = recoded(train.x)
+    samples = recoded(train)
     y = np.searchsorted(classes, train.y)
     known_classes = replace(data.classes.subset(classes), values=classes)
     if new_estimator is not None:
         pipeline.estimator = new_estimator(schema, known_classes.labels(), samples.x, y)
     logger.info(f"Fitting {config.method} on {len(y):,} samples of {len(classes)} class(es).")
-    examples = None if outliers is None else recoded(outliers)
+    examples = None if outliers is None else Batch(schema.recode(outliers, data.schema))
     if held_out is None:
         pipeline.fit_calibrate(
             samples,
@@ -178,9 +185,10 @@ def fit_pipeline(
     else:
         pipeline.fit(samples, y, groups=train.group, outliers=examples, logger=logger)
         held_out_y = np.searchsorted(classes, held_out.y) if calibration_x is None else None
-        pipeline.calibrate(recoded(held_out.x), held_out_y, groups=held_out.group, logger=logger)
+        pipeline.calibrate(recoded(held_out), held_out_y, groups=held_out.group, logger=logger)
 
     _log_what_the_detector_reads(pipeline, config.method, len(y), logger)
+    _log_layers(pipeline, data, bool(train.layers) and not layer_names, logger)
     assert pipeline.calibrator_ is not None
     if warning := pipeline.calibrator_.describe_shared_thresholds(known_classes.names):
         logger.warning(warning)
@@ -197,7 +205,7 @@ def _check_backbone_saw_no_sample(data: Dataset) -> None:
 
 
 def _choose_samples(
-    data: Dataset, classes: ClassSplit, config: ModelConfig, calibration_x: Array | None
+    data: Dataset, classes: ClassSplit, config: ModelConfig, calibration_x: Batch | None
 ) -> tuple[DataSplit, DataSplit | None]:
     """Return the training samples, and the calibration samples or None for out-of-fold scores."""
     train = data.parts["train"].select_classes(classes)
@@ -208,7 +216,8 @@ def _choose_samples(
             f"{spell_option('outlier_label', name)}."
         )
     if calibration_x is not None:
-        return train, DataSplit(calibration_x, y=np.zeros(len(calibration_x), int))
+        no_labels = np.zeros(len(calibration_x.x), int)
+        return train, DataSplit(calibration_x.x, y=no_labels, layers=calibration_x.layers)
     if "val" in data.parts:
         return train, data.parts["val"].select_classes(classes)
     shares = SHARES
@@ -290,6 +299,22 @@ def _log_what_the_detector_reads(
         )
     if pipeline.backbone_layer is not None and isinstance(detector, UsesBackboneLayer):
         logger.info(f"{method} reads the backbone's own last layer.")
+
+
+def _log_layers(
+    pipeline: OpenSetPipeline, data: Dataset, calibration_lacks_them: bool, logger: ProgressLogger
+) -> None:
+    if not isinstance(pipeline.detector_, NuSAAuto):
+        return
+    if pipeline.layer_widths:
+        logger.info(f"nusa-auto also reads the layers {format_names(pipeline.layer_widths)}.")
+    elif calibration_lacks_them:
+        logger.warning(
+            "The calibration samples lack the encoder's earlier layers, so nusa-auto reads only "
+            "its output, and may catch fewer outliers."
+        )
+    elif data.last_layer is not None and not data.parts["train"].layers:
+        logger.warning(NO_EARLY_LAYERS)
 
 
 def _log_irrelevant_columns(

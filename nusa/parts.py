@@ -12,6 +12,7 @@ from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.estimator import EstimatorClassifier
 from nusa.classifiers.kernel import KernelHead, KernelHyperparameters
 from nusa.classifiers.linear import LinearHead
+from nusa.detectors.auto.layer_term import Layers
 from nusa.detectors.base import Classifies, Detector, LearnsFromOutliers
 from nusa.detectors.classifier_based import ClassifierDetector, LogitScore, UsesBackboneLayer
 from nusa.detectors.nusa_auto import NuSAAuto
@@ -28,6 +29,14 @@ AUTO = "auto"
 EXTERNAL = "external"
 
 
+class ForwardPass(NamedTuple):
+    """The detector's scores and the classifier's answer."""
+
+    scores: Array
+    scores_without_layers: Array  # the same, unless the detector reads the encoder's layers
+    classification: Classification | None
+
+
 class FittedParts(NamedTuple):
     """The fitted parts between the schema and the calibration."""
 
@@ -36,9 +45,28 @@ class FittedParts(NamedTuple):
     detector: Detector
 
     def forward(
-        self, x: Array, external: Classification | None = None
-    ) -> tuple[Array, Classification | None]:
+        self, x: Array, layers: Layers, external: Classification | None = None
+    ) -> ForwardPass:
         """Return the detector's scores and the classifier's answer, encoding the samples once."""
+        detector = self.detector
+        if not (isinstance(detector, NuSAAuto) and detector.layer_terms):
+            scores, classification = self._forward_output(x, external)
+            return ForwardPass(scores, scores_without_layers=scores, classification=classification)
+        features = self.encoder.encode(x, {OUTPUT})[OUTPUT]
+        scores, own = detector.score_and_classify(features)
+        classification = external
+        if external is None and self.classifier is not None:
+            shared = self._shares_forward_pass()
+            classification = own if shared else self.classifier.classify(features)
+        return ForwardPass(
+            scores=scores + detector.score_layers(layers, own.predicted),
+            scores_without_layers=scores,
+            classification=classification,
+        )
+
+    def _forward_output(
+        self, x: Array, external: Classification | None
+    ) -> tuple[Array, Classification | None]:
         detector = self.detector
         if external is not None and isinstance(detector, LogitScore):
             return detector.score_logits(external.logits), external
@@ -68,7 +96,7 @@ class PartFitter:
     schema: Schema
     n_classes: int
 
-    def fit(self, x: Array, y: Array, outlier_x: Array | None = None) -> FittedParts:
+    def fit(self, x: Array, y: Array, layers: Layers, outlier_x: Array | None) -> FittedParts:
         """Fit on the schema's matrix, with labels from 0, and on any examples of outliers."""
         encoder = copy_of(self.encoder, auto=lambda: ColumnEncoder(self.scale))
         if not isinstance(encoder, Encoder):
@@ -86,6 +114,9 @@ class PartFitter:
         outliers = None if outlier_x is None else encoder.encode(outlier_x, {name})[name]
         with _naming_the_method(method_name(detector)):
             self._fit_detector(detector, features[name], y, outliers, users_classifier)
+            if isinstance(detector, NuSAAuto):
+                kind = self.schema.kind
+                detector.fit_layers(features[name], y, layers, kind, self.backbone_layer)
         with _naming_the_method("The kernel head"):
             classifier = users_classifier or self._default_classifier(features[OUTPUT], y, detector)
         return FittedParts(encoder=encoder, classifier=classifier, detector=detector)

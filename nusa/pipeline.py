@@ -5,7 +5,7 @@
 
 from copy import copy, deepcopy
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -17,13 +17,14 @@ from nusa.calibration.summary import CalibrationSummary
 from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.linear import LinearHead
 from nusa.data.reader import Batch, Reader
+from nusa.detectors.auto.layer_term import Layers, select_layers, take_rows
 from nusa.detectors.base import Detector, HasClassicalThreshold, LearnsFromOutliers
 from nusa.detectors.nusa_auto import NuSAAuto
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
-from nusa.io.frames import as_float_matrix, check_labels, has_named_columns
+from nusa.io.frames import as_float_matrix, check_labels, has_named_columns, is_invalid
 from nusa.io.limits import check_size
 from nusa.io.options import Scale
-from nusa.parts import FittedParts, PartFitter, copy_of, predict_out_of_fold
+from nusa.parts import FittedParts, ForwardPass, PartFitter, copy_of, predict_out_of_fold
 from nusa.prediction import Prediction
 from nusa.preprocessing.corrupt_cells import CorruptCells
 from nusa.preprocessing.encoder import Encoder
@@ -37,6 +38,13 @@ from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
 from nusa.support.optional import explain_missing_libraries
 
 Auto = Literal["auto"]
+
+
+class Calibration(NamedTuple):
+    """A fitted calibrator, and its results on the calibration samples."""
+
+    calibrator: ConformalCalibrator
+    summary: CalibrationSummary | None
 
 
 class OpenSetPipeline:
@@ -95,6 +103,8 @@ class OpenSetPipeline:
         None until the pipeline is calibrated.
     summary_ : CalibrationSummary or None
         The false alarms and the accuracy on the calibration samples, by class.
+    calibration_without_layers_ : Calibration or None
+        If the detector reads an encoder's layers: the same two for `without_layers`.
 
     See Also
     --------
@@ -125,6 +135,7 @@ class OpenSetPipeline:
     range_guard_: RangeGuard | None
     calibrator_: ConformalCalibrator | None = None
     summary_: CalibrationSummary | None = None
+    calibration_without_layers_: Calibration | None = None
     _training_hashes: Array | None = None  # to find calibration samples that were trained on
 
     def __init__(  # noqa: PLR0913 (one for each part)
@@ -185,9 +196,10 @@ class OpenSetPipeline:
         self
         """
         self._check_settings()
-        self.calibrator_ = self.summary_ = None
+        self.calibrator_ = self.summary_ = self.calibration_without_layers_ = None
         self.schema_ = self._fit_schema(X, y)
-        x = float64_unless_large(self._through_schema(X).x)
+        batch = self._through_schema(X)
+        x = float64_unless_large(batch.x)
         if self.range_guard is not None:  # which copies the samples
             check_size("The training data", *x.shape)
             x = x.astype(np.float64, copy=False)
@@ -204,7 +216,7 @@ class OpenSetPipeline:
         repaired = self.corrupt_cells_.repair(x)
 
         outlier_x = None if outliers is None else self.read(outliers).x
-        parts = self._part_fitter().fit(repaired, class_indices, outlier_x)
+        parts = self._part_fitter().fit(repaired, class_indices, batch.layers, outlier_x)
         self.encoder_, self.classifier_, self.detector_ = parts
         if outlier_x is not None and not isinstance(self.detector_, LearnsFromOutliers | NuSAAuto):
             logger.warning(
@@ -265,13 +277,17 @@ class OpenSetPipeline:
         if self.range_guard_ is not None:
             self.range_guard_.calibrate(x, groups, calibrator.false_alarm_rate)
             out_of_range = self.range_guard_.calibration_flags_
-        samples = Batch(batch.original_x[is_new].astype(np.float64, copy=False))
-        raw, _ = self.raw_scores(samples, external and external.select(is_new))
+        new_x = batch.original_x[is_new].astype(np.float64, copy=False)
+        samples = self.read(Batch(new_x, layers=take_rows(batch.layers, is_new)))
+        forward = self._forward(samples, external and external.select(is_new))
+        raw, _ = self._raw_scores(samples, forward)
         # A category that only calibration samples have is in the schema, and so has no distance.
         # But these samples stand for future ones with a new category, which will be flagged.
         raw.guard_distance[out_of_range & (raw.guard_distance == 0)] = 1
         true_classes = None if true_classes is None else true_classes[is_new]
-        self._fit_calibrator(calibrator, raw, true_classes, groups, out_of_fold=False)
+        self._fit_calibrator(
+            calibrator, raw, forward.scores_without_layers, true_classes, groups, out_of_fold=False
+        )
         extremes = CorruptCells().fit(x, raw.predicted, self.schema_, self._has_embeddings)
         if extremes.slips_:
             logger.warning(
@@ -320,8 +336,14 @@ class OpenSetPipeline:
 
         folds = stratified_folds(true_classes, groups, n_calibration_folds(len(x)), seed)
         outlier_x = None if outliers is None else self.read(outliers).x
-        scores, predicted = self._score_out_of_fold(
-            x, repaired, true_classes, folds, outlier_x=outlier_x, logger=logger
+        scores, scores_without_layers, predicted = self._score_out_of_fold(
+            x,
+            repaired,
+            true_classes,
+            folds,
+            layers=batch.layers,
+            outlier_x=outlier_x,
+            logger=logger,
         )
         if self.estimator is not None:
             predicted = predict_out_of_fold(self.estimator, batch.original_x, true_classes, folds)
@@ -332,7 +354,9 @@ class OpenSetPipeline:
         raw = RawScores(
             score=scores, predicted=predicted, guard_distance=out_of_range.astype(float)
         )
-        self._fit_calibrator(calibrator, raw, true_classes, groups, out_of_fold=True)
+        self._fit_calibrator(
+            calibrator, raw, scores_without_layers, true_classes, groups, out_of_fold=True
+        )
         return self
 
     def recalibrated(
@@ -378,7 +402,8 @@ class OpenSetPipeline:
         groups = group_indices(x, groups)
 
         renewed = copy(self)
-        raw, _ = self.raw_scores(batch)
+        forward = self._forward(batch)
+        raw, _ = self._raw_scores(batch, forward)
         kept = np.ones(len(x), bool)
         if self.range_guard is not None:
             renewed.schema_ = replace(self.schema_, allows_missing=True)
@@ -399,8 +424,39 @@ class OpenSetPipeline:
                 )
         raw = RawScores(*(values[kept] for values in raw))
         true_classes = None if true_classes is None else true_classes[kept]
-        renewed._fit_calibrator(calibrator, raw, true_classes, groups[kept], out_of_fold=False)
+        without_layers = forward.scores_without_layers[kept]
+        renewed._fit_calibrator(
+            calibrator, raw, without_layers, true_classes, groups[kept], out_of_fold=False
+        )
         return renewed
+
+    @property
+    def layer_widths(self) -> dict[str, int]:
+        """The number of columns of each of the encoder's layers that the detector reads."""
+        return self.detector_.layer_widths if isinstance(self.detector_, NuSAAuto) else {}
+
+    def without_layers(self) -> Self:
+        """Return the calibrated pipeline for samples that come without the encoder's layers.
+
+        Its score lacks the terms that read them, and has a calibration of its own, from the same
+        samples. So it has the same classes and false-alarm rate, but flags other samples.
+
+        Returns
+        -------
+        OpenSetPipeline
+            This one, if the detector reads no layer.
+        """
+        if not self.layer_widths:
+            return self
+        if self.calibration_without_layers_ is None:
+            select_layers({}, self.layer_widths)  # refuses, and names them
+        assert isinstance(self.detector_, NuSAAuto)
+        assert self.calibration_without_layers_ is not None
+        reduced = copy(self)
+        reduced.detector_ = self.detector_.without_layers()
+        reduced.calibrator_, reduced.summary_ = self.calibration_without_layers_
+        reduced.calibration_without_layers_ = None
+        return reduced
 
     def predict(self, X: Any) -> Prediction:
         """Return each sample's likeliest known class, and whether it is an outlier.
@@ -422,12 +478,20 @@ class OpenSetPipeline:
             batches = Reader(self.schema_, lenient=True).batches(X)
             return Prediction.concatenate([self.predict(batch) for batch in batches])
 
-        prediction = Prediction.unscored(len(X.x), X.problems or {}, X.files)
+        layers = select_layers(X.layers, self.layer_widths)
+        problems = {
+            row: f"the layer {name} has a value that is missing or too large"
+            for name, layer in layers.items()
+            for row in np.flatnonzero(is_invalid(layer).any(axis=1)).tolist()
+        }
+        prediction = Prediction.unscored(len(X.x), problems | (X.problems or {}), X.files)
         readable = np.flatnonzero(prediction.problem == "")
         if len(readable) == 0:
             return prediction
         kinds = None if X.blank_or_noise is None else X.blank_or_noise[readable]
-        raw, confidence = self.raw_scores(Batch(X.original_x[readable], blank_or_noise=kinds))
+        raw, confidence = self.raw_scores(
+            Batch(X.original_x[readable], blank_or_noise=kinds, layers=take_rows(layers, readable))
+        )
         decisions = self.calibrator_.predict(raw)
         return prediction.with_scores(readable, self.classes_, raw.predicted, confidence, decisions)
 
@@ -462,6 +526,8 @@ class OpenSetPipeline:
         -------
         ndarray of shape (n_samples,)
         """
+        if self.layer_widths:
+            return self.forward(X)[0]
         x = self.read(X).x
         name = self.detector_.encoder_output
         return self.detector_.outlier_score(self.encoder_.encode(x, {name})[name])
@@ -485,11 +551,8 @@ class OpenSetPipeline:
         classification : Classification or None
             It has `predicted`, as indices into `classes_`, and `logits`. None without a classifier.
         """
-        batch = self.read(X)
-        if external is None and self.estimator_ is not None:
-            external = self.estimator_.classify(batch.original_x)
-        parts = FittedParts(self.encoder_, self.classifier_, self.detector_)
-        return parts.forward(batch.x, external)
+        forward = self._forward(self.read(X), external)
+        return forward.scores, forward.classification
 
     def raw_scores(self, X: Any, external: Classification | None = None) -> tuple[RawScores, Array]:
         """Return the calibrator's input for some samples, and the classifier's confidence.
@@ -509,7 +572,16 @@ class OpenSetPipeline:
             The probability of the predicted class among the known ones.
         """
         batch = self.read(X)
-        scores, predicted, confidence = self._complete(*self.forward(batch, external))
+        return self._raw_scores(batch, self._forward(batch, external))
+
+    def _forward(self, batch: Batch, external: Classification | None = None) -> ForwardPass:
+        if external is None and self.estimator_ is not None:
+            external = self.estimator_.classify(batch.original_x)
+        parts = FittedParts(self.encoder_, self.classifier_, self.detector_)
+        return parts.forward(batch.x, batch.layers, external)
+
+    def _raw_scores(self, batch: Batch, forward: ForwardPass) -> tuple[RawScores, Array]:
+        scores, predicted, confidence = self._complete(forward.scores, forward.classification)
         distance = np.zeros(len(scores))
         if self.range_guard_ is not None:
             distance = self.range_guard_.distance(batch.x, batch.blank_or_noise)
@@ -583,24 +655,31 @@ class OpenSetPipeline:
         y: Array,
         folds: Array,
         *,
+        layers: Layers,
         outlier_x: Array | None,
         logger: ProgressLogger,
-    ) -> tuple[Array, Array]:
-        """Return each sample's score and predicted class from a fit on the other folds."""
+    ) -> tuple[Array, Array, Array]:
+        """Return a `ForwardPass`'s two scores and the class, each from a fit on the other folds."""
+        layers = select_layers(layers, self.layer_widths)
         scores = np.empty(len(x))
+        scores_without_layers = np.empty(len(x))
         predicted = np.empty(len(x), int)
         progress = logger.progress("Calibrating out of fold")
         used_folds = np.unique(folds)
         for n_done, fold in enumerate(used_folds, start=1):
             held_out = folds == fold
             classes_in_training, training_y = np.unique(y[~held_out], return_inverse=True)
-            parts = self._part_fitter().fit(repaired[~held_out], training_y, outlier_x)
-            fold_scores, fold_predicted, _ = self._complete(*parts.forward(x[held_out]))
-            training_share = (~held_out).mean()
-            scores[held_out] = fold_scores / training_share**self.detector_.sample_size_exponent
+            parts = self._part_fitter().fit(
+                repaired[~held_out], training_y, take_rows(layers, ~held_out), outlier_x
+            )
+            forward = parts.forward(x[held_out], take_rows(layers, held_out))
+            fold_scores, fold_predicted, _ = self._complete(forward.scores, forward.classification)
+            size_factor = (~held_out).mean() ** self.detector_.sample_size_exponent
+            scores[held_out] = fold_scores / size_factor
+            scores_without_layers[held_out] = forward.scores_without_layers / size_factor
             predicted[held_out] = classes_in_training[fold_predicted]
             progress(n_done, len(used_folds))
-        return scores, predicted
+        return scores, scores_without_layers, predicted
 
     def _new_calibrator(self) -> ConformalCalibrator:
         if self.calibrator is None:
@@ -611,17 +690,37 @@ class OpenSetPipeline:
         self,
         calibrator: ConformalCalibrator,
         raw: RawScores,
+        scores_without_layers: Array,
+        true_classes: Array | None,
+        groups: Array,
+        *,
+        out_of_fold: bool,
+    ) -> None:
+        def calibrate(scores: Array) -> Calibration:
+            return self._calibration(
+                copy(calibrator), raw._replace(score=scores), true_classes, groups, out_of_fold
+            )
+
+        self.calibrator_, self.summary_ = calibrate(raw.score)
+        terms = self.detector_.layer_terms if isinstance(self.detector_, NuSAAuto) else []
+        if terms and all(term.is_optional for term in terms):
+            self.calibration_without_layers_ = calibrate(scores_without_layers)
+
+    def _calibration(
+        self,
+        calibrator: ConformalCalibrator,
+        raw: RawScores,
         true_classes: Array | None,
         groups: Array,
         out_of_fold: bool,
-    ) -> None:
+    ) -> Calibration:
         classical_threshold = None
         if calibrator.threshold == "classical":
             if not isinstance(self.detector_, HasClassicalThreshold):
                 raise InputError(f"{method_name(self.detector_)} has no classical threshold.")
             classical_threshold = self.detector_.classical_threshold(calibrator.false_alarm_rate)
         n_classes = len(self.classes_)
-        self.calibrator_ = calibrator.fit(
+        calibrator = calibrator.fit(
             raw,
             n_classes,
             groups=groups,
@@ -630,6 +729,7 @@ class OpenSetPipeline:
             classical_threshold=classical_threshold,
         )
         flagged = calibrator.flag_calibration_samples(raw)
-        self.summary_ = CalibrationSummary.count(
+        summary = CalibrationSummary.count(
             true_classes, raw.predicted, flagged, n_classes, out_of_fold
         )
+        return Calibration(calibrator=calibrator, summary=summary)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from nusa.support.files import allow_overwrite, protect_inputs
 from nusa_cli import options
-from nusa_cli.options import option
+from nusa_cli.options import option, switch
 from nusa_cli.terminal import STOPPED_WITHOUT_CHANGES, print_line, terminal_logger
 
 EXAMPLES = ("nusa export model.safetensors --out model.onnx",)
@@ -16,6 +16,10 @@ def command(
     *,
     out: Annotated[Path, option("FILE.onnx", "The file to write.")],
     false_alarm: options.FalseAlarmOverride = None,
+    with_layers: Annotated[
+        bool,
+        switch("--with-layers", "Also take as inputs any earlier layers that the model reads."),
+    ] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Export a model, with its threshold, as one ONNX file."""
@@ -26,5 +30,7 @@ def command(
     ):
         from nusa.api.model import Model
 
-        Model.load(model).export(out, false_alarm_rate=false_alarm, feedback=logger)
+        Model.load(model).export(
+            out, false_alarm_rate=false_alarm, with_layers=with_layers, feedback=logger
+        )
     print_line(f"ONNX: {out} (checked with onnxruntime: it agrees with `nusa predict`)")

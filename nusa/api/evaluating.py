@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from nusa.data.labelled import UNLABELLED, LabelledSource, LabelMatcher, is_fitted_without_labels
 from nusa.data.reader import Reader
 from nusa.io.npz import holds_arrays
-from nusa.io.options import DataOptions
 from nusa.monitoring.evaluation import Evaluation
 from nusa.monitoring.outcomes import Outcomes, OutcomeScan
 from nusa.pipeline import OpenSetPipeline
@@ -34,12 +33,10 @@ class Candidate(NamedTuple):
 def evaluate_models(
     candidates: Mapping[str, Candidate],
     samples: LabelledSource,
-    outside: Any,
+    ood_sets: Mapping[str, Any],
     known: Sequence[str],
 ) -> Evaluation:
     """Return the evaluation of some named models. `Model.evaluate` describes the arguments."""
-    options = {} if outside is None else {"outside": outside}
-    ood_sets = DataOptions.checked(options, "Model.evaluate").outside
     _check_sources([samples.source, *ood_sets.values()], n_readings=len(candidates))
     if known and not any(is_fitted_without_labels(each.classes) for each in candidates.values()):
         raise InputError(f"{spell_option('known')} is for a model that was fitted without labels.")

@@ -446,7 +446,7 @@ class Model:
         iterator of Prediction
             For consecutive batches of samples.
         """
-        pipeline = self._pipeline_at(false_alarm_rate)
+        pipeline = self._for_sources([x], feedback)._pipeline_at(false_alarm_rate)
         if why and self.profile is None:
             raise InputError(
                 f"{spell_option('why', True)} names columns of numbers or categories, and this "
@@ -484,7 +484,7 @@ class Model:
         """
         from nusa.monitoring.review import review_samples
 
-        pipeline = self._pipeline_at(false_alarm_rate)
+        pipeline = self._for_sources([x], feedback)._pipeline_at(false_alarm_rate)
         file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
         batches = map(pipeline.read, self._reader(file_options, carry, feedback).batches(x))
         predicted = ((batch, _predict_batch(pipeline, batch, profile=None)) for batch in batches)
@@ -564,17 +564,19 @@ class Model:
         from nusa.api.evaluating import Candidate, evaluate_models, name_models
 
         file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
+        ood_sets = DataOptions.checked({"outside": outside or {}}, "Model.evaluate").outside
+        sources = [x, *ood_sets.values()]
         candidates = {
             key: Candidate(
                 model,
-                pipeline=model._pipeline_at(false_alarm_rate),
+                pipeline=model._for_sources(sources, feedback)._pipeline_at(false_alarm_rate),
                 reader=model._reader(file_options, carry, feedback),
             )
             for key, model in name_models(self, against, name).items()
         }
         samples = LabelledSource(source=x, y=y, label=label, group=group)
         known_names = parse_list(known if isinstance(known, str) else list(known))
-        evaluation = evaluate_models(candidates, samples, outside, known_names)
+        evaluation = evaluate_models(candidates, samples, ood_sets, known_names)
         for caveat in evaluation.caveats:
             feedback.warning(caveat)
         return evaluation
@@ -645,7 +647,8 @@ class Model:
         file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
         reader = self._reader(file_options, (), feedback)
         samples = LabelledSource(source=x, y=y, label=label, group=group)
-        return replace(self, **recalibrate(self, samples, reader, false_alarm_rate, divide))
+        model = self._for_sources([x], feedback)
+        return replace(model, **recalibrate(model, samples, reader, false_alarm_rate, divide))
 
     @suggests_keywords
     @explain_missing_libraries()
@@ -655,6 +658,7 @@ class Model:
         *,
         overwrite: bool = False,
         false_alarm_rate: float | None = None,
+        with_layers: bool = False,
         feedback: ProgressLogger = DEFAULT_LOGGER,
     ) -> None:
         """Write the pipeline as one ONNX file, once onnxruntime has given the same predictions.
@@ -669,12 +673,19 @@ class Model:
             Replace the file whatever it holds.
         false_alarm_rate : float, optional
             Use this rate in place of the model's own.
+        with_layers : bool, default=False
+            If the model reads earlier layers of its encoder, the file takes each as an input
+            x_LAYER. By default it decides as `predict` does for features without their layers.
         feedback : ProgressLogger, optional
             Receives warnings.
         """
         from nusa.export.export import export_pipeline
 
-        pipeline = self._pipeline_at(false_alarm_rate)
+        model = self
+        if self.pipeline.calibration_without_layers_ is not None and not with_layers:
+            remedy = f"{spell_option('with_layers', True)} adds them as inputs."
+            model = self._without_layers("The file does not take", remedy, feedback)
+        pipeline = model._pipeline_at(false_alarm_rate)
         with allow_overwrite(overwrite):
             export_pipeline(Path(path), pipeline, self.profile, self.classes)
         if self.embedder:
@@ -761,6 +772,24 @@ class Model:
             metadata=self.metadata,
             reference=self.reference,
         )
+
+    def _for_sources(self, sources: Sequence[Any], logger: ProgressLogger) -> Self:
+        """Return the model, without its terms on layers if one of the sources lacks those."""
+        names = self.pipeline.layer_widths
+        reader = Reader(self.schema)
+        if not names or not any(reader.lacks_layers(source, names) for source in sources):
+            return self
+        remedy = "To use them, pass the images or texts, or a feature file that has the layers."
+        return self._without_layers("These features lack", remedy, logger)
+
+    def _without_layers(self, subject: str, remedy: str, logger: ProgressLogger) -> Self:
+        reduced = replace(self, pipeline=self.pipeline.without_layers())
+        logger.warning(
+            f"{subject} the encoder's layers {format_names(self.pipeline.layer_widths)}, so the "
+            "score leaves them out. It is calibrated to the same false-alarm rate, but may catch "
+            f"fewer outliers. {remedy}"
+        )
+        return reduced
 
     def _pipeline_at(self, false_alarm_rate: float | None) -> OpenSetPipeline:
         if false_alarm_rate is None:

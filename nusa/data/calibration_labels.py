@@ -38,7 +38,7 @@ class KnownSamples(NamedTuple):
 
 def read_calibration_samples(
     source: Any, reader: Reader, data: Dataset, known: ClassSplit, label_column: str | None
-) -> Array:
+) -> Batch:
     """Return the samples of `source` that are to calibrate a new model of some of the classes.
 
     `label_column` is the name of the training labels, if they had one.
@@ -50,7 +50,7 @@ def read_calibration_samples(
         fitted_columns={"label": label_column} if label_column else {},
         splits=CALIBRATION_SPLITS,
     )
-    return read_known_samples(samples, reader, matcher).batch.x
+    return read_known_samples(samples, reader, matcher).batch
 
 
 def read_known_samples(

@@ -95,15 +95,20 @@ def read_features(path: Path, logger: ProgressLogger = SILENT, no_label: bool = 
     )
 
 
-def stream_features(
-    path: Path, name: str, finite: bool
-) -> Iterator[tuple[Array, dict[str, Array]]]:
-    """Yield one matrix of a feature file in batches of rows, each with the rows of its layers."""
-    layers = {
+def layer_arrays_of(path: Path, name: str) -> dict[str, str]:
+    """Return the name of the array that holds each layer of one matrix of a feature file."""
+    return {
         array.removeprefix(f"{name}_"): array
         for array in array_names(path)
         if array.startswith(f"{name}_") and is_matrix_beside(path, array, name)
     }
+
+
+def stream_features(
+    path: Path, name: str, finite: bool
+) -> Iterator[tuple[Array, dict[str, Array]]]:
+    """Yield one matrix of a feature file in batches of rows, each with the rows of its layers."""
+    layers = layer_arrays_of(path, name)
     streams: dict[str, Iterator[Array]] = {}
     for x in stream_matrix(path, name, finite):
         streams = streams or {

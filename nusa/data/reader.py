@@ -1,7 +1,7 @@
 """Read new samples of any kind in batches, encoded as the training samples were."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nusa.data.dataset import Dataset
-from nusa.data.feature_files import backbone_id, read_meta, stream_features
+from nusa.data.feature_files import backbone_id, layer_arrays_of, read_meta, stream_features
 from nusa.io import npz
 from nusa.io.cells import OpenTable, carried_text, cell_text, refuse_row_problems, split_batches
 from nusa.io.frames import (
@@ -162,6 +162,20 @@ class Reader:
         if is_empty:
             raise InputError(f"{source if is_path else 'The input'} has no rows or images.")
 
+    def lacks_layers(self, source: Any, names: Collection[str]) -> bool:
+        """Return whether a source is features that come without some of these layers."""
+        if isinstance(source, str | PathLike):
+            path = Path(source)
+            if not (os.path.exists(path) and npz.holds_arrays(path)):  # noqa: PTH110 (see below)
+                return False
+            return not layer_arrays_of(path, array_to_score(path)).keys() >= set(names)
+        return not self._is_table(source) and as_texts_or_images(source) is None
+
+    def _is_table(self, x: Any) -> bool:
+        if column := self.schema.image_column:
+            return has_named_columns(x) or is_record(x, [column])
+        return bool(self.schema.names)
+
     def _warn_of_problems(self, batch: Batch) -> None:
         """Tell of the images or texts that are used although they could not be read whole."""
         if batch.problems and batch.items is not None:
@@ -197,7 +211,7 @@ class Reader:
                 "A Dataset is already encoded for fitting. Pass its file or data frame instead."
             )
         schema = self.schema
-        if schema.image_column and (has_named_columns(x) or is_record(x, [schema.image_column])):
+        if schema.image_column and self._is_table(x):
             return self._read_image_table(x)
         if schema.names:
             is_text_only = schema.text_column and not schema.columns

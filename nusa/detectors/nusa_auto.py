@@ -1,20 +1,23 @@
 """The default method, which has one fixed recipe for each kind of input."""
 
-from typing import Any, Self
+from copy import copy
+from typing import Any, ClassVar, Self, get_args
 
 import numpy as np
 
 from nusa.classifiers.base import Classifier
 from nusa.classifiers.kernel import KernelHyperparameters
 from nusa.classifiers.linear import LinearHead
+from nusa.detectors.auto.early_layers import EarlyLayers
 from nusa.detectors.auto.embedding import EmbeddingRecipe
+from nusa.detectors.auto.layer_term import Layers, LayerTerm, TermSamples, select_layers
 from nusa.detectors.auto.outlier_examples import OutlierExamples
 from nusa.detectors.auto.table import TableRecipe
 from nusa.detectors.base import Savable, Size, require_samples
 from nusa.detectors.classifier_based import ClassifierDetector, UsesBackboneLayer
 from nusa.preprocessing.encoder import OUTPUT, WITH_CODES, FeatureLayout
-from nusa.support.arrays import Array, State
-from nusa.support.disclosure import Disclosure
+from nusa.support.arrays import Array, State, batch_slices
+from nusa.support.disclosure import Disclosure, Level
 from nusa.support.optional import explain_missing_libraries
 
 
@@ -40,10 +43,15 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
     source = "This project, after NuSA"
     Parameters = KernelHyperparameters
     fits_in_batches = True
+    # Each is offered the layers that those before it have left.
+    layer_term_parts: ClassVar[tuple[tuple[str, type[LayerTerm]], ...]] = (
+        ("early_layers_", EarlyLayers),
+    )
     stored_parts = (
         ("table_", TableRecipe),
         ("embedding_", EmbeddingRecipe),
         ("outlier_examples_", OutlierExamples),
+        *layer_term_parts,
     )
 
     table_: TableRecipe | None = None
@@ -61,11 +69,23 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
     @property
     def disclosure(self) -> Disclosure:
         """What the stored state shows of the training data."""
-        recipe = self.recipe.disclosure
-        if self.outlier_examples_ is None:
-            return recipe
-        examples = "Also the confirmed outliers, with every value moved by a random offset."
-        return Disclosure("mixtures", f"{recipe.text} {examples}")
+        parts = [self.recipe.disclosure, *(term.disclosure for term in self.layer_terms)]
+        if self.outlier_examples_ is not None:
+            examples = "Also the confirmed outliers, with every value moved by a random offset."
+            parts.append(Disclosure("mixtures", examples))
+        level = max((part.level for part in parts), key=get_args(Level).index)
+        return Disclosure(level, " ".join(part.text for part in parts))
+
+    @property
+    def layer_terms(self) -> list[LayerTerm]:
+        """The fitted terms that read the encoder's layers."""
+        terms = (getattr(self, name, None) for name, _ in self.layer_term_parts)
+        return [term for term in terms if term is not None]
+
+    @property
+    def layer_widths(self) -> dict[str, int]:
+        """The number of columns of each layer that those terms read."""
+        return {name: width for term in self.layer_terms for name, width in term.widths_.items()}
 
     @property
     def classifier_(self) -> Any:
@@ -104,7 +124,8 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
             x.shape[1], is_embedding=layer is not None
         )
         arguments = {"seed": self.seed, **self.parameters.model_dump()}
-        self.table_ = self.embedding_ = self.outlier_examples_ = None
+        for name, _ in self.stored_parts:
+            setattr(self, name, None)
         if self._is_table(layout):
             self.table_ = TableRecipe(**arguments).fit_columns(x, y, layout, outliers)
         elif layer is None:
@@ -114,6 +135,42 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
         if len(outliers):
             self._fit_outlier_examples(x, outliers)
         return self
+
+    def fit_layers(
+        self, x: Array, y: Array, layers: Layers, kind: str, last_layer: LinearHead | None
+    ) -> None:
+        """Fit the terms that suit these layers of the samples that the recipe was fitted on."""
+        for name, cls in self.layer_term_parts:
+            unread = {key: layer for key, layer in layers.items() if key not in self.layer_widths}
+            if unread and self.embedding_ is not None:
+                samples = TermSamples(
+                    x=x,
+                    layers=unread,
+                    y=y,
+                    kind=kind,
+                    head=self.embedding_.classifier_,
+                    last_layer=last_layer,
+                    parameters=self.parameters,
+                    seed=self.seed,
+                )
+                setattr(self, name, cls.fitted(samples))
+
+    def score_layers(self, layers: Layers, predicted: Array) -> Array:
+        """Return what the layers add to `outlier_score`, given the predicted class indices."""
+        layers = select_layers(layers, self.layer_widths)
+        added = np.zeros(len(predicted))
+        for rows in batch_slices(len(predicted), sum(self.layer_widths.values())):
+            batch = {name: np.asarray(layer[rows], np.float64) for name, layer in layers.items()}
+            for term in self.layer_terms:
+                added[rows] += term.score(batch, predicted[rows])
+        return added
+
+    def without_layers(self) -> Self:
+        """Return a copy that has no term on the layers."""
+        reduced = copy(self)
+        for name, _ in self.layer_term_parts:
+            setattr(reduced, name, None)
+        return reduced
 
     def new_classifier(self) -> Classifier[Any]:
         """Return an unfitted classifier like that of the fitted recipe."""

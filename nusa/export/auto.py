@@ -1,6 +1,9 @@
 """`nusa-auto` as part of an ONNX graph. Each function mirrors the method that it names."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +13,17 @@ from nusa.classifiers.table.features import TableFeatures
 from nusa.classifiers.table.quantiles import QuantileBlend
 from nusa.classifiers.table.trees import TreeEnsemble
 from nusa.detectors.auto import outlier_examples, penalties
+from nusa.detectors.auto.early_layers import EarlyLayers
+from nusa.detectors.auto.layer_term import LayerTerm
 from nusa.detectors.auto.table import MIN_VOTE_SHARE, TableRecipe
 from nusa.detectors.nusa_auto import NuSAAuto
-from nusa.export import kernel
+from nusa.export import kernel, layer_terms
 from nusa.export.graph import Value
+
+# Each mirrors a term's `score`. `predicted` and the result have one column.
+LAYER_TERMS: dict[type[LayerTerm], Callable[[Any, Mapping[str, Value], Value], Value]] = {
+    EarlyLayers: layer_terms.early_layers,
+}
 
 
 class _RecipeValues(NamedTuple):
@@ -52,6 +62,12 @@ def nusa_auto(detector: NuSAAuto, x: Value) -> tuple[Value, Value]:
     if detector.outlier_examples_ is None:
         return values.score, values.outputs
     return values.score + _outlier_penalty(detector.outlier_examples_, values), values.outputs
+
+
+def score_layers(detector: NuSAAuto, layers: Mapping[str, Value], predicted: Value) -> Value:
+    """Mirror `NuSAAuto.score_layers`."""
+    terms = detector.layer_terms
+    return reduce(add, [LAYER_TERMS[type(term)](term, layers, predicted) for term in terms])
 
 
 def _table_recipe(recipe: TableRecipe, x: Value) -> _RecipeValues:

@@ -9,8 +9,9 @@ import numpy as np
 
 from nusa.classifiers.stored_estimator import StoredEstimator
 from nusa.data.reader import Batch
+from nusa.detectors.nusa_auto import NuSAAuto
 from nusa.detectors.registry import method_name
-from nusa.export import steps
+from nusa.export import auto, steps
 from nusa.export.graph import PRODUCER, Graph
 from nusa.export.methods import GRAPHS
 from nusa.io.numbers import unit_pattern
@@ -83,12 +84,20 @@ def _build_graph(pipeline: OpenSetPipeline, method: str) -> Graph:
     features = steps.encode(x, pipeline.encoder_, pipeline.detector_.encoder_output)
     raw_score, logits = GRAPHS[method](pipeline.detector_, features)
     predicted = logits.zero_if_nan().argmax()
+    layers = {
+        name: graph.input(steps.layer_input_name(name), np.float64, width)
+        for name, width in pipeline.layer_widths.items()
+    }
+    if isinstance(pipeline.detector_, NuSAAuto) and layers:
+        raw_score += auto.score_layers(pipeline.detector_, layers, predicted)
     if isinstance(pipeline.estimator_, StoredEstimator):
         predicted = steps.estimator_classes(inputs, pipeline.estimator_)
     distance = steps.guard_distance(x, pipeline.range_guard_)
     outlier, score, p_value = steps.decide(raw_score, predicted, distance, pipeline.calibrator_)
 
     has_problem = steps.has_problem(inputs, pipeline.schema_)
+    for layer in layers.values():
+        has_problem = has_problem.op("Or", steps.has_invalid_value(layer))
     graph.output("nearest_class", has_problem.where(NO_CLASS, predicted), np.int64)
     graph.output("outlier", outlier.op("Or", has_problem), bool)
     graph.output("score", has_problem.where(np.nan, score), float)
@@ -104,8 +113,11 @@ def _is_export(path: Path) -> bool:
 
 def _check_agreement(session: Any, pipeline: OpenSetPipeline, x: Array) -> None:
     assert pipeline.calibrator_ is not None
-    class_index, outlier, score, p_value = session.run(None, _as_inputs(x, pipeline.schema_))
-    expected = pipeline.predict(Batch(x))
+    layers = _trial_layers(pipeline)
+    inputs = _as_inputs(x, pipeline.schema_)
+    inputs |= {steps.layer_input_name(name): layer for name, layer in layers.items()}
+    class_index, outlier, score, p_value = session.run(None, inputs)
+    expected = pipeline.predict(Batch(x, layers=layers))
     score_std = pipeline.calibrator_.overall_threshold_.scores.std()
     agrees = (
         (class_index == expected.class_index)
@@ -160,6 +172,16 @@ def _trial_samples(pipeline: OpenSetPipeline, profile: ColumnProfile | None) -> 
         rows = rng.integers(N_TRIALS, size=int(DIRTY_SHARE * N_TRIALS))
         x[rows, rng.integers(len(schema.columns), size=len(rows))] = np.nan
     return x
+
+
+def _trial_layers(pipeline: OpenSetPipeline) -> dict[str, Array]:
+    """Return made-up values of the layers that the detector reads, for the trial samples."""
+    rng = np.random.default_rng(1)
+    noise_levels = np.geomspace(*NOISE_RANGE, N_TRIALS)[:, None]
+    return {
+        name: rng.normal(size=(N_TRIALS, width)) * noise_levels
+        for name, width in pipeline.layer_widths.items()
+    }
 
 
 def _numeric_mean_and_std(pipeline: OpenSetPipeline) -> tuple[Array, Array]:

@@ -54,6 +54,16 @@ def read_inputs(graph: Graph, schema: Schema) -> Value:
     return graph.column_stack(*parts)
 
 
+def layer_input_name(layer: str) -> str:
+    """Return the name of the input that takes one of the encoder's layers."""
+    return f"{MATRIX_INPUT}_{layer}"
+
+
+def has_invalid_value(x: Value) -> Value:
+    """Return whether a sample has a value that is missing or too large."""
+    return (x.op("Abs") > MAX_VALUE).count_true() + x.is_nan().count_true() > 0.0
+
+
 def has_problem(x: Value, schema: Schema) -> Value:
     """Return whether a sample has a value that is too large, or one missing where none may be."""
     n_problems = (x.op("Abs") > MAX_VALUE).count_true()

@@ -19,6 +19,7 @@ def explain_outliers(
     pipeline: OpenSetPipeline, profile: ColumnProfile, batch: Batch, prediction: Prediction
 ) -> Array:
     """Return for each flagged sample the columns that most make it an outlier, and else ""."""
+    pipeline = pipeline.without_layers()  # resetting a column changes no layer
     explanations = np.full(len(prediction), "", object)
     flagged = np.flatnonzero(prediction.outlier & (prediction.problem == ""))
     category_cells = batch.category_cells or {}

@@ -163,7 +163,8 @@ def _out_of_fold(
     logger: ProgressLogger,
 ) -> OutOfFold:
     assert samples.group is not None
-    x, y = samples.x, samples.y
+    y = samples.y
+    all_samples = Batch(samples.x, layers=samples.layers)
     scores = np.empty(len(y))
     log_probabilities = np.full((len(y), y.max() + 1), np.nan)
     folds = stratified_folds(y, samples.group, n_calibration_folds(len(y)), seed)
@@ -174,8 +175,9 @@ def _out_of_fold(
     for n_done, fold in enumerate(used_folds, start=1):
         held_out = folds == fold
         train = samples.take(~held_out & ~is_lone)
-        pipeline.fit(Batch(train.x), train.y, groups=train.group, outliers=examples, logger=SILENT)
-        scores[held_out], classification = pipeline.forward(Batch(x[held_out]))
+        batch = Batch(train.x, layers=train.layers)
+        pipeline.fit(batch, train.y, groups=train.group, outliers=examples, logger=SILENT)
+        scores[held_out], classification = pipeline.forward(all_samples.take(held_out))
         logits = np.zeros((1, 1)) if classification is None else classification.logits
         log_probabilities[np.ix_(held_out, pipeline.classes_)] = log_softmax(logits, axis=1)
         progress(n_done, len(used_folds))

@@ -16,12 +16,15 @@ from nusa.detectors.base import Savable
 from nusa.detectors.classifier_based import ClassifierDetector
 from nusa.detectors.registry import make_detector, method_name
 from nusa.persistence.migrations import Header, Parts
-from nusa.pipeline import OpenSetPipeline
+from nusa.pipeline import Calibration, OpenSetPipeline
 from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.preprocessing.corrupt_cells import CorruptCells
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import State
 from nusa.support.errors import InputError
+from nusa.support.state import arrays_with_prefix
+
+WITHOUT_LAYERS = "without_layers"  # the second calibration: its key, and its arrays' prefix
 
 
 def pipeline_to_state(pipeline: OpenSetPipeline, classes: list[Any]) -> tuple[Header, Parts]:
@@ -33,7 +36,12 @@ def pipeline_to_state(pipeline: OpenSetPipeline, classes: list[Any]) -> tuple[He
     assert isinstance(encoder, ColumnEncoder)
     assert isinstance(detector, Savable)
     assert calibrator is not None
-    threshold = calibrator.overall_threshold_
+    settings, calibration = _calibration_to_state(Calibration(calibrator, pipeline.summary_))
+    if pipeline.calibration_without_layers_ is not None:
+        settings[WITHOUT_LAYERS], second = _calibration_to_state(
+            pipeline.calibration_without_layers_
+        )
+        calibration |= {f"{WITHOUT_LAYERS}_{name}": array for name, array in second.items()}
     header = {
         "classes": classes,
         "schema": pipeline.schema_.to_dict(),
@@ -44,13 +52,7 @@ def pipeline_to_state(pipeline: OpenSetPipeline, classes: list[Any]) -> tuple[He
             "seed": detector.seed,
             "parameters": detector.parameters.model_dump(mode="json"),
         },
-        "calibration": {
-            "false_alarm_rate": threshold.false_alarm_rate,
-            "classical_threshold": threshold.classical_threshold,
-            "design_effect": threshold.design_effect,
-            "out_of_range_share": calibrator.out_of_range_share_,
-            "summary": pipeline.summary_ and asdict(pipeline.summary_),
-        },
+        "calibration": settings,
     }
     parts = {
         "corrupt_cells": pipeline.corrupt_cells_.state(),
@@ -59,13 +61,7 @@ def pipeline_to_state(pipeline: OpenSetPipeline, classes: list[Any]) -> tuple[He
         "estimator": pipeline.estimator_.state() if pipeline.estimator_ else {},
         "detector": detector.state(),
         "range_guard": pipeline.range_guard_.state() if pipeline.range_guard_ else {},
-        "calibration": {
-            "scores": threshold.scores,
-            "centres": calibrator.scaling_.centres,
-            "scales": calibrator.scaling_.scales,
-            "classes": calibrator.calibration_classes_,
-            "predicted": calibrator.predicted_classes_,
-        },
+        "calibration": calibration,
     }
     return header, {name: _as_stored(state) for name, state in parts.items() if state}
 
@@ -98,19 +94,42 @@ def pipeline_from_state(header: Header, parts: Parts) -> OpenSetPipeline:
     if "range_guard" in parts:
         pipeline.range_guard_ = RangeGuard()
         pipeline.range_guard_.restore(parts["range_guard"])
-    pipeline.calibrator_ = _calibrator_from_state(header["calibration"], parts["calibration"])
-    summary = header["calibration"]["summary"]
-    pipeline.summary_ = summary and CalibrationSummary(**summary)
+    settings, state = header["calibration"], parts["calibration"]
+    pipeline.calibrator_, pipeline.summary_ = _calibration_from_state(settings, state)
+    if WITHOUT_LAYERS in settings:
+        pipeline.calibration_without_layers_ = _calibration_from_state(
+            settings[WITHOUT_LAYERS], arrays_with_prefix(state, f"{WITHOUT_LAYERS}_")
+        )
     return pipeline
 
 
-def _calibrator_from_state(settings: dict[str, Any], state: State) -> ConformalCalibrator:
+def _calibration_to_state(calibration: Calibration) -> tuple[dict[str, Any], State]:
+    calibrator, summary = calibration
+    threshold = calibrator.overall_threshold_
+    settings = {
+        "false_alarm_rate": threshold.false_alarm_rate,
+        "classical_threshold": threshold.classical_threshold,
+        "design_effect": threshold.design_effect,
+        "out_of_range_share": calibrator.out_of_range_share_,
+        "summary": summary and asdict(summary),
+    }
+    state = {
+        "scores": threshold.scores,
+        "centres": calibrator.scaling_.centres,
+        "scales": calibrator.scaling_.scales,
+        "classes": calibrator.calibration_classes_,
+        "predicted": calibrator.predicted_classes_,
+    }
+    return settings, state
+
+
+def _calibration_from_state(settings: dict[str, Any], state: State) -> Calibration:
     calibrator = ConformalCalibrator(
         false_alarm_rate=settings["false_alarm_rate"],
         per_class=len(state["classes"]) > 0,
         threshold="conformal" if settings["classical_threshold"] is None else "classical",
     )
-    return calibrator.restore(
+    calibrator = calibrator.restore(
         scaling=ClassScaling(centres=state["centres"], scales=state["scales"]),
         overall_threshold=ConformalThreshold(
             scores=state["scores"],
@@ -122,6 +141,8 @@ def _calibrator_from_state(settings: dict[str, Any], state: State) -> ConformalC
         predicted_classes=state.get("predicted", state["classes"]),
         out_of_range_share=settings["out_of_range_share"],
     )
+    summary = settings["summary"] and CalibrationSummary(**settings["summary"])
+    return Calibration(calibrator=calibrator, summary=summary)
 
 
 def _as_stored(state: State) -> State:

@@ -31,13 +31,16 @@ class StoresArrays:
         for name in self.stored_attributes:
             setattr(self, name, state[name.removesuffix("_")])
         for name, cls in self.stored_parts:
-            prefix = _prefix(name)
-            keys = [key for key in state if key.startswith(prefix)]
             part = None
-            if keys:
+            if arrays := arrays_with_prefix(state, _prefix(name)):
                 part = cls.__new__(cls)  # a fitted part needs only its arrays, not `__init__`
-                part.restore({key.removeprefix(prefix): state[key] for key in keys})
+                part.restore(arrays)
             setattr(self, name, part)
+
+
+def arrays_with_prefix(state: State, prefix: str) -> State:
+    """Return the arrays whose names start with the prefix, named without it."""
+    return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
 
 
 def _prefix(attribute: str) -> str:

@@ -1,6 +1,6 @@
 """A job, its data and its result, which travel between the driver and its workers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from nusa.classifiers.linear import LinearHead
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import DataSplit
+from nusa.data.reader import Batch
 from nusa.detectors.base import Detector
 from nusa.io.limits import MAX_CELLS
 from nusa.io.options import Scale
@@ -77,6 +78,7 @@ class Context:
     scale: Scale
     methods: dict[str, Method]
     backbone_heads: dict[ClassSplit, LinearHead]
+    query_layers: dict[str, Array] = field(default_factory=dict)  # if a method reads layers
     engine: str = "fast"
     keep_scores: bool = False
     threads: int = 1  # for the driver's own work, and for tasks that no other process can share
@@ -94,8 +96,14 @@ class Context:
 
     def training_samples(self, split: ClassSplit) -> tuple[Array, Array]:
         """Return the training samples of the known classes, and their labels from 0."""
-        known = self.train.select_classes(split)
+        known = replace(self.train, layers={}).select_classes(split)
         return known.x, np.searchsorted(split, known.y)
+
+    def training_batch(self, split: ClassSplit) -> tuple[Batch, Array]:
+        """Return the same as a batch, with the layers that the queries have too."""
+        layers = {name: self.train.layers[name] for name in self.query_layers}
+        known = replace(self.train, layers=layers).select_classes(split)
+        return Batch(known.x, layers=known.layers), np.searchsorted(split, known.y)
 
     def corrupt_cells(self, x: Array, y: Array) -> CorruptCells:
         """Return the corrupt cells that the pipeline would find in these training samples."""

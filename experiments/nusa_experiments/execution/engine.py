@@ -142,10 +142,11 @@ def _run_pipeline(context: Context, job: Job) -> tuple[Scored, str]:
         scale=context.scale,
         backbone_layer=context.backbone_heads.get(job.split),
     )
-    x, y = context.training_samples(job.split)
+    samples, y = context.training_batch(job.split)
     with seeded(detector.seed):
-        pipeline.fit(Batch(x), y, logger=SILENT)  # `prepare` has named any corrupt cells
-        scores, classification = pipeline.forward(Batch(context.queries))
+        pipeline.fit(samples, y, logger=SILENT)  # `prepare` has named any corrupt cells
+        queries = Batch(context.queries, layers=context.query_layers)
+        scores, classification = pipeline.forward(queries)
     predicted = None if classification is None else classification.predicted
     return Scored(scores, predicted, seconds=cpu_seconds() - start), engine
 

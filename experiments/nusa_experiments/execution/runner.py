@@ -10,12 +10,14 @@ from joblib import cpu_count
 
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset
-from nusa.fitting import backbone_heads
+from nusa.detectors.nusa_auto import NuSAAuto
+from nusa.fitting import NO_EARLY_LAYERS, backbone_heads
 from nusa.settings.methods import Method, changed_parameters, expand_sets, resolve_method
 from nusa.settings.paths import RUNS
 from nusa.settings.settings import Experiment, Resources, Selection
+from nusa.support.arrays import Array
 from nusa.support.devices import choose_device
-from nusa.support.errors import InputError, did_you_mean, spell_option
+from nusa.support.errors import InputError, did_you_mean, format_names, spell_option
 from nusa.support.logger import SILENT, ProgressLogger
 from nusa.support.optional import import_optional
 from nusa_experiments.config.description import Description, Invocation
@@ -163,6 +165,7 @@ def run_study(
         scale=data.scale,
         methods=plan.methods,
         backbone_heads=backbone_heads(data),
+        query_layers=_query_layers(data, experiment.evaluate_on, plan.methods, logger),
         engine=experiment.engine,
         # Raw scores are large, so they are stored only where there are few class splits.
         keep_scores=lists_splits(selection) or splits == [data.classes.values],
@@ -201,6 +204,26 @@ def run_study(
         skipped=plan.skipped,
         requested_by_name=plan.requested_by_name,
     )
+
+
+def _query_layers(
+    data: Dataset, split_name: str, methods: dict[str, Method], logger: ProgressLogger
+) -> dict[str, Array]:
+    """Return the encoder's layers for the samples to score, if a method reads layers."""
+    if not any(isinstance(method.build(), NuSAAuto) for method in methods.values()):
+        return {}
+    if not data.layer_names:
+        if data.parts["train"].layers:
+            lacking = [name for name in data.ood_sets if not data.ood_layers.get(name)]
+            where = format_names(lacking) if lacking else "a split"
+            logger.warning(
+                f"The encoder's layers are missing from {where}, so nusa-auto reads none."
+            )
+        elif data.last_layer is not None:
+            logger.warning(NO_EARLY_LAYERS)
+        return {}
+    sets = [data.parts[split_name].layers, *(data.ood_layers[name] for name in data.ood_sets)]
+    return {name: np.concatenate([layers[name] for layers in sets]) for name in data.layer_names}
 
 
 def _check_device(resources: Resources) -> None:
