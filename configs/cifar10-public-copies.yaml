@@ -16,6 +16,7 @@ ood:
     Places365: {get: "No copy was found on GitHub. OpenOOD distributes it."}
 image_size: 32
 resize: 32
+methods: [baselines, nusa-kernel, nusa-auto]
 notes:
   - >-
     Not comparable with OpenOOD's figures. Only Tiny ImageNet follows its lists. Here MNIST is its

@@ -14,6 +14,7 @@ from nusa.detectors.registry import PAPER_METHODS
 from nusa.io.options import format_list
 from nusa.settings.methods import changed_parameters, expand_sets, resolve_method
 from nusa.settings.settings import Selection, Settings, load_settings
+from nusa_experiments.benchmark.specification import load_specification
 from nusa_experiments.config.splits import select_splits
 from nusa_experiments.extraction.extract import DEFAULT_BACKBONE
 from support import NAMES, ROOT
@@ -246,6 +247,7 @@ def test_the_papers_config_sets_only_the_backbone_and_the_methods():
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)
 def test_every_method_of_a_shipped_config_can_be_built(path):
-    settings = load_settings(path)
+    is_benchmark = "train" in yaml.safe_load(path.read_text(encoding="utf-8"))
+    settings = load_specification(path) if is_benchmark else load_settings(path)
     for name in expand_sets(settings.methods, {}):
         assert resolve_method(name, settings.parameters).build()

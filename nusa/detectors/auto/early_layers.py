@@ -24,6 +24,11 @@ class EarlyLayers(LayerTerm):
     stored_attributes = ("whitening_", "centres_", "mean_", "std_")
     disclosure = Disclosure("summaries", "The class means and the covariance of the early layers.")
 
+    whitening_: Array
+    centres_: Array
+    mean_: Array
+    std_: Array
+
     @classmethod
     def fitted(cls, samples: TermSamples) -> Self | None:
         """Return the fitted term, or None for text."""
