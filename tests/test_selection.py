@@ -14,6 +14,7 @@ from nusa.detectors.registry import PAPER_METHODS
 from nusa.io.options import format_list
 from nusa.settings.methods import changed_parameters, expand_sets, resolve_method
 from nusa.settings.settings import Selection, Settings, load_settings
+from nusa_experiments.benchmark.run import BASELINES
 from nusa_experiments.benchmark.specification import load_specification
 from nusa_experiments.config.splits import select_splits
 from nusa_experiments.extraction.extract import DEFAULT_BACKBONE
@@ -249,5 +250,7 @@ def test_the_papers_config_sets_only_the_backbone_and_the_methods():
 def test_every_method_of_a_shipped_config_can_be_built(path):
     is_benchmark = "train" in yaml.safe_load(path.read_text(encoding="utf-8"))
     settings = load_specification(path) if is_benchmark else load_settings(path)
-    for name in expand_sets(settings.methods, {}):
+    sets = {"baselines": BASELINES} if is_benchmark else {}
+    names = [member for name in settings.methods for member in sets.get(name, [name])]
+    for name in expand_sets(names, {}):
         assert resolve_method(name, settings.parameters).build()
