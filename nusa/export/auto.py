@@ -92,6 +92,8 @@ def _table_recipe(recipe: TableRecipe, x: Value) -> _RecipeValues:
 
     centred = x.graph.column_stack(weighted.components, *components) - recipe.component_mean_
     score = centred @ recipe.component_coef_[:, None] + forest_component * recipe.forest_weight_
+    if far := recipe.far_samples_:
+        score += _hinge(squared_distance.at_least(0.0), far)
     if (noise := recipe.irrelevant_columns_) and views.irrelevant:
         statistic = (views.irrelevant * views.irrelevant).squared_length()
         score += _hinge(statistic, noise)
@@ -217,10 +219,8 @@ def _tree_outputs(trees: TreeEnsemble, x: Value) -> Value:
     )
 
 
-def _hinge(
-    statistic: Value, penalty: penalties.IrrelevantColumnsPenalty | penalties.LinearRelationsPenalty
-) -> Value:
-    """Mirror `penalties.hinge`."""
+def _hinge(statistic: Value, penalty: penalties.Penalty) -> Value:
+    """Mirror `Penalty.penalty`."""
     excess = (statistic + penalties.LOG_OFFSET).log() - penalty.start_
     return (excess * penalty.slope_).at_least(0.0).op("Min", penalties.MAX_PENALTY)
 

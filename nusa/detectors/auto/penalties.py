@@ -1,13 +1,14 @@
 """Score terms that are zero for nearly all known samples, and large for one kind of outlier.
 
-Each looks where the distances are blind. As a plain score component it would add noise to every
+Each looks where the score components are blind. As a plain component it would add noise to every
 sample's score, and so hide other outliers.
 """
 
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
+from nusa.detectors.nusa_kernel import MIN_COMPONENT_STD, log_landmark_distance
 from nusa.support.arrays import Array, is_varying
 from nusa.support.state import StoresArrays
 
@@ -19,6 +20,10 @@ MIN_LOG_SPREAD = 0.1  # from the median to the high quantile
 NOISE_PENALTY_START = 0.35  # where 0 is the median of the known samples, and 1 their high quantile
 NOISE_PENALTY_SLOPE = 12.0
 
+# In standard deviations of the known samples' log squared distance to the nearest landmark.
+FAR_PENALTY_START = 2.0
+FAR_PENALTY_SLOPE = 2.0
+
 MAX_RELATION_VARIANCE = 0.01  # of standardized columns, in a direction that counts as a relation
 MIN_RELATION_VARIANCE = 1e-8  # an exact relation must still allow for rounding
 MIN_SAMPLES_PER_COLUMN = 10  # with fewer, chance makes relations
@@ -26,24 +31,55 @@ RELATION_PENALTY_START = 1.0  # the log squared length beyond that of the high q
 RELATION_PENALTY_SLOPE = 8.0
 
 
-def hinge(values: Array, start: Array, slope: Array) -> Array:
-    """Return slope · max(0, log(values) − start), up to `MAX_PENALTY`."""
-    return (slope * (np.log(values + LOG_OFFSET) - start)).clip(0, MAX_PENALTY)
-
-
-class IrrelevantColumnsPenalty(StoresArrays):
-    """Penalizes extreme values in the columns that the distances leave out.
-
-    Its statistic is the sum of their fourth powers, which one far value raises, and so do many
-    that have moved a little.
+class Penalty(StoresArrays):
+    """The term slope · max(0, log(statistic) − start), up to `MAX_PENALTY`.
 
     Attributes
     ----------
     start_, slope_ : ndarray of shape (1,)
-        The arguments of `hinge`.
     """
 
-    stored_attributes = ("start_", "slope_")
+    stored_attributes: ClassVar[tuple[str, ...]] = ("start_", "slope_")
+
+    start_: Array
+    slope_: Array
+
+    def statistic(self, x: Array) -> Array:
+        """Return a number for each sample that is not negative, and is large for an outlier."""
+        raise NotImplementedError
+
+    def penalty(self, x: Array) -> Array:
+        """Return the term of each sample."""
+        excess = np.log(self.statistic(x) + LOG_OFFSET) - self.start_
+        return (self.slope_ * excess).clip(0, MAX_PENALTY)
+
+
+class FarSamplesPenalty(Penalty):
+    """Penalizes a sample that is far from every landmark of the kernel head.
+
+    The nearest-neighbour search weighs each column by how well it separates the known classes,
+    but a new class may differ in any column.
+    """
+
+    def fit(self, squared_landmark_distance: Array) -> Self:
+        """Learn from the leave-one-out distances of known samples."""
+        log_distance = log_landmark_distance(squared_landmark_distance)
+        deviation = max(log_distance.std(), MIN_COMPONENT_STD)
+        self.start_ = np.array([log_distance.mean() + FAR_PENALTY_START * deviation])
+        self.slope_ = np.array([FAR_PENALTY_SLOPE / deviation])
+        return self
+
+    def statistic(self, x: Array) -> Array:
+        """Return the squared distances `x`, which rounding may have made negative."""
+        return x.clip(min=0)
+
+
+class IrrelevantColumnsPenalty(Penalty):
+    """Penalizes extreme values in the columns that the distances leave out.
+
+    Its statistic is the sum of their fourth powers, which one far value raises, and so do many
+    that have moved a little.
+    """
 
     def fit(self, z: Array) -> Self:
         """Learn from the standardized irrelevant columns of known samples."""
@@ -54,18 +90,13 @@ class IrrelevantColumnsPenalty(StoresArrays):
         self.slope_ = np.array([NOISE_PENALTY_SLOPE / spread])
         return self
 
-    def penalty(self, z: Array) -> Array:
-        """Return the term of each sample."""
-        return hinge(self.statistic(z), self.start_, self.slope_)
-
-    @staticmethod
-    def statistic(z: Array) -> Array:
+    def statistic(self, x: Array) -> Array:
         """Return each row's sum of fourth powers."""
-        squares = z * z
+        squares = x * x
         return np.einsum("ij,ij->i", squares, squares)
 
 
-class LinearRelationsPenalty(StoresArrays):
+class LinearRelationsPenalty(Penalty):
     """Penalizes a sample that breaks a linear relation, such as a total that is no longer the sum.
 
     Such relations are the null space of the training samples: the principal components with
@@ -77,16 +108,12 @@ class LinearRelationsPenalty(StoresArrays):
         The mean of the training samples.
     whitening_ : ndarray of shape (n_features, n_relations)
         Maps a centred sample to its whitened part in the null space.
-    start_, slope_ : ndarray of shape (1,)
-        The arguments of `hinge`.
     """
 
-    stored_attributes = ("mean_", "whitening_", "start_", "slope_")
+    stored_attributes = ("mean_", "whitening_", *Penalty.stored_attributes)
 
     mean_: Array
     whitening_: Array
-    start_: Array
-    slope_: Array
 
     @classmethod
     def fit_if_any(cls, x: Array) -> Self | None:
@@ -109,10 +136,6 @@ class LinearRelationsPenalty(StoresArrays):
         fitted.start_ = np.array([np.log(high) + RELATION_PENALTY_START])
         fitted.slope_ = np.array([RELATION_PENALTY_SLOPE])
         return fitted
-
-    def penalty(self, x: Array) -> Array:
-        """Return the term of each sample."""
-        return hinge(self.statistic(x), self.start_, self.slope_)
 
     def statistic(self, x: Array) -> Array:
         """Return each sample's squared Mahalanobis length in the null space."""

@@ -7,7 +7,11 @@ import numpy as np
 from nusa.classifiers.kernel import KernelHyperparameters, KernelOutput, LeaveOneOut
 from nusa.classifiers.table.classifier import TableClassifier, TableOutput
 from nusa.detectors.auto.outlier_examples import Geometry
-from nusa.detectors.auto.penalties import IrrelevantColumnsPenalty, LinearRelationsPenalty
+from nusa.detectors.auto.penalties import (
+    FarSamplesPenalty,
+    IrrelevantColumnsPenalty,
+    LinearRelationsPenalty,
+)
 from nusa.detectors.base import Savable
 from nusa.detectors.classifier_based import ClassifierDetector
 from nusa.detectors.nusa_kernel import MIN_COMPONENT_STD, log_landmark_distance, one_hot_distance
@@ -44,6 +48,7 @@ class TableRecipe(ClassifierDetector[TableClassifier], Savable):
         The sum is (components − mean) · coef, where coef is the weight over the deviation.
     forest_weight_ : ndarray of shape (1,)
         The weight of the forest's component, which is not standardized.
+    far_samples_ : FarSamplesPenalty or None
     irrelevant_columns_ : IrrelevantColumnsPenalty or None
     linear_relations_ : LinearRelationsPenalty or None
     """
@@ -51,6 +56,7 @@ class TableRecipe(ClassifierDetector[TableClassifier], Savable):
     Parameters = KernelHyperparameters
     stored_attributes = ("component_mean_", "component_coef_", "forest_weight_")
     stored_parts = (
+        ("far_samples_", FarSamplesPenalty),
         ("irrelevant_columns_", IrrelevantColumnsPenalty),
         ("linear_relations_", LinearRelationsPenalty),
     )
@@ -60,6 +66,7 @@ class TableRecipe(ClassifierDetector[TableClassifier], Savable):
         "The scale of each score component, and any linear relations among the columns.",
     )
 
+    far_samples_: FarSamplesPenalty | None = None
     irrelevant_columns_: IrrelevantColumnsPenalty | None = None
     linear_relations_: LinearRelationsPenalty | None = None
 
@@ -103,6 +110,10 @@ class TableRecipe(ClassifierDetector[TableClassifier], Savable):
         self.component_coef_ = np.array(weights.neighbours + weights.linear) / deviations
         self.forest_weight_ = np.array([weights.forest])
 
+        if weights is SEVERAL_CLASSES:
+            distances = self.leave_one_out_geometry(x).squared_landmark_distance
+            self.far_samples_ = FarSamplesPenalty().fit(distances)
+
         features = self.classifier_.features_
         views = features.transform(subsample_evenly(x, MAX_RELATION_ROWS))
         if views.irrelevant.size:
@@ -114,6 +125,9 @@ class TableRecipe(ClassifierDetector[TableClassifier], Savable):
     def _score_output(self, x: Array, output: TableOutput) -> Array:
         scores = (self._components(output) - self.component_mean_) @ self.component_coef_
         scores += self.forest_weight_ * self._forest_component(output.votes)
+        if self.far_samples_ is not None:
+            assert output.kernel is not None
+            scores += self.far_samples_.penalty(output.kernel.squared_landmark_distance)
         if self.irrelevant_columns_ is not None:
             scores += self.irrelevant_columns_.penalty(output.views.irrelevant)
         if self.linear_relations_ is not None:
