@@ -18,8 +18,9 @@ from scipy.signal import lfilter
 import nusa
 from nusa import ConformalCalibrator, Dataset, Model, OpenSetPipeline
 from nusa.data.classes import ClassSplit
+from nusa.data.dataset import DataSplit
 from nusa.detectors.base import HasClassicalThreshold, Savable
-from nusa.detectors.registry import detector_class, methods_that_are
+from nusa.detectors.registry import DEFAULT_METHOD, detector_class, methods_that_are
 from nusa.fitting import SHARES, ModelConfig, backbone_heads
 from nusa.splitting.policy import group_dependent_samples, group_indices, split_dataset
 from nusa.support.arrays import Array
@@ -32,9 +33,9 @@ SHIFT_IN_STDS = 1000
 SAMPLES_PER_SHIFT = 3  # for each column and direction
 
 
-def flagged_share(model: Model, data: Dataset, x: Array) -> float:
+def flagged_share(model: Model, data: Dataset, samples: DataSplit | Array) -> float:
     """Return the share of these samples that the model flags as outliers."""
-    return predict(model, data, x).outlier.mean()
+    return predict(model, data, samples).outlier.mean()
 
 
 def shift_one_cell(x: Array, column_stds: Array, rng: np.random.Generator) -> Array:
@@ -123,7 +124,7 @@ def describe_rates(data: Dataset, **fit_options: Any) -> str:
     for seed in range(N_SPLITS):
         split = train_test_split(data, seed)
         model = Model.fit(split.train, seed=seed, feedback=SILENT, **fit_options)
-        flagged = predict(model, split.train, split.test.x).outlier
+        flagged = predict(model, split.train, split.test).outlier
         frames.append(pd.DataFrame({"label": split.test.y, "flagged": flagged}))
     samples = pd.concat(frames)
     rate_by_class = samples.groupby("label")["flagged"].mean()
@@ -166,7 +167,7 @@ def imbalanced_classes(args: argparse.Namespace) -> None:
     """Print the rates with and without per-class thresholds. Here the sets are paths of tables."""
     for path in args.sets:
         data = nusa.read(path, divide=args.divide)
-        for method in ("nusa-kernel", "knn"):
+        for method in (DEFAULT_METHOD, "knn"):
             for per_class in (False, True):
                 rates = describe_rates(data, method=method, per_class=per_class)
                 print(f"{Path(path).name}, {method}, per class {per_class}: {rates}", flush=True)
@@ -185,16 +186,37 @@ def correlated_samples(_: argparse.Namespace) -> None:
         print(f"Correlation {correlation}, --divide {divide}: {np.mean(rates):.4f}", flush=True)
 
 
+def rare_classes(_: argparse.Namespace) -> None:
+    """Print the false-alarm rates of simulated classes with 97, 1, 1 and 1% of 2,000 samples."""
+    y = np.repeat(np.arange(4), [1940, 20, 20, 20])
+    new_y = np.repeat(np.arange(4), 500)
+    for method in (DEFAULT_METHOD, "nusa-kernel"):
+        rates = []
+        for seed in range(N_SPLITS):
+            rng = np.random.default_rng(seed)
+            class_means = rng.normal(scale=2, size=(4, 10))
+            shuffled_y = rng.permutation(y)
+            x, new_x = rng.normal(class_means[shuffled_y]), rng.normal(class_means[new_y])
+            model = Model.fit(x, shuffled_y, method=method, feedback=SILENT)
+            rates.append(model.predict(new_x).outlier.reshape(4, -1).mean(axis=1))
+        common, rare = np.hsplit(np.array(rates), [1])
+        print(
+            f"{method}: the common class {common.mean():.3f}; "
+            f"the rare ones {rare.mean():.3f}, at most {rare.max():.3f}",
+            flush=True,
+        )
+
+
 def unknown_classes(args: argparse.Namespace) -> None:
     """Print the true positive rate of the default model and of lof, each class unknown in turn."""
     for name, data in read_sets(args):
-        for method in ("nusa-kernel", "lof"):
+        for method in (DEFAULT_METHOD, "lof"):
             tpr = {}
             for label, class_name in data.classes.name_of.items():
                 known = data.classes.label_texts(data.classes.others([label]))
                 model = Model.fit(data, method=method, known=known, feedback=SILENT)
-                unknown_x = data.parts["train"].select_classes([label]).x
-                tpr[class_name] = flagged_share(model, data, unknown_x)
+                unknown = data.parts["train"].select_classes([label])
+                tpr[class_name] = flagged_share(model, data, unknown)
             by_class = ", ".join(f"{class_name} {rate:.2f}" for class_name, rate in tpr.items())
             print(f"{name}, {method}: {np.mean(list(tpr.values())):.3f} ({by_class})", flush=True)
 
@@ -204,6 +226,7 @@ CASES = {
     "default": default_method,
     "unequal": imbalanced_classes,
     "correlated": correlated_samples,
+    "rare": rare_classes,
     "hidden": unknown_classes,
 }
 

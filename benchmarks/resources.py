@@ -26,6 +26,8 @@ N_DETECTOR_TRAIN = 100_000
 N_DETECTOR_TEST = 20_000
 N_PREDICT_TRAIN = 10_000
 N_PREDICT_NEW = 1_000_000
+N_FIT_ROWS = (100_000, 300_000, 1_000_000)
+N_TABLE_CLASSES = 7
 
 # Each detector runs in a process of its own, so that its peak memory is its own.
 DETECTOR_SETUPS = {
@@ -124,7 +126,7 @@ def scale_up_table(folder: Path, path: str) -> None:
 
 
 def compare_kernel_with_lof(_: Path) -> None:
-    """Time the default method against PyOD's LOF on 100,000 samples of 64 features."""
+    """Time `nusa-kernel` against PyOD's LOF on 100,000 samples of 64 features."""
     fit_seconds = {}
     score_seconds = {}
     for name, setup in DETECTOR_SETUPS.items():
@@ -160,20 +162,30 @@ def predict_one_row(folder: Path, path: str) -> None:
     )
 
 
+def write_table(path: Path, n_rows: int, n_columns: int) -> None:
+    """Write a CSV of Gaussian classes."""
+    rng = np.random.default_rng(n_rows)
+    y = rng.integers(N_TABLE_CLASSES, size=n_rows)
+    x = rng.normal(size=(n_rows, n_columns)) + 3 * np.eye(n_columns)[y]
+    header = ",".join([*(f"c{i}" for i in range(n_columns)), "label"])
+    np.savetxt(path, np.column_stack([x, y]), fmt="%.6g", delimiter=",", header=header, comments="")
+
+
+def fit_many_rows(folder: Path) -> None:
+    """Time `nusa fit` on up to a million rows of 50 columns."""
+    for n_rows in N_FIT_ROWS:
+        write_table(folder / "train.csv", n_rows, n_columns=50)
+        model = folder / f"{n_rows}.safetensors"
+        usage = measure("fit", "--features", folder / "train.csv", "--out", model)
+        print(f"{n_rows:,} rows: {usage}", flush=True)
+
+
 def predict_many_rows(folder: Path) -> None:
     """Time `nusa predict` on a million rows of 16 columns."""
-    n_columns = 16
-    n_classes = 7
-    class_means = 3 * np.eye(n_columns)
-    header = ",".join([*(f"c{i}" for i in range(n_columns)), "label"])
-    rng = np.random.default_rng(0)
-    for name, n_rows in {"train.csv": N_PREDICT_TRAIN, "new.csv": N_PREDICT_NEW}.items():
-        y = rng.integers(n_classes, size=n_rows)
-        x = rng.normal(size=(n_rows, n_columns)) + class_means[y]
-        table = np.column_stack([x, y])
-        np.savetxt(folder / name, table, fmt="%.6g", delimiter=",", header=header, comments="")
+    write_table(folder / "train.csv", N_PREDICT_TRAIN, n_columns=16)
+    write_table(folder / "new.csv", N_PREDICT_NEW, n_columns=16)
     model = folder / "model.safetensors"
-    for method in ("nusa-kernel", "knn"):
+    for method in ("nusa-auto", "nusa-kernel", "knn"):
         measure("fit", "--features", folder / "train.csv", "--method", method, "--out", model)
         usage = measure("predict", model, folder / "new.csv", "--out", folder / "out.csv")
         print(f"{method}: {usage}")
@@ -185,6 +197,7 @@ CASES = {
     "table": scale_up_table,
     "kernel": compare_kernel_with_lof,
     "start": predict_one_row,
+    "million": fit_many_rows,
     "predict": predict_many_rows,
 }
 
@@ -193,7 +206,8 @@ def main() -> None:
     """Run the case, or the `nusa` command, that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "what", help="workers, rows, table FILE, kernel, start FILE, predict, or a nusa command"
+        "what",
+        help="workers, rows, table FILE, kernel, start FILE, million, predict, or a nusa command",
     )
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     args = parser.parse_args()

@@ -9,23 +9,24 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
+from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.settings.methods import SHORTLIST
 from nusa_experiments import compare
 from nusa_experiments.report import style
 from suite_data import (
     CIFAR,
-    DATA_SETS,
+    EMBEDDED,
     FEW_TRAINING_SAMPLES,
-    NOT_USED_FOR_TUNING,
+    HELD_OUT,
+    SUITE,
     TABLES,
     known_classes,
     locate,
     read_subsampled,
 )
 
-DEFAULT = "nusa-kernel"
 BASELINES = [
-    *(method for method in SHORTLIST if method != DEFAULT),
+    *(method for method in SHORTLIST if method != DEFAULT_METHOD),
     "nusa-plus",
     "cosine-mean",
     "max-logit",
@@ -41,7 +42,7 @@ def measure(name: str, size: str, args: argparse.Namespace) -> pd.DataFrame:
     comparison = compare(
         read_subsampled(args.data, name, few_samples=size == SMALL_SIZE),
         out=args.out / "runs" / args.evaluate_on / run_name,
-        methods=[DEFAULT, *BASELINES, "plain"],
+        methods=[DEFAULT_METHOD, *BASELINES, "plain"],
         known=known_classes(name),
         evaluate_on=args.evaluate_on,
         workers=args.workers,
@@ -60,12 +61,13 @@ def compare_with_oracle(means: pd.DataFrame) -> pd.DataFrame:
     oracle_auroc = auroc[BASELINES].max(axis=1)
     return pd.DataFrame(
         {
-            "auroc": auroc[DEFAULT],
+            "auroc": auroc[DEFAULT_METHOD],
             "oracle_auroc": oracle_auroc,
             "oracle_method": auroc[BASELINES].idxmax(axis=1),
-            "difference": auroc[DEFAULT] - oracle_auroc,
+            "difference": auroc[DEFAULT_METHOD] - oracle_auroc,
+            "kernel_auroc": auroc["nusa-kernel"],
             "nusa_auroc": auroc["nusa"],
-            "accuracy": accuracy[DEFAULT],
+            "accuracy": accuracy[DEFAULT_METHOD],
             "plain_accuracy": accuracy["plain"],
         }
     )
@@ -76,7 +78,7 @@ def plot_differences(table: pd.DataFrame) -> Figure:
     full = table["difference"][FULL_SIZE].sort_values()
     small = table["difference"][SMALL_SIZE].reindex(full.index)
     positions = range(len(full))
-    labels = [f"{name} *" if name in NOT_USED_FOR_TUNING else name for name in full.index]
+    labels = [f"{name} *" if name in HELD_OUT else name for name in full.index]
 
     figure = style.new_figure(1.05 + 0.16 * len(full))
     axes = figure.subplots()
@@ -85,7 +87,7 @@ def plot_differences(table: pd.DataFrame) -> Figure:
     handles += axes.plot(small, positions, "x", color=style.COLOURS[1])
     axes.set_yticks(positions, labels)
     axes.set_xlabel(
-        f"AUROC of {DEFAULT} minus that of\nthe best other method (oracle)\n* not used for tuning"
+        f"AUROC of {DEFAULT_METHOD} minus that of\nthe best other method (oracle)\n* held out"
     )
     axes.grid(axis="y", color="#E5E5E5", linewidth=0.6)
     style.add_legend(figure, handles, ["full size", f"{SMALL_SIZE} training samples"])
@@ -101,13 +103,19 @@ def save_figure(table: pd.DataFrame, path: Path) -> None:
 def print_summary(table: pd.DataFrame, means: pd.DataFrame) -> None:
     """Print the table, its means over groups of data sets, and each method's mean AUROC."""
     print(table.round(3).to_string())
-    groups = {"all": DATA_SETS, "not used for tuning": NOT_USED_FOR_TUNING, "CIFAR-10": CIFAR}
+    groups = {
+        "suite": SUITE,
+        "tables": TABLES,
+        "texts and photos": EMBEDDED,
+        "CIFAR-10": CIFAR,
+        "held out": HELD_OUT,
+    }
     for title, names in groups.items():
         in_group = table.index.get_level_values("set").isin(list(names))
         by_size = table[in_group].drop(columns="oracle_method").groupby("rows", sort=False)
         summary = by_size.mean().assign(worst_difference=by_size["difference"].min())
         print(f"\nMeans, {title}:\n{summary.round(4).to_string()}")
-    auroc = means["auroc"][FULL_SIZE].unstack().dropna(axis=1)
+    auroc = means["auroc"][FULL_SIZE].unstack().drop(HELD_OUT, errors="ignore").dropna(axis=1)
     ranking = auroc.mean().sort_values(ascending=False)
     print(f"\nEach method that ran on every full-size set:\n{ranking.round(4).to_string()}")
 
@@ -115,16 +123,18 @@ def print_summary(table: pd.DataFrame, means: pd.DataFrame) -> None:
 def main() -> None:
     """Run the suite, print the results, and for the test split save means.csv and the figure."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with tables/, text/ and photos/")
+    parser.add_argument("data", type=Path, help="a folder with tables/, text/, photos/ and other/")
+    parser.add_argument("sets", nargs="*", default=[*SUITE, *HELD_OUT])
     parser.add_argument("--out", type=Path, default=Path("results/suite"))
     parser.add_argument("--evaluate-on", choices=["test", "val"], default="test")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--redo", default="", help="methods whose results to discard")
     args = parser.parse_args()
 
-    missing = [name for name in DATA_SETS if not locate(args.data, name).exists()]
-    frames = [measure(name, FULL_SIZE, args) for name in DATA_SETS if name not in missing]
-    frames += [measure(name, SMALL_SIZE, args) for name in TABLES if name not in missing]
+    missing = [name for name in args.sets if not locate(args.data, name).exists()]
+    names = [name for name in args.sets if name not in missing]
+    frames = [measure(name, FULL_SIZE, args) for name in names]
+    frames += [measure(name, SMALL_SIZE, args) for name in names if name in TABLES]
     means = pd.concat(frames)
     table = compare_with_oracle(means)
     if args.evaluate_on == "test":

@@ -1,22 +1,27 @@
 """The benchmark suite's data sets: where they are, and how to read and split them."""
 
 import tarfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from gas_drift import read_batches
 from nusa import Dataset, Model, Prediction
 from nusa.api.reading import read_dataset
+from nusa.data.classes import ClassSplit
 from nusa.data.dataset import DataSplit
 from nusa.data.reader import Batch
 from nusa.io.options import DataOptions
 from nusa.settings.paths import BUNDLED_FEATURES
-from nusa.settings.settings import Experiment
+from nusa.settings.settings import Experiment, Selection
 from nusa.splitting.policy import group_dependent_samples, split_dataset
 from nusa.support.arrays import Array
 from nusa.support.logger import SILENT
+from nusa_experiments.config.splits import select_splits
 from nusa_experiments.execution.preparation import prepare
 
 FEATURES_FOLDER = Path("results/suite/features")  # unpacked photos, and CIFAR-10's features
@@ -31,6 +36,19 @@ class Source(NamedTuple):
 
     path: str | Path  # under the suite's folder, or for CIFAR-10 under FEATURES_FOLDER
     options: DataOptions = DataOptions()
+    load: Callable[[Path], pd.DataFrame] | None = None  # for a file that is not used as it is
+
+
+def load_loans(path: Path) -> pd.DataFrame:
+    """Return the loans, with the quartile of the interest rate in its place."""
+    loans = pd.read_csv(path)
+    rates = loans["Interest.Rate"].str.removesuffix("%").astype(float)
+    return loans.assign(**{"Interest.Rate": pd.qcut(rates, 4, labels=False)})
+
+
+def load_gas(folder: Path) -> pd.DataFrame:
+    """Return the gas sensor batches as one table, in time order."""
+    return pd.concat(read_batches(folder).values(), ignore_index=True)
 
 
 TABLES = {
@@ -59,8 +77,14 @@ CIFAR = {
     **{f"cifar10-{known}": Source(f"known-{known}.npz") for known in CIFAR_CLASS_SPLITS},
     "cifar10-seen": Source(BUNDLED_FEATURES),
 }
-DATA_SETS = TABLES | EMBEDDED | CIFAR
-NOT_USED_FOR_TUNING = ("ctg", "obesity", "segment", "clinc150", "textures")
+SUITE = TABLES | EMBEDDED | CIFAR
+BUSINESS_TABLES = {
+    "melbourne": Source("other/melb_data.csv", DataOptions(label="Type")),
+    "loans": Source("other/loansData.csv", DataOptions(label="Interest.Rate"), load_loans),
+}
+# No choice was made on this table, so it is reported apart.
+HELD_OUT = {"gas": Source("other/gas", DataOptions(label="gas"), load_gas)}
+DATA_SETS = SUITE | BUSINESS_TABLES | HELD_OUT
 
 
 def locate(folder: Path, name: str) -> Path:
@@ -77,12 +101,15 @@ def locate(folder: Path, name: str) -> Path:
 
 def read(folder: Path, name: str) -> Dataset:
     """Return a whole data set."""
-    return read_dataset(locate(folder, name), DATA_SETS[name].options, None, "auto", SILENT)
+    source = DATA_SETS[name]
+    path = locate(folder, name)
+    data = source.load(path) if source.load else path
+    return read_dataset(data, source.options, None, "auto", SILENT)
 
 
-def read_and_split(folder: Path, name: str) -> Dataset:
+def read_and_split(folder: Path, name: str, seed: int = 0) -> Dataset:
     """Return a data set with the train, validation and test splits that `nusa run` makes."""
-    data, _ = prepare(read(folder, name), Experiment(), SILENT)
+    data, _ = prepare(replace(read(folder, name), division_seed=seed), Experiment(), SILENT)
     return data
 
 
@@ -132,6 +159,17 @@ def known_classes(name: str) -> str | None:
     return class_split.replace("-", ",") if class_split in CIFAR_CLASS_SPLITS else None
 
 
+def some_class_splits(data: Dataset, n_splits: int) -> list[ClassSplit]:
+    """Return the known classes of the class splits of `nusa run --sample`."""
+    return select_splits(Selection(sample=n_splits), data.classes)
+
+
+def without_test(data: Dataset) -> Dataset:
+    """Return the training and validation splits, on which a model is fitted and calibrated."""
+    parts = {name: data.parts[name] for name in ("train", "val")}
+    return replace(data, parts=parts, ood_sets={})
+
+
 class TrainTestSplit(NamedTuple):
     """Samples to fit and calibrate a model on, and samples that it never sees."""
 
@@ -153,11 +191,13 @@ def train_test_split(data: Dataset, seed: int) -> TrainTestSplit:
     )
 
 
-def as_batch(model: Model, data: Dataset, x: Array) -> Batch:
-    """Return rows of a data set's matrix in the model's schema, which may have fewer categories."""
-    return Batch(model.schema.recode(x, data.schema))
+def as_batch(model: Model, data: Dataset, samples: DataSplit | Array) -> Batch:
+    """Return samples of a data set in the model's schema, which may have fewer categories."""
+    if isinstance(samples, DataSplit):
+        return Batch(model.schema.recode(samples.x, data.schema), layers=samples.layers)
+    return Batch(model.schema.recode(samples, data.schema))
 
 
-def predict(model: Model, data: Dataset, x: Array) -> Prediction:
-    """Return the model's prediction for rows of a data set's matrix."""
-    return model.pipeline.predict(as_batch(model, data, x))
+def predict(model: Model, data: Dataset, samples: DataSplit | Array) -> Prediction:
+    """Return the model's prediction for a split of a data set, or for rows of its matrix."""
+    return model.pipeline.predict(as_batch(model, data, samples))
