@@ -78,7 +78,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the suite's folder")
     parser.add_argument(
-        "sets", nargs="*", default=[*TABLES, *BUSINESS_TABLES, *HELD_OUT, *EMBEDDED]
+        "sets",
+        nargs="*",
+        default=[*(TABLES | BUSINESS_TABLES | HELD_OUT | EMBEDDED)],
     )
     args = parser.parse_args()
     metrics = {}
