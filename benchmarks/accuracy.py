@@ -1,7 +1,6 @@
 """Measure the default model's test accuracy with all classes known, against gradient boosting.
 
-The model is fitted on the training split and calibrated on the validation split. Boosting needs no
-calibration, so it is fitted twice: on the training split, and on both.
+Both are given the same four fifths of the samples, from which the model must also calibrate.
 """
 
 import argparse
@@ -16,7 +15,6 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
 from nusa import Dataset, Model
-from nusa.data.dataset import DataSplit
 from nusa.support.logger import SILENT
 from suite_data import (
     BUSINESS_TABLES,
@@ -24,11 +22,11 @@ from suite_data import (
     HELD_OUT,
     TABLES,
     predict,
-    read_and_split,
-    without_test,
+    read,
+    train_test_split,
 )
 
-N_SEEDS = 3  # of the split into training, validation and test samples
+N_SEEDS = 3  # of the split into training and test samples
 MAX_NATIVE_CATEGORIES = 255
 
 
@@ -51,25 +49,21 @@ def new_boosting(data: Dataset) -> Pipeline:
     )
 
 
-def measure(folder: Path, name: str, seed: int) -> dict[str, float]:
-    """Return the accuracies on one split, and the model's AUROC on its OOD set if it has one."""
-    data = read_and_split(folder, name, seed)
-    train, val, test = (
-        data.parts[part].select_classes(data.classes.values) for part in ("train", "val", "test")
-    )
-    model = Model.fit(without_test(data), feedback=SILENT)
-    prediction = predict(model, data, test)
-    predicted_labels = np.array(data.classes.values)[prediction.class_index]
+def measure(data: Dataset, seed: int) -> dict[str, float]:
+    """Return the accuracies on one split, and the model's AUROC on any labelled outliers."""
+    train, test, _ = train_test_split(data, seed)
+    model = Model.fit(train, feedback=SILENT)
+    prediction = predict(model, train, test)
+    predicted_labels = np.array(train.classes.values)[prediction.class_index]
     metrics = {"default": float((predicted_labels == test.y).mean())}
-    if name not in EMBEDDED:
-        metrics["boosting"] = new_boosting(data).fit(train.x, train.y).score(test.x, test.y)
-        on_both = new_boosting(data).fit(np.r_[train.x, val.x], np.r_[train.y, val.y])
-        metrics["boosting, both splits"] = on_both.score(test.x, test.y)
-    for ood_name, ood_x in data.ood_sets.items():
-        ood = DataSplit(ood_x, np.zeros(len(ood_x)), layers=data.ood_layers.get(ood_name, {}))
-        scores = np.r_[prediction.score, predict(model, data, ood).score]
-        is_ood = np.arange(len(scores)) >= len(test.y)
-        metrics["OOD AUROC"] = roc_auc_score(is_ood, scores)
+    if data.schema.kind == "table":
+        samples = train.parts["train"]
+        metrics["boosting"] = new_boosting(train).fit(samples.x, samples.y).score(test.x, test.y)
+        metrics["difference"] = metrics["default"] - metrics["boosting"]
+    if data.outlier_label is not None:
+        outliers = data.parts["train"].select_classes(data.classes.others(train.classes.values))
+        scores = np.r_[prediction.score, predict(model, train, outliers).score]
+        metrics["OOD AUROC"] = roc_auc_score(np.arange(len(scores)) >= len(test.y), scores)
     return metrics
 
 
@@ -85,7 +79,8 @@ def main() -> None:
     args = parser.parse_args()
     metrics = {}
     for name in args.sets:
-        by_seed = pd.DataFrame(measure(args.data, name, seed) for seed in range(N_SEEDS))
+        data = read(args.data, name)
+        by_seed = pd.DataFrame(measure(data, seed) for seed in range(N_SEEDS))
         metrics[name] = by_seed.mean()
         print(name, metrics[name].round(4).to_dict(), flush=True)
     table = pd.DataFrame(metrics).T

@@ -107,9 +107,9 @@ def read(folder: Path, name: str) -> Dataset:
     return read_dataset(data, source.options, None, "auto", SILENT)
 
 
-def read_and_split(folder: Path, name: str, seed: int = 0) -> Dataset:
+def read_and_split(folder: Path, name: str) -> Dataset:
     """Return a data set with the train, validation and test splits that `nusa run` makes."""
-    data, _ = prepare(replace(read(folder, name), division_seed=seed), Experiment(), SILENT)
+    data, _ = prepare(read(folder, name), Experiment(), SILENT)
     return data
 
 

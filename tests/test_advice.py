@@ -52,15 +52,15 @@ def test_one_of_two_equal_methods_is_seldom_called_best(class_splits):
 
 
 def test_the_default_is_recommended_if_no_method_is_significantly_better(eight_classes):
-    methods = "nusa-kernel,mahalanobis,knn,pca"
+    methods = "nusa-auto,mahalanobis,knn,pca"
     comparison = compare(eight_classes, methods=methods, workers=1, sample=10)
-    assert comparison.recommended == "nusa-kernel"
+    assert comparison.recommended == "nusa-auto"
     assert "Use the default" in comparison.advice
 
 
 def test_a_significantly_better_method_is_recommended_over_the_default(eight_classes):
-    weakened = {"nusa-kernel": {"landmarks": 1, "unit_length": False}}
-    comparison = compare(eight_classes, methods="nusa-kernel,knn", parameters=weakened, workers=1)
+    weakened = {"nusa-auto": {"landmarks": 1, "unit_length": True}}
+    comparison = compare(eight_classes, methods="nusa-auto,knn", parameters=weakened, workers=1)
     assert comparison.recommended == "knn"
     assert "the difference is significant" in comparison.advice
 

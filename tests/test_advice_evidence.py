@@ -55,7 +55,14 @@ def test_a_method_that_is_far_better_on_one_ood_set_is_recommended(meters):
 
 
 def test_the_advice_names_a_far_better_method_for_an_ood_set_that_is_not_ranked(meters):
-    comparison = compare(meters, methods=[DEFAULT_METHOD, "mahalanobis"], unknown="high", workers=1)
+    blind_default = {DEFAULT_METHOD: {"unit_length": True}}  # its recipe for tables finds the leak
+    comparison = compare(
+        meters,
+        methods=[DEFAULT_METHOD, "mahalanobis"],
+        parameters=blind_default,
+        unknown="high",
+        workers=1,
+    )
     assert comparison.recommended == DEFAULT_METHOD
     assert "OOD set leak. For such outliers consider mahalanobis" in comparison.advice
 

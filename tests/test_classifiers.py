@@ -67,7 +67,7 @@ def test_a_classifier_at_the_end_of_a_pipeline_flags_the_unknown_iris_species(cl
 
 
 @pytest.mark.parametrize(
-    ("classifier_class", "method"), [(NuSAClassifier, "nusa"), (OpenSetClassifier, "nusa-kernel")]
+    ("classifier_class", "method"), [(NuSAClassifier, "nusa"), (OpenSetClassifier, "nusa-auto")]
 )
 def test_a_pickled_classifier_predicts_as_model_does_range_guard_included(classifier_class, method):
     train, held_out, test = (
@@ -131,7 +131,7 @@ def test_a_grid_search_can_set_the_method_and_the_estimators_parameters():
 # `compare`, and notebooks
 
 TABLE_WITH_MARKUP = trees().replace("ash", "<b>ash")
-COMPARE_OPTIONS = {"n_unknown": 1, "methods": ["knn", "nusa-kernel", "pca"], "workers": 1}
+COMPARE_OPTIONS = {"n_unknown": 1, "methods": ["knn", "nusa-auto", "pca"], "workers": 1}
 
 
 @pytest.fixture(scope="module")
@@ -148,14 +148,15 @@ def comparison(folder):
 
 def test_compare_returns_the_metrics_that_it_writes(comparison, folder):
     written = pd.read_csv(folder / "run/metrics.csv")
-    pd.testing.assert_frame_equal(comparison.metrics, written, check_dtype=False)
+    returned = comparison.metrics.where(comparison.metrics.notna(), np.nan)  # None is read as NaN
+    pd.testing.assert_frame_equal(returned, written, check_dtype=False)
 
 
 def test_compare_ranks_the_methods_by_mean_auroc(comparison, folder):
     means = pd.read_csv(folder / "run/metrics.csv").groupby("method").auroc.mean()
     assert comparison.ranking.auroc.to_dict() == pytest.approx(means.to_dict())
     assert comparison.ranking.auroc.is_monotonic_decreasing
-    assert comparison.recommended == "nusa-kernel"
+    assert comparison.recommended == "nusa-auto"
 
 
 def test_compare_gives_the_same_results_for_a_data_frame_as_for_its_file(comparison):

@@ -19,6 +19,7 @@ from sklearn.metrics import roc_auc_score
 import write_api
 import write_detectors
 from nusa import Model, read
+from nusa.classifiers.linear import LinearHead
 from nusa.detectors.registry import METHODS, detector_class
 from nusa.settings.settings import Settings, load_settings
 from support import (
@@ -161,6 +162,13 @@ def check_users_detector(variables):
     assert detector.outlier_score(np.array([[3, 1]])) == [3]
 
 
+def check_logit_detector(variables):
+    [cls] = [value for name, value in variables.items() if name.endswith("Margin")]
+    x = np.array([[2.0, 0.0], [0.0, 2.0]])
+    detector = cls().fit_with_layer(x, np.arange(2), LinearHead(np.eye(2), np.zeros(2)))
+    assert detector.outlier_score(np.array([[4.0, 1.0]])) == pytest.approx([-1.0])
+
+
 def check_replaced_parts(variables):
     is_flagged = variables["prediction"].outlier
     assert is_flagged[variables["known"]].mean() == pytest.approx(0.1, abs=0.03)
@@ -180,6 +188,7 @@ CHECKS_BY_PHRASE = {
     "onnxruntime": check_onnx_runtime,
     "Flask": check_web_service,
     "class NearestMean": check_replaced_parts,
+    "nusa.LogitDetector)": check_logit_detector,
     "class Score": check_users_detector,
 }
 PYTHON_EXAMPLES = [

@@ -31,7 +31,7 @@ def test_the_command_fits_the_same_default_model_as_python(nusa, table):
     model = Model.fit(read("t.csv", label="kind"))
     found = predictions(nusa("predict", "m.safetensors", "t.csv"))
     np.testing.assert_allclose(found.score, model.predict(table).score, rtol=1e-7)
-    assert model.method == "nusa-kernel"
+    assert model.method == "nusa-auto"
 
 
 @pytest.mark.parametrize(

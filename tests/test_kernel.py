@@ -105,12 +105,13 @@ def test_the_model_file_holds_no_training_sample(samples):
     # The last sample is a class by itself, so the mean of that class would give it away.
     x = np.r_[samples, X[:1] + 9]
     y = [*Y, 5]
-    Model.fit(x, y, DATA["val_x"], scale="none").save("m.safetensors")
+    Model.fit(x, y, DATA["val_x"], method="nusa-kernel", scale="none").save("m.safetensors")
     space = Model.load("m.safetensors").pipeline.classifier_.space_
     for name, array in load_file("m.safetensors").items():
         if array.ndim == 2 and array.shape[1] == N_FEATURES:
-            assert cdist(array, x).min() > 1e-3, name
-            assert cdist(array, space.transform(x)).min() > 1e-3, name
+            rows = array[~np.isnan(array).all(axis=1)]  # a tiny class has no centre
+            assert cdist(rows, x).min() > 1e-3, name
+            assert cdist(rows, space.transform(x)).min() > 1e-3, name
 
 
 def test_landmarks_are_shared_evenly_among_the_classes():

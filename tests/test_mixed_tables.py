@@ -202,8 +202,11 @@ def test_a_model_of_a_table_without_a_header_takes_rows_with_or_without_the_labe
     refused(nusa("predict", "m.safetensors", too_narrow), "3 columns")
 
 
-def test_many_columns_of_similar_spread_are_an_embedding_unless_told_otherwise(caplog):
-    x = np.random.default_rng(0).normal(size=(50, 128))
+def test_many_correlated_columns_of_similar_spread_are_an_embedding_unless_told_otherwise(caplog):
+    rng = np.random.default_rng(0)
+    independent = rng.normal(size=(50, 128))
+    assert library.read(independent).scale == "standard"
+    x = independent + rng.normal(size=(50, 8)) @ rng.choice([-1, 1], size=(8, 128))
     assert library.read(x).scale == "embedding"
     assert "scale='standard'" in caplog.text
     too_few_columns = x[:, 1:]

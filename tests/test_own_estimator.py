@@ -49,6 +49,7 @@ from support import RecordingLogger, predictions, refused, requests, succeeded
 
 QUICK = {"method": "mahalanobis", "divide": "random"}
 TEXTS = ["site", "bark"]
+HELD_OUT_TEXTS = [f"play song number {number}" for number in range(20)]
 
 
 def plots(rows, seed, n_classes=3, mixed=False):
@@ -277,7 +278,7 @@ def test_labels_keep_their_type(estimator, labels):
 def test_the_estimator_gets_the_embedding_of_a_text():
     frame = requests()
     data = read(frame, label="label", text="text")
-    model = Model.fit(data, estimator=LogisticRegression(), **QUICK)
+    model = Model.fit(data, estimator=LogisticRegression(), calibration_x=HELD_OUT_TEXTS)
     texts = ["play some jazz", "is it raining"]
     own = LogisticRegression().fit(data.parts["train"].x, frame.label)
     expected = own.predict_proba(read(texts).parts["train"].x).max(axis=1)

@@ -67,7 +67,7 @@ def test_the_pipeline_the_model_and_the_classifier_calibrate_alike():
     held_out = np.concatenate([HELD_OUT, X[:5], *[HELD_OUT[:20]] * 4])  # with both kinds of copy
     queries = np.concatenate([QUERIES, 2 * QUERIES, 50 * QUERIES[:5]])
     model = Model.fit(X, Y, held_out, false_alarm_rate=0.1)
-    detector = make_detector("nusa-kernel", seed=model.pipeline.detector_.seed)
+    detector = make_detector(model.method, seed=model.pipeline.detector_.seed)
     pipeline = OpenSetPipeline(detector=detector, calibrator=ConformalCalibrator(0.1))
     classifier = OpenSetClassifier().fit(X, Y).calibrate(held_out, false_alarm_rate=0.1)
 
@@ -192,7 +192,7 @@ def test_fitting_again_drops_the_calibration():
         (lambda: calibrated(calibrator=ConformalCalibrator(threshold="classical")), "no classical"),
         (lambda: calibrated().calibrate(HELD_OUT, HELD_OUT_Y + 1), "not known classes: 5"),
         (lambda: calibrated().calibrate(HELD_OUT[:18]), "at least 19"),
-        (lambda: Model.fit(X, Y).pipeline.calibrate(HELD_OUT), "Fit it again"),
+        (lambda: Model.fit(X, Y).pipeline.calibrate(HELD_OUT), "Call recalibrated instead"),
     ],
 )
 def test_misuse_gets_a_message(misuse, message):

@@ -29,6 +29,7 @@ from nusa.support.disclosure import Disclosure
 
 MAX_ROWS = 200_000  # more training samples are subsampled
 MAX_KERNEL_ROWS = 50_000
+FEW_SAMPLES = 300  # with fewer, boosting overfits, and gets less weight
 MAX_BOOSTED_CLASSES = 100  # boosting grows a tree for each class in each round
 
 N_LANDMARKS = 2000
@@ -54,6 +55,7 @@ class MemberWeights(NamedTuple):
 
 
 USUAL_WEIGHTS = MemberWeights(kernel_head=0.25, forest=0.25, boosting=0.5, neighbours=0.0)
+FEW_SAMPLES_WEIGHTS = MemberWeights(kernel_head=0.4, forest=0.4, boosting=0.2, neighbours=0.0)
 MANY_CLUSTERS_WEIGHTS = MemberWeights(kernel_head=0.1, forest=0.15, boosting=0.15, neighbours=0.6)
 
 
@@ -226,7 +228,9 @@ class TableClassifier(Classifier[TableOutput]):
         )
         self.landmark_labels_ = y[basis.landmarks.anchors]
 
-        self.member_weights_ = np.array(USUAL_WEIGHTS)
+        self.member_weights_ = np.array(
+            FEW_SAMPLES_WEIGHTS if len(y) < FEW_SAMPLES else USUAL_WEIGHTS
+        )
         probes = stratified_subsample(y, N_LANDMARKS, rng)
         if n_classes > 1:
             head_basis = _with_fewer_landmarks(basis, self.landmark_labels_, n_kernel_landmarks)
