@@ -26,7 +26,8 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
 
     - For tables and plain arrays: null-space and nearest-neighbour score components, with the
       classes from a kernel head, a forest and gradient-boosted trees.
-    - For embeddings, and for tables with a text column: `nusa-kernel`.
+    - For embeddings, and for tables with a text column: `nusa-kernel`, with terms for a broad known
+      class and for the encoder's earlier layers. docs/embeddings.md has their formulas.
 
     Confirmed outliers add a term that rises as a sample is nearer to them than to known samples.
     docs/methods.md has the formulas. The parameters are those of the kernel head.

@@ -17,7 +17,7 @@ from nusa.detectors.auto.early_layers import EarlyLayers
 from nusa.detectors.auto.layer_term import LayerTerm
 from nusa.detectors.auto.table import MIN_VOTE_SHARE, TableRecipe
 from nusa.detectors.nusa_auto import NuSAAuto
-from nusa.export import kernel, layer_terms
+from nusa.export import embedding, kernel, layer_terms
 from nusa.export.graph import Value
 
 # Each mirrors a term's `score`. `predicted` and the result have one column.
@@ -54,7 +54,7 @@ def nusa_auto(detector: NuSAAuto, x: Value) -> tuple[Value, Value]:
     else:
         head = kernel.forward(recipe.classifier_, x)
         values = _RecipeValues(
-            score=kernel.score(recipe, x, head),
+            score=embedding.score(recipe, x, head),
             outputs=head.logits,
             points=head.points,
             squared_landmark_distance=head.squared_landmark_distance,
