@@ -564,7 +564,8 @@ class Model:
         from nusa.api.evaluating import Candidate, evaluate_models, name_models
 
         file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
-        ood_sets = DataOptions.checked({"outside": outside or {}}, "Model.evaluate").outside
+        given = {} if outside is None else {"outside": outside}
+        ood_sets = DataOptions.checked(given, "Model.evaluate").outside
         sources = [x, *ood_sets.values()]
         candidates = {
             key: Candidate(
