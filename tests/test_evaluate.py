@@ -160,8 +160,9 @@ def test_the_better_model_is_named_in_either_order(trees_model, weak_model):
     other = weak_model.evaluate(TEST, name="weak", against={"good": trees_model})
     assert one.comparisons == other.comparisons
     assert one.answer[0].startswith("good is better than weak.")
-    good, weak = one.to_frame().auroc
-    assert one.comparisons[0]["differences"]["auroc"]["difference"] == pytest.approx(good - weak)
+    for key in ("auroc", "macro_f1"):
+        good, weak = one.to_frame()[key]
+        assert one.comparisons[0]["differences"][key]["difference"] == pytest.approx(good - weak)
 
 
 def test_a_small_lead_is_named_but_not_called_sure(trees_model, weak_model):
@@ -179,6 +180,7 @@ def test_models_with_different_classes_are_compared_on_what_both_know(trees_mode
     differences = evaluation.comparisons[0]["differences"]
     assert differences["accuracy"]["rows"] == TEST.label.isin(trees_model.classes).sum()
     assert differences["caught"]["rows"] == (TEST.label == "fir").sum()
+    assert differences["macro_f1"] is None
     assert "Only wider knows yew" in evaluation.answer[0]
 
 
@@ -281,6 +283,7 @@ def test_rows_without_a_label_or_a_score_are_left_out_and_counted(nusa, command,
     ("rows", "options", "message"),
     [
         (TEST.drop(columns="label"), {}, "Name the column of labels with label="),
+        (TEST.drop(columns="label").to_numpy(), {}, "Give the samples' labels as y"),
         (TEST, {"label": "lable"}, "Did you mean 'label'"),
         (TEST, {"label": "bark"}, "one of the model's features"),
         (TEST, {"y": "label"}, "To name the label column"),

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from nusa.data.labelled import UNLABELLED, LabelledSource, LabelMatcher, is_fitted_without_labels
 from nusa.data.reader import Reader
 from nusa.io.npz import holds_arrays
@@ -116,7 +118,7 @@ def _scan(
 
 
 def _explain_missing_labels(samples: LabelledSource, is_table: bool) -> str:
-    if is_table:
+    if is_table and not isinstance(samples.source, np.ndarray):
         return f"Name the column of labels with {spell_option('label')}."
     if samples.path is None:
         return "Give the samples' labels as y."

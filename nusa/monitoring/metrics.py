@@ -186,6 +186,8 @@ def _differences(first: Outcomes, second: Outcomes, common: Array, n_pairs: int)
         applies = metric.applies_to(first) & metric.applies_to(second)
         if key == "auroc":
             applies &= same_status
+        elif key == "macro_f1" and not same_status[common].all():
+            applies[:] = False  # the two means would be over different classes
         rows = common[applies[common]]
         ours, theirs = (
             metric.measure(each, rows) if len(rows) else None for each in (first, second)
