@@ -11,7 +11,7 @@ from nusa.support.arrays import Array, class_means, normalize_rows
 MIN_PASSED = 50  # to estimate the spread within classes
 # The most that one class spreads, relative to the known ones. A table's classes differ more.
 MAX_EMBEDDING_SPREAD = 1.1
-MAX_TABLE_SPREAD = 2.5
+MAX_TABLE_SPREAD = 1.5
 MAX_DISCRETE_VALUES = 5
 NOISE_IN_STEPS = 0.7  # clusters that differ in one category are then 2 standard deviations apart
 SOFT_LIMIT = 5  # lengths beyond this grow only logarithmically
