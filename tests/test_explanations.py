@@ -38,7 +38,7 @@ def test_an_ordinary_sample_gets_no_explanation(trees_model):
 
 def test_the_usual_range_is_the_central_90_percent_of_the_class(trees_model, trees_train):
     low, high = trees_train.query("label == 'oak'").d.quantile([0.05, 0.95]).round(1)
-    assert explain_oak_with(trees_model, d=5) == f"d 5 (usual {low:g} to {high:g})"
+    assert explain_oak_with(trees_model, d=2) == f"d 2 (usual {low:g} to {high:g})"
 
 
 @pytest.mark.parametrize(
