@@ -1,6 +1,7 @@
 """Measure what `review` finds in simulated batches, and whether `--why` is right."""
 
 import argparse
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -23,12 +24,16 @@ SETS = ("dry-beans", "pendigits", "frogs", "segment", "obesity", "banking77", "t
 BATCH_SIZE = 1000
 SHARES = {"train": 0.6, "test": 0.4}
 MAX_TRAINING_SAMPLES = 8000
-MAX_HIDDEN_CLASSES = 7
+N_TRIALS = 14  # for each data set
 MIN_HIDDEN_SAMPLES = 50
 MIN_CAUGHT = 0.5
-BATCHES_BY_NEW_SHARE = {0.05: 6, 0.2: 2}  # for each model, as are the next two
-KNOWN_BATCHES = 8
-SHIFTED_BATCHES = 2
+MAX_KNOWN_BATCHES = 3  # in each trial
+NEW_SHARES = (0.05, 0.05, 0.2)  # of each trial's other batches
+
+N_GROUP_TRIALS = 5
+N_HIDDEN_TOGETHER = 3
+SEVERAL_CLASSES_SHARE = 0.3
+MIN_PURITY = 0.8
 
 N_CORRUPTED = 300
 N_OUTLIER_EXAMPLES = 50
@@ -38,38 +43,46 @@ Record = dict[str, Any]
 
 
 class Trial(NamedTuple):
-    """A model that never saw one class, and samples in its schema that it never saw."""
+    """A model that never saw some classes, and the samples in its schema that it never saw."""
 
     model: Model
-    known: Array
-    unknown: Array
+    samples: Batch
+    y: Array
+    known: Array  # the indices of the samples of its classes
+    unknown: Array  # and of the others
 
 
-def trials(data: Dataset) -> Iterator[Trial]:
-    """Yield a trial for each of some random classes, each with a split of its own."""
+def trials(data: Dataset, n_trials: int, n_hidden: int) -> Iterator[Trial]:
+    """Yield trials that hide the classes in turn, each with a split of its own."""
     data, _ = data.without_outliers("train")
     labels, sizes = np.unique(data.parts["train"].y, return_counts=True)
     candidates = np.random.default_rng(0).permutation(labels[sizes >= MIN_HIDDEN_SAMPLES])
-    for seed, hidden in enumerate(candidates[:MAX_HIDDEN_CLASSES].tolist()):
+    for seed, hidden in enumerate(np.resize(candidates, (n_trials, n_hidden)).tolist()):
         n_splits = 3  # the model will split its share again, to calibrate
         grouped, _ = group_dependent_samples(replace(data, division_seed=seed), n_splits, SILENT)
         splits = split_dataset(grouped, SHARES).parts
         train = splits["train"].take(stratified_subsample(splits["train"].y, MAX_TRAINING_SAMPLES))
-        classes = grouped.classes.others([hidden])
+        classes = grouped.classes.others(hidden)
         model = Model.fit(
             replace(grouped, parts={"train": train}),
             known=grouped.classes.label_texts(classes),
             seed=seed,
             feedback=SILENT,
         )
-        known = splits["test"].select_classes(classes).x
-        unknown = grouped.parts["train"].select_classes([hidden]).x
-        yield Trial(model, *(model.schema.recode(x, grouped.schema) for x in (known, unknown)))
+        known = splits["test"].select_classes(classes)
+        unknown = grouped.parts["train"].select_classes(hidden)
+        batches = [
+            Batch(model.schema.recode(part.x, grouped.schema), layers=part.layers)
+            for part in (known, unknown)
+        ]
+        y = np.concatenate([known.y, unknown.y])
+        indices = np.split(np.arange(len(y)), [len(known.y)])
+        yield Trial(model, Batch.concatenate(batches), y, *indices)
 
 
-def review(model: Model, x: Array) -> Review:
+def review(model: Model, samples: Batch) -> Review:
     """Review rows of the schema's matrix, so that no text or image is embedded again."""
-    batch = model.pipeline.read(Batch(x))
+    batch = model.pipeline.read(samples)
     predicted = [(batch, model.pipeline.predict(batch))]
     return review_samples(
         predicted, model.pipeline, model.profile, model.classes, reference=model.reference
@@ -85,76 +98,104 @@ def as_frame(model: Model, x: Array) -> pd.DataFrame:
     return frame
 
 
-def draw(x: Array, n_samples: int, rng: np.random.Generator) -> Array:
-    """Return up to so many different rows."""
-    return x[rng.permutation(len(x))[:n_samples]]
+def draw(trial: Trial, unknown_share: float, rng: np.random.Generator) -> Array:
+    """Return the indices of a shuffled batch, which is smaller if there are too few samples."""
+    size = min(
+        BATCH_SIZE, len(trial.known) / (1 - unknown_share), len(trial.unknown) / unknown_share
+    )
+    unknown = rng.permutation(trial.unknown)[: round(unknown_share * size)]
+    known = rng.permutation(trial.known)[: int(size) - len(unknown)]
+    return rng.permutation(np.concatenate([known, unknown]))
+
+
+def group_members(result: Review, indices: Array) -> list[Array]:
+    """Return the indices of each group's samples, given those of the batch."""
+    return [indices[rows.to_numpy() - 1] for _, rows in result.members.groupby("group").row]
 
 
 def known_batches(trial: Trial, rng: np.random.Generator) -> Iterator[Record]:
-    """Yield whether each batch of known samples gives an alarm or a group."""
-    for _ in range(KNOWN_BATCHES):
-        batch = draw(trial.known, BATCH_SIZE, rng)
-        result = review(trial.model, batch)
-        yield {"known: alarm": result.drift or bool(result.groups), "batch size": len(batch)}
+    """Yield whether each batch of known samples gives an alarm or a group. None share a sample."""
+    known = rng.permutation(trial.known)[: MAX_KNOWN_BATCHES * BATCH_SIZE]
+    for start in range(0, max(len(known) - BATCH_SIZE, 0) + 1, BATCH_SIZE):
+        result = review(trial.model, trial.samples.take(known[start : start + BATCH_SIZE]))
+        yield {"known: alarm": result.drift or bool(result.groups), "known: size": result.rows}
 
 
 def hidden_batches(trial: Trial, rng: np.random.Generator) -> Iterator[Record]:
     """Yield what is found in batches with the hidden class, if the model catches half of it.
 
-    The purity is the share of the largest group that is of that class, where there is a group.
+    Where there are groups, the purity is the share of their samples that are of that class, and
+    the coverage is the share of that class's samples that are in them.
     """
-    is_caught = trial.model.pipeline.predict(Batch(trial.unknown)).outlier.mean() >= MIN_CAUGHT
-    yield {"class is caught": is_caught}
-    for share, n_batches in BATCHES_BY_NEW_SHARE.items():
-        size = min(BATCH_SIZE, len(trial.known) / (1 - share), len(trial.unknown) / share)
-        n_unknown = round(share * size)
-        for _ in range(n_batches if is_caught else 0):
-            unknown = draw(trial.unknown, n_unknown, rng)
-            batch = np.concatenate([unknown, draw(trial.known, int(size) - n_unknown, rng)])
-            order = rng.permutation(len(batch))
-            result = review(trial.model, batch[order])
-            record = {"new_class": result.new_class, "shift": result.shift}
-            if result.new_class:
-                record["group"] = bool(result.groups)
-                record["share error"] = abs(result.new_share - share)
-            if result.groups:
-                rows = result.members.query("group == 1").row.to_numpy() - 1
-                record["purity"] = (order[rows] < n_unknown).mean()
-            yield {f"{share:.0%}: {name}": value for name, value in record.items()}
+    caught = trial.model.pipeline.predict(trial.samples.take(trial.unknown)).outlier.mean()
+    yield {"class is caught": caught >= MIN_CAUGHT}
+    for share in NEW_SHARES if caught >= MIN_CAUGHT else ():
+        indices = draw(trial, share, rng)
+        result = review(trial.model, trial.samples.take(indices))
+        record = {"new_class": result.new_class, "shift": result.shift, "size": result.rows}
+        if result.new_class:
+            record["has a group"] = bool(result.groups)
+            record["share error"] = abs(result.new_share - share)
+        if result.groups:
+            is_unknown = np.isin(np.concatenate(group_members(result, indices)), trial.unknown)
+            record["purity"] = is_unknown.mean()
+            record["coverage"] = is_unknown.sum() / np.isin(indices, trial.unknown).sum()
+        yield {f"{share:.0%}: {name}": value for name, value in record.items()}
 
 
 def shifted_batches(trial: Trial, rng: np.random.Generator) -> Iterator[Record]:
     """Yield what is found when two numeric columns move by their standard deviation.
 
-    The model is then calibrated on half of the shifted samples, and tested on the others.
+    The model is then calibrated on up to half of the shifted samples, and tested on the others.
     """
     model = trial.model
     if model.schema.kind != "table":
         return
-    deviations = np.nanstd(trial.known, axis=0)
+    shifted = trial.samples.x[rng.permutation(trial.known)]
+    deviations = np.nanstd(shifted, axis=0)
     varying = [column for column in model.schema.numeric if deviations[column] > 0]
-    for _ in range(SHIFTED_BATCHES):
-        columns = rng.choice(varying, 2, replace=False)
-        shifted = rng.permutation(trial.known)
-        shifted[:, columns] += rng.choice([-1, 1], 2) * deviations[columns]
-        result = review(model, shifted[:BATCH_SIZE])
-        names = {model.schema.names[column] for column in columns}
-        is_found = names <= set(result.shifted_columns) and not result.new_class
-        recent, later = np.split(shifted, [min(BATCH_SIZE, len(shifted) // 2)])
-        calibrated = model.calibrate(as_frame(model, recent), feedback=SILENT)
-        yield {
-            "shift: both columns": is_found,
-            "shift: no other column": is_found and len(result.shifted_columns) == len(names),
-            "shift: false alarms": result.flagged / result.rows,
-            "shift: after calibrate": calibrated.pipeline.predict(Batch(later)).outlier.mean(),
-        }
+    columns = rng.choice(varying, 2, replace=False)
+    shifted[:, columns] += rng.choice([-1, 1], 2) * deviations[columns]
+    result = review(model, Batch(shifted[:BATCH_SIZE]))
+    names = {model.schema.names[column] for column in columns}
+    is_found = names <= set(result.shifted_columns) and not result.new_class
+    recent, later = np.split(shifted, [min(BATCH_SIZE, len(shifted) // 2)])
+    calibrated = model.calibrate(as_frame(model, recent), feedback=SILENT)
+    yield {
+        "shift: both columns": is_found,
+        "shift: no other column": is_found and len(result.shifted_columns) == len(names),
+        "shift: false alarms": result.flagged / result.rows,
+        "shift: after calibrate": calibrated.pipeline.predict(Batch(later)).outlier.mean(),
+    }
 
 
 def simulated_batches(data: Dataset) -> list[Record]:
-    """Return a record for each batch of each trial."""
+    """Return a record for each batch of each trial with one hidden class."""
     rng = np.random.default_rng(0)
     cases = (known_batches, hidden_batches, shifted_batches)
-    return [record for trial in trials(data) for case in cases for record in case(trial, rng)]
+    return [
+        record
+        for trial in trials(data, N_TRIALS, n_hidden=1)
+        for case in cases
+        for record in case(trial, rng)
+    ]
+
+
+def simulated_groups(data: Dataset) -> list[Record]:
+    """Return a record for each group of batches with several hidden classes.
+
+    A group's purity is the share of its commonest class.
+    """
+    rng = np.random.default_rng(0)
+    records = []
+    for trial in trials(data, N_GROUP_TRIALS, N_HIDDEN_TOGETHER):
+        indices = draw(trial, SEVERAL_CLASSES_SHARE, rng)
+        result = review(trial.model, trial.samples.take(indices))
+        for group, members in zip(result.groups, group_members(result, indices), strict=True):
+            purity = np.bincount(trial.y[members]).max() / len(members)
+            kind = "pure" if purity >= MIN_PURITY else "impure"
+            records.append({"purity": purity, f"{kind}: called mixed": group.mixed})
+    return records
 
 
 def explanations(data: Dataset) -> list[Record]:
@@ -178,7 +219,11 @@ def explanations(data: Dataset) -> list[Record]:
     return records
 
 
-CASES = {"batches": (simulated_batches, SETS), "why": (explanations, SETS[:3])}
+CASES = {
+    "batches": (simulated_batches, SETS),
+    "groups": (simulated_groups, SETS),
+    "why": (explanations, SETS[:3]),
+}
 
 
 def summarize(records: list[Record]) -> pd.Series:
@@ -195,7 +240,10 @@ def main() -> None:
     parser.add_argument("sets", nargs="*")
     args = parser.parse_args()
     measure, default_sets = CASES[args.case]
-    records = {name: measure(read(args.data, name)) for name in args.sets or default_sets}
+    records = {}
+    for name in args.sets or default_sets:
+        records[name] = measure(read(args.data, name))
+        print(name, summarize(records[name]).to_dict(), file=sys.stderr, flush=True)
     records["all"] = [record for of_set in records.values() for record in of_set]
     table = pd.DataFrame({name: summarize(of_set) for name, of_set in records.items()})
     print(table.sort_index().fillna("").to_string())

@@ -1,4 +1,4 @@
-"""Measure the peak memory of `nusa review` on a million rows. It needs Unix.
+"""Measure the peak memory of `nusa review` and `nusa evaluate` on a million rows. It needs Unix.
 
 The batch has both a shift and a new class, and nearly every row is flagged: the most work.
 """
@@ -27,21 +27,22 @@ def simulate(n_classes: int, rng: np.random.Generator) -> pd.DataFrame:
 
 
 def main() -> None:
-    """Review a batch of each size, which is written a block at a time."""
+    """Review and evaluate a batch of each size, which is written a block at a time."""
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model = folder / "model.safetensors"
         simulate(N_CLASSES, rng).to_csv(folder / "train.csv", index=False)
         measure("fit", "--features", folder / "train.csv", "--out", model)
-        block = simulate(N_CLASSES + 1, rng).drop(columns="label").eval(f"c15 = c15 + {SHIFT}")
+        block = simulate(N_CLASSES + 1, rng).eval(f"c15 = c15 + {SHIFT}")
         header, rows = block.to_csv(index=False).split("\n", maxsplit=1)
         for n_rows in BATCH_ROWS:
             batch = folder / f"{n_rows}.csv"
             with batch.open("w", newline="") as file:
                 file.writelines([f"{header}\n", *[rows] * (n_rows // BLOCK_ROWS)])
-            usage = measure("review", model, batch, "--out", folder / str(n_rows))
-            print(f"{n_rows:,} rows: {usage}")
+            for command, source in (("review", [batch]), ("evaluate", ["--features", batch])):
+                usage = measure(command, model, *source, "--out", folder / f"{command}{n_rows}")
+                print(f"{command}, {n_rows:,} rows: {usage}", flush=True)
 
 
 if __name__ == "__main__":
