@@ -28,6 +28,7 @@ from nusa.support.logger import SILENT
 from suite_data import BUSINESS_TABLES, TABLES, read_subsampled, some_class_splits
 
 N_CLASS_SPLITS = 3
+N_SEEDS = 3
 MAX_SCORED_ROWS = 3000
 NEIGHBOUR_COMPONENTS = {"nearest landmark": 0, "local null space": 1, "local density": 2}
 SEVERAL_CLASS_COMPONENTS = NEIGHBOUR_COMPONENTS | {"kernel landmark": 3, "one-hot distance": 4}
@@ -59,6 +60,9 @@ def without_each_term(recipe: TableRecipe) -> Iterator[tuple[str, TableRecipe]]:
         coef = recipe.component_coef_.copy()
         coef[index] = 0
         yield name, replaced(recipe, component_coef_=coef)
+    coef = recipe.component_coef_.copy()
+    coef[list(NEIGHBOUR_COMPONENTS.values())] = 0
+    yield "the first three together", replaced(recipe, component_coef_=coef)
     yield "forest", replaced(recipe, forest_weight_=np.zeros(1))
     for name in PENALTIES:
         yield name.replace("_", " ") + "penalty", replaced(recipe, **{name: None})
@@ -90,9 +94,9 @@ def open_set(data: Dataset) -> pd.Series:
     return pd.DataFrame(records).mean()
 
 
-def one_class(path: Path) -> dict[str, float]:
+def one_class(path: Path, seed: int) -> dict[str, float]:
     """Return the AUROCs on one of ADBench's sets."""
-    train, test, is_anomaly = adbench.split(path, seed=0)
+    train, test, is_anomaly = adbench.split(path, seed)
     schema = Schema.for_array(train.shape[1])
     return aurocs(*fit_recipe(schema, train, np.zeros(len(train), int), test), is_anomaly)
 
@@ -129,7 +133,10 @@ def main() -> None:
     print_losses("AUROC, with columns of noise", [open_set(with_noise(data)) for data in tables])
     sets = adbench.find_sets(args.adbench)
     development = [path for name, path in sets.items() if name not in adbench.HELD_OUT]
-    print_losses("AUROC, one class", [one_class(path) for path in development])
+    print_losses(
+        "AUROC, one class",
+        [one_class(path, seed) for path in development for seed in range(N_SEEDS)],
+    )
     tables += [read_subsampled(args.data, name) for name in BUSINESS_TABLES]
     print_losses("Accuracy", [accuracies(data) for data in tables])
 

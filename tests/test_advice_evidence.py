@@ -11,6 +11,7 @@ import pytest
 import advice_errors
 from interval_coverage import Design, simulate
 from nusa import read
+from nusa.detectors.auto.penalties import LinearRelationsPenalty
 from nusa.detectors.registry import DEFAULT_METHOD
 from nusa_experiments import compare
 from nusa_experiments.evaluation.advice import advise
@@ -36,8 +37,12 @@ def csv_header(table):
 
 
 @pytest.fixture
-def meters():
-    """A table whose last column is the sum of the others, except in the rows labelled leak."""
+def meters(monkeypatch):
+    """A table whose last column is the sum of the others, except in the rows labelled leak.
+
+    The default is made blind to that, so that `mahalanobis` is far better at finding the leak.
+    """
+    monkeypatch.setattr(LinearRelationsPenalty, "fit_if_any", lambda _: None)
     rng = np.random.default_rng(0)
     labels = np.resize(["low", "mid", "high", "leak"], 600)
     x = rng.normal(size=(600, 10))
@@ -55,11 +60,9 @@ def test_a_method_that_is_far_better_on_one_ood_set_is_recommended(meters):
 
 
 def test_the_advice_names_a_far_better_method_for_an_ood_set_that_is_not_ranked(meters):
-    blind_default = {DEFAULT_METHOD: {"unit_length": True}}  # its recipe for tables finds the leak
     comparison = compare(
         meters,
         methods=[DEFAULT_METHOD, "mahalanobis"],
-        parameters=blind_default,
         unknown="high",
         workers=1,
     )

@@ -112,6 +112,18 @@ def test_a_sum_that_drifts_is_caught(has_labels):
     assert roc_auc_score(is_leak[1000:], model.predict(x[1000:]).score) > 0.99
 
 
+def test_a_sum_of_columns_that_look_irrelevant_is_checked():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=600)
+    parts = rng.normal(size=(600, 10)) + np.outer(40 * y, np.eye(10)[0])
+    is_leak = np.arange(600) >= 500
+    x = np.c_[parts, parts.sum(axis=1) + rng.normal(0, 0.02, 600) + 0.5 * is_leak]
+    model = fit(x[:400], y[:400])
+    assert len(model.pipeline.classifier_.features_.irrelevant_) >= 5
+    assert roc_auc_score(is_leak[400:], model.predict(x[400:]).score) > 0.99
+    model.export("m.onnx")  # which checks the graph against the model
+
+
 def test_few_samples_of_distant_classes_are_classified_rightly():
     new = trees(600, seed=2)
     model = Model.fit(trees(90), label="label")

@@ -98,7 +98,7 @@ def _table_recipe(recipe: TableRecipe, x: Value) -> _RecipeValues:
         statistic = (views.irrelevant * views.irrelevant).squared_length()
         score += _hinge(statistic, noise)
     if relations := recipe.linear_relations_:
-        numbers = views.linear.column_range(0, classifier.features_.n_numeric)
+        numbers = x.column_range(0, len(relations.mean_))
         statistic = ((numbers - relations.mean_) @ relations.whitening_).squared_length()
         score += _hinge(statistic, relations)
     return _RecipeValues(

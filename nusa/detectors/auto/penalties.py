@@ -26,7 +26,7 @@ FAR_PENALTY_SLOPE = 2.0
 
 MAX_RELATION_VARIANCE = 0.01  # of standardized columns, in a direction that counts as a relation
 MIN_RELATION_VARIANCE = 1e-8  # an exact relation must still allow for rounding
-MIN_SAMPLES_PER_COLUMN = 10  # with fewer, chance makes relations
+MIN_SAMPLES_PER_COLUMN = 5  # with fewer, chance makes relations
 RELATION_PENALTY_START = 1.0  # the log squared length beyond that of the high quantile
 RELATION_PENALTY_SLOPE = 8.0
 

@@ -115,12 +115,13 @@ class TableRecipe(ClassifierDetector[TableClassifier], Savable):
             self.far_samples_ = FarSamplesPenalty().fit(distances)
 
         features = self.classifier_.features_
-        views = features.transform(subsample_evenly(x, MAX_RELATION_ROWS))
+        samples = subsample_evenly(x, MAX_RELATION_ROWS)
+        views = features.transform(samples)
         if views.irrelevant.size:
             self.irrelevant_columns_ = IrrelevantColumnsPenalty().fit(views.irrelevant)
-        if features.n_numeric:
-            numbers = views.linear[:, : features.n_numeric]
-            self.linear_relations_ = LinearRelationsPenalty.fit_if_any(numbers)
+        # A small summand of a total may look irrelevant, so all numbers are searched.
+        numbers = samples[:, : features.n_numeric + len(features.irrelevant_)]
+        self.linear_relations_ = LinearRelationsPenalty.fit_if_any(numbers)
 
     def _score_output(self, x: Array, output: TableOutput) -> Array:
         scores = (self._components(output) - self.component_mean_) @ self.component_coef_
@@ -131,7 +132,7 @@ class TableRecipe(ClassifierDetector[TableClassifier], Savable):
         if self.irrelevant_columns_ is not None:
             scores += self.irrelevant_columns_.penalty(output.views.irrelevant)
         if self.linear_relations_ is not None:
-            numbers = output.views.linear[:, : self.classifier_.features_.n_numeric]
+            numbers = x[:, : len(self.linear_relations_.mean_)]
             scores += self.linear_relations_.penalty(numbers)
         return scores
 
