@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
+from sklearn.linear_model import LogisticRegression
 
 from nusa import InputError, Model
 from support import mixed_trees, refused, succeeded, trees, trees_with_new_classes
@@ -171,6 +172,12 @@ def test_a_review_of_a_group_file_does_not_replace_it(nusa, trees_model, trees_m
     trees_model.review(BATCH).save("r")
     result = nusa("review", trees_model_file, "r/group-1.csv", "--out", "r", "--overwrite")
     refused(result, "the input")
+
+
+def test_the_command_that_fits_again_asks_for_the_users_estimator():
+    model = Model.fit(trees(150), label="label", estimator=LogisticRegression(max_iter=1000))
+    page = model.review(trees(90, seed=1).eval("d = d + 9"))._repr_html_()
+    assert "--estimator FILE.py:NAME" in page
 
 
 def test_memory_does_not_grow_with_the_batch(monkeypatch):

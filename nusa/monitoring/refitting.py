@@ -13,6 +13,8 @@ from nusa.support.errors import options_as_flags, spell_option
 
 NEW_CLASS = "NEW"  # stands for the name that the user will choose
 REFITTED_MODEL = "refitted.safetensors"
+# The options of which a model holds only that they were given.
+PLACEHOLDERS = {"estimator": "FILE.py:NAME", "outliers": "OUTLIERS"}
 
 
 def fit_options(schema: Schema, metadata: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,6 +31,7 @@ def fit_options(schema: Schema, metadata: Mapping[str, Any]) -> dict[str, Any]:
         options |= _options_from_schema(schema, options.get("label"))
     if known := options.get("known"):
         options["known"] = [*known, NEW_CLASS]
+    options |= {name: word for name, word in PLACEHOLDERS.items() if name in metadata}
     placeholder = "TRAINING.csv" if is_table else "TRAINING"
     return {"features": options.pop("features", placeholder)} | options | _method_options(metadata)
 
