@@ -43,6 +43,14 @@ def forward(head: kernel.KernelHead, x: Value) -> HeadValues:
     )
 
 
+def log_null_space_share(head: kernel.KernelHead, output: HeadValues) -> Value:
+    """Return `NuSAKernel`'s score component 1."""
+    share = output.points.zero_column() + 1.0
+    for block in head.nystroem_.column_blocks:
+        share -= (output.kernel.column_range(0, len(block)) @ block).squared_length()
+    return share.at_least(nusa_kernel.MIN_NULL_SPACE_SHARE).log()
+
+
 def log_landmark_distance(output: HeadValues) -> Value:
     """Mirror `nusa_kernel.log_landmark_distance`."""
     return (output.squared_landmark_distance + nusa_kernel.LANDMARK_DISTANCE_OFFSET).log()
@@ -56,12 +64,9 @@ def one_hot_distance(output: HeadValues) -> Value:
 
 def score(detector: nusa_kernel.NuSAKernel, x: Value, output: HeadValues) -> Value:
     """Mirror `NuSAKernel._score_output`."""
-    null_space_share = x.zero_column() + 1.0
-    for block in detector.classifier_.nystroem_.column_blocks:
-        null_space_share -= (output.kernel.column_range(0, len(block)) @ block).squared_length()
     largest_cosine = (x.normalize_rows() @ detector.class_directions_.T).max()
     components = x.graph.column_stack(
-        null_space_share.at_least(nusa_kernel.MIN_NULL_SPACE_SHARE).log(),
+        log_null_space_share(detector.classifier_, output),
         log_landmark_distance(output),
         one_hot_distance(output),
         (1.0 - largest_cosine + nusa_kernel.COSINE_DISTANCE_OFFSET).log(),
