@@ -24,14 +24,14 @@ def samples(n_samples, seed, shifted_column=None):
 def test_five_examples_raise_the_catch_of_their_class_and_keep_the_rate(kind):
     x, y = samples(600, seed=0)
     options = {"parameters": {"unit_length": True}} if kind == "embedding" else {}
-    arguments = (x, None if kind == "one class" else y, samples(1000, seed=1)[0])
+    arguments = (x, None if kind == "one class" else y, samples(3000, seed=1)[0])
     examples, _ = samples(5, seed=2, shifted_column=4)
     plain = Model.fit(*arguments, **options)
     taught = Model.fit(*arguments, outliers=examples, **options)
 
     theirs, _ = samples(500, seed=3, shifted_column=4)
     known, _ = samples(2000, seed=4)
-    assert taught.predict(theirs).outlier.mean() > plain.predict(theirs).outlier.mean() + 0.1
+    assert taught.predict(theirs).outlier.mean() > plain.predict(theirs).outlier.mean() + 0.2
     assert taught.predict(known).outlier.mean() == pytest.approx(0.05, abs=0.02)
 
     taught.save("m.safetensors")

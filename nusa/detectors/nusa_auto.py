@@ -29,7 +29,7 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
     - For embeddings, and for tables with a text column: `nusa-kernel`, with terms for a broad known
       class and for the encoder's earlier layers. docs/embeddings.md has their formulas.
 
-    Confirmed outliers add a term that rises as a sample is nearer to them than to known samples.
+    Confirmed outliers add a term that rises as a sample is more like them than like known ones.
     docs/methods.md has the formulas. The parameters are those of the kernel head.
 
     Attributes
@@ -195,10 +195,13 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
             for rows in self.classifier_.batches(len(outliers))
         ]
         known = self.recipe.leave_one_out_geometry(x)
-        self.outlier_examples_ = OutlierExamples().fit(np.concatenate(points), known)
+        features_at = self.table_.blended_view_at if self.table_ else np.asarray
+        self.outlier_examples_ = OutlierExamples().fit(np.concatenate(points), known, features_at)
 
     def _score_output(self, x: Array, output: Any) -> Array:
         scores = self.recipe._score_output(x, output)
         if self.outlier_examples_ is None:
             return scores
-        return scores + self.outlier_examples_.penalty(self.recipe.geometry(x, output))
+        geometry = self.recipe.geometry(x, output)
+        features = output.views.blended if self.table_ else geometry.points
+        return scores + self.outlier_examples_.penalty(geometry, features)

@@ -31,6 +31,7 @@ class _RecipeValues(NamedTuple):
     outputs: Value  # the largest is at the predicted class
     points: Value  # these two are the recipe's `Geometry`
     squared_landmark_distance: Value
+    features: Value  # what the confirmed outliers' logistic regression reads
 
 
 class _Views(NamedTuple):
@@ -58,6 +59,7 @@ def nusa_auto(detector: NuSAAuto, x: Value) -> tuple[Value, Value]:
             outputs=head.logits,
             points=head.points,
             squared_landmark_distance=head.squared_landmark_distance,
+            features=head.points,
         )
     if detector.outlier_examples_ is None:
         return values.score, values.outputs
@@ -102,7 +104,11 @@ def _table_recipe(recipe: TableRecipe, x: Value) -> _RecipeValues:
         statistic = ((numbers - relations.mean_) @ relations.whitening_).squared_length()
         score += _hinge(statistic, relations)
     return _RecipeValues(
-        score=score, outputs=outputs, points=points, squared_landmark_distance=squared_distance
+        score=score,
+        outputs=outputs,
+        points=points,
+        squared_landmark_distance=squared_distance,
+        features=views.blended,
     )
 
 
@@ -230,6 +236,9 @@ def _outlier_penalty(examples: outlier_examples.OutlierExamples, values: _Recipe
     to_outliers = values.points.squared_distances(examples.points_).min().at_least(0.0)
     to_known = values.squared_landmark_distance
     log_ratio = ((to_known + examples.offset_) / (to_outliers + examples.offset_)).log()
-    z = (log_ratio - examples.mean_) / examples.std_
+    components = log_ratio.graph.column_stack(
+        log_ratio, values.features @ examples.direction_[:, None]
+    )
+    z = (components - examples.mean_) @ examples.coef_[:, None]
     excess = (z - outlier_examples.START) * outlier_examples.SHARPNESS
     return excess.softplus() * outlier_examples.WEIGHT

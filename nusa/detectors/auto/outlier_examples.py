@@ -1,5 +1,6 @@
-"""The score term for samples that are nearer to confirmed outliers than to known samples."""
+"""The score term for samples that are more like confirmed outliers than like known samples."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,10 +12,11 @@ from nusa.support.state import StoresArrays
 
 MAX_EXAMPLES = 500
 DISTANCE_OFFSET = 1e-3  # a share of the known samples' total variance
+LOGISTIC_C = 0.1  # for features whose largest variance is 1
 MIN_STD = 0.05
 WEIGHT = 5.0
 SHARPNESS = 2.0
-START = 1.0  # in standard deviations of the known samples' log ratios
+START = 1.0  # in standard deviations of the known samples
 
 
 class Geometry(NamedTuple):
@@ -27,9 +29,13 @@ class Geometry(NamedTuple):
 class OutlierExamples(StoresArrays):
     """Adds WEIGHT · softplus(SHARPNESS · (z − START)) to the score.
 
-    z is the standardized log ratio of a sample's squared distance to the nearest landmark over
-    that to the nearest confirmed outlier. For outliers of other kinds the term is near zero, so it
-    takes little from their detection.
+    z is the standardized sum of two standardized components:
+
+    1. The log ratio of a sample's squared distance to the nearest landmark over that to the nearest
+       confirmed outlier.
+    2. The logit of a logistic regression that tells the confirmed outliers from known samples.
+
+    For outliers of other kinds the term is near zero, so it takes little from their detection.
 
     Attributes
     ----------
@@ -37,28 +43,49 @@ class OutlierExamples(StoresArrays):
         The confirmed outliers, each moved by a random offset, so that a model file holds none.
     offset_ : ndarray of shape (1,)
         Added to each squared distance.
-    mean_, std_ : ndarray of shape (1,)
-        Of the known samples' log ratios.
+    direction_ : ndarray of shape (n_features,)
+        The coefficients of the logistic regression, which sees only the moved outliers.
+    mean_, coef_ : ndarray of shape (2,)
+        z is (components − mean) · coef.
     """
 
-    stored_attributes = ("points_", "offset_", "mean_", "std_")
+    stored_attributes = ("points_", "offset_", "direction_", "mean_", "coef_")
 
-    def fit(self, outliers: Array, known: Geometry) -> Self:
-        """Learn from the outliers' points, and from known samples as if they were new."""
+    def fit(self, outliers: Array, known: Geometry, features_at: Callable[[Array], Array]) -> Self:
+        """Learn from the outliers' points, and from known samples as if they were new.
+
+        `features_at` maps points to the features that the logistic regression reads.
+        """
         distinct = subsample_evenly(outliers[first_occurrences(outliers)], MAX_EXAMPLES)
         self.points_ = add_secret_offsets(distinct, known.points)
         self.offset_ = np.array([DISTANCE_OFFSET * known.points.var(axis=0).sum() or 1.0])
-        log_ratios = self._log_ratios(known)
-        self.mean_ = np.array([log_ratios.mean()])
-        self.std_ = np.array([max(log_ratios.std(), MIN_STD)])
+        known_features = features_at(known.points)
+        self.direction_ = _logistic_direction(known_features, features_at(self.points_))
+
+        components = self._components(known, known_features)
+        self.mean_ = components.mean(axis=0)
+        inverse_stds = 1 / components.std(axis=0).clip(min=MIN_STD)
+        self.coef_ = inverse_stds / max((components @ inverse_stds).std(), 1.0)
         return self
 
-    def penalty(self, geometry: Geometry) -> Array:
+    def penalty(self, geometry: Geometry, features: Array) -> Array:
         """Return the term of each sample."""
-        z = (self._log_ratios(geometry) - self.mean_) / self.std_
+        z = (self._components(geometry, features) - self.mean_) @ self.coef_
         return WEIGHT * softplus(SHARPNESS * (z - START))
 
-    def _log_ratios(self, geometry: Geometry) -> Array:
+    def _components(self, geometry: Geometry, features: Array) -> Array:
         to_outliers = squared_distances(geometry.points, self.points_).min(axis=1).clip(min=0)
         to_known = geometry.squared_landmark_distance.clip(min=0)
-        return np.log((to_known + self.offset_) / (to_outliers + self.offset_))
+        log_ratios = np.log((to_known + self.offset_) / (to_outliers + self.offset_))
+        return np.column_stack([log_ratios, features @ self.direction_])
+
+
+def _logistic_direction(known: Array, outliers: Array) -> Array:
+    """Return the coefficients of a logistic regression that weighs the two sets equally."""
+    from sklearn.linear_model import LogisticRegression  # slow to import, and not needed to predict
+
+    scale = known.std(axis=0).max() or 1.0
+    x = (np.concatenate([known, outliers]) - known.mean(axis=0)) / scale
+    is_outlier = np.arange(len(x)) >= len(known)
+    regression = LogisticRegression(C=LOGISTIC_C, class_weight="balanced", max_iter=1000)
+    return regression.fit(x, is_outlier).coef_[0] / scale

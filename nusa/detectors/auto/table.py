@@ -97,6 +97,12 @@ class TableRecipe(ClassifierDetector[TableClassifier], Savable):
             linear, classifier.linear_neighbours_.leave_one_out_.squared_distances[:, 0]
         )
 
+    def blended_view_at(self, points: Array) -> Array:
+        """Return the blended view of the samples that lie at these points of the geometry."""
+        head = self.classifier_.kernel_head_
+        linear = head.space_.inverse_transform(points) if head else points
+        return self.classifier_.features_.blend(linear)
+
     def _geometry(self, linear: Array, squared_landmark_distance: Array) -> Geometry:
         head = self.classifier_.kernel_head_
         assert head is not None
