@@ -295,3 +295,16 @@ def test_dates_whose_day_and_month_are_ambiguous_are_refused():
     frame = trees().assign(day=[f"{i % 12 + 1}/{i % 7 + 1}/2020" for i in range(120)])
     with pytest.raises(InputError, match="day or the month"):
         read(frame, label="label", time="day")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_very_common_row_does_not_crowd_the_others_out_of_the_calibration_samples(seed):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2600, 4))
+    x[:900] = 0
+    x[900] = x[901]  # with this group, the common row is not always the first to be placed
+    model = Model.fit(rng.permutation(x), method="mahalanobis", seed=seed)
+    assert model.predict(rng.normal(size=(4000, 4))).outlier.mean() == pytest.approx(
+        0.05, abs=0.025
+    )
+    assert not model.predict(x[:1]).outlier[0]

@@ -15,6 +15,9 @@ from nusa.support.arrays import Array
 from nusa.support.errors import InputError
 
 UNASSIGNED = -1
+# A group of this size, in a class of this many groups, may be too large to hold out.
+MIN_DOMINANT_GROUP_SIZE = 50
+MIN_GROUPS_BESIDE_DOMINANT = 20
 
 
 def merge_groups(first: Array, second: Array) -> Array:
@@ -56,7 +59,8 @@ def stratified_split(
     """Split the samples so that every class reaches every split and no group is cut.
 
     Groups of several samples are placed first, in random order. Single samples then bring each
-    class as near to the requested shares as they can.
+    class as near to the requested shares as they can. A group that would fill over half of a
+    held-out split, such as the copies of a very common row, goes to the first split.
 
     Parameters
     ----------
@@ -91,9 +95,9 @@ def stratified_split(
     for members in _shuffled_groups(groups, rng):
         member_classes = y[members]
         fullness = counts[:, member_classes] / targets[:, member_classes]
-        emptiest = fullness.sum(axis=1).argmin()
-        split_of_sample[members] = emptiest
-        np.add.at(counts[emptiest], member_classes, 1)
+        split = 0 if _is_dominant(members, y, groups, targets) else fullness.sum(axis=1).argmin()
+        split_of_sample[members] = split
+        np.add.at(counts[split], member_classes, 1)
 
     singles = rng.permutation(np.flatnonzero(split_of_sample == UNASSIGNED))
     for index, label in enumerate(classes):
@@ -117,6 +121,16 @@ def _target_counts(class_sizes: Array, shares: list[float]) -> Array:
     targets = np.maximum(1, np.rint(np.outer(shares, class_sizes))).astype(int)
     targets[0] = np.maximum(1, class_sizes - targets[1:].sum(axis=0))
     return targets
+
+
+def _is_dominant(members: Array, y: Array, groups: Array, targets: Array) -> bool:
+    """Return whether a group would crowd the many others of its class out of a held-out split."""
+    if len(members) < MIN_DOMINANT_GROUP_SIZE:
+        return False
+    label = np.bincount(y[members]).argmax()
+    if (y[members] == label).sum() <= targets[:, label].min() / 2:
+        return False
+    return len(np.unique(groups[y == label])) >= MIN_GROUPS_BESIDE_DOMINANT
 
 
 def _shuffled_groups(groups: Array, rng: np.random.Generator) -> list[Array]:
