@@ -13,6 +13,7 @@ from nusa.calibration.calibrator import ConformalCalibrator, RawScores
 from nusa.calibration.conformal import ConformalThreshold, estimate_design_effect
 from nusa.data.reader import Reader
 from nusa.settings.settings import Experiment
+from nusa.splitting.stratified import stratified_split
 from nusa_experiments.execution.preparation import prepare
 from support import RecordingLogger, mixed_trees, trees
 
@@ -297,14 +298,10 @@ def test_dates_whose_day_and_month_are_ambiguous_are_refused():
         read(frame, label="label", time="day")
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_very_common_row_does_not_crowd_the_others_out_of_the_calibration_samples(seed):
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(2600, 4))
-    x[:900] = 0
-    x[900] = x[901]  # with this group, the common row is not always the first to be placed
-    model = Model.fit(rng.permutation(x), method="mahalanobis", seed=seed)
-    assert model.predict(rng.normal(size=(4000, 4))).outlier.mean() == pytest.approx(
-        0.05, abs=0.025
-    )
-    assert not model.predict(x[:1]).outlier[0]
+    groups = np.r_[np.zeros(900, int), 1, 1, np.arange(2, 1700)]
+    shares = {"train": 0.8, "val": 0.2}
+    rows = stratified_split(np.zeros(2600, int), groups, shares, seed, {0: "known"})
+    assert len(rows["val"]) == 520
+    assert len(np.unique(groups[rows["val"]])) >= 519
