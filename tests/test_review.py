@@ -180,6 +180,12 @@ def test_the_command_that_fits_again_asks_for_the_users_estimator():
     assert "--estimator FILE.py:NAME" in page
 
 
+def test_the_command_that_fits_again_asks_for_the_confirmed_outliers():
+    model = Model.fit(trees(150), label="label", outliers=trees(5).assign(a=30))
+    page = model.review(trees(90, seed=1).eval("d = d + 9"))._repr_html_()
+    assert "--outliers OUTLIERS" in page
+
+
 def test_memory_does_not_grow_with_the_batch(monkeypatch):
     monkeypatch.setattr("nusa.monitoring.scan.RESERVOIR_SIZE", 200)
     monkeypatch.setattr("nusa.monitoring.group_files.MAX_CELLS", 4000)

@@ -325,6 +325,8 @@ class Model:
         }
         if own:
             metadata["estimator"] = own.name
+        if outliers is not None:
+            metadata["outliers"] = True  # so that a review's command asks for them again
         reference = ReferenceStatistics(pipeline).fit(fitted.x, fitted.y)
         return cls(fitted.labels, pipeline, data.embedder, profile, metadata, reference)
 
