@@ -101,6 +101,15 @@ def test_rare_classes_are_not_flagged_far_more_than_the_setting():
     assert rates[1:].max() < 0.2
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_rate_holds_if_only_one_column_of_few_values_is_relevant(seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(2300, 6))).add_prefix("noise")
+    table["kind"] = rng.choice(["oak", "elm", "ash"], len(table))
+    model = Model.fit(table[:300], table.kind[:300].str.upper())
+    assert 0.015 < model.predict(table[300:]).outlier.mean() < 0.1
+
+
 @pytest.mark.parametrize("has_labels", [True, False])
 def test_a_sum_that_drifts_is_caught(has_labels):
     rng = np.random.default_rng(0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from nusa.classifiers.table.categories import FrequencyRanks, TargetEncoding
 from nusa.classifiers.table.quantiles import QuantileBlend
-from nusa.classifiers.table.relevance import find_irrelevant
+from nusa.classifiers.table.relevance import find_irrelevant, would_tie_often
 from nusa.preprocessing.encoder import FeatureLayout
 from nusa.support.arrays import Array
 from nusa.support.state import StoresArrays
@@ -76,6 +76,8 @@ class TableFeatures(StoresArrays):
         is_irrelevant = find_irrelevant(
             blended, y, sources, _blend(self._extended(outliers), quantiles), rng
         )
+        if is_irrelevant.any() and would_tie_often(self._extended(x), is_irrelevant):
+            is_irrelevant[:] = False
         is_numeric = np.arange(len(sources)) < layout.n_numeric
         self.irrelevant_columns_ = np.unique(sources[is_irrelevant])
         self.relevant_ = np.flatnonzero(~is_irrelevant)

@@ -4,7 +4,14 @@ import numpy as np
 
 from nusa.classifiers.table.neighbours import nearest_other_sample
 from nusa.classifiers.table.training import fit_forest, stratified_subsample
-from nusa.support.arrays import Array, batch_slices, is_varying
+from nusa.support.arrays import (
+    Array,
+    batch_slices,
+    duplicate_ids,
+    first_occurrences,
+    is_varying,
+    subsample_evenly,
+)
 
 MIN_IRRELEVANT_COLUMNS = 5  # fewer do little harm, and an unknown class may differ in them
 MAX_ROWS = 3000
@@ -14,6 +21,8 @@ MIN_IMPORTANCE_RATIO = 2.0  # to that of the added noise
 MIN_IMPORTANCE_SHARE = 0.2  # of the mean importance; the noise's is zero if classes are far apart
 MAX_ACCURACY_LOSS = 0.03
 MAX_REFERENCE_ROWS = 20_000
+MAX_TIED_SHARE = 0.02
+MAX_CHANCE_TIES = 3
 MIN_OUTLIER_SHIFT = 3.0  # in standard errors of the confirmed outliers' mean
 
 
@@ -51,6 +60,18 @@ def find_irrelevant(
     if are_few(irrelevant) or not is_varying(x[rows][:, ~irrelevant]).any():
         return none
     return none if _accuracy_loss(x, y, irrelevant, rng) > MAX_ACCURACY_LOSS else irrelevant
+
+
+def would_tie_often(x: Array, is_irrelevant: Array) -> bool:
+    """Return whether many different samples would become equal without those features.
+
+    They would share one score, so a threshold would flag all of them or none, whatever the
+    false-alarm rate.
+    """
+    samples = subsample_evenly(x, MAX_ROWS)
+    distinct = samples[first_occurrences(samples)]
+    most_ties = np.bincount(duplicate_ids(distinct[:, ~is_irrelevant])).max()
+    return bool(most_ties > max(MAX_TIED_SHARE * len(distinct), MAX_CHANCE_TIES))
 
 
 def _is_correlated(x: Array, y: Array, sources: Array) -> Array:
