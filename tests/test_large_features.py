@@ -80,7 +80,7 @@ def run(data, method, out):
     return stored_result.scores
 
 
-@pytest.mark.parametrize("method", [name for name in BATCHED if name != "nusa-auto"])
+@pytest.mark.parametrize("method", BATCHED)
 def test_a_method_gives_its_usual_scores_without_copying_the_features(data, method, monkeypatch):
     expected = run(data, method, "usual")
     shrink_limits(monkeypatch)

@@ -17,7 +17,9 @@ def make_samples(n_samples, seed, layer_shift=0.0):
     y = np.arange(n_samples) % N_CLASSES
     x = rng.normal(size=(n_samples, 8)) + 6 * np.eye(8)[y]
     layers = {
-        name: rng.normal(size=(n_samples, width)) + y[:, None] + layer_shift
+        name: rng.normal(size=(n_samples, width))
+        + y[:, None]
+        + layer_shift * np.resize([1, -1], width)
         for name, width in WIDTHS.items()
     }
     return x, y, layers
@@ -37,7 +39,7 @@ def without_layers(samples):
 
 
 TRAIN, VAL, TEST = make_samples(300, 0), make_samples(200, 1), make_samples(1000, 2)
-ODD = make_samples(60, 3, layer_shift=6.0)  # only their layers are unusual
+ODD = make_samples(60, 3, layer_shift=40.0)  # only their layers are unusual
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +130,7 @@ def test_fit_says_when_it_cannot_read_layers(folder, caplog):
 
 def test_suspects_are_scored_with_their_layers(tmp_path):
     x, y, layers = make_samples(300, 5)
-    layers["first"][17] += [40, -40, 40, -40]
+    layers["first"][17] += [400, -400, 400, -400]
     suspects = nusa.find_suspects(save(tmp_path / "dirty.npz", train=(x, y, layers)))
     assert suspects["row"].iloc[0] == 18
 

@@ -9,6 +9,12 @@ from nusa.export.graph import Value
 def early_layers(term: early.EarlyLayers, layers: Mapping[str, Value], predicted: Value) -> Value:
     """Mirror `EarlyLayers.score`."""
     x = predicted.graph.column_stack(*(layers[name] for name in term.widths_))
-    centres = predicted.op("Squeeze", [1]).index_into(term.centres_)
-    z = (((x @ term.whitening_ - centres).squared_length() + 1.0).log() - term.mean_) / term.std_
-    return ((z - early.START) * early.SHARPNESS).softplus() * early.WEIGHT
+    scaled = x * term.scale_
+    centred = _arcsinh(scaled * early.STEEPNESS_AT_ZERO) + scaled * early.TAIL_SLOPE - term.centre_
+    z = (((centred @ term.whitening_).squared_length() + 1.0).log() - term.mean_) / term.std_
+    return ((z - early.HINGE_STARTS) * early.SHARPNESS).softplus() @ term.hinge_weights_[:, None]
+
+
+def _arcsinh(x: Value) -> Value:
+    """Return arcsinh(x). onnxruntime's own operator takes only float32."""
+    return x.op("Sign") * (x.op("Abs") + (x * x + 1.0).sqrt()).log()
