@@ -30,9 +30,14 @@ from nusa.preprocessing.corrupt_cells import CorruptCells
 from nusa.preprocessing.encoder import Encoder
 from nusa.preprocessing.schema import Schema
 from nusa.preprocessing.table_schema import TableSchema
-from nusa.splitting.policy import find_train_duplicates, group_indices, n_calibration_folds
+from nusa.splitting.policy import (
+    find_train_duplicates,
+    group_indices,
+    hash_training_samples,
+    n_calibration_folds,
+)
 from nusa.splitting.stratified import stratified_folds
-from nusa.support.arrays import Array, float64_unless_large, row_hashes
+from nusa.support.arrays import Array, duplicate_ids, float64_unless_large
 from nusa.support.errors import InputError, format_names
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
 from nusa.support.optional import explain_missing_libraries
@@ -228,7 +233,7 @@ class OpenSetPipeline:
         if self.range_guard_ is not None:
             groups = group_indices(x, groups)
             self.range_guard_.fit(x, groups, self.schema_, self._has_embeddings, repaired)
-        self._training_hashes = None if self.calibrator is None else np.unique(row_hashes(x))
+        self._training_hashes = None if self.calibrator is None else hash_training_samples(x)
         return self
 
     def calibrate(
@@ -345,6 +350,20 @@ class OpenSetPipeline:
             outlier_x=outlier_x,
             logger=logger,
         )
+        # Where training samples repeat, a new sample may repeat one too. It then gets that
+        # sample's own score, which for some data is higher than the one out of fold.
+        ids = duplicate_ids(x)
+        repeated = np.flatnonzero(np.bincount(ids)[ids] > 1)
+        if len(repeated):
+            forward = self._forward(batch.take(repeated))
+            own_scores, own_predicted, _ = self._complete(forward.scores, forward.classification)
+            is_higher = own_scores > scores[repeated]
+            rows = repeated[is_higher]
+            scores[rows] = own_scores[is_higher]
+            scores_without_layers[repeated] = scores_without_layers[repeated].clip(
+                min=forward.scores_without_layers
+            )
+            predicted[rows] = own_predicted[is_higher]
         if self.estimator is not None:
             predicted = predict_out_of_fold(self.estimator, batch.original_x, true_classes, folds)
         out_of_range = np.zeros(len(x), bool)

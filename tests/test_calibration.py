@@ -299,9 +299,30 @@ def test_dates_whose_day_and_month_are_ambiguous_are_refused():
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_very_common_row_does_not_crowd_the_others_out_of_the_calibration_samples(seed):
+def test_a_very_large_group_does_not_crowd_the_others_out_of_the_calibration_samples(seed):
     groups = np.r_[np.zeros(900, int), 1, 1, np.arange(2, 1700)]
     shares = {"train": 0.8, "val": 0.2}
     rows = stratified_split(np.zeros(2600, int), groups, shares, seed, {0: "known"})
     assert len(rows["val"]) == 520
     assert len(np.unique(groups[rows["val"]])) >= 519
+
+
+@pytest.mark.parametrize("n_samples", [300, 2000], ids=["out of fold", "held out"])
+def test_a_very_common_row_far_from_the_others_is_known_and_hides_no_outlier(n_samples):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n_samples, 4))
+    x[rng.random(n_samples) < 0.15] = [0, 3, 3, 3]
+    model = Model.fit(x)
+    assert not model.predict([[0, 3, 3, 3]]).outlier[0]
+    assert 0.02 < model.predict(rng.normal(size=(2000, 4))).outlier.mean() < 0.1
+    assert model.predict(rng.normal([0, -6, 0, 0], size=(300, 4))).outlier.mean() > 0.9
+
+
+@pytest.mark.parametrize("method", ["nusa-auto", "nusa-kernel"])
+def test_the_rate_holds_where_new_samples_repeat_training_samples(method):
+    rng = np.random.default_rng(1)
+    y = rng.integers(5, size=2150)
+    codes = (4 * rng.normal(4 * rng.normal(size=5)[y])).round().astype(int)
+    table = pd.DataFrame({"product": [f"p{code}x" for code in codes]})
+    model = Model.fit(table[:150], y[:150], method=method)
+    assert model.predict(table[150:]).outlier.mean() < 0.1

@@ -4,6 +4,7 @@ A twin makes a held-out sample look too typical. Test results are then too good,
 that is calibrated on such samples flags too many new ones.
 
 1. Group identical training samples, and those that share a value of the user's `group` column.
+   A very common row, such as one of zeros, is no twin: new samples will repeat it too.
 2. Leave out a class that has fewer groups than there are splits.
 3. Group near-duplicates, if many samples have one.
 4. Group each class into blocks of consecutive samples, if there is a `time` column, if consecutive
@@ -35,12 +36,15 @@ from nusa.support.logger import ProgressLogger
 # Up to this many groups, a model is calibrated out of fold, since a hold-out would cost accuracy.
 MAX_OUT_OF_FOLD_GROUPS = 1500
 MAX_TEN_FOLD_SAMPLES = 750
+# A very common row is this share of the samples, and has this many times the usual row's copies.
+MIN_COMMON_ROW_SHARE = 0.02
+MIN_COMMON_ROW_RATIO = 10
 
 
 def group_indices(x: Array, groups: Any = None) -> Array:
     """Return each sample's group as an integer from 0. Without `groups`, duplicates form them."""
     if groups is None:
-        return duplicate_ids(x)
+        return _group_duplicates(x)
     _, indices = np.unique(check_labels(groups, len(x)), return_inverse=True)
     return indices
 
@@ -72,7 +76,7 @@ def group_dependent_samples(
         "blocks" if near-duplicates or consecutive samples were grouped.
     """
     train = data.parts["train"]
-    groups = duplicate_ids(train.x)
+    groups = _group_duplicates(train.x)
     if train.group is not None:
         groups = merge_groups(groups, train.group)
 
@@ -109,7 +113,7 @@ def drop_train_duplicates(data: Dataset, logger: ProgressLogger) -> Dataset:
     held_out = {name: split for name, split in data.parts.items() if name != "train"}
     if not held_out:
         return data
-    train_hashes = row_hashes(data.parts["train"].x)
+    train_hashes = hash_training_samples(data.parts["train"].x)
     splits = dict(data.parts)
     for name, split in held_out.items():
         is_duplicate = find_train_duplicates(split.x, train_hashes, name, logger)
@@ -118,13 +122,19 @@ def drop_train_duplicates(data: Dataset, logger: ProgressLogger) -> Dataset:
     return replace(data, parts=splits)
 
 
+def hash_training_samples(x: Array) -> Array:
+    """Return the hashes of the rows that a held-out sample must not repeat."""
+    hashes, n_copies = np.unique(row_hashes(x), return_counts=True)
+    return hashes[~_is_very_common(n_copies)]
+
+
 def find_train_duplicates(
     x: Array, train_hashes: Array, split_name: str, logger: ProgressLogger
 ) -> Array:
     """Return which held-out samples duplicate a training sample, and warn that they are left out.
 
-    `train_hashes` are the `row_hashes` of the training samples. `split_name`, such as "test" or
-    "calibration", is for the warning.
+    `train_hashes` come from `hash_training_samples`. `split_name`, such as "test" or "calibration",
+    is for the warning.
     """
     is_duplicate = np.isin(row_hashes(x), train_hashes)
     if is_duplicate.any():
@@ -139,6 +149,22 @@ def describe_dropped_duplicates(n_dropped: int, n_samples: int, split_name: str)
         f"{n_dropped:,} of the {n_samples:,} {name} samples are copies of training samples, and "
         "are left out."
     )
+
+
+def _group_duplicates(x: Array) -> Array:
+    """Return a group for each distinct row, and one for each copy of a very common row."""
+    ids = duplicate_ids(x)
+    is_common = _is_very_common(np.bincount(ids))[ids]
+    _, groups = np.unique(np.where(is_common, len(x) + np.arange(len(x)), ids), return_inverse=True)
+    return groups
+
+
+def _is_very_common(n_copies: Array) -> Array:
+    """Return which distinct rows are very common, given how often each occurs."""
+    if not len(n_copies):
+        return np.zeros(0, bool)
+    has_large_share = n_copies >= MIN_COMMON_ROW_SHARE * n_copies.sum()
+    return has_large_share & (n_copies >= MIN_COMMON_ROW_RATIO * np.median(n_copies))
 
 
 def _classes_with_few_groups(y: Array, groups: Array, min_groups: int) -> list[int]:

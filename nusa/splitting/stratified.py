@@ -60,7 +60,7 @@ def stratified_split(
 
     Groups of several samples are placed first, in random order. Single samples then bring each
     class as near to the requested shares as they can. A group that would fill over half of a
-    held-out split, such as the copies of a very common row, goes to the first split.
+    held-out split, such as one site that has a third of the samples, goes to the first split.
 
     Parameters
     ----------
