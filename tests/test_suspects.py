@@ -34,6 +34,13 @@ def test_wrong_labels_and_the_row_of_no_class_come_first(suspects):
     assert set(suspects.row[:5]) == {4, 101, 201, 51, 61}
 
 
+def test_a_clearly_wrong_label_comes_before_a_sample_in_the_tail_of_its_class():
+    frame = trees(300)
+    frame.loc[3] = [15, 10, 10, 10, "elm"]  # a typical oak
+    frame.loc[60, "d"] = 19
+    assert find_suspects(frame, label="label").index[:2].tolist() == [3, 60]
+
+
 def test_few_other_rows_are_listed(suspects):
     assert len(suspects) <= 10
 

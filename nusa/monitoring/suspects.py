@@ -12,8 +12,9 @@ A sample is listed if:
 
 The list is in order of the label's probability. If labels are wrong at random, a wrong one is the
 likelier the lower that is. An outlier that lies t interquartile ranges above the upper quartile
-counts as having the probability exp(−t), if that is lower. Samples that look mislabelled only
-without their group come last, since an unusual group looks the same.
+counts as having the probability (1 + t)⁻², if that is lower: the scores of real known samples
+have heavy tails. Samples that look mislabelled only without their group come last, since an
+unusual group looks the same.
 """
 
 from collections.abc import Sequence
@@ -47,6 +48,7 @@ MIN_ODDS = 4
 # one, a sample is too unusual to suggest a class for it.
 INNER_FENCE = 1.5
 OUTER_FENCE = 3
+TAIL_EXPONENT = 2
 LONE_LABEL_PROBABILITY = 0.05  # its place in the list: after the clear mistakes
 SMALLEST_SHOWN = 0.001  # probability
 
@@ -217,7 +219,8 @@ def _rank(
     is_outlier = excess >= OUTER_FENCE
 
     log_probability = np.where(is_lone, np.log(LONE_LABEL_PROBABILITY), alone.log_own)
-    log_probability = np.fmin(log_probability, np.where(is_outlier, -excess, 0))
+    log_tail = -TAIL_EXPONENT * np.log1p(excess)
+    log_probability = np.fmin(log_probability, np.where(is_outlier, log_tail, 0))
     is_suspect = alone.is_mislabelled | is_outlier | is_lone
     listed = np.concatenate(
         [
