@@ -118,7 +118,11 @@ def known_batches(trial: Trial, rng: np.random.Generator) -> Iterator[Record]:
     known = rng.permutation(trial.known)[: MAX_KNOWN_BATCHES * BATCH_SIZE]
     for start in range(0, max(len(known) - BATCH_SIZE, 0) + 1, BATCH_SIZE):
         result = review(trial.model, trial.samples.take(known[start : start + BATCH_SIZE]))
-        yield {"known: alarm": result.drift or bool(result.groups), "known: size": result.rows}
+        yield {
+            "known: alarm": result.drift or bool(result.groups),
+            "known: inconclusive": result.inconclusive,
+            "known: size": result.rows,
+        }
 
 
 def hidden_batches(trial: Trial, rng: np.random.Generator) -> Iterator[Record]:
@@ -133,6 +137,7 @@ def hidden_batches(trial: Trial, rng: np.random.Generator) -> Iterator[Record]:
         indices = draw(trial, share, rng)
         result = review(trial.model, trial.samples.take(indices))
         record = {"new_class": result.new_class, "shift": result.shift, "size": result.rows}
+        record["inconclusive"] = result.inconclusive
         if result.new_class:
             record["has a group"] = bool(result.groups)
             record["share error"] = abs(result.new_share - share)

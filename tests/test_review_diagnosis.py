@@ -60,6 +60,10 @@ def test_serially_correlated_known_rows_seldom_show_drift():
     assert sum(review.drift for review in reviews) <= 2
     # Independent rows would exceed this in one batch of a hundred.
     assert sum(review.flagged > 75 for review in reviews) > 4
+    worst = max((review for review in reviews if not review.drift), key=lambda r: r.flagged)
+    assert worst.inconclusive
+    assert "too small to tell" in worst.answer
+    assert not min(reviews, key=lambda review: review.flagged).inconclusive
 
 
 # A new class

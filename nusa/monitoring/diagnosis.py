@@ -75,6 +75,8 @@ class Diagnosis:
         Of step 4.
     is_settled : bool
         False if too many outliers remain after a shift, but they do not count as a new class.
+    is_inconclusive : bool
+        Whether the outliers would be too many, if the samples were not taken as dependent.
     """
 
     def __init__(
@@ -103,8 +105,14 @@ class Diagnosis:
         self.moved_classes: list[MovedClass] = []
         self.new_class = False
         self.is_settled = True
+        self.is_inconclusive = False
         if outliers.are_too_many:
             self._explain(outliers)
+        elif self.shift is None:
+            p_value = self.test.for_independent_samples().p_value(
+                outliers.levels, outliers.predicted
+            )
+            self.is_inconclusive = p_value <= SIGNIFICANCE_LEVEL
 
     @cached_property
     def space(self) -> ReviewSpace:

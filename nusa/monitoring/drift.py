@@ -1,7 +1,9 @@
 """Test whether a batch has more outliers than the model's false alarms explain."""
 
 import math
+from copy import copy
 from enum import IntEnum
+from typing import Self
 
 import numpy as np
 from scipy.stats import beta, betabinom
@@ -72,6 +74,12 @@ class ExcessTest:
         """The expected share of known samples that is flagged."""
         a, b = self._batch_rates[Level.FLAGGED]
         return a / (a + b)
+
+    def for_independent_samples(self) -> Self:
+        """Return the test that would apply if the batch's samples were independent."""
+        test = copy(self)
+        test.design_effect = 1
+        return test
 
     def levels(self, outlier: Array, score: Array, guard_distance: Array) -> Array:
         """Return the `Level` of each sample."""

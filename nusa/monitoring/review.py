@@ -44,6 +44,7 @@ JSON_KEYS = (
     "shifted_columns",
     "changes",
     "unexplained",
+    "inconclusive",
     "p_value",
     "new_share",
     "problems",
@@ -74,6 +75,9 @@ class Review:
         A sentence for each change.
     unexplained : bool
         Whether too many outliers remain when the shift is undone. A new class may be among them.
+    inconclusive : bool
+        Whether nothing was found only because the model's samples are dependent, so that those of
+        the batch count as fewer.
     p_value : float
         The chance of such outliers if all samples were of the known classes, unchanged.
     new_share : float
@@ -104,6 +108,7 @@ class Review:
     shifted_columns: list[str]
     changes: list[str]
     unexplained: bool
+    inconclusive: bool
     p_value: float
     new_share: float
     groups: list[Group]
@@ -130,6 +135,8 @@ class Review:
             columns = format_names(self.shifted_columns, MAX_COLUMNS_IN_ANSWER)
             where = f", in {columns}" if columns else ""
             sentences.append(f"The known classes have shifted{where}.")
+        if self.inconclusive:
+            sentences.append("This batch is too small to tell whether something has changed.")
         return " ".join(sentences) or "There is no sign of a new class or a shift."
 
     @property
@@ -148,6 +155,11 @@ class Review:
             sentences.append("They are scattered, and form no group.")
         if self.unexplained:
             sentences.append("The shift does not explain them all, and could hide a new class.")
+        if self.inconclusive:
+            sentences.append(
+                "These outliers would be too many for independent samples. But the model's were "
+                "dependent, and one run of similar known samples could give them."
+            )
         return " ".join(sentences)
 
     @property
@@ -167,6 +179,8 @@ class Review:
                 "Look for a fault in the data. If the change is real, calibrate on recent samples "
                 "of the known classes, or label them and fit again."
             )
+        if self.inconclusive:
+            return "Look at the flagged samples in groups.csv, or review a larger batch."
         return "Nothing needs to be done."
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
@@ -267,6 +281,7 @@ def review_samples(
         shifted_columns=wording.shifted_columns(diagnosis),
         changes=wording.describe_changes(diagnosis, classes),
         unexplained=not diagnosis.is_settled,
+        inconclusive=diagnosis.is_inconclusive,
         p_value=diagnosis.p_value,
         new_share=_new_share(diagnosis, n_grouped=len(grouped_keys)),
         groups=describe_groups(diagnosis, profile, list(classes)),
