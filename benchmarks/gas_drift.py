@@ -4,6 +4,7 @@ The data is Vergara and others' Gas Sensor Array Drift, as the files batch1.dat,
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,6 @@ COLUMNS = [
     for sensor in range(N_SENSORS)
     for feature in range(FEATURES_PER_SENSOR)
 ]
-TRAINING_BATCHES = (1, 2)
 UNKNOWN_GAS = 6  # never trained on, to show what each model still catches
 
 
@@ -34,41 +34,48 @@ def read_batches(folder: Path) -> dict[int, pd.DataFrame]:
     return dict(sorted(batches.items()))
 
 
-def measure(model: Model, known: pd.DataFrame, unknown: pd.DataFrame) -> str:
+def measure(model: Model, known: pd.DataFrame, unknown: pd.DataFrame) -> dict[str, float]:
     """Return the false-alarm rate, the accuracy and the share of the unknown gas that is caught."""
-    prediction = model.predict(known)
-    accuracy = np.mean(prediction.nearest_class == known.gas.to_numpy())
-    caught = f"{model.predict(unknown).outlier.mean():.2f}" if len(unknown) else "-"
-    return f"{prediction.outlier.mean():.2f}; {accuracy:.2f}; {caught}"
+    samples = pd.concat([known, unknown])
+    metrics = model.evaluate(samples, label="gas", feedback=SILENT).metrics
+    return {name: metrics[name] for name in ("false_alarm_rate", "accuracy", "caught")}
 
 
 def main() -> None:
-    """Print what each later batch shows, and what each cure restores on half of it."""
+    """Print what each later batch shows, and what each cure restores.
+
+    A random half of the batch's known samples is for the cures, and all models are measured on
+    the other half. The cures of the batch before show how long they last.
+    """
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of the batches")
-    batches = read_batches(parser.parse_args().data)
-    train = pd.concat([batches.pop(number) for number in TRAINING_BATCHES])
+    parser.add_argument("--train", type=int, nargs="+", default=[1], help="the training batches")
+    parser.add_argument("--divide", default="auto", help="as for nusa fit")
+    args = parser.parse_args()
+    batches = read_batches(args.data)
+    train = pd.concat([batches.pop(number) for number in args.train])
     train = train[train.gas != UNKNOWN_GAS]
-    model = Model.fit(train, label="gas", feedback=SILENT)
+    fit = partial(Model.fit, label="gas", divide=args.divide, feedback=SILENT)
+    model = fit(train)
 
-    print("Each cell has the false-alarm rate, the accuracy and the share caught.")
+    results = {}
     previous_cures: dict[str, Model] = {}
     for number, batch in batches.items():
         known = batch[batch.gas != UNKNOWN_GAS]
         unknown = batch[batch.gas == UNKNOWN_GAS]
         review = model.review(known)
-        print(f"\nBatch {number}: {review}", *review.changes[:2], review.advice, sep="\n  ")
-        print(f"  new_class {review.new_class}; {len(review.shifted_columns)} shifted columns")
+        print(f"Batch {number}: {review}", *review.changes[:2], review.advice, sep="\n  ")
 
         is_recent = np.random.default_rng(number).permutation(len(known)) < len(known) / 2
         recent, test = known[is_recent], known[~is_recent]
         cures = {
             "calibrated": model.calibrate(recent[COLUMNS], feedback=SILENT),
-            "fitted again": Model.fit(pd.concat([train, recent]), label="gas", feedback=SILENT),
+            "fitted again": fit(pd.concat([train, recent])),
         }
         for name, each in ({"unchanged": model} | cures | previous_cures).items():
-            print(f"  {name}: {measure(each, test, unknown)}", flush=True)
+            results[number, name] = measure(each, test, unknown)
         previous_cures = {f"{name} on the batch before": each for name, each in cures.items()}
+    print(pd.DataFrame(results).T.astype(float).round(3).to_string(na_rep=""))
 
 
 if __name__ == "__main__":

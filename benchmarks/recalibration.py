@@ -18,7 +18,7 @@ from suite_data import read
 
 TABLES = ("dry-beans", "pendigits", "frogs", "obesity", "segment")
 N_HIDDEN_CLASSES = 3
-N_BATCHES = 5
+N_BATCHES = 2
 TRAINING_SHARE = 0.4
 MAX_TRAINING_ROWS = 2000
 MAX_RECENT_ROWS = 1000
