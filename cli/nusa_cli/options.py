@@ -86,7 +86,7 @@ Categories = Annotated[
 ]
 Numbers = Annotated[list[str] | None, option("COLUMNS", "Read these columns as numbers.")]
 ImageColumn = Annotated[str | None, option("COLUMN", "The column with the paths of images.")]
-Text = Annotated[str | None, option("COLUMN", "A column of text to embed.")]
+Text = Annotated[str | None, option("COLUMNS", "The columns of text to embed, as one text.")]
 
 # The split into training and held-out samples.
 Group = Annotated[

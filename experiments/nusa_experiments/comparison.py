@@ -118,7 +118,7 @@ def compare(  # noqa: PLR0913 (the public signature lists every option)
     keep: Names | None = None,
     categories: Names | None = None,
     numbers: Names | None = None,
-    text: str | int | None = None,
+    text: str | int | Sequence[str] | None = None,
     images: str | None = None,
     group: str | int | None = None,
     time: str | int | None = None,
@@ -209,8 +209,8 @@ def compare(  # noqa: PLR0913 (the public signature lists every option)
         Columns to read as categorical, with letter case kept.
     numbers : list of str, optional
         Columns to read as numbers, although they look like codes, dates or row numbers.
-    text : str, optional
-        A column of texts to embed.
+    text : str or sequence of str, optional
+        The columns of texts to embed, as one text.
     images : str, optional
         A column of image paths, absolute or relative to the table's folder.
     group : str, optional

@@ -70,9 +70,9 @@ def _describe_columns(model: "Model") -> list[dict[str, Any]]:
         is_complete = guard is not None and index in guard.complete_columns_
         described = {"name": column.name, **_describe_values(column, index, guard)}
         columns.append(described | {"may_be_missing": schema.allows_missing and not is_complete})
-    for name, kind in ((schema.text_column, "text"), (schema.image_column, "image")):
-        if name:
-            columns.append({"name": name, "type": kind})
+    columns += [{"name": name, "type": "text"} for name in schema.text_columns]
+    if schema.image_column:
+        columns.append({"name": schema.image_column, "type": "image"})
     return columns
 
 

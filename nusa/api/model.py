@@ -117,7 +117,7 @@ class Model:
         keep: Names = (),
         categories: Names = (),
         numbers: Names = (),
-        text: str | None = None,
+        text: str | Sequence[str] | None = None,
         images: str | None = None,
         group: str | None = None,
         time: str | None = None,
@@ -195,8 +195,8 @@ class Model:
             Columns to treat as categorical whatever they hold.
         numbers : sequence of str or str, optional
             Columns to read as numbers, although they look like codes, dates or row numbers.
-        text : str, optional
-            A column of texts to embed. It needs the extra "text".
+        text : str or sequence of str, optional
+            The columns of texts to embed, as one text. It needs the extra "text".
         images : str, optional
             A column of image paths, absolute or relative to the table's folder.
         group : str, optional

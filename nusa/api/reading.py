@@ -34,7 +34,7 @@ def read(  # noqa: PLR0913 (a public signature lists every option)
     keep: str | Sequence[str] | None = None,
     categories: str | Sequence[str] | None = None,
     numbers: str | Sequence[str] | None = None,
-    text: str | int | None = None,
+    text: str | int | Sequence[str] | None = None,
     images: str | int | None = None,
     group: str | int | None = None,
     time: str | int | None = None,
@@ -85,8 +85,8 @@ def read(  # noqa: PLR0913 (a public signature lists every option)
         name the label column.
     numbers : str or sequence of str, optional
         Columns to read as numbers, although they look like codes, dates or row numbers.
-    text : str or int, optional
-        A column of texts to embed.
+    text : str, int or sequence of str, optional
+        The columns of texts to embed, as one text.
     images : str or int, optional
         A column of image paths, absolute or relative to the table's folder.
     group : str or int, optional

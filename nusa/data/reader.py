@@ -218,7 +218,8 @@ class Reader:
             if is_text_only and not is_record(x, schema.names):
                 texts = as_texts_or_images(x)
                 if texts is not None:
-                    x = pd.DataFrame({schema.text_column: map(cell_text, texts)}, dtype=object)
+                    columns = {schema.text_column: list(map(cell_text, texts))}
+                    x = pd.DataFrame(dict.fromkeys(schema.text_columns, "") | columns, dtype=object)
             return self._read_table(x)
 
         images = as_texts_or_images(x)

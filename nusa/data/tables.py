@@ -17,6 +17,7 @@ from nusa.io.sources import open_source
 from nusa.preprocessing.column_inference import TrainingTable, load_training_table
 from nusa.preprocessing.parsing import TextColumn
 from nusa.preprocessing.table_schema import TableSchema
+from nusa.preprocessing.text_columns import find_text_columns, join_texts, possible_names
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, format_names, spell_option
 from nusa.support.logger import ProgressLogger
@@ -33,14 +34,13 @@ class TableData(NamedTuple):
     """A table that has been read, before its text column is embedded."""
 
     dataset: Dataset
-    texts: list[str]  # the cells of the text column, if there is one
+    texts: list[str]  # the joined cells of the text columns, if there are any
 
 
 class _SpecialColumns(NamedTuple):
-    """The positions of the columns that have a role other than feature."""
+    """The positions of the columns that describe the samples, and are not features."""
 
     label: int | None
-    text: int | None
     group: int | None
     time: int | None
 
@@ -76,12 +76,13 @@ def read_table(
         schema=table_schema.schema_,
         meta={"source": source.name} if isinstance(source, Path) else {},
     )
-    texts = [] if special.text is None else table.columns.texts[special.text].to_list()
-    return TableData(dataset=dataset, texts=texts)
+    texts = [table.columns.texts[position].to_list() for position in table.text_positions]
+    return TableData(dataset=dataset, texts=join_texts(texts))
 
 
 def _expected_columns(options: TableOptions) -> list[str]:
-    names = [name for name in (options.label, options.text, options.group, options.time) if name]
+    names = [name for name in (options.label, options.group, options.time) if name]
+    names += possible_names(options.text)
     if not options.label and not options.no_label:
         names += DEFAULT_LABEL_NAMES
     return names
@@ -94,9 +95,8 @@ def _find_special_columns(
         name = getattr(options, option)
         return table.find(name, spell_option(option)) if name else None
 
-    special = _SpecialColumns(
-        label=find("label"), text=find("text"), group=find("group"), time=find("time")
-    )
+    special = _SpecialColumns(label=find("label"), group=find("group"), time=find("time"))
+    text_positions = find_text_columns(table, options.text)
     if options.label and (options.no_label or has_labels):
         other = spell_option("no_label", True) if options.no_label else "the labels themselves"
         raise InputError(f"Give either {spell_option('label')} or {other}.")
@@ -104,10 +104,12 @@ def _find_special_columns(
         special = special._replace(label=_find_default_label(table))
 
     used = {role: position for role, position in special._asdict().items() if position is not None}
-    if len(set(used.values())) < len(used):
-        raise InputError(f"{table.name}: {format_names(used)} must each be a different column.")
+    positions = [*used.values(), *text_positions]
+    if len(set(positions)) < len(positions):
+        roles = format_names([*used, "text"] if text_positions else used)
+        raise InputError(f"{table.name}: {roles} must each be a different column.")
     if options.no_label:
-        _refuse_label_as_feature(table, options, special)
+        _refuse_label_as_feature(table, options, positions)
     return special
 
 
@@ -122,12 +124,10 @@ def _find_default_label(table: OpenTable) -> int:
     return positions[0]
 
 
-def _refuse_label_as_feature(
-    table: OpenTable, options: TableOptions, special: _SpecialColumns
-) -> None:
+def _refuse_label_as_feature(table: OpenTable, options: TableOptions, used: list[int]) -> None:
     """Refuse a column such as "class" in an unlabelled table, unless an option says what it is."""
     name = next((name for name in DEFAULT_LABEL_NAMES if table.matches(name)), None)
-    if name is None or table.matches(name)[0] in special:
+    if name is None or table.matches(name)[0] in used:
         return
     named = (*options.drop, *options.keep, *options.categories, *options.numbers)
     if name not in map(fold_case, named):

@@ -68,6 +68,13 @@ def _int_to_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
+def _list_to_text(value: Any) -> Any:
+    """Accept `text=["a", "b"]` for "a,b", which stays text since it may also be one name."""
+    if isinstance(value, list | tuple) and isinstance(names := parse_list(value), tuple):
+        return format_list(names) or None
+    return value
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(parse_list)]
 NamedPaths = Annotated[dict[str, Any], BeforeValidator(_parse_named_paths)]
 Name = Annotated[str, BeforeValidator(_int_to_text)]
@@ -90,7 +97,7 @@ class TableOptions(FileOptions):
     keep: Names = ()
     categories: Names = ()
     numbers: Names = ()
-    text: Name | None = None
+    text: Annotated[Name | None, BeforeValidator(_list_to_text)] = None
     images: Name | None = None
     group: Name | None = None
     time: Name | None = None

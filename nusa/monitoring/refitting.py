@@ -63,7 +63,7 @@ def _guess_label(schema: Schema) -> str:
 def _options_from_schema(schema: Schema, label: str | None) -> dict[str, Any]:
     others = [name for name in _unused_columns(schema) if name != label]
     options = {
-        "text": schema.text_column,
+        "text": format_list(schema.text_columns),
         "images": schema.image_column,
         "no_header": schema.no_header,
         "drop": others if label in schema.header else [],

@@ -27,6 +27,7 @@ from nusa.preprocessing.dates import holds_numeric_dates
 from nusa.preprocessing.identifiers import names_people
 from nusa.preprocessing.parsing import ParsedColumns, parse_table
 from nusa.preprocessing.schema import Column
+from nusa.preprocessing.text_columns import find_text_columns
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, format_names, spell_option
 from nusa.support.logger import ProgressLogger
@@ -50,7 +51,7 @@ class TrainingTable:
     declared_only: set[int]  # those of `forced_categorical` that no option names
     forced_numeric: set[int]  # by the option `numbers`
     forced_kept: set[int]  # by the option `keep`
-    text_position: int | None  # the column to embed
+    text_positions: list[int]  # the columns to embed
 
 
 def load_training_table(
@@ -66,7 +67,7 @@ def load_training_table(
     The `reserved` and `reserved_as_text` columns, such as times and labels, are read but are not
     features. The latter stay text even if they hold numbers.
     """
-    text_position = table.find(options.text, spell_option("text")) if options.text else None
+    text_positions = find_text_columns(table, options.text)
     dropped = table.find_all(options.drop, spell_option("drop"))
     forced_kept = table.find_all(options.keep, spell_option("keep"))
     forced_numeric = table.find_all(options.numbers, spell_option("numbers"))
@@ -79,9 +80,7 @@ def load_training_table(
     declared_only = set(table.declared_categorical) - named_categorical - forced_numeric
     forced_categorical = named_categorical | declared_only
 
-    textual = set(reserved_as_text)
-    if text_position is not None:
-        textual.add(text_position)
+    textual = {*reserved_as_text, *text_positions}
     not_features = [*textual, *reserved]
     candidates = _candidate_positions(table, dropped.union(not_features), logger)
     textual |= forced_categorical.intersection(candidates)
@@ -97,7 +96,7 @@ def load_training_table(
         declared_only=declared_only,
         forced_numeric=forced_numeric,
         forced_kept=forced_kept,
-        text_position=text_position,
+        text_positions=text_positions,
     )
 
 

@@ -78,6 +78,8 @@ class Schema:
         The named columns, which come first. Any others are an embedding, or unnamed numbers.
     text_column : str or None
         The table column whose embedding follows the named columns.
+    other_text_columns : tuple of str
+        The columns whose texts are appended to that column's before it is embedded.
     header : tuple of str
         The names of all columns of the training table, whether or not they are features.
     no_header : bool
@@ -98,6 +100,7 @@ class Schema:
     n_features: int
     columns: tuple[Column, ...] = ()
     text_column: str | None = None
+    other_text_columns: tuple[str, ...] = ()
     header: tuple[str, ...] = ()
     no_header: bool = False
     kind: InputKind = "array"
@@ -118,6 +121,7 @@ class Schema:
             n_features=stored["n_features"],
             columns=tuple(map(Column.from_dict, stored["columns"])),
             text_column=stored["text_column"],
+            other_text_columns=tuple(stored.get("other_text_columns", ())),
             header=tuple(stored["header"]),
             no_header=stored["no_header"],
             kind=stored["kind"],
@@ -133,6 +137,7 @@ class Schema:
             "n_features": self.n_features,
             "columns": [column.to_dict() for column in self.columns],
             "text_column": self.text_column,
+            "other_text_columns": list(self.other_text_columns),
             "header": list(self.header),
             "no_header": self.no_header,
             "kind": self.kind,
@@ -145,10 +150,12 @@ class Schema:
     @property
     def names(self) -> list[str]:
         """The names of the columns that a new table must have."""
-        names = [column.name for column in self.columns]
-        if self.text_column:
-            names.append(self.text_column)
-        return names
+        return [*(column.name for column in self.columns), *self.text_columns]
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        """The names of all columns that are embedded, in the order of their texts."""
+        return (self.text_column, *self.other_text_columns) if self.text_column else ()
 
     @cached_property
     def categorical(self) -> dict[int, tuple[str, ...]]:

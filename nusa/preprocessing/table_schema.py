@@ -9,12 +9,13 @@ import numpy as np
 from nusa.io.cells import OpenTable
 from nusa.io.frames import check_labels, is_frame
 from nusa.io.libraries import frame_columns
-from nusa.io.options import DecimalMark, FileOptions, TableOptions
+from nusa.io.options import DecimalMark, FileOptions, TableOptions, format_list
 from nusa.io.sources import open_source
 from nusa.preprocessing.column_inference import ColumnInference, TrainingTable, load_training_table
 from nusa.preprocessing.column_matching import name_columns_by_position
 from nusa.preprocessing.schema import Schema
 from nusa.preprocessing.table_transformer import TableBatch, TableTransformer
+from nusa.preprocessing.text_columns import possible_names
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, spell_option
 from nusa.support.keywords import suggests_keywords
@@ -47,9 +48,9 @@ class TableSchema:
         missing, so that "NA" and "None" are categories.
     numbers : str or sequence of str, default=()
         Columns to read as numbers even if they look like codes, dates or row numbers.
-    text : str, optional
-        A column of texts for a text encoder. It is not part of the matrix; `transform_batches`
-        yields its cells.
+    text : str or sequence of str, optional
+        The columns of texts for a text encoder. They are not part of the matrix;
+        `transform_batches` yields each row's cells, joined.
     no_header : bool, default=False
         Whether a file has no row of column names. Its columns are then named "1", "2", ...
     encoding : str, optional
@@ -97,7 +98,7 @@ class TableSchema:
         keep: str | Sequence[str] = (),
         categories: str | Sequence[str] = (),
         numbers: str | Sequence[str] = (),
-        text: str | None = None,
+        text: str | Sequence[str] | None = None,
         no_header: bool = False,
         encoding: str | None = None,
         decimal: DecimalMark | None = None,
@@ -136,9 +137,8 @@ class TableSchema:
         TableSchema
             Ready for `transform`. Its `dropped_columns_` is empty.
         """
-        fitted = cls(
-            text=schema.text_column, no_header=no_header, encoding=encoding, decimal=decimal
-        )
+        text = format_list(schema.text_columns) or None
+        fitted = cls(text=text, no_header=no_header, encoding=encoding, decimal=decimal)
         fitted._set_fitted(schema, dropped_columns={})
         return fitted
 
@@ -171,8 +171,8 @@ class TableSchema:
         columns = inference.infer_columns()
         inference.log_choices(self.logger)
         header = table.source.header
-        text_column = None if table.text_position is None else header[table.text_position]
-        if not columns and text_column is None:
+        text_columns = [header[position] for position in table.text_positions]
+        if not columns and not text_columns:
             raise InputError(
                 f"{table.source.name} has no feature column left. For texts, name their column "
                 f"with {spell_option('text')}. Give images as a folder, or in Python as a list."
@@ -180,10 +180,11 @@ class TableSchema:
         schema = Schema(
             n_features=len(columns),
             columns=columns,
-            text_column=text_column,
+            text_column=text_columns[0] if text_columns else None,
+            other_text_columns=tuple(text_columns[1:]),
             header=tuple(header),
             no_header=table.source.no_header,
-            kind="text" if text_column else "table",
+            kind="text" if text_columns else "table",
             decimal="comma" if table.parser.mark == "," else "point",
             delimiter=table.source.delimiter,
         )
@@ -288,8 +289,7 @@ class TableSchema:
         if isinstance(X, TrainingTable):
             return X
         options = self._options()
-        expected = [options.text] if options.text else []
-        with open_source(X, expected, options, streaming=False) as table:
+        with open_source(X, possible_names(options.text), options, streaming=False) as table:
             return load_training_table(table, options, self.logger)
 
     def _set_fitted(self, schema: Schema, dropped_columns: dict[str, str]) -> None:

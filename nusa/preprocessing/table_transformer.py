@@ -13,6 +13,7 @@ from nusa.preprocessing.categories import CategoryMatcher
 from nusa.preprocessing.column_matching import locate_columns
 from nusa.preprocessing.parsing import ParsedColumns, parse_batch
 from nusa.preprocessing.schema import Column, Schema
+from nusa.preprocessing.text_columns import join_texts
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, spell_option
 
@@ -24,7 +25,7 @@ class TableBatch(NamedTuple):
     """Consecutive rows of a table, transformed."""
 
     x: Array  # (rows, features)
-    texts: list[str]  # the cells of the text column, if there is one
+    texts: list[str]  # the joined cells of the text columns, if there are any
     problems: dict[int, str]  # why a row cannot be used, by its index in the batch
     category_cells: dict[int, Array]  # the text of each categorical feature, by feature index
     carried: dict[str, Array]  # the text of the columns to carry, by name
@@ -48,8 +49,9 @@ class TableTransformer:
         self.parser = NumberParser(table, decimal)
         if decimal is None and schema.decimal is not None:
             self.parser = FittedNumberParser(table, schema.decimal, schema.delimiter)
-        self.positions = locate_columns(table, schema)
-        self.text_position = self.positions.pop() if schema.text_column else None
+        positions = locate_columns(table, schema)
+        self.positions = positions[: len(schema.columns)]
+        self.text_positions = positions[len(schema.columns) :]
         self.carried_positions = [table.find(name, spell_option("carry")) for name in carry]
         self.matchers = {
             index: CategoryMatcher(schema.columns[index]) for index in schema.categorical
@@ -80,7 +82,7 @@ class TableTransformer:
     def transform_batches(self, lenient: bool) -> Iterator[TableBatch]:
         """Read the table to its end. Unless `lenient`, a cell that is not a number is an error."""
         for batch in self.table.batches:
-            if self.text_position is None:
+            if not self.text_positions:
                 yield self._transform(batch, lenient)
                 continue
             for start in range(0, batch.n_rows, MAX_TEXTS_PER_BATCH):
@@ -99,12 +101,10 @@ class TableTransformer:
                 place = self.table.describe_cell(batch.row_numbers[row], position)
                 raise InputError(f"{place}: {reason}. Correct it.")
             problems.setdefault(row, f"column '{self.table.header[position]}': {reason}")
-        texts = []
-        if self.text_position is not None:
-            texts = list(map(cell_text, batch.columns[self.text_position]))
+        texts = [list(map(cell_text, batch.columns[position])) for position in self.text_positions]
         return TableBatch(
             x=self.to_matrix(parsed),
-            texts=texts,
+            texts=join_texts(texts),
             problems=problems,
             category_cells={
                 index: parsed.texts[self.positions[index]].to_array() for index in self.matchers
