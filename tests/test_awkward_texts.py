@@ -44,6 +44,15 @@ def saved_encoder(encoder, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def named_encoder(encoder):
+    """The same encoder as a model file would give it if it held only its name."""
+    with_graph = ("token_format", "layers")
+    return TextEncoder(
+        {key: encoder.header[key] for key in encoder.header if key not in with_graph}
+    )
+
+
 def embed(encoder, *texts):
     return encoder.embed(texts, SILENT.progress(""))
 
@@ -84,9 +93,11 @@ def test_fit_refuses_a_column_of_unknown_texts_and_names_an_encoder():
 # Long texts
 
 
-def test_a_text_that_fills_one_window_gets_the_embedding_of_the_library(encoder):
+def test_a_text_that_fills_one_window_gets_the_embedding_of_the_library(encoder, named_encoder):
+    expected = encoder._model.encode([FULL_WINDOW])
+    np.testing.assert_array_equal(embed(named_encoder, FULL_WINDOW).x, expected)
     embedded = embed(encoder, FULL_WINDOW)
-    np.testing.assert_array_equal(embedded.x, encoder._model.encode([FULL_WINDOW]))
+    np.testing.assert_allclose(embedded.x, expected, atol=1e-6)
     assert not embedded.warnings
 
 
@@ -99,18 +110,18 @@ def test_a_long_text_gets_the_mean_of_its_windows_weighted_by_their_tokens(encod
     np.testing.assert_allclose(embedded.x[0], encoder._model.encode("will it rain"), atol=1e-6)
 
 
-def test_a_window_ends_between_words(encoder):
+def test_without_a_graph_a_window_ends_between_words(encoder, named_encoder):
     opening = FULL_WINDOW.removesuffix(" music")
     word = "unplayable"
     n_tokens = len(encoder._model.tokenizer.tokenize(word))
     assert n_tokens > 1
     mean = [253, n_tokens] @ encoder._model.encode([opening, word])
-    found = embed(encoder, f"{opening} {word}").x[0]
+    found = embed(named_encoder, f"{opening} {word}").x[0]
     np.testing.assert_allclose(found, mean / np.linalg.norm(mean), atol=1e-6)
 
 
 def test_a_text_beyond_the_limit_is_cut_with_a_warning_that_the_cache_keeps(encoder):
-    limited = TextEncoder(encoder.header | {"max_tokens": 300})
+    limited = TextEncoder(encoder.header | {"max_tokens": 300}, weights=encoder.weights())
     for _ in range(2):
         embedded, _ = embed_cached(limited, ["short", f"{FULL_WINDOW} {FULL_WINDOW}"], SILENT)
         [warning] = embedded.warnings

@@ -89,8 +89,9 @@ def embed_text_column(
 
     data = table.dataset
     train = data.parts["train"]
-    encoder = TextEncoder.load(options.backbone, device)
+    encoder = TextEncoder.load(options.backbone, device, logger)
     check_size("With its text embedded, the table", len(train.y), data.n_columns + encoder.width)
+    encoder.choose_layer(table.texts, logger)
     embedded, text_hash = embed_cached(encoder, table.texts, logger)
     _report_text_problems(embedded.problems, table.texts, logger)
     for warning in embedded.warnings:
@@ -107,7 +108,7 @@ def embed_text_column(
         meta["scale"] = "none"
     return replace(
         data,
-        parts={"train": replace(train, x=x)},
+        parts={"train": replace(train, x=x, layers=embedded.layers)},
         schema=replace(data.schema, n_features=x.shape[1]),
         meta=meta,
         embedder=encoder,

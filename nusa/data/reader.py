@@ -259,6 +259,7 @@ class Reader:
             content_hash = hash_arrays({"": batch.x}, embedded.content_hash)
         return batch._replace(
             x=np.hstack([batch.x, embedded.x]),
+            layers=embedded.layers,
             blank_or_noise=embedded.blank_or_noise,
             content_hash=content_hash,
             problems=(embedded.problems or {}) | (batch.problems or {}),

@@ -86,4 +86,4 @@ def _embedder(
         return Backbone(description, parts["backbone"], device)
     if text_encoder:
         description = description | {"sentences": text_encoder}
-    return TextEncoder(description, device)
+    return TextEncoder(description, device, parts.get("backbone"), use_original=bool(text_encoder))

@@ -1,9 +1,7 @@
 """A frozen sentence-transformers model that turns texts into embeddings."""
 
-import json
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -12,17 +10,26 @@ import numpy as np
 
 from nusa.io.cells import MISSING_VALUES
 from nusa.io.images import BLANK, ORDINARY
-from nusa.preprocessing.embedder import FIT_AGAIN, Embedded, summarize_error
+from nusa.io.limits import MAX_CELLS
+from nusa.preprocessing import sentence_models, text_graph
+from nusa.preprocessing.embedder import FIT_AGAIN, Embedded
+from nusa.preprocessing.onnx_graph import StoredGraph
+from nusa.preprocessing.text_graph import TokenFormat, TokenSplitter
 from nusa.preprocessing.text_windows import Windows, WindowSplitter
-from nusa.support.arrays import Array, State
+from nusa.support.arrays import Array, State, subsample_evenly
 from nusa.support.devices import NETWORK_LOCK, choose_device
-from nusa.support.errors import InputError, spell_option
-from nusa.support.hashing import hash_arrays
-from nusa.support.logger import ProgressCallback
+from nusa.support.disclosure import Disclosure
+from nusa.support.errors import InputError
+from nusa.support.logger import SILENT, ProgressCallback, ProgressLogger
 from nusa.support.optional import import_optional
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "paraphrase-multilingual-MiniLM-L12-v2"
+MIDDLE_LAYER = "middle"
+WORDS_LAYER = "words"
+N_WORD_BUCKETS = 4096
+MIN_TOKENS_FOR_WORDS = 32  # in the median text. A sentence's embedding tells all that its words do.
+N_TEXTS_MEASURED = 500
 TEXTS_PER_PROGRESS_STEP = 512
 MAX_TOKENS = 16_384
 MAX_UNKNOWN_SHARE = 0.5
@@ -30,14 +37,12 @@ UNKNOWN_TEXT = "the text is mostly characters that are unknown to the encoder"
 SURROGATE = re.compile("[\ud800-\udfff]")
 NOT_UNICODE = "the text has half of a character (a lone surrogate)"
 
-# It is short, so that a prompt changes its embedding by much more than the tolerance.
-PROBE_TEXT = "Is the Café open at 9?"
-PROBE_DECIMALS = 4
-PROBE_TOLERANCE = 0.02  # relative to the embedding's length; above the rounding of 16-bit floats
-
 
 class TextEncoder:
-    """An `Embedder` of texts. Its weights are not stored, but loaded on first use and verified.
+    """An `Embedder` of texts.
+
+    A model file holds most encoders whole, as a graph that onnxruntime runs on the CPU. It holds
+    only the name of any other. That original is loaded on first use, verified, and run by torch.
 
     Parameters
     ----------
@@ -51,17 +56,35 @@ class TextEncoder:
         - "max_tokens": how much of a text is read, in windows. Without it, one window is read.
         - "max_unknown_share": a text with a greater share of unknown tokens has a problem.
           Without it, such a text is scored, with a caveat.
+        - "token_format", with a graph: the fields of a `TokenFormat`.
+        - "layers", with a graph: the width of the layer "middle", or for long texts of "words".
     device : str
-        The torch device, or "auto".
+        The torch device, or "auto". With a graph, "auto" is the CPU. A GPU runs the original.
+    weights : dict of str to ndarray, optional
+        The graph and the tokenizer.
+    use_original : bool, default=False
+        Whether to run the original even if there is a graph.
     """
 
-    def __init__(self, header: dict[str, Any], device: str = "auto") -> None:
+    disclosure = Disclosure(
+        "summaries", "A pretrained text encoder with its vocabulary. It was not fitted to the data."
+    )
+
+    def __init__(
+        self,
+        header: dict[str, Any],
+        device: str = "auto",
+        weights: State | None = None,
+        use_original: bool = False,
+    ) -> None:
         self.header = header
         self.device = device
+        self.graph = StoredGraph(weights, extra="serve") if weights else None
+        self.use_original = use_original or device not in ("auto", "cpu")
         self._model: Any = None
 
     @classmethod
-    def load(cls, name: str | None, device: str = "auto") -> Self:
+    def load(cls, name: str | None, device: str = "auto", logger: ProgressLogger = SILENT) -> Self:
         """Load a model from a folder or from the Hugging Face hub; without a name, the default."""
         name = name or DEFAULT_MODEL
         is_folder = Path(name).is_dir()
@@ -69,30 +92,64 @@ class TextEncoder:
             name = str(Path(name).resolve())
         elif "/" not in name:
             name = f"sentence-transformers/{name}"
-        model = _load_model(name, revision=None, device=device)
+        import_optional("sentence_transformers", "text", "Reading text")
+        device = str(choose_device(device))
+        model = sentence_models.load_model(name, revision=None, device="cpu")
         header = {
             "sentences": name,
-            "revision": None if is_folder else _cached_revision(name),
-            "weights": _hash_model(model),
-            "probe": {
-                "text": PROBE_TEXT,
-                "embedding": _embed_one(model, PROBE_TEXT).round(PROBE_DECIMALS).tolist(),
-            },
+            "revision": None if is_folder else sentence_models.cached_revision(name),
+            "weights": sentence_models.hash_model(model),
+            "probe": sentence_models.make_probe(model),
             "max_tokens": MAX_TOKENS,
             "max_unknown_share": MAX_UNKNOWN_SHARE,
         }
         encoder = cls(header, device)
-        encoder._model = model
+        try:
+            encoder._add_graph(model)
+        except InputError as error:
+            logger.warning(
+                f"Only the name of {name} is stored, so predicting will need that encoder and "
+                f"torch, and its middle layer is not read. {error}"
+            )
+        encoder._model = model.to(device)
         return encoder
 
     @property
     def width(self) -> int:
-        """The number of features in an embedding."""
-        return self._verified_model().encode([""], show_progress_bar=False).shape[1]
+        """The number of features in an embedding, for an encoder that `load` returned."""
+        return len(self.header["probe"]["embedding"])
+
+    @property
+    def token_format(self) -> TokenFormat:
+        """How the graph is given a window's tokens."""
+        return TokenFormat(**self.header["token_format"])
+
+    @cached_property
+    def splitter(self) -> WindowSplitter | TokenSplitter:
+        """What cuts a text into windows."""
+        if self.graph is None:
+            return WindowSplitter(self._original(), self.header.get("max_tokens"))
+        return TokenSplitter(self.graph.state, self.token_format, self.header["max_tokens"])
+
+    def choose_layer(self, texts: Sequence[str], logger: ProgressLogger) -> None:
+        """If these training texts are long, read their words in place of the middle layer."""
+        sample = subsample_evenly(np.array(texts, object), N_TEXTS_MEASURED)
+        if self.graph is None or not (filled := list(filter(None, map(_encodable, sample)))):
+            return
+        lengths = [sum(self.splitter.split(text).n_tokens) for text in filled]
+        if np.median(lengths) < MIN_TOKENS_FOR_WORDS:
+            return
+        self.header["layers"] = {WORDS_LAYER: N_WORD_BUCKETS}
+        if len(texts) > (max_texts := MAX_CELLS // N_WORD_BUCKETS):
+            self.header["layers"] = {}
+            logger.warning(
+                f"The words of more than {max_texts:,} texts would take too much memory, so only "
+                "their embeddings are read. A model of fewer texts may be more accurate."
+            )
 
     def weights(self) -> State:
-        """Return no arrays, since a model file does not hold the weights."""
-        return {}
+        """Return the graph and the tokenizer, or no arrays if only the name is stored."""
+        return self.graph.state if self.graph else {}
 
     def identity(self) -> str:
         """Return the hash of the weights and the tokenizer."""
@@ -104,58 +161,79 @@ class TextEncoder:
         content = text.encode()
         with NETWORK_LOCK:
             # No token is shorter than a byte, so most texts need not be tokenized.
-            if len(content) < self._splitter.window_size:
+            if len(content) < self.splitter.window_size:
                 return content
-            n_tokens = self._splitter.split(text).n_tokens
+            n_tokens = self.splitter.split(text).n_tokens
         return content if len(n_tokens) == 1 else content + f"\0{n_tokens}".encode()
 
     def embed(self, items: Sequence[str], progress: ProgressCallback) -> Embedded:
         """Return the float32 embedding of each text. A missing or empty text is marked BLANK."""
         texts = [_encodable(item) for item in items]
+
+        def text_progress(n_windows_done: int, n_windows: int) -> None:
+            progress(len(texts) * n_windows_done // n_windows, len(texts))
+
         with NETWORK_LOCK:
-            windows = [self._splitter.split(text) for text in texts]
-            window_texts = [part for text in windows for part in text.texts]
-
-            def text_progress(n_windows_done: int, n_windows: int) -> None:
-                progress(len(texts) * n_windows_done // n_windows, len(texts))
-
-            parts = self._encode(window_texts, text_progress)
-        ends = np.cumsum([len(text.texts) for text in windows])
-        x = [
-            _pool_windows(embeddings, text.n_tokens)
-            for embeddings, text in zip(np.split(parts, ends[:-1]), windows, strict=True)
-        ]
+            windows = [self.splitter.split(text) for text in texts]
+            outputs = self._encode([part for text in windows for part in text.parts], text_progress)
+        widths = self.header.get("layers", {})
+        layers = {}
+        if MIDDLE_LAYER in widths:
+            layers[MIDDLE_LAYER] = _pool_each_text(outputs[1], windows)
+        if WORDS_LAYER in widths:
+            layers[WORDS_LAYER] = _term_frequencies(windows, widths[WORDS_LAYER])
         problems, caveats = self._problems_and_caveats(windows)
         problems |= {row: NOT_UNICODE for row, item in enumerate(items) if SURROGATE.search(item)}
         return Embedded(
-            x=np.array(x, np.float32),
+            x=_pool_each_text(outputs[0], windows),
+            layers=layers,
             blank_or_noise=np.array([ORDINARY if text else BLANK for text in texts], np.uint8),
             problems=problems,
             caveats=caveats,
         )
 
-    @cached_property
-    def _splitter(self) -> WindowSplitter:
-        return WindowSplitter(self._verified_model(), self.header.get("max_tokens"))
+    def _add_graph(self, model: Any) -> None:
+        self.graph, token_format = text_graph.store_encoder(model)
+        _, middle = self.graph.run(token_format.inputs([[]]))
+        self.header["token_format"] = token_format._asdict()
+        self.header["layers"] = {MIDDLE_LAYER: middle.shape[1]}
 
-    def _encode(self, texts: list[str], progress: ProgressCallback) -> Array:
-        """Return the embedding of the first window of each text."""
-        model = self._verified_model()
-        # Texts of similar length need little padding when they share a batch.
-        by_length = np.argsort([len(text) for text in texts], kind="stable")
-        embeddings = []
-        for start in range(0, len(texts), TEXTS_PER_PROGRESS_STEP):
-            batch = [texts[i] for i in by_length[start : start + TEXTS_PER_PROGRESS_STEP]]
-            embeddings.append(model.encode(batch, show_progress_bar=False))
-            progress(start + len(batch), len(texts))
-        original_order = np.argsort(by_length)
-        return np.concatenate(embeddings).astype(np.float32)[original_order]
+    def _encode(self, windows: list[Any], progress: ProgressCallback) -> list[Array]:
+        """Return the embedding of each window, and then with a graph its middle layer."""
+        order: list[int] = []
+        batches = []
+        for rows, outputs in (self._encode_tokens if self.graph else self._encode_texts)(windows):
+            order.extend(rows)
+            batches.append(outputs)
+            progress(len(order), len(windows))
+        original_order = np.argsort(order)
+        return [np.concatenate(output)[original_order] for output in zip(*batches, strict=True)]
+
+    def _encode_tokens(self, windows: list[list[int]]) -> Iterator[tuple[Array, list[Array]]]:
+        """Yield the indices of each batch of windows, and its outputs."""
+        network: Any = self.graph
+        max_tokens = text_graph.TOKENS_PER_CPU_BATCH
+        if self.use_original:
+            network = sentence_models.TokenNetwork(self._original())
+            if network.model.device.type != "cpu":
+                max_tokens = text_graph.TOKENS_PER_GPU_BATCH
+        token_format = self.token_format
+        for rows in token_format.batches(windows, max_tokens):
+            yield rows, network.run(token_format.inputs([windows[row] for row in rows]))
+
+    def _encode_texts(self, windows: list[str]) -> Iterator[tuple[Array, list[Array]]]:
+        """Yield the same for windows that the original tokenizes itself."""
+        by_length = np.argsort([len(text) for text in windows], kind="stable")
+        for start in range(0, len(windows), TEXTS_PER_PROGRESS_STEP):
+            rows = by_length[start : start + TEXTS_PER_PROGRESS_STEP]
+            texts = [windows[row] for row in rows]
+            yield rows, [self._original().encode(texts, show_progress_bar=False).astype(np.float32)]
 
     def _problems_and_caveats(
         self, windows: list[Windows]
     ) -> tuple[dict[int, str], dict[int, str]]:
         """Return what could not be read of each text, by its index."""
-        cut = f"the text is cut after its first {self._splitter.max_tokens:,} tokens"
+        cut = f"the text is cut after its first {self.splitter.max_tokens:,} tokens"
         if "max_tokens" not in self.header:
             cut += f". {FIT_AGAIN}"
         caveats = {row: cut for row, text in enumerate(windows) if text.is_cut}
@@ -165,24 +243,18 @@ class TextEncoder:
             return dict.fromkeys(unknown, UNKNOWN_TEXT), caveats
         return {}, caveats | dict.fromkeys(unknown, f"{UNKNOWN_TEXT}. {FIT_AGAIN}")
 
-    def _verified_model(self) -> Any:
-        """Return the model. On first use, load it and compare it with the hash and the probe."""
+    def _original(self) -> Any:
+        """Return the sentence-transformers model, which is loaded and verified on first use."""
         if self._model is None:
-            name = self.header["sentences"]
-            model = _load_model(name, self.header["revision"], self.device)
-            remedy = f"Give a copy of the original with {spell_option('backbone')}, or fit again."
-            if _hash_model(model) != self.header["weights"]:
-                raise InputError(
-                    f"The weights of {name} differ from those that the model was fitted with. "
-                    f"{remedy}"
-                )
-            if "probe" in self.header and not _reproduces(model, self.header["probe"]):
-                raise InputError(
-                    f"{name} has the weights that the model was fitted with, but other pooling, "
-                    f"normalisation or prompts: it embeds a test sentence differently. {remedy}"
-                )
-            self._model = model
+            self._model = sentence_models.load_verified_model(self.header, self.device)
         return self._model
+
+
+def _pool_each_text(outputs: Array, windows: list[Windows]) -> Array:
+    """Return a row for each text, from a row for each of their windows."""
+    ends = np.cumsum([len(text.parts) for text in windows])
+    by_text = zip(np.split(outputs, ends[:-1]), windows, strict=True)
+    return np.array([_pool_windows(rows, text.n_tokens) for rows, text in by_text], np.float32)
 
 
 def _pool_windows(embeddings: Array, n_tokens: list[int]) -> Array:
@@ -194,75 +266,16 @@ def _pool_windows(embeddings: Array, n_tokens: list[int]) -> Array:
     return mean * length / (np.linalg.norm(mean) or 1)
 
 
-def _embed_one(model: Any, text: str) -> Array:
-    return model.encode([text], show_progress_bar=False)[0].astype(float)
-
-
-def _reproduces(model: Any, probe: dict[str, Any]) -> bool:
-    """Return whether the model gives the probe's text its stored embedding."""
-    expected = np.array(probe["embedding"])
-    found = _embed_one(model, probe["text"])
-    if found.shape != expected.shape:
-        return False
-    return bool(np.linalg.norm(found - expected) <= PROBE_TOLERANCE * np.linalg.norm(expected))
+def _term_frequencies(windows: list[Windows], n_buckets: int) -> Array:
+    """Return 1 + log(count) of each text's token ids modulo `n_buckets`, or 0 for none."""
+    frequencies = np.zeros((len(windows), n_buckets), np.float32)
+    for row, text in enumerate(windows):
+        ids = np.concatenate(text.parts).astype(int)
+        buckets, counts = np.unique(ids % n_buckets, return_counts=True)
+        frequencies[row, buckets] = 1 + np.log(counts)
+    return frequencies
 
 
 def _encodable(cell: str) -> str:
     """Return "" for a missing value, and "?" for each lone surrogate, which tokenizers refuse."""
     return "" if cell in MISSING_VALUES else cell.encode(errors="replace").decode()
-
-
-def _load_model(name: str, revision: str | None, device: str) -> Any:
-    """Return the model, without using the network if the hub's local cache has it."""
-    sentence_transformers = import_optional("sentence_transformers", "text", "Reading text")
-    logging = import_optional("transformers.utils.logging", "text", "Reading text")
-    device_name = str(choose_device(device))
-    had_progress_bar = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
-    try:
-        with suppress(Exception):  # what an interrupted download has left out is fetched below
-            if _is_cached(name, revision):
-                return sentence_transformers.SentenceTransformer(
-                    name, revision=revision, device=device_name, local_files_only=True
-                )
-        return sentence_transformers.SentenceTransformer(
-            name, revision=revision, device=device_name
-        )
-    except Exception as error:  # the hub's client raises many types
-        reason = summarize_error(error)
-        raise InputError(
-            f"The sentence model {name} could not be loaded ({reason}). Check the name and the "
-            f"connection, or give its folder with {spell_option('backbone')}."
-        ) from error
-    finally:
-        if had_progress_bar:
-            logging.enable_progress_bar()
-
-
-def _is_cached(name: str, revision: str | None) -> bool:
-    """Return whether the hub's local cache has the model's list of modules, or knows it has none.
-
-    Without that list, the library would quietly use mean pooling in place of the model's own.
-    """
-    from huggingface_hub import try_to_load_from_cache
-
-    if Path(name).is_dir():
-        return False
-    return try_to_load_from_cache(name, "modules.json", revision=revision) is not None
-
-
-def _cached_revision(name: str) -> str | None:
-    """Return the commit of the model in the hub's local cache."""
-    from huggingface_hub import try_to_load_from_cache
-
-    config_path = try_to_load_from_cache(name, "config.json")  # .../snapshots/COMMIT/config.json
-    return Path(config_path).parent.name if isinstance(config_path, str) else None
-
-
-def _hash_model(model: Any) -> str:
-    """Return a hash of the weights, the vocabulary and the maximum sequence length."""
-    weights = [tensor.float().cpu().numpy() for tensor in model.state_dict().values()]
-    # Layer names are left out, because they change between releases of the library.
-    weight_hashes = sorted(hash_arrays({"": array}) for array in weights)
-    vocabulary = sorted(model.tokenizer.get_vocab().items())
-    return hash_arrays({}, json.dumps([weight_hashes, vocabulary, model.max_seq_length]))

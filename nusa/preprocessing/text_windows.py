@@ -2,26 +2,29 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 
 class Windows(NamedTuple):
     """The parts of one text that are embedded separately."""
 
-    texts: list[str]
+    parts: Sequence[Any]  # texts, or lists of token ids
     n_tokens: list[int]  # of each part
     is_cut: bool  # whether the end of the text is left unread
     unknown_share: float  # of the tokens or of their characters, whichever is greater
 
 
-class _Tokens(NamedTuple):
+class Tokens(NamedTuple):
+    """The tokens of one text, without special ones."""
+
     ids: list[int]
     spans: list[tuple[int, int]]  # the start and end of each in the text; empty if not known
     words: list[int | None]  # the index of each one's word; empty if not known
 
 
 class WindowSplitter:
-    """Splits texts with the tokenizer of a sentence-transformers model.
+    """Splits texts between words, for a sentence-transformers model that is given texts.
 
     Parameters
     ----------
@@ -33,12 +36,12 @@ class WindowSplitter:
 
     def __init__(self, model: Any, max_tokens: int | None) -> None:
         self._tokenizer = model.tokenizer
-        self._fast_tokenizer = _untruncated_copy(model.tokenizer)
-        self._unknown_id = _unknown_id(model.tokenizer)
+        self.fast_tokenizer = _untruncated_copy(model.tokenizer)
+        self.unknown_id = _unknown_id(model.tokenizer)
         self.window_size = self._window_size(model)
         self.max_tokens = self.window_size
         # Only a fast tokenizer tells where in the text a window ends.
-        if max_tokens and self._fast_tokenizer:
+        if max_tokens and self.fast_tokenizer:
             self.max_tokens = max(max_tokens, self.window_size)
 
     def split(self, text: str) -> Windows:
@@ -52,18 +55,18 @@ class WindowSplitter:
             texts = [text[tokens.spans[r[0]][0] : tokens.spans[r[-1]][1]] for r in ranges]
             n_tokens = [len(window) for window in ranges]
         return Windows(
-            texts=texts,
+            parts=texts,
             n_tokens=n_tokens,
             is_cut=n_read < len(tokens.ids),
-            unknown_share=self._unknown_share(text, tokens),
+            unknown_share=unknown_share(text, tokens, self.unknown_id),
         )
 
-    def _tokenize(self, text: str) -> _Tokens:
-        if self._fast_tokenizer is None:
+    def _tokenize(self, text: str) -> Tokens:
+        if self.fast_tokenizer is None:
             ids = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
-            return _Tokens(ids=ids, spans=[], words=[])
-        encoding = self._fast_tokenizer.encode(text, add_special_tokens=False)
-        return _Tokens(ids=encoding.ids, spans=encoding.offsets, words=encoding.word_ids)
+            return Tokens(ids=ids, spans=[], words=[])
+        encoding = self.fast_tokenizer.encode(text, add_special_tokens=False)
+        return Tokens(ids=encoding.ids, spans=encoding.offsets, words=encoding.word_ids)
 
     def _window_size(self, model: Any) -> float:
         """Return how many tokens fit beside the special tokens and the prompt."""
@@ -73,21 +76,25 @@ class WindowSplitter:
         n_reserved = self._tokenizer.num_special_tokens_to_add() + len(self._tokenize(prompt).ids)
         return max(model.max_seq_length - n_reserved, 1)
 
-    def _unknown_share(self, text: str, tokens: _Tokens) -> float:
-        """Count characters too, since a sentence without spaces can be a single unknown token."""
-        if self._unknown_id not in tokens.ids:
-            return 0.0
-        if not tokens.spans:
-            return tokens.ids.count(self._unknown_id) / len(tokens.ids)
-        unknown_lengths = []
-        known_lengths = []
-        for token_id, (start, end) in zip(tokens.ids, tokens.spans, strict=True):
-            if token_id == self._unknown_id:
-                unknown_lengths.append(max(end - start, 1))
-            elif any(map(str.isalnum, text[start:end])):  # punctuation does not tell the meaning
-                known_lengths.append(end - start)
-        lengths = unknown_lengths + known_lengths
-        return max(len(unknown_lengths) / len(lengths), sum(unknown_lengths) / sum(lengths))
+
+def unknown_share(text: str, tokens: Tokens, unknown_id: int | None) -> float:
+    """Return the share of the tokens that are unknown, or of their characters if that is greater.
+
+    Characters count too, since a sentence without spaces can be a single unknown token.
+    """
+    if unknown_id not in tokens.ids:
+        return 0.0
+    if not tokens.spans:
+        return tokens.ids.count(unknown_id) / len(tokens.ids)
+    unknown_lengths = []
+    known_lengths = []
+    for token_id, (start, end) in zip(tokens.ids, tokens.spans, strict=True):
+        if token_id == unknown_id:
+            unknown_lengths.append(max(end - start, 1))
+        elif any(map(str.isalnum, text[start:end])):  # punctuation does not tell the meaning
+            known_lengths.append(end - start)
+    lengths = unknown_lengths + known_lengths
+    return max(len(unknown_lengths) / len(lengths), sum(unknown_lengths) / sum(lengths))
 
 
 def _window_ranges(words: list[Any], size: int) -> list[range]:

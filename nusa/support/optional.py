@@ -22,9 +22,10 @@ EXTRAS = {
     "cluster": ("dask[distributed]",),
     "estimator": ("onnx", "onnxruntime", "skl2onnx"),
     "onnx": ("onnx", "onnxruntime"),
-    "pretrained": ("timm",),
+    "pretrained": ("timm", "onnx", "onnxruntime"),
+    "serve": ("onnxruntime", "tokenizers"),
     "tables": ("openpyxl", "pyarrow"),
-    "text": ("sentence-transformers",),
+    "text": ("sentence-transformers", "onnx", "onnxruntime"),
 }
 
 
