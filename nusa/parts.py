@@ -33,8 +33,8 @@ class ForwardPass(NamedTuple):
     """The detector's scores and the classifier's answer."""
 
     scores: Array
-    scores_without_layers: Array  # the same, unless the detector reads the encoder's layers
     classification: Classification | None
+    without_layers: "ForwardPass | None" = None  # if the detector reads the encoder's layers
 
 
 class FittedParts(NamedTuple):
@@ -51,17 +51,16 @@ class FittedParts(NamedTuple):
         detector = self.detector
         if not (isinstance(detector, NuSAAuto) and detector.layer_terms):
             scores, classification = self._forward_output(x, external)
-            return ForwardPass(scores, scores_without_layers=scores, classification=classification)
+            return ForwardPass(scores=scores, classification=classification)
         features = self.encoder.encode(x, {OUTPUT})[OUTPUT]
         scores, own = detector.score_and_classify(features)
-        classification = external
-        if external is None and self.classifier is not None:
-            shared = self._shares_forward_pass()
-            classification = own if shared else self.classifier.classify(features)
+        added, revised = detector.read_layers(layers, own.logits)
+        if external is None and self.classifier is not None and not self._shares_forward_pass():
+            external = self.classifier.classify(features)
         return ForwardPass(
-            scores=scores + detector.score_layers(layers, own.predicted),
-            scores_without_layers=scores,
-            classification=classification,
+            scores=scores + added,
+            classification=external or revised,
+            without_layers=ForwardPass(scores=scores, classification=external or own),
         )
 
     def _forward_output(

@@ -290,9 +290,8 @@ class OpenSetPipeline:
         # But these samples stand for future ones with a new category, which will be flagged.
         raw.guard_distance[out_of_range & (raw.guard_distance == 0)] = 1
         true_classes = None if true_classes is None else true_classes[is_new]
-        self._fit_calibrator(
-            calibrator, raw, forward.scores_without_layers, true_classes, groups, out_of_fold=False
-        )
+        reduced = self._raw_scores_without_layers(raw, forward)
+        self._fit_calibrator(calibrator, raw, reduced, true_classes, groups, out_of_fold=False)
         extremes = CorruptCells().fit(x, raw.predicted, self.schema_, self._has_embeddings)
         if extremes.slips_:
             logger.warning(
@@ -341,7 +340,7 @@ class OpenSetPipeline:
 
         folds = stratified_folds(true_classes, groups, n_calibration_folds(len(x)), seed)
         outlier_x = None if outliers is None else self.read(outliers).x
-        scores, scores_without_layers, predicted = self._score_out_of_fold(
+        raw, reduced = self._score_out_of_fold(
             x,
             repaired,
             true_classes,
@@ -366,16 +365,12 @@ class OpenSetPipeline:
             predicted[rows] = own_predicted[is_higher]
         if self.estimator is not None:
             predicted = predict_out_of_fold(self.estimator, batch.original_x, true_classes, folds)
-        out_of_range = np.zeros(len(x), bool)
+            raw.predicted[:] = reduced.predicted[:] = predicted
         if self.range_guard_ is not None:
             rate = calibrator.false_alarm_rate
             out_of_range = self.range_guard_.calibrate_out_of_fold(x, repaired, groups, rate)
-        raw = RawScores(
-            score=scores, predicted=predicted, guard_distance=out_of_range.astype(float)
-        )
-        self._fit_calibrator(
-            calibrator, raw, scores_without_layers, true_classes, groups, out_of_fold=True
-        )
+            raw.guard_distance[:] = reduced.guard_distance[:] = out_of_range
+        self._fit_calibrator(calibrator, raw, reduced, true_classes, groups, out_of_fold=True)
         return self
 
     def recalibrated(
@@ -441,11 +436,11 @@ class OpenSetPipeline:
                     f"{is_far_out.sum():,} of the {len(x):,} samples lie very far from all others. "
                     "They are taken as unknown ones and left out, so their like stays flagged."
                 )
-        raw = RawScores(*(values[kept] for values in raw))
+        reduced = self._raw_scores_without_layers(raw, forward)
+        raw, reduced = (RawScores(*(values[kept] for values in each)) for each in (raw, reduced))
         true_classes = None if true_classes is None else true_classes[kept]
-        without_layers = forward.scores_without_layers[kept]
         renewed._fit_calibrator(
-            calibrator, raw, without_layers, true_classes, groups[kept], out_of_fold=False
+            calibrator, raw, reduced, true_classes, groups[kept], out_of_fold=False
         )
         return renewed
 
@@ -458,7 +453,8 @@ class OpenSetPipeline:
         """Return the calibrated pipeline for samples that come without the encoder's layers.
 
         Its score lacks the terms that read them, and has a calibration of its own, from the same
-        samples. So it has the same classes and false-alarm rate, but flags other samples.
+        samples. So it has the same false-alarm rate, but flags other samples. Without the words
+        of long texts it may also choose other classes.
 
         Returns
         -------
@@ -606,6 +602,12 @@ class OpenSetPipeline:
             distance = self.range_guard_.distance(batch.x, batch.blank_or_noise)
         return RawScores(score=scores, predicted=predicted, guard_distance=distance), confidence
 
+    def _raw_scores_without_layers(self, raw: RawScores, forward: ForwardPass) -> RawScores:
+        if (reduced := forward.without_layers) is None:
+            return raw
+        scores, predicted, _ = self._complete(reduced.scores, reduced.classification)
+        return raw._replace(score=scores, predicted=predicted)
+
     @property
     def _has_embeddings(self) -> bool:
         return self.scale == "embedding"
@@ -677,12 +679,13 @@ class OpenSetPipeline:
         layers: Layers,
         outlier_x: Array | None,
         logger: ProgressLogger,
-    ) -> tuple[Array, Array, Array]:
-        """Return a `ForwardPass`'s two scores and the class, each from a fit on the other folds."""
+    ) -> tuple[RawScores, RawScores]:
+        """Return scores and classes from fits on the other folds, with and without the layers."""
         layers = select_layers(layers, self.layer_widths)
-        scores = np.empty(len(x))
-        scores_without_layers = np.empty(len(x))
-        predicted = np.empty(len(x), int)
+        raw = RawScores(
+            score=np.empty(len(x)), predicted=np.empty(len(x), int), guard_distance=np.zeros(len(x))
+        )
+        reduced = deepcopy(raw)
         progress = logger.progress("Calibrating out of fold")
         used_folds = np.unique(folds)
         for n_done, fold in enumerate(used_folds, start=1):
@@ -692,13 +695,13 @@ class OpenSetPipeline:
                 repaired[~held_out], training_y, take_rows(layers, ~held_out), outlier_x
             )
             forward = parts.forward(x[held_out], take_rows(layers, held_out))
-            fold_scores, fold_predicted, _ = self._complete(forward.scores, forward.classification)
             size_factor = (~held_out).mean() ** self.detector_.sample_size_exponent
-            scores[held_out] = fold_scores / size_factor
-            scores_without_layers[held_out] = forward.scores_without_layers / size_factor
-            predicted[held_out] = classes_in_training[fold_predicted]
+            for result, each in ((raw, forward), (reduced, forward.without_layers or forward)):
+                scores, predicted, _ = self._complete(each.scores, each.classification)
+                result.score[held_out] = scores / size_factor
+                result.predicted[held_out] = classes_in_training[predicted]
             progress(n_done, len(used_folds))
-        return scores, scores_without_layers, predicted
+        return raw, reduced
 
     def _new_calibrator(self) -> ConformalCalibrator:
         if self.calibrator is None:
@@ -709,21 +712,19 @@ class OpenSetPipeline:
         self,
         calibrator: ConformalCalibrator,
         raw: RawScores,
-        scores_without_layers: Array,
+        raw_without_layers: RawScores,
         true_classes: Array | None,
         groups: Array,
         *,
         out_of_fold: bool,
     ) -> None:
-        def calibrate(scores: Array) -> Calibration:
-            return self._calibration(
-                copy(calibrator), raw._replace(score=scores), true_classes, groups, out_of_fold
-            )
+        def calibrate(scores: RawScores) -> Calibration:
+            return self._calibration(copy(calibrator), scores, true_classes, groups, out_of_fold)
 
-        self.calibrator_, self.summary_ = calibrate(raw.score)
+        self.calibrator_, self.summary_ = calibrate(raw)
         terms = self.detector_.layer_terms if isinstance(self.detector_, NuSAAuto) else []
         if terms and all(term.is_optional for term in terms):
-            self.calibration_without_layers_ = calibrate(scores_without_layers)
+            self.calibration_without_layers_ = calibrate(raw_without_layers)
 
     def _calibration(
         self,

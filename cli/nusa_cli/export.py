@@ -16,6 +16,10 @@ def command(
     *,
     out: Annotated[Path, option("FILE.onnx", "The file to write.")],
     false_alarm: options.FalseAlarmOverride = None,
+    with_encoder: Annotated[
+        bool,
+        switch("--with-encoder", "Include the encoder: the file then takes token ids or pixels."),
+    ] = False,
     with_layers: Annotated[
         bool,
         switch("--with-layers", "Also take as inputs any earlier layers that the model reads."),
@@ -31,6 +35,10 @@ def command(
         from nusa.api.model import Model
 
         Model.load(model).export(
-            out, false_alarm_rate=false_alarm, with_layers=with_layers, feedback=logger
+            out,
+            false_alarm_rate=false_alarm,
+            with_encoder=with_encoder,
+            with_layers=with_layers,
+            feedback=logger,
         )
     print_line(f"ONNX: {out} (checked with onnxruntime: it agrees with `nusa predict`)")

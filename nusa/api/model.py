@@ -661,12 +661,14 @@ class Model:
         *,
         overwrite: bool = False,
         false_alarm_rate: float | None = None,
+        with_encoder: bool = False,
         with_layers: bool = False,
         feedback: ProgressLogger = DEFAULT_LOGGER,
     ) -> None:
         """Write the pipeline as one ONNX file, once onnxruntime has given the same predictions.
 
-        It needs the extra "onnx". For text and images, the file's input is the embedding.
+        It needs the extra "onnx". For text and images, the file's input is the embedding, unless
+        the encoder is included.
 
         Parameters
         ----------
@@ -676,22 +678,31 @@ class Model:
             Replace the file whatever it holds.
         false_alarm_rate : float, optional
             Use this rate in place of the model's own.
+        with_encoder : bool, default=False
+            Include the encoder of texts or images. The file then takes token ids or pixels, and
+            reads the encoder's layers as `predict` does.
         with_layers : bool, default=False
             If the model reads earlier layers of its encoder, the file takes each as an input
             x_LAYER. By default it decides as `predict` does for features without their layers.
         feedback : ProgressLogger, optional
             Receives warnings.
         """
-        from nusa.export.export import export_pipeline
+        from nusa.export.export import encoder_to_export, export_pipeline
 
+        encoder = encoder_to_export(self.schema, self.embedder) if with_encoder else None
         model = self
-        if self.pipeline.calibration_without_layers_ is not None and not with_layers:
+        if self.pipeline.calibration_without_layers_ is not None and not (with_layers or encoder):
             remedy = f"{spell_option('with_layers', True)} adds them as inputs."
+            if self.embedder:
+                remedy += f" {spell_option('with_encoder', True)} computes them."
             model = self._without_layers("The file does not take", remedy, feedback)
         pipeline = model._pipeline_at(false_alarm_rate)
         with allow_overwrite(overwrite):
-            export_pipeline(Path(path), pipeline, self.profile, self.classes)
-        if self.embedder:
+            export_pipeline(Path(path), pipeline, self.profile, self.classes, encoder)
+        if encoder:
+            if encoder.caveat:
+                feedback.warning(encoder.caveat)
+        elif self.embedder:
             name = self.embedder.header["sentences" if self.schema.kind == "text" else "backbone"]
             feedback.warning(
                 f"This is the part after the embedding: its input x is the output of {name}. It "

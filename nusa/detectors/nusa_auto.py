@@ -5,14 +5,16 @@ from typing import Any, ClassVar, Self, get_args
 
 import numpy as np
 
-from nusa.classifiers.base import Classifier
+from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.kernel import KernelHyperparameters
 from nusa.classifiers.linear import LinearHead
 from nusa.detectors.auto.early_layers import EarlyLayers
 from nusa.detectors.auto.embedding import EmbeddingRecipe
 from nusa.detectors.auto.layer_term import Layers, LayerTerm, TermSamples, select_layers
+from nusa.detectors.auto.middle_layer import MiddleLayer
 from nusa.detectors.auto.outlier_examples import OutlierExamples
 from nusa.detectors.auto.table import TableRecipe
+from nusa.detectors.auto.word_counts import WordCounts
 from nusa.detectors.base import Savable, Size, require_samples
 from nusa.detectors.classifier_based import ClassifierDetector, UsesBackboneLayer
 from nusa.preprocessing.encoder import OUTPUT, WITH_CODES, FeatureLayout
@@ -27,7 +29,8 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
     - For tables and plain arrays: null-space and nearest-neighbour score components, with the
       classes from a kernel head, a forest and gradient-boosted trees.
     - For embeddings, and for tables with a text column: `nusa-kernel`, with terms for a broad known
-      class and for the encoder's earlier layers. docs/embeddings.md has their formulas.
+      class and for the encoder's earlier layers. docs/embeddings.md has their formulas. Short texts
+      add a null space in the encoder's middle layer, and long ones their words: see docs/text.md.
 
     Confirmed outliers add a term that rises as a sample is more like them than like known ones.
     docs/methods.md has the formulas. The parameters are those of the kernel head.
@@ -46,6 +49,8 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
     fits_in_batches = True
     # Each is offered the layers that those before it have left.
     layer_term_parts: ClassVar[tuple[tuple[str, type[LayerTerm]], ...]] = (
+        ("middle_layer_", MiddleLayer),
+        ("word_counts_", WordCounts),
         ("early_layers_", EarlyLayers),
     )
     stored_parts = (
@@ -156,15 +161,18 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
                 )
                 setattr(self, name, cls.fitted(samples))
 
-    def score_layers(self, layers: Layers, predicted: Array) -> Array:
-        """Return what the layers add to `outlier_score`, given the predicted class indices."""
+    def read_layers(self, layers: Layers, logits: Array) -> tuple[Array, Classification]:
+        """Return what the layers add to `outlier_score`, and the classes once they had a say."""
         layers = select_layers(layers, self.layer_widths)
-        added = np.zeros(len(predicted))
-        for rows in batch_slices(len(predicted), sum(self.layer_widths.values())):
+        added = np.zeros(len(logits))
+        logits = logits.copy()
+        for rows in batch_slices(len(logits), sum(self.layer_widths.values())):
             batch = {name: np.asarray(layer[rows], np.float64) for name, layer in layers.items()}
             for term in self.layer_terms:
-                added[rows] += term.score(batch, predicted[rows])
-        return added
+                logits[rows] = term.revise_logits(batch, logits[rows])
+            for term in self.layer_terms:
+                added[rows] += term.score(batch, logits[rows].argmax(axis=1))
+        return added, Classification(predicted=logits.argmax(axis=1), logits=logits)
 
     def without_layers(self) -> Self:
         """Return a copy that has no term on the layers."""

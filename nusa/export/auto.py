@@ -15,13 +15,17 @@ from nusa.classifiers.table.trees import TreeEnsemble
 from nusa.detectors.auto import outlier_examples, penalties
 from nusa.detectors.auto.early_layers import EarlyLayers
 from nusa.detectors.auto.layer_term import LayerTerm
+from nusa.detectors.auto.middle_layer import MiddleLayer
 from nusa.detectors.auto.table import MIN_VOTE_SHARE, TableRecipe
+from nusa.detectors.auto.word_counts import WordCounts
 from nusa.detectors.nusa_auto import NuSAAuto
 from nusa.export import embedding, kernel, layer_terms
 from nusa.export.graph import Value
 
 # Each mirrors a term's `score`. `predicted` and the result have one column.
 LAYER_TERMS: dict[type[LayerTerm], Callable[[Any, Mapping[str, Value], Value], Value]] = {
+    MiddleLayer: layer_terms.middle_layer,
+    WordCounts: layer_terms.word_counts,
     EarlyLayers: layer_terms.early_layers,
 }
 
@@ -66,10 +70,16 @@ def nusa_auto(detector: NuSAAuto, x: Value) -> tuple[Value, Value]:
     return values.score + _outlier_penalty(detector.outlier_examples_, values), values.outputs
 
 
-def score_layers(detector: NuSAAuto, layers: Mapping[str, Value], predicted: Value) -> Value:
-    """Mirror `NuSAAuto.score_layers`."""
-    terms = detector.layer_terms
-    return reduce(add, [LAYER_TERMS[type(term)](term, layers, predicted) for term in terms])
+def read_layers(
+    detector: NuSAAuto, layers: Mapping[str, Value], logits: Value
+) -> tuple[Value, Value]:
+    """Mirror `NuSAAuto.read_layers`: return what is added to the score, and the logits."""
+    for term in detector.layer_terms:
+        if isinstance(term, WordCounts):
+            logits = layer_terms.word_logits(term, layers, logits)
+    predicted = logits.zero_if_nan().argmax()
+    added = [LAYER_TERMS[type(term)](term, layers, predicted) for term in detector.layer_terms]
+    return reduce(add, added), logits
 
 
 def _table_recipe(recipe: TableRecipe, x: Value) -> _RecipeValues:

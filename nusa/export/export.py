@@ -1,7 +1,7 @@
 """Build a pipeline's ONNX graph, check it against `predict`, and write it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,20 @@ from nusa.data.reader import Batch
 from nusa.detectors.nusa_auto import NuSAAuto
 from nusa.detectors.registry import method_name
 from nusa.export import auto, steps
+from nusa.export.encoder import EncoderExport
 from nusa.export.graph import PRODUCER, Graph
 from nusa.export.methods import GRAPHS
+from nusa.export.text_encoder import TextEncoderExport
 from nusa.io.numbers import unit_pattern
 from nusa.monitoring.profile import TYPICAL, ColumnProfile
 from nusa.pipeline import OpenSetPipeline
 from nusa.prediction import NO_CLASS
 from nusa.preprocessing.categories import missing_values
 from nusa.preprocessing.column_encoder import MISSING, ColumnEncoder
+from nusa.preprocessing.embedder import Embedder
 from nusa.preprocessing.schema import UNSEEN, Schema
 from nusa.support.arrays import Array
-from nusa.support.errors import InputError, format_names
+from nusa.support.errors import InputError, format_names, spell_option
 from nusa.support.optional import import_optional
 from nusa.support.output import Output
 
@@ -32,10 +35,30 @@ TOLERANCE = 1e-6
 MAX_DISAGREEMENTS = 3
 NOISE_RANGE = (0.01, 10)  # of the trial samples, in standard deviations
 DIRTY_SHARE = 0.1  # of the trial samples that get a random category, and that get a missing value
+ENCODER_TOLERANCE = 1e-2  # an encoder computes in float32, and its rounding depends on the batch
+
+# By the schema's kind of input. Each is constructed from the model's embedder.
+ENCODERS: dict[str, Callable[[Any], EncoderExport]] = {
+    "text": TextEncoderExport,
+}
+
+
+def encoder_to_export(schema: Schema, embedder: Embedder | None) -> EncoderExport:
+    """Return the model's encoder as the start of a graph, or raise `InputError`."""
+    if embedder is None or schema.kind not in ENCODERS:
+        raise InputError(
+            f"{spell_option('with_encoder', True)} is for a model that embeds "
+            f"{' or '.join(ENCODERS)} input itself, and this one does not."
+        )
+    return ENCODERS[schema.kind](embedder)
 
 
 def export_pipeline(
-    path: Path, pipeline: OpenSetPipeline, profile: ColumnProfile | None, classes: Sequence[Any]
+    path: Path,
+    pipeline: OpenSetPipeline,
+    profile: ColumnProfile | None,
+    classes: Sequence[Any],
+    encoder: EncoderExport | None = None,
 ) -> None:
     """Write the pipeline as an ONNX file, unless onnxruntime disagrees with `predict`."""
     method = method_name(pipeline.detector_)
@@ -58,7 +81,12 @@ def export_pipeline(
     }
     content = _build_graph(pipeline, method).serialize(metadata)
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    _check_agreement(session, pipeline, _trial_samples(pipeline, profile))
+    trial_samples = _trial_samples(pipeline, profile)
+    _check_agreement(session, pipeline, trial_samples)
+    if encoder is not None:
+        content = _build_graph(pipeline, method, encoder).serialize(metadata | encoder.metadata())
+        session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        _check_encoder(session, pipeline, encoder, trial_samples)
     output.write({path: content})
 
 
@@ -75,29 +103,39 @@ def _describe_columns(schema: Schema) -> dict[str, dict[str, Any]]:
     }
 
 
-def _build_graph(pipeline: OpenSetPipeline, method: str) -> Graph:
+def _build_graph(
+    pipeline: OpenSetPipeline, method: str, encoder: EncoderExport | None = None
+) -> Graph:
     assert isinstance(pipeline.encoder_, ColumnEncoder)
     assert pipeline.calibrator_ is not None
     graph = Graph()
-    inputs = steps.read_inputs(graph, pipeline.schema_)
+    embedded = encoder.add_to(graph) if encoder else None
+    embedding = embedded.x.cast(np.float64) if embedded else None
+    inputs = steps.read_inputs(graph, pipeline.schema_, embedding)
     x = steps.codes_to_missing(inputs, pipeline.corrupt_cells_, pipeline.schema_.n_features)
     features = steps.encode(x, pipeline.encoder_, pipeline.detector_.encoder_output)
     raw_score, logits = GRAPHS[method](pipeline.detector_, features)
-    predicted = logits.zero_if_nan().argmax()
-    layers = {
-        name: graph.input(steps.layer_input_name(name), np.float64, width)
-        for name, width in pipeline.layer_widths.items()
-    }
+    layers = {}
+    for name, width in pipeline.layer_widths.items():
+        if embedded:
+            layers[name] = embedded.layers[name].cast(np.float64)
+        else:
+            layers[name] = graph.input(steps.layer_input_name(name), np.float64, width)
     if isinstance(pipeline.detector_, NuSAAuto) and layers:
-        raw_score += auto.score_layers(pipeline.detector_, layers, predicted)
+        added, logits = auto.read_layers(pipeline.detector_, layers, logits)
+        raw_score += added
+    predicted = logits.zero_if_nan().argmax()
     if isinstance(pipeline.estimator_, StoredEstimator):
         predicted = steps.estimator_classes(inputs, pipeline.estimator_)
-    distance = steps.guard_distance(x, pipeline.range_guard_)
+    blank_or_noise = embedded.blank_or_noise if embedded else None
+    distance = steps.guard_distance(x, pipeline.range_guard_, blank_or_noise)
     outlier, score, p_value = steps.decide(raw_score, predicted, distance, pipeline.calibrator_)
 
     has_problem = steps.has_problem(inputs, pipeline.schema_)
     for layer in layers.values():
         has_problem = has_problem.op("Or", steps.has_invalid_value(layer))
+    if embedded and embedded.has_problem:
+        has_problem = has_problem.op("Or", embedded.has_problem)
     graph.output("nearest_class", has_problem.where(NO_CLASS, predicted), np.int64)
     graph.output("outlier", outlier.op("Or", has_problem), bool)
     graph.output("score", has_problem.where(np.nan, score), float)
@@ -129,6 +167,33 @@ def _check_agreement(session: Any, pipeline: OpenSetPipeline, x: Array) -> None:
         raise InputError(
             f"The ONNX graph disagrees with predict on {(~agrees).sum()} of {N_TRIALS} trial "
             "samples, so it was not written. Please report this."
+        )
+
+
+def _check_encoder(
+    session: Any, pipeline: OpenSetPipeline, encoder: EncoderExport, trial_samples: Array
+) -> None:
+    """Check the scores from the encoder's inputs on. The rest was checked without the encoder."""
+    assert pipeline.calibrator_ is not None
+    inputs, embedded = encoder.trials()
+    columns = trial_samples[: len(embedded.x), : len(pipeline.schema_.columns)]
+    x = np.hstack([columns, embedded.x])
+    column_inputs = _as_inputs(x, pipeline.schema_)
+    del column_inputs[steps.MATRIX_INPUT]
+    _, _, score, _ = session.run(None, column_inputs | inputs)
+    expected = pipeline.predict(
+        Batch(
+            x,
+            blank_or_noise=embedded.blank_or_noise,
+            layers=embedded.layers,
+            problems=dict(embedded.problems),
+        )
+    )
+    tolerance = ENCODER_TOLERANCE * pipeline.calibrator_.overall_threshold_.scores.std()
+    if not np.allclose(score, expected.score, ENCODER_TOLERANCE, tolerance, equal_nan=True):
+        raise InputError(
+            "With its encoder, the ONNX graph gives other scores than predict does, so it was not "
+            "written. Please report this."
         )
 
 

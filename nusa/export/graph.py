@@ -27,23 +27,30 @@ class Graph:
         self._outputs: list[Any] = []
         self._n_bytes = 0
 
-    def input(self, name: str, dtype: type, width: int | None = None) -> "Value":
-        """Declare an input of shape (rows,), or (rows, width)."""
-        self._inputs.append(self._declaration(name, dtype, width))
+    def input(self, name: str, dtype: type, *shape: int | str) -> "Value":
+        """Declare an input of shape (rows, *shape). An axis with a name may have any size."""
+        if any(declared.name == name for declared in self._inputs):
+            raise InputError(
+                f"Two inputs would be named {name}. Rename that column, and fit again."
+            )
+        self._inputs.append(self._declaration(name, dtype, shape))
         return Value(self, name)
 
     def output(self, name: str, value: "Value", dtype: type, width: int | None = None) -> None:
         """Declare an output of shape (rows, width), or (rows,) for a value of one column."""
         shaped = value if width else value.op("Squeeze", [1])
         self._nodes.append(self.onnx.helper.make_node("Identity", [shaped.name], [name]))
-        self._outputs.append(self._declaration(name, dtype, width))
+        self._outputs.append(self._declaration(name, dtype, (width,) if width else ()))
 
-    def inline(self, model: Any, x: "Value") -> list["Value"]:
-        """Add all nodes of an ONNX model with one input, and return its outputs for `x`."""
+    def inline(self, model: Any, *inputs: "Value") -> list["Value"]:
+        """Add all nodes of an ONNX model, and return its outputs for these inputs."""
         prefix = f"\tmodel {len(self._nodes)}/"
         inner = self.onnx.compose.add_prefix_graph(model.graph, prefix)
         self._count_bytes(inner.ByteSize())
-        self._nodes.append(self.onnx.helper.make_node("Identity", [x.name], [inner.input[0].name]))
+        for value, declared in zip(inputs, inner.input, strict=True):
+            self._nodes.append(
+                self.onnx.helper.make_node("Identity", [value.name], [declared.name])
+            )
         self._nodes += inner.node
         self._constants += inner.initializer
         return [Value(self, output.name) for output in inner.output]
@@ -100,9 +107,10 @@ class Graph:
                 "GB. Fit it on fewer samples or columns, or with a method that stores less."
             )
 
-    def _declaration(self, name: str, dtype: type, width: int | None) -> Any:
-        shape = ["rows", width] if width else ["rows"]
-        return self.onnx.helper.make_tensor_value_info(name, self.tensor_type(dtype), shape)
+    def _declaration(self, name: str, dtype: type, shape: tuple[int | str, ...]) -> Any:
+        return self.onnx.helper.make_tensor_value_info(
+            name, self.tensor_type(dtype), ["rows", *shape]
+        )
 
 
 @dataclass(frozen=True)

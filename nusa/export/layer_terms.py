@@ -2,8 +2,13 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from nusa.detectors.auto import early_layers as early
+from nusa.detectors.auto import middle_layer as middle
+from nusa.detectors.auto import word_counts as words
 from nusa.export.graph import Value
+from nusa.preprocessing.text_encoder import MIDDLE_LAYER, WORDS_LAYER
 
 
 def early_layers(term: early.EarlyLayers, layers: Mapping[str, Value], predicted: Value) -> Value:
@@ -18,3 +23,28 @@ def early_layers(term: early.EarlyLayers, layers: Mapping[str, Value], predicted
 def _arcsinh(x: Value) -> Value:
     """Return arcsinh(x). onnxruntime's own operator takes only float32."""
     return x.op("Sign") * (x.op("Abs") + (x * x + 1.0).sqrt()).log()
+
+
+def middle_layer(term: middle.MiddleLayer, layers: Mapping[str, Value], predicted: Value) -> Value:
+    """Mirror `MiddleLayer.score`."""
+    _, n_classes, rank = term.bases_.shape
+    projected = (layers[MIDDLE_LAYER] - term.mean_).normalize_rows() @ term.directions
+    by_class = (projected * projected).op("Reshape", [-1, n_classes, rank])
+    shares = 1.0 - by_class.op("ReduceSum", [2], keepdims=0)
+    own = shares.op("GatherElements", predicted, axis=1)
+    rival = predicted.op("Equal", np.arange(n_classes)).where(1.0, shares).min()
+    return own * middle.OWN_WEIGHT - rival * middle.RIVAL_WEIGHT
+
+
+def word_counts(term: words.WordCounts, layers: Mapping[str, Value], predicted: Value) -> Value:
+    """Mirror `WordCounts.score`."""
+    return _word_outputs(term, layers).op("GatherElements", predicted, axis=1) * -words.WEIGHT
+
+
+def word_logits(term: words.WordCounts, layers: Mapping[str, Value], logits: Value) -> Value:
+    """Mirror `WordCounts.revise_logits`."""
+    return (logits * term.head_weight_ + _word_outputs(term, layers)) * term.inverse_temperature_
+
+
+def _word_outputs(term: words.WordCounts, layers: Mapping[str, Value]) -> Value:
+    return (layers[WORDS_LAYER] * term.idf_).normalize_rows() @ term.coef_ + term.intercept_

@@ -40,8 +40,8 @@ def column_input_names(schema: Schema) -> list[str]:
     return names
 
 
-def read_inputs(graph: Graph, schema: Schema) -> Value:
-    """Declare the graph's inputs, and return them as the schema's matrix."""
+def read_inputs(graph: Graph, schema: Schema, embedding: Value | None = None) -> Value:
+    """Declare the inputs that there is no value for yet, and return the schema's matrix."""
     parts = []
     for name, column in zip(column_input_names(schema), schema.columns, strict=True):
         if column.categories is None:
@@ -50,7 +50,7 @@ def read_inputs(graph: Graph, schema: Schema) -> Value:
             values = _category_codes(graph.input(name, object), column)
         parts.append(values.op("Unsqueeze", [1]))
     if n_unnamed := schema.n_features - len(schema.columns):
-        parts.append(graph.input(MATRIX_INPUT, np.float64, n_unnamed))
+        parts.append(embedding or graph.input(MATRIX_INPUT, np.float64, n_unnamed))
     return graph.column_stack(*parts)
 
 
@@ -111,7 +111,9 @@ def estimator_classes(x: Value, estimator: StoredEstimator) -> Value:
     return class_index.op("Unsqueeze", [1])
 
 
-def guard_distance(x: Value, guard: RangeGuard | None) -> Value:
+def guard_distance(
+    x: Value, guard: RangeGuard | None, blank_or_noise: Value | None = None
+) -> Value:
     """Mirror `RangeGuard.distance`."""
     distance = x.zero_column()
     if guard is None:
@@ -125,6 +127,8 @@ def guard_distance(x: Value, guard: RangeGuard | None) -> Value:
     if len(guard.closed_columns_):
         codes = x.columns(guard.closed_columns_).zero_if_nan()
         distance += (-codes > 0.0).count_true()  # `UNSEEN` is the only negative code
+    if blank_or_noise is not None and len(guard.flagged_kinds_):
+        distance += blank_or_noise.op("Equal", guard.flagged_kinds_.astype(np.int64)).count_true()
     return distance
 
 

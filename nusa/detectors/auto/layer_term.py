@@ -57,6 +57,10 @@ class LayerTerm(StoresArrays, ABC):
     def score(self, layers: Layers, predicted: Array) -> Array:
         """Return the term of each sample of a batch, given its predicted class index."""
 
+    def revise_logits(self, layers: Layers, logits: Array) -> Array:
+        """Return a batch's logits, which are changed only by a term that has a say in the class."""
+        return logits
+
     def state(self) -> State:
         """Return the fitted state as named arrays."""
         widths = np.frombuffer(json.dumps(self.widths_).encode(), np.uint8)
