@@ -1,6 +1,7 @@
 # The methods of open-set.yaml and all baselines, for features stored with the backbone's last layer.
 repeats: 5
-methods: [nusa-kernel, nusa-plus, nusa, plain, msp, max-logit, energy, vim, mahalanobis,
+methods: [nusa-auto,
+          nusa-kernel, nusa-plus, nusa, plain, msp, max-logit, energy, vim, mahalanobis,
           mahalanobis-unit, cosine-knn, cosine-mean, cosine-centred,
           abod, hbos, iforest, knn, lof, mcd, ocsvm, pca, autoencoder, vae,
           gen, fdbd, nci, nnguide, she, dice, react, ash, scale, kl-matching, openmax,

@@ -629,6 +629,8 @@ class OpenSetPipeline:
     def _fit_schema(self, X: Any, y: Any) -> Schema:
         if isinstance(self.schema, Schema):
             return self.schema
+        if isinstance(X, Batch):
+            return Schema.for_array(X.x.shape[1])
         if isinstance(self.schema, TableSchema) or has_named_columns(X):
             schema = copy_of(self.schema, auto=TableSchema).fit(X, y).schema_
             if schema.text_column:

@@ -160,3 +160,9 @@ def test_a_comparison_gives_nusa_auto_the_layers(folder, tmp_path):
     auroc = comparison.outside.groupby("method")["auroc"].mean()
     assert auroc["nusa-auto"] > 0.99
     assert auroc["nusa-kernel"] < 0.7
+
+
+def test_a_pipeline_without_a_schema_is_fitted_on_a_batch_with_layers():
+    x, y, layers = TRAIN
+    pipeline = nusa.OpenSetPipeline(scale="embedding").fit(Batch(x, layers=layers), y)
+    assert pipeline.layer_widths == WIDTHS

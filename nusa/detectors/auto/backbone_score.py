@@ -57,8 +57,11 @@ class BackboneScore(StoresArrays):
 
     def score(self, x: Array, null_space_share: Array) -> Array:
         """Return the score of each sample."""
-        components = self._components(x, null_space_share)
-        return (components - self.component_mean_) / self.component_std_ @ WEIGHTS
+        return self.standardized_components(x, null_space_share) @ WEIGHTS
+
+    def standardized_components(self, x: Array, null_space_share: Array) -> Array:
+        """Return the four z of each sample."""
+        return (self._components(x, null_space_share) - self.component_mean_) / self.component_std_
 
     def _components(self, x: Array, null_space_share: Array) -> Array:
         x = np.asarray(x, np.float64)
