@@ -35,7 +35,7 @@ def ablated_scores(pipeline: nusa.OpenSetPipeline, samples: Batch) -> dict[str, 
     share = detector.classifier_.nystroem_.null_space_share(output.kernel)
     weighted = detector.recipe.backbone_score_.standardized_components(x, share) * WEIGHTS
     terms = dict(zip(ComponentWeights._fields, weighted.T, strict=True))
-    terms["early_layers"] = detector.score_layers(samples.layers, output.predicted)
+    terms["early_layers"], _ = detector.read_layers(samples.layers, output.logits)
     whole = pipeline.outlier_score(samples)
     return {"nusa-auto": whole} | {f"without {name}": whole - term for name, term in terms.items()}
 
