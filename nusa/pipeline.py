@@ -355,14 +355,11 @@ class OpenSetPipeline:
         repeated = np.flatnonzero(np.bincount(ids)[ids] > 1)
         if len(repeated):
             forward = self._forward(batch.take(repeated))
-            own_scores, own_predicted, _ = self._complete(forward.scores, forward.classification)
-            is_higher = own_scores > scores[repeated]
-            rows = repeated[is_higher]
-            scores[rows] = own_scores[is_higher]
-            scores_without_layers[repeated] = scores_without_layers[repeated].clip(
-                min=forward.scores_without_layers
-            )
-            predicted[rows] = own_predicted[is_higher]
+            for result, own in ((raw, forward), (reduced, forward.without_layers or forward)):
+                own_scores, own_predicted, _ = self._complete(own.scores, own.classification)
+                is_higher = own_scores > result.score[repeated]
+                result.score[repeated[is_higher]] = own_scores[is_higher]
+                result.predicted[repeated[is_higher]] = own_predicted[is_higher]
         if self.estimator is not None:
             predicted = predict_out_of_fold(self.estimator, batch.original_x, true_classes, folds)
             raw.predicted[:] = reduced.predicted[:] = predicted
