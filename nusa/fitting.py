@@ -25,6 +25,7 @@ from nusa.io.limits import check_size
 from nusa.io.options import FileOptions, Scale
 from nusa.pipeline import OpenSetPipeline
 from nusa.preprocessing.column_encoder import ColumnEncoder
+from nusa.preprocessing.patches import PATCHES
 from nusa.preprocessing.schema import Schema
 from nusa.splitting.policy import (
     MAX_OUT_OF_FOLD_GROUPS,
@@ -51,6 +52,10 @@ MAX_METHODS_LISTED = 30
 NO_EARLY_LAYERS = (
     "These features have no early layers, so nusa-auto reads only the backbone's last, and may "
     "catch fewer outliers. extract-features stores them."
+)
+WHOLE_PHOTOS_ONLY = (
+    "This model scores whole photos, and gives no heat maps. Only nusa-auto scores patches, and "
+    "only on unscaled features, with photos to calibrate on."
 )
 
 # Makes the pipeline's `estimator` from the schema, the labels, and the training x and y.
@@ -304,9 +309,13 @@ def _log_what_the_detector_reads(
 def _log_layers(
     pipeline: OpenSetPipeline, data: Dataset, calibration_lacks_them: bool, logger: ProgressLogger
 ) -> None:
+    if PATCHES in data.parts["train"].layers and pipeline.defect_term is None:
+        logger.warning(WHOLE_PHOTOS_ONLY)
     if not isinstance(pipeline.detector_, NuSAAuto):
         return
-    if pipeline.layer_widths:
+    if pipeline.defect_term is not None:
+        logger.info("nusa-auto also scores each photo's patches, for defects.")
+    elif pipeline.layer_widths:
         logger.info(f"nusa-auto also reads the layers {format_names(pipeline.layer_widths)}.")
     elif calibration_lacks_them:
         logger.warning(

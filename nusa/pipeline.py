@@ -17,6 +17,7 @@ from nusa.calibration.summary import CalibrationSummary
 from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.linear import LinearHead
 from nusa.data.reader import Batch, Reader
+from nusa.detectors.auto.defects import Defects
 from nusa.detectors.auto.layer_term import Layers, select_layers, take_rows
 from nusa.detectors.base import Detector, HasClassicalThreshold, LearnsFromOutliers
 from nusa.detectors.nusa_auto import NuSAAuto
@@ -445,6 +446,12 @@ class OpenSetPipeline:
     def layer_widths(self) -> dict[str, int]:
         """The number of columns of each of the encoder's layers that the detector reads."""
         return self.detector_.layer_widths if isinstance(self.detector_, NuSAAuto) else {}
+
+    @property
+    def defect_term(self) -> Defects | None:
+        """The detector's term that scores the patches of photos, if it has one."""
+        terms = self.detector_.layer_terms if isinstance(self.detector_, NuSAAuto) else []
+        return next((term for term in terms if isinstance(term, Defects)), None)
 
     def without_layers(self) -> Self:
         """Return the calibrated pipeline for samples that come without the encoder's layers.

@@ -54,6 +54,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     decimal: options.Decimal = None,
     scale: options.Scale = None,
     backbone: options.Backbone = None,
+    defects: options.Defects = None,
     images_per_class: options.ImagesPerClass = None,
     outlier_label: options.OutlierLabel = None,
     outliers: Annotated[

@@ -62,6 +62,9 @@ Backbone = Annotated[
     str | None,
     option("NAME", "The encoder: timm:NAME for images, a sentence-transformers model for text."),
 ]
+Defects = Annotated[
+    bool | None, switch("--defects", "Look for small defects in photos, by scoring their patches.")
+]
 ImagesPerClass = Annotated[int | None, option("N", "Use at most N random images of each class.")]
 OutlierLabel = Annotated[
     str | None, option("VALUE", "The label that marks outliers, which belong to no class.")

@@ -30,6 +30,10 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     false_alarm: options.FalseAlarmOverride = None,
     carry: options.Carry = None,
     why: Annotated[bool, switch("--why", "Name the columns that make a row an outlier.")] = False,
+    heatmaps: Annotated[
+        Path | None,
+        option("DIR", "For a model of --defects: draw where each flagged photo is odd."),
+    ] = None,
     no_header: options.NoHeader = None,
     encoding: options.Encoding = None,
     decimal: options.Decimal = None,
@@ -57,6 +61,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
             false_alarm_rate=false_alarm,
             carry=",".join(carry or ()),
             why=why,
+            heatmaps=heatmaps,
             feedback=logger,
             no_header=bool(no_header),
             encoding=encoding,
@@ -67,6 +72,8 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     if n_scored:
         share = counts.outliers / n_scored
         logger.info(f"{counts.outliers:,} of {n_scored:,} are outliers ({share:.1%}).")
+    if heatmaps and counts.outliers:
+        logger.info(f"Their heat maps are in {heatmaps}.")
     if counts.problems:
         logger.warning(_unscored_message(counts.problems, n_scored))
         raise typer.Exit(EXIT_FAILED)

@@ -67,6 +67,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     decimal: options.Decimal = None,
     scale: options.Scale = None,
     backbone: options.Backbone = None,
+    defects: options.Defects = None,
     images_per_class: options.ImagesPerClass = None,
     outlier_label: options.OutlierLabel = None,
     outside: options.Outside = None,
@@ -137,7 +138,7 @@ def _print_ranking(ranking: "Ranking", summary: "RunSummary") -> None:
     from nusa_experiments.evaluation.study import PROTOCOL_EXPLANATIONS
     from nusa_experiments.report.tables import METRIC_TITLES, ood_table, ranking_table
 
-    columns = ["method", *METRIC_TITLES, "seconds"]
+    columns = ["method", *METRIC_TITLES, "pixel_auroc", "seconds"]
     _print_method_table(ranking_table(ranking, None).select("", columns, narrow=True), summary)
     ood_results = ood_table(ranking)
     if ood_results:

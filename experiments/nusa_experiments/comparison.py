@@ -53,6 +53,7 @@ class Comparison:
         - `tpr_at_5`: the true positive rate at a false positive rate of at most 5%.
         - `oscr`, `accuracy`: the open-set classification rate, and the accuracy on known
           samples. NaN for a method that does not classify.
+        - `pixel_auroc`, only for photos with masks: the AUROC of the heat maps' pixels.
         - `seconds`: the CPU time to fit and score.
 
         If the backbone was trained on the unknown classes of only some class splits, the
@@ -126,6 +127,7 @@ def compare(  # noqa: PLR0913 (the public signature lists every option)
     encoding: str | None = None,
     decimal: Literal["point", "comma"] | None = None,
     backbone: str | None = None,
+    defects: bool = False,
     images_per_class: int | None = None,
     scale: Literal["auto", "none", "standard"] | None = None,
     divide: Literal["auto", "random", "blocks"] | None = None,
@@ -226,6 +228,8 @@ def compare(  # noqa: PLR0913 (the public signature lists every option)
     backbone : str, optional
         The frozen network that embeds images ("timm:NAME") or texts (the name or folder of a
         sentence-transformers model).
+    defects : bool, default=False
+        Look for small defects in photos: nusa-auto then scores their patches too.
     images_per_class : int, optional
         Use at most this many images of each class.
     scale : {"auto", "none", "standard"}, optional
@@ -328,6 +332,8 @@ def _ranking_frame(ranking: Ranking | None) -> pd.DataFrame:
             }
             rows[method] = means | {"seconds": ranking.seconds(method)}
     frame = pd.DataFrame(list(rows.values()), columns=[*METRICS, "seconds"])
+    if ranking is not None and ranking.pixel_auroc:
+        frame["pixel_auroc"] = [ranking.pixel_auroc.get(method, float("nan")) for method in rows]
     return frame.set_axis(pd.Index(list(rows), name="method"))
 
 

@@ -24,6 +24,7 @@ from nusa.detectors.registry import DEFAULT_METHOD, method_name
 from nusa.fitting import ModelConfig, fit_pipeline, reader_like
 from nusa.io.options import DataOptions, DecimalMark, FileOptions, parse_list
 from nusa.monitoring.explanation import explain_outliers
+from nusa.monitoring.heat_maps import HeatMapFolder, require_defect_term, score_patches
 from nusa.monitoring.profile import ColumnProfile
 from nusa.monitoring.reference import ReferenceStatistics
 from nusa.persistence.model_file import ModelContents, read_model, write_model
@@ -128,6 +129,7 @@ class Model:
         encoding: str | None = None,
         decimal: DecimalMark | None = None,
         backbone: str | None = None,
+        defects: bool = False,
         images_per_class: int | None = None,
         outside: Mapping[str, Any] | Names | None = None,
         device: str = "auto",
@@ -221,6 +223,8 @@ class Model:
         backbone : str, optional
             The pretrained network that embeds images, such as "timm:resnet18.a1_in1k", or the
             sentence-transformers model that embeds text.
+        defects : bool, default=False
+            Look for small defects in photos: nusa-auto then scores their patches too.
         images_per_class : int, optional
             Use at most this many images of each class.
         outside : mapping of str to data, optional
@@ -284,6 +288,7 @@ class Model:
             encoding=encoding,
             decimal=decimal,
             backbone=backbone,
+            defects=defects,
             images_per_class=images_per_class,
             outside=outside,
         )
@@ -365,13 +370,14 @@ class Model:
 
     @suggests_keywords
     @explain_missing_libraries()
-    def predict(
+    def predict(  # noqa: PLR0913 (a public signature lists every option)
         self,
         x: Any,
         *,
         false_alarm_rate: float | None = None,
         carry: Names = (),
         why: bool = False,
+        heatmaps: str | Path | None = None,
         no_header: bool = False,
         encoding: str | None = None,
         decimal: DecimalMark | None = None,
@@ -390,6 +396,10 @@ class Model:
             Input columns, such as an id, to copy into the result.
         why : bool, default=False
             For each flagged sample, name the columns that most make it an outlier.
+        heatmaps : str or Path, optional
+            For a model of `defects`: a folder for a PNG of each flagged photo, which shows where
+            it is unusual. `extra["heatmap"]` has their paths. Only unchanged heat maps there are
+            replaced, and those of an earlier call are removed.
         no_header : bool, default=False
             The file has no row of column names.
         encoding : str, optional
@@ -410,6 +420,7 @@ class Model:
             false_alarm_rate=false_alarm_rate,
             carry=carry,
             why=why,
+            heatmaps=heatmaps,
             no_header=no_header,
             encoding=encoding,
             decimal=decimal,
@@ -424,13 +435,14 @@ class Model:
         return replace(prediction, index=_sample_index(x, len(prediction)))
 
     @suggests_keywords
-    def stream(
+    def stream(  # noqa: PLR0913 (a public signature lists every option)
         self,
         x: Any,
         *,
         false_alarm_rate: float | None = None,
         carry: Names = (),
         why: bool = False,
+        heatmaps: str | Path | None = None,
         no_header: bool = False,
         encoding: str | None = None,
         decimal: DecimalMark | None = None,
@@ -440,8 +452,8 @@ class Model:
 
         Parameters
         ----------
-        x, false_alarm_rate, carry, why, no_header, encoding, decimal, feedback
-            As in `predict`.
+        x, false_alarm_rate, carry, why, heatmaps, no_header, encoding, decimal, feedback
+            As in `predict`. The heat maps are written after the last batch.
 
         Returns
         -------
@@ -457,7 +469,35 @@ class Model:
         file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
         batches = self._reader(file_options, carry, feedback).batches(x)
         profile = self.profile if why else None
-        return (_predict_batch(pipeline, batch, profile) for batch in map(pipeline.read, batches))
+        predicted = (
+            (batch, _predict_batch(pipeline, batch, profile))
+            for batch in map(pipeline.read, batches)
+        )
+        if heatmaps is None:
+            return (prediction for _, prediction in predicted)
+        term = require_defect_term(pipeline, spell_option("heatmaps"))
+        return HeatMapFolder(Path(heatmaps), term, source=x).add_to(predicted)
+
+    @explain_missing_libraries()
+    def patch_scores(self, x: Any, *, feedback: ProgressLogger = DEFAULT_LOGGER) -> np.ndarray:
+        """Return the numbers behind the heat maps of a model that was fitted with `defects`.
+
+        Parameters
+        ----------
+        x, feedback
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_photos, 16, 16)
+            How unusual each patch is, from the top left, in standard deviations above the worst
+            patches of an average training photo. NaN for a photo that cannot be scored.
+        """
+        term = require_defect_term(self.pipeline, "patch_scores")
+        batches = self._reader({}, (), feedback).batches(x)
+        return np.concatenate(
+            [score_patches(term, batch, self.pipeline.predict(batch)) for batch in batches]
+        )
 
     @suggests_keywords
     @explain_missing_libraries()

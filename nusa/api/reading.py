@@ -45,6 +45,7 @@ def read(  # noqa: PLR0913 (a public signature lists every option)
     divide: Literal["auto", "random", "blocks"] | None = None,
     division_seed: int | None = None,
     backbone: str | None = None,
+    defects: bool = False,
     images_per_class: int | None = None,
     outside: Mapping[str, Any] | Sequence[str] | str | Path | None = None,
     outlier_label: str | int | None = None,
@@ -111,6 +112,8 @@ def read(  # noqa: PLR0913 (a public signature lists every option)
         The seed of that split, and of the subset that `images_per_class` takes. The default is 0.
     backbone : str, optional
         The frozen network that embeds images or texts, in place of the default one.
+    defects : bool, default=False
+        Look for small defects in photos: nusa-auto then scores their patches too.
     images_per_class : int, optional
         Use at most this many images of each class in each split.
     outside : mapping of str to source, optional
@@ -157,6 +160,7 @@ def read(  # noqa: PLR0913 (a public signature lists every option)
         "divide": divide,
         "division_seed": division_seed,
         "backbone": backbone,
+        "defects": defects,
         "images_per_class": images_per_class,
         "outside": outside,
         "outlier_label": outlier_label,
@@ -248,7 +252,7 @@ def _add_ood_sets(data: Dataset, options: DataOptions, logger: ProgressLogger) -
     )
     ood_sets = dict(data.ood_sets)
     ood_layers = dict(data.ood_layers)
-    content_hashes = {}
+    content_hashes = dict(data.ood_content_hashes)
     for name, source in options.outside.items():
         samples = reader.read_all(source)
         ood_sets[name] = samples.x

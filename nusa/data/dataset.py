@@ -121,6 +121,8 @@ class Dataset:
         The features of each out-of-distribution (OOD) set, by name.
     ood_layers : dict of str to mapping
         For each OOD set, what a split has in `layers`. See `layer_names`.
+    ood_masks : dict of str to ndarray of shape (n_photos, 224, 224)
+        Where the defects are in the photos of an OOD set, if it is a kind of defect with masks.
     ood_content_hashes : dict of str to str
         Like `content`, for each OOD set that was embedded.
     outlier_label : str or None
@@ -154,6 +156,7 @@ class Dataset:
     division_seed: int = 0
     ood_sets: dict[str, Array] = field(default_factory=dict)
     ood_layers: dict[str, Mapping[str, Array]] = field(default_factory=dict)
+    ood_masks: dict[str, Array] = field(default_factory=dict)
     ood_content_hashes: dict[str, str] = field(default_factory=dict)
     outlier_label: str | None = None
     embedder: Embedder | None = None

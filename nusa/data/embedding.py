@@ -5,6 +5,7 @@ The image and text code is imported where it is used, so that reading a table do
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -49,17 +50,26 @@ def embed_images(
         }
         splits = {name: splits[name].take(indices) for name, indices in chosen.items()}
         ids = {name: ids[name][indices] for name, indices in chosen.items()}
-    backbone = pretrained_backbone(options.backbone, device)
+    backbone = pretrained_backbone(options.backbone, device, options.defects)
     backbone.header["depth"] = choose_bit_depth(splits["train"].sources, logger)
+    try:
+        backbone = backbone.with_graph()
+    except InputError as error:
+        logger.warning(f"{backbone.name} runs in torch, which predicting will need too. {error}")
     sources = [source for images in splits.values() for source in images.sources]
     embedded, content_hash = embed_cached(backbone, sources, logger)
     report_image_problems(embedded.problems, sources, logger)
-    sizes = [len(images.y) for images in splits.values()]
-    x_by_split = np.split(embedded.x, np.cumsum(sizes)[:-1])
+    bounds = np.cumsum([0, *(len(images.y) for images in splits.values())])
+    rows = {name: slice(*pair) for name, pair in zip(splits, pairwise(bounds), strict=True)}
     return Dataset(
         parts={
-            name: DataSplit(x=x, y=splits[name].y, ids=ids[name])
-            for name, x in zip(splits, x_by_split, strict=True)
+            name: DataSplit(
+                x=embedded.x[rows[name]],
+                y=images.y,
+                ids=ids[name],
+                layers={key: layer[rows[name]] for key, layer in embedded.layers.items()},
+            )
+            for name, images in splits.items()
         },
         classes=classes,
         schema=Schema(n_features=embedded.x.shape[1], kind="image"),

@@ -75,6 +75,7 @@ def embed_image_table(
         images = images.take(rows)
     all_images = options.model_copy(update={"images_per_class": None})
     data = embed_images(table.dataset.classes, {"train": images}, all_images, device, logger)
+    embedded = data.parts["train"]
     schema = replace(
         data.schema,
         image_column=table.column,
@@ -83,7 +84,7 @@ def embed_image_table(
     )
     return replace(
         data,
-        parts={"train": replace(train, x=data.parts["train"].x)},
+        parts={"train": replace(train, x=embedded.x, layers=embedded.layers)},
         schema=schema,
         meta=table.dataset.meta | data.meta,
     )

@@ -44,6 +44,7 @@ def load_path(path: Path, options: DataOptions, device: str, logger: ProgressLog
         return _load_table(path, None, options, device, logger)
     _refuse_table_options(options, path.name)
     if holds_arrays(path):
+        _refuse_defects(options, "features")
         return read_features(path, logger, options.no_label)
     if path.is_dir():
         return _load_image_folder(path, options, device, logger)
@@ -89,6 +90,7 @@ def _load_table(
 ) -> Dataset:
     if options.images:
         return _load_image_table(source, labels, options, device, logger)
+    _refuse_defects(options, f"a table without {spell_option('images')}")
     table = read_table(source, options, logger, labels)
     if not table.dataset.schema.text_column:
         return table.dataset
@@ -139,6 +141,7 @@ def _is_column_of(frame: Any, series: Any) -> bool:
 
 def _load_array(x: Any, y: Any, options: DataOptions) -> Dataset:
     _refuse_table_options(options, "an array")
+    _refuse_defects(options, "an array")
     matrix = as_float_matrix(x)
     check_size("The array", *matrix.shape)
     labels = _encode_labels(y, len(matrix))
@@ -152,11 +155,23 @@ def _load_array(x: Any, y: Any, options: DataOptions) -> Dataset:
 def _load_image_folder(
     path: Path, options: DataOptions, device: str, logger: ProgressLogger
 ) -> Dataset:
-    from nusa.data.image_folders import read_folders  # a table should not wait for PIL
+    # A table should not wait for PIL.
+    from nusa.data.defect_folders import defects_as_ood_sets, has_defect_layout
+    from nusa.data.image_folders import read_folders
 
     classes, splits = read_folders(path, logger, options.no_label)
     check_outlier_label(classes, options)
+    has_defects = options.outlier_label is None and has_defect_layout(classes, splits)
+    if has_defects and not options.backbone and not options.defects:
+        options = options.model_copy(update={"defects": True})
+        logger.warning(
+            f"Only the test photos of {path} have defects, so it is read as with "
+            f"{spell_option('defects', True)}. {spell_option('method', 'nusa-kernel')} still "
+            "scores whole photos."
+        )
     data = embed_images(classes, splits, options, device, logger, root=path)
+    if has_defects:
+        data = defects_as_ood_sets(data, path, logger)
     return replace(data, meta={"source": f"images in {path.resolve().name}", **data.meta})
 
 
@@ -210,6 +225,12 @@ def _encode_labels(y: Any, n_samples: int) -> EncodedLabels:
     if all(type(label) in (bool, int, float, str) for label in originals):  # JSON can store these
         return encoded._replace(classes=replace(encoded.classes, given=originals))
     return encoded
+
+
+def _refuse_defects(options: DataOptions, data_kind: str) -> None:
+    if options.defects:
+        option = spell_option("defects", True)
+        raise InputError(f"{option} is for photos, but the data is {data_kind}.")
 
 
 def _refuse_table_options(options: DataOptions, data_kind: str) -> None:

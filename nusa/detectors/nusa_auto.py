@@ -8,6 +8,7 @@ import numpy as np
 from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.kernel import KernelHyperparameters
 from nusa.classifiers.linear import LinearHead
+from nusa.detectors.auto.defects import Defects
 from nusa.detectors.auto.early_layers import EarlyLayers
 from nusa.detectors.auto.embedding import EmbeddingRecipe
 from nusa.detectors.auto.layer_term import Layers, LayerTerm, TermSamples, select_layers
@@ -51,6 +52,7 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
     layer_term_parts: ClassVar[tuple[tuple[str, type[LayerTerm]], ...]] = (
         ("middle_layer_", MiddleLayer),
         ("word_counts_", WordCounts),
+        ("defects_", Defects),
         ("early_layers_", EarlyLayers),
     )
     stored_parts = (

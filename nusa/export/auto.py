@@ -13,6 +13,7 @@ from nusa.classifiers.table.features import TableFeatures
 from nusa.classifiers.table.quantiles import QuantileBlend
 from nusa.classifiers.table.trees import TreeEnsemble
 from nusa.detectors.auto import outlier_examples, penalties
+from nusa.detectors.auto.defects import Defects
 from nusa.detectors.auto.early_layers import EarlyLayers
 from nusa.detectors.auto.layer_term import LayerTerm
 from nusa.detectors.auto.middle_layer import MiddleLayer
@@ -26,6 +27,7 @@ from nusa.export.graph import Value
 LAYER_TERMS: dict[type[LayerTerm], Callable[[Any, Mapping[str, Value], Value], Value]] = {
     MiddleLayer: layer_terms.middle_layer,
     WordCounts: layer_terms.word_counts,
+    Defects: layer_terms.defects,
     EarlyLayers: layer_terms.early_layers,
 }
 

@@ -14,6 +14,7 @@ from nusa.detectors.registry import method_name
 from nusa.export import auto, steps
 from nusa.export.encoder import EncoderExport
 from nusa.export.graph import PRODUCER, Graph
+from nusa.export.image_encoder import ImageEncoderExport
 from nusa.export.methods import GRAPHS
 from nusa.export.text_encoder import TextEncoderExport
 from nusa.io.numbers import unit_pattern
@@ -24,12 +25,13 @@ from nusa.preprocessing.categories import missing_values
 from nusa.preprocessing.column_encoder import MISSING, ColumnEncoder
 from nusa.preprocessing.embedder import Embedder
 from nusa.preprocessing.schema import UNSEEN, Schema
-from nusa.support.arrays import Array
+from nusa.support.arrays import Array, subsample_evenly
 from nusa.support.errors import InputError, format_names, spell_option
 from nusa.support.optional import import_optional
 from nusa.support.output import Output
 
 N_TRIALS = 600
+MAX_LAYER_VALUES = 2**23  # of all trial samples, so there are fewer where the layers are wide
 TOLERANCE = 1e-6
 # A trial sample may fall within rounding of a tie between classes, or of a calibration score.
 MAX_DISAGREEMENTS = 3
@@ -40,6 +42,7 @@ ENCODER_TOLERANCE = 1e-2  # an encoder computes in float32, and its rounding dep
 # By the schema's kind of input. Each is constructed from the model's embedder.
 ENCODERS: dict[str, Callable[[Any], EncoderExport]] = {
     "text": TextEncoderExport,
+    "image": ImageEncoderExport,
 }
 
 
@@ -151,7 +154,8 @@ def _is_export(path: Path) -> bool:
 
 def _check_agreement(session: Any, pipeline: OpenSetPipeline, x: Array) -> None:
     assert pipeline.calibrator_ is not None
-    layers = _trial_layers(pipeline)
+    x = subsample_evenly(x, MAX_LAYER_VALUES // max(sum(pipeline.layer_widths.values()), 1))
+    layers = _trial_layers(pipeline, len(x))
     inputs = _as_inputs(x, pipeline.schema_)
     inputs |= {steps.layer_input_name(name): layer for name, layer in layers.items()}
     class_index, outlier, score, p_value = session.run(None, inputs)
@@ -165,7 +169,7 @@ def _check_agreement(session: Any, pipeline: OpenSetPipeline, x: Array) -> None:
     )
     if (~agrees).sum() > MAX_DISAGREEMENTS:
         raise InputError(
-            f"The ONNX graph disagrees with predict on {(~agrees).sum()} of {N_TRIALS} trial "
+            f"The ONNX graph disagrees with predict on {(~agrees).sum()} of {len(x)} trial "
             "samples, so it was not written. Please report this."
         )
 
@@ -239,12 +243,12 @@ def _trial_samples(pipeline: OpenSetPipeline, profile: ColumnProfile | None) -> 
     return x
 
 
-def _trial_layers(pipeline: OpenSetPipeline) -> dict[str, Array]:
+def _trial_layers(pipeline: OpenSetPipeline, n_trials: int) -> dict[str, Array]:
     """Return made-up values of the layers that the detector reads, for the trial samples."""
     rng = np.random.default_rng(1)
-    noise_levels = np.geomspace(*NOISE_RANGE, N_TRIALS)[:, None]
+    noise_levels = np.geomspace(*NOISE_RANGE, n_trials)[:, None]
     return {
-        name: rng.normal(size=(N_TRIALS, width)) * noise_levels
+        name: rng.normal(size=(n_trials, width)) * noise_levels
         for name, width in pipeline.layer_widths.items()
     }
 

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from nusa.detectors.auto import defects as defect
 from nusa.detectors.auto import early_layers as early
 from nusa.detectors.auto import middle_layer as middle
 from nusa.detectors.auto import word_counts as words
 from nusa.export.graph import Value
+from nusa.preprocessing.patches import COLOURS, N_CHANNELS, N_PATCHES, PATCHES
 from nusa.preprocessing.text_encoder import MIDDLE_LAYER, WORDS_LAYER
 
 
@@ -48,3 +50,32 @@ def word_logits(term: words.WordCounts, layers: Mapping[str, Value], logits: Val
 
 def _word_outputs(term: words.WordCounts, layers: Mapping[str, Value]) -> Value:
     return (layers[WORDS_LAYER] * term.idf_).normalize_rows() @ term.coef_ + term.intercept_
+
+
+def defects(term: defect.Defects, layers: Mapping[str, Value], predicted: Value) -> Value:
+    """Mirror `Defects.score`."""
+    classes = predicted.op("Squeeze", [1])
+    tokens = layers[PATCHES] - classes.index_into(term.token_means_).cast(np.float64)
+    in_null_space = _reshaped(tokens, len(term.null_basis_)) @ term.null_basis_.astype(np.float64)
+
+    colours = layers[COLOURS] - classes.index_into(term.colour_means_).cast(np.float64)
+    colours = _reshaped(_reshaped(colours, N_CHANNELS) @ defect.DIMMING, term.widths_[COLOURS])
+    axes = term.colour_axes_.astype(np.float64)
+    unexplained = _reshaped(colours - colours @ axes.T @ axes, N_CHANNELS)
+
+    scores = predicted.graph.column_stack(
+        _worst_patches(in_null_space), _worst_patches(unexplained)
+    )
+    z = ((scores + defect.OFFSETS).log() - term.mean_) / term.std_
+    return (z.columns([0]) + (z.columns([1]) * defect.COLOUR_SLOPE).softplus()) * defect.WEIGHT
+
+
+def _reshaped(values: Value, width: int) -> Value:
+    return values.op("Reshape", [-1, width])
+
+
+def _worst_patches(patches: Value) -> Value:
+    """Return each photo's mean of its largest squared lengths, given a row for each patch."""
+    lengths = _reshaped(patches.squared_length(), N_PATCHES)
+    worst = lengths.op("GatherElements", lengths.largest_positions(defect.N_WORST), axis=1)
+    return worst.sum() / float(defect.N_WORST)

@@ -110,6 +110,7 @@ class DataOptions(TableOptions):
     divide: Divide = "auto"
     division_seed: Seed = 0
     backbone: str | None = None
+    defects: bool = False
     images_per_class: PositiveInt | None = None
     outside: NamedPaths = {}  # noqa: RUF012 (pydantic copies a default)
     outlier_label: Name | None = None

@@ -1,6 +1,7 @@
 """review.html: one page that needs no other file."""
 
 import shlex
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from nusa.monitoring.drift import SIGNIFICANCE_LEVEL
 from nusa.monitoring.group_files import GroupFile
 from nusa.monitoring.groups import spread_evenly
+from nusa.monitoring.heat_maps import HeatMap
 from nusa.monitoring.plot import HEIGHT, WIDTH
 from nusa.monitoring.refitting import NEW_CLASS, fit_command
 from nusa.monitoring.thumbnails import image_url
@@ -40,12 +42,15 @@ class PageDetails(NamedTuple):
     ungrouped_items: list[Any]  # the most outlying first
     group_files: list[GroupFile]
     fit_options: dict[str, Any]
+    heat_maps: Sequence[HeatMap] = ()  # of the flagged photos, from a model of defects
 
 
 def render(review: "Review") -> str:
     """Return the page of a review."""
     details = review.details
     n_items = len(details.ungrouped_items) + sum(map(len, details.group_items))
+    n_items += len(details.heat_maps)
+    heat_maps = {id(heat_map.photo): heat_map for heat_map in details.heat_maps}
     side = LARGE_SIDE if n_items <= MAX_LARGE_IMAGES else SMALL_SIDE
     model, batch = details.model or "MODEL", details.batch or "BATCH"
     calibrate = shlex.join(["nusa", "calibrate", model, batch, "--out", "calibrated.safetensors"])
@@ -63,6 +68,7 @@ def render(review: "Review") -> str:
         spread_evenly=spread_evenly,
         all_but=_all_but,
         image_url=partial(image_url, side=side),
+        heat_map_of=lambda photo: heat_maps.get(id(photo)),
         colours=COLOURS,
         width=WIDTH,
         height=HEIGHT,

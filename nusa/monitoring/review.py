@@ -17,13 +17,14 @@ from nusa.monitoring import page, wording
 from nusa.monitoring.diagnosis import Diagnosis
 from nusa.monitoring.group_files import bytes_writer, group_files
 from nusa.monitoring.groups import Group, describe_groups, distinct_items, items_from_centre
+from nusa.monitoring.heat_maps import HeatMap
 from nusa.monitoring.outliers import UNGROUPED
 from nusa.monitoring.plot import Plot, scatter_plot
 from nusa.monitoring.profile import ColumnProfile
 from nusa.monitoring.reference import ReferenceStatistics
 from nusa.monitoring.refitting import fit_options
 from nusa.monitoring.review_folder import write_review_folder
-from nusa.monitoring.scan import Scan
+from nusa.monitoring.scan import Samples, Scan
 from nusa.pages.rendering import in_frame
 from nusa.pipeline import OpenSetPipeline
 from nusa.prediction import Prediction
@@ -271,6 +272,7 @@ def review_samples(
         ungrouped_items=distinct_items(ungrouped.items[np.argsort(-ungrouped.score)]),
         group_files=files,
         fit_options=options,
+        heat_maps=_heat_maps(flagged, pipeline),
     )
     return Review(
         rows=scan.all.n_seen,
@@ -292,6 +294,16 @@ def review_samples(
         plot=scatter_plot(diagnosis, grouped_keys, classes),
         details=details,
     )
+
+
+def _heat_maps(samples: Samples, pipeline: OpenSetPipeline) -> list[HeatMap]:
+    """Return the heat map of each of these samples that is a photo, from a model of defects."""
+    term = pipeline.defect_term
+    if term is None:
+        return []
+    layers = {name: samples.layers[name] for name in term.widths_}
+    pairs = zip(samples.items, term.patch_scores(layers, samples.predicted), strict=True)
+    return [HeatMap(photo, scores) for photo, scores in pairs if photo is not None]
 
 
 def _new_share(diagnosis: Diagnosis, n_grouped: int) -> float:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
+from nusa.preprocessing.patches import combine_tokens, mean_colours, record_tokens
 from nusa.preprocessing.timm_models import TIMM_PREFIX, import_timm
 from nusa.support.arrays import Array, State
 from nusa.support.errors import InputError
@@ -50,7 +51,7 @@ class NetworkOutput(NamedTuple):
 class Architecture(ABC):
     """A kind of network, with the settings in a backbone's header."""
 
-    feature_dtype = "float16"  # the name of a torch type
+    feature_dtype = "float16"  # the name of a type, in torch and in NumPy
 
     def __init__(self, header: dict[str, Any]) -> None:
         self.header = header
@@ -115,6 +116,15 @@ class Architecture(ABC):
     def takes_channels_last(self, device_type: str) -> bool:
         """Return whether to keep channels last in memory, in which a CPU convolves faster."""
         return device_type == "cpu" and self.header.get("channels_last", True)
+
+    def _normalized(self, batch: "Tensor", config: dict[str, Any]) -> "Tensor":
+        """Return uint8 pixels as torchvision normalises them by the config's "mean" and "std"."""
+        import torch
+
+        mean = torch.tensor(config["mean"], dtype=torch.float32).view(-1, 1, 1)
+        std = torch.tensor(config["std"], dtype=torch.float32).view(-1, 1, 1)
+        pixels = self._in_best_layout(batch.permute(0, 3, 1, 2)).float() / MAX_PIXEL
+        return (pixels - mean.to(batch.device)) / std.to(batch.device)
 
     def _in_best_layout(self, images: "Tensor") -> "Tensor":
         import torch
@@ -182,6 +192,32 @@ class PretrainedArchitecture(Architecture):
         return timm.create_model(name.removeprefix(TIMM_PREFIX), num_classes=0, **options)
 
     def transform(self) -> Transform:
+        """Return the function from a whole image to uint8 pixels of shape (height, width, 3)."""
+        config = self.header["input"]
+        _, height, width = config["input_size"]
+        interpolation = Image.Resampling[config["interpolation"].upper()]
+        return lambda image: np.asarray(image.resize((width, height), interpolation))
+
+    def run(self, net: Any, batch: "Tensor") -> NetworkOutput:
+        """Normalise the pixels, and return the network's output."""
+        return NetworkOutput(matrices=[net(self._normalized(batch, self.header["input"]))])
+
+
+class PatchArchitecture(PretrainedArchitecture):
+    """A pretrained vision transformer, whose layers are the tokens and colours of its patches."""
+
+    def run_with_layers(self, net: Any, batch: "Tensor") -> NetworkOutput:
+        """Return the network's output, and the two layers."""
+        with record_tokens(net, self.header["patch_blocks"]) as tokens:
+            output = self.run(net, batch)
+        colours = mean_colours(batch.float() / MAX_PIXEL)
+        return NetworkOutput(matrices=[*output.matrices, combine_tokens(tokens), colours])
+
+
+class CroppingArchitecture(PretrainedArchitecture):
+    """A pretrained network that sees the part of an image that timm's preprocessing takes."""
+
+    def transform(self) -> Transform:
         """Return timm's preprocessing for the stored data config."""
         timm = import_timm(self.header["backbone"])
         to_tensor = timm.data.create_transform(**self.header["input"])
@@ -237,15 +273,9 @@ class UserArchitecture(Architecture):
 
     def run(self, net: Any, batch: "Tensor") -> NetworkOutput:
         """Normalise the pixels as torchvision does, and return the input of the last layer."""
-        import torch
-
         from nusa.preprocessing.user_network import gives_logits
 
-        preprocessing = self.header["own"]
-        mean = torch.tensor(preprocessing["mean"], dtype=torch.float32).view(-1, 1, 1)
-        std = torch.tensor(preprocessing["std"], dtype=torch.float32).view(-1, 1, 1)
-        pixels = self._in_best_layout(batch.permute(0, 3, 1, 2)).float() / MAX_PIXEL
-        features, output = net((pixels - mean.to(batch.device)) / std.to(batch.device))
+        features, output = net(self._normalized(batch, self.header["own"]))
         if "last_layer" not in self.header:
             return NetworkOutput(matrices=[features])
         has_own_logits = gives_logits(net.last_layer, features, output)
@@ -261,17 +291,11 @@ class UserArchitecture(Architecture):
 
 
 class GraphArchitecture(UserArchitecture):
-    """A user's network as an ONNX graph. Its arrays are "graph", and any "weight" and "bias"."""
+    """A user's network as an ONNX graph, beside which are any last "weight" and "bias"."""
 
     def load(self, weights: State) -> "nn.Module":
-        """Return the module that runs the graph."""
-        from nusa.preprocessing.network_graph import Graph
-
-        return Graph(weights)
-
-    def run_with_layers(self, net: Any, batch: "Tensor") -> NetworkOutput:
-        """Return the graph's outputs."""
-        return NetworkOutput(matrices=net(batch))
+        """Raise `InputError`, since only the graph was stored."""
+        raise InputError(f"{self.header['backbone']} is stored as an ONNX graph, not for torch.")
 
     def last_layer(self, net: Any, weights: State) -> LinearLayer | None:
         """Return the layer that is stored beside the graph."""
@@ -286,6 +310,10 @@ def architecture_for(header: dict[str, Any]) -> Architecture:
         return GraphArchitecture(header)
     if "own" in header:
         return UserArchitecture(header)
-    if ":" in header["backbone"]:
-        return PretrainedArchitecture(header)
-    return WideResNetArchitecture(header)
+    if "patch_blocks" in header:
+        return PatchArchitecture(header)
+    if ":" not in header["backbone"]:
+        return WideResNetArchitecture(header)
+    config = header["input"]
+    sees_whole_image = config.get("crop_mode") == "squash" and config.get("crop_pct") == 1
+    return (PretrainedArchitecture if sees_whole_image else CroppingArchitecture)(header)

@@ -1,7 +1,9 @@
 """A frozen network that turns images into features, with its preprocessing."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -18,6 +20,7 @@ from nusa.io.images import (
     read_image,
 )
 from nusa.preprocessing.architectures import (
+    CroppingArchitecture,
     GraphArchitecture,
     LinearLayer,
     NetworkOutput,
@@ -28,14 +31,22 @@ from nusa.preprocessing.architectures import (
 )
 from nusa.preprocessing.decoding import decode_all
 from nusa.preprocessing.embedder import FIT_AGAIN, Embedded
-from nusa.preprocessing.timm_models import TIMM_PREFIX, download_pretrained
+from nusa.preprocessing.network_graph import PIXELS, export_graph, torch_weights, trial_images
+from nusa.preprocessing.onnx_graph import GRAPH, StoredGraph
+from nusa.preprocessing.timm_models import TIMM_PREFIX, download_for_patches, download_pretrained
 from nusa.support.arrays import Array, State
-from nusa.support.devices import NETWORK_LOCK, choose_device, float32_kernels, images_per_batch
+from nusa.support.devices import (
+    NETWORK_LOCK,
+    choose_device,
+    float32_kernels,
+    has_cuda,
+    images_per_batch,
+)
 from nusa.support.disclosure import Disclosure
 from nusa.support.errors import InputError, spell_option
 from nusa.support.hashing import hash_arrays
 from nusa.support.logger import ProgressCallback, ProgressLogger
-from nusa.support.optional import explain_missing_libraries
+from nusa.support.optional import explain_missing_libraries, is_installed
 
 if TYPE_CHECKING:
     import torch
@@ -44,6 +55,8 @@ if TYPE_CHECKING:
 DEFAULT_BACKBONE = "timm:vit_small_patch14_dinov2.lvd142m"
 DEFAULT_BACKBONE_IMAGE_SIZE = 154
 N_PROBE_IMAGES = 3
+MAX_GRAPH_BYTES = 500_000_000  # tracing takes several times a network's memory
+PIXELS_PER_GRAPH_BATCH = 2**17
 
 # Returns an empty matrix, given the name of a layer ("" for the features), its shape and its type.
 Allocate = Callable[[str, tuple[int, int], np.dtype[Any]], Array]
@@ -55,6 +68,9 @@ class PreparedImage(NamedTuple):
     pixels: Array
     blank_or_noise: int
     problem: str
+
+
+Batches = Generator[tuple[list[PreparedImage], list[Array]], None, None]
 
 
 class Backbone:
@@ -73,8 +89,9 @@ class Backbone:
           and any "resize": the length of the shorter side, before a central crop.
         - "last_layer": the name of the module that gives its logits, which every batch verifies.
         - "channels_last": false if it does not run in that memory layout.
-        - "graph": it is stored as an ONNX graph.
+        - "graph": it is stored only as an ONNX graph.
         - "layers": the width of each module whose pooled output is read, by its name.
+        - "patch_blocks": the blocks of a transformer whose patch tokens are read, for defects.
         - "mirror": average the features of each image and its mirror image.
         - "crop": the network sees a central crop and not the whole image.
         - "depth": the bit depth of all 16-bit images; None if there were none in training, so
@@ -82,12 +99,17 @@ class Backbone:
           Without it, that is a caveat, colour has 16 bits, and grey those of its brightest pixel.
         - "bits": without "depth", the bit depth of all 16-bit images.
     weights : dict of arrays
-        The network's `state_dict`.
+        The network's `state_dict`, its ONNX graph, or both.
     device : str
-        The torch device, or "auto".
+        The torch device, or "auto". On the CPU a graph runs in place of torch. With a graph, the
+        only GPU that "auto" takes is an NVIDIA one.
 
     Attributes
     ----------
+    architecture : Architecture
+        How this kind of network is built, fed and run.
+    graph : StoredGraph or None
+        From uint8 pixels to the features and the layers.
     tf32 : bool
         Whether a GPU may use TF32 and non-deterministic kernels, which change the features.
     """
@@ -101,8 +123,9 @@ class Backbone:
     def __init__(self, header: dict[str, Any], weights: State, device: str = "auto") -> None:
         self.header = header
         self.device = device
+        self.graph = StoredGraph(weights, extra="serve") if GRAPH in weights else None
         self.tf32 = False
-        self._architecture = architecture_for(header)
+        self.architecture = architecture_for(header)
         self._weights = weights
         self._net: nn.Module | None = None
 
@@ -128,18 +151,18 @@ class Backbone:
     @property
     def is_wideresnet(self) -> bool:
         """Whether this is a WideResNet that `extract-features` trained."""
-        return isinstance(self._architecture, WideResNetArchitecture)
+        return isinstance(self.architecture, WideResNetArchitecture)
 
     @property
     def is_user_classifier(self) -> bool:
         """Whether this is a user's network, with the layer that gives its logits."""
-        return isinstance(self._architecture, UserArchitecture) and "classes" in self.header
+        return isinstance(self.architecture, UserArchitecture) and "classes" in self.header
 
     @property
     def net(self) -> "nn.Module":
         """The torch module, with the weights loaded."""
         if self._net is None:
-            self._net = self._architecture.load(self._weights)
+            self._net = self.architecture.load(torch_weights(self._weights))
         return self._net
 
     def weights(self) -> State:
@@ -151,7 +174,10 @@ class Backbone:
         header = dict(self.header)
         if header.get("depth") is None:  # the fingerprint of 8-bit images does not depend on it
             header.pop("depth", None)
-        return hash_arrays(self._weights, json.dumps(header, sort_keys=True))
+        return hash_arrays(
+            torch_weights(self._weights) if "input" in header else self._weights,
+            json.dumps(header, sort_keys=True),
+        )
 
     def content(self, item: ImageSource) -> bytes:
         """Return the bytes of an image file, or the size and pixels of an image in memory."""
@@ -163,7 +189,8 @@ class Backbone:
 
     def last_layer(self) -> LinearLayer | None:
         """Return the layer whose outputs are `header["classes"]`, if the network has one."""
-        return self._architecture.last_layer(self.net, self._weights)
+        net = None if self.header.get("graph") else self.net
+        return self.architecture.last_layer(net, self._weights)
 
     def choose_layers(self, names: Sequence[str] | None) -> None:
         """Also read these modules' pooled outputs, or with None those of the early layers."""
@@ -171,7 +198,7 @@ class Backbone:
 
         from nusa.preprocessing.layers import early_layers, named_layers
 
-        architecture = self._architecture
+        architecture = self.architecture
         if isinstance(architecture, GraphArchitecture):
             if names is not None and set(names) != set(self.header.get("layers", ())):
                 raise InputError(
@@ -194,17 +221,38 @@ class Backbone:
         """Return this backbone as an ONNX graph, which needs no code, checked on some images."""
         import torch
 
-        from nusa.preprocessing.network_graph import export_graph
-
         net = self._net_on(torch.device("cpu"))
         header = self.header | {"graph": True}
         unchecked = {key: header[key] for key in header.keys() - {"last_layer"}}
         traced = UserArchitecture(unchecked | {"channels_last": False})
-        graph = export_graph(
-            net, lambda batch: traced.run_with_layers(net, batch).matrices, self._as_batch(examples)
-        )
+        pixels = self._as_batch(examples).numpy()
+        graph = export_graph(net, lambda batch: traced.run_with_layers(net, batch).matrices, pixels)
         layer = self.last_layer()
-        return Backbone(header, {"graph": graph, **(layer._asdict() if layer else {})}, self.device)
+        return Backbone(header, graph | (layer._asdict() if layer else {}), self.device)
+
+    def with_graph(self) -> "Backbone":
+        """Return this backbone with a checked ONNX graph, or raise `InputError` with the reason."""
+        if self.graph is not None:
+            return self
+        import torch
+
+        examples = trial_images(N_PROBE_IMAGES, self.architecture.side)
+        if isinstance(self.architecture, UserArchitecture):
+            return self.as_graph(examples)
+        if isinstance(self.architecture, CroppingArchitecture):
+            raise InputError("Its preprocessing crops each image. Fit the model again.")
+        if sum(array.nbytes for array in self._weights.values()) > MAX_GRAPH_BYTES:
+            raise InputError(f"It takes more than {MAX_GRAPH_BYTES / 1e6:g} MB.")
+        net = self._net_on(torch.device("cpu"))
+        traced = architecture_for(self.header | {"channels_last": False})
+        pixels = self._as_batch(examples).numpy()
+        weights = export_graph(
+            net,
+            lambda batch: traced.run_with_layers(net, batch).matrices,
+            pixels,
+            keep_weights=True,
+        )
+        return Backbone(self.header, weights, self.device)
 
     def embed(self, items: Sequence[ImageSource], progress: ProgressCallback) -> Embedded:
         """Return the features of each image. Only a few batches of images are in memory at once."""
@@ -219,10 +267,13 @@ class Backbone:
         matrices: dict[str, Array] = {}
         flags: list[int] = []
         problems: dict[int, str] = {}
-        with NETWORK_LOCK, float32_kernels(self.tf32):
-            for images, output in self._run_batches(items):
+        batches = self._run_graph(items) if self._runs_graph else self._run_network(items)
+        with NETWORK_LOCK, closing(batches):
+            for images, outputs in batches:
+                if not all(np.isfinite(matrix).all() for matrix in outputs):
+                    raise InputError(f"{self.name} gave features that are not finite.")
                 rows = slice(len(flags), len(flags) + len(images))
-                for name, values in zip(names, self._fetch(output), strict=True):
+                for name, values in zip(names, outputs, strict=True):
                     if name not in matrices:
                         matrices[name] = allocate(name, (len(items), values.shape[1]), values.dtype)
                     matrices[name][rows] = values
@@ -243,7 +294,7 @@ class Backbone:
         """Yield each image decoded and transformed. `on_cpu` says where the network runs."""
         transform = self._preprocessing()
         # Backbones that crop were fitted on JPEGs decoded at full size, and must keep their scores.
-        decode_size = None if self.header.get("crop") else self._architecture.decode_size()
+        decode_size = None if self.header.get("crop") else self.architecture.decode_size()
 
         def prepare(item: ImageSource) -> PreparedImage:
             image, problem = self._read(item, side=decode_size)
@@ -259,7 +310,7 @@ class Backbone:
         return read_image(item, self.header.get("bits"), side, guess_bits=depth_of_brightest_pixel)
 
     def _preprocessing(self) -> Transform:
-        return self._architecture.transform()
+        return self.architecture.transform()
 
     def _as_batch(self, items: Sequence[ImageSource]) -> "Tensor":
         return _stack(list(self.prepare_images(items)))
@@ -269,11 +320,39 @@ class Backbone:
         import torch
 
         net = self.net.to(device).eval()
-        if self._architecture.takes_channels_last(device.type):
+        if self.architecture.takes_channels_last(device.type):
             for module in net.modules():
                 if isinstance(module, torch.nn.Conv2d):
                     module.to(memory_format=torch.channels_last)
         return net
+
+    @cached_property
+    def _runs_graph(self) -> bool:
+        """Whether onnxruntime computes the features, and not torch."""
+        if self.graph is None:
+            return False
+        if self.header.get("graph"):
+            return True
+        if self.device not in ("auto", "cpu"):
+            return False
+        if not (is_installed("timm") and is_installed("torch")):
+            return True
+        return is_installed("onnxruntime") and not (self.device == "auto" and has_cuda())
+
+    def _run_graph(self, items: Sequence[ImageSource]) -> Batches:
+        """Yield each batch with the graph's outputs, in the type that they are stored in."""
+        assert self.graph is not None
+        images = self.prepare_images(items)
+        batch_size = max(PIXELS_PER_GRAPH_BATCH // self.architecture.side**2, 1)
+        while batch := list(islice(images, batch_size)):
+            outputs = self.graph.run({PIXELS: np.stack([image.pixels for image in batch])})
+            yield batch, [matrix.astype(self.architecture.feature_dtype) for matrix in outputs]
+
+    def _run_network(self, items: Sequence[ImageSource]) -> Batches:
+        """Yield the same from torch."""
+        with float32_kernels(self.tf32):
+            for batch, output in self._run_batches(items):
+                yield batch, self._fetch(output)
 
     def _run_batches(
         self, items: Sequence[ImageSource]
@@ -281,17 +360,16 @@ class Backbone:
         """Yield each batch with its output. A GPU computes that while the next is being decoded."""
         import torch
 
-        is_graph = isinstance(self._architecture, GraphArchitecture)
-        device = choose_device("cpu" if is_graph else self.device)
+        device = choose_device(self.device)
         net = self._net_on(device)
-        batch_size = images_per_batch(device, self._architecture.side)
+        batch_size = images_per_batch(device, self.architecture.side)
         images = self.prepare_images(items, on_cpu=device.type == "cpu")
         waiting = list(islice(images, batch_size))
         while waiting:
             batch = waiting[:batch_size]
             try:
                 with torch.no_grad():
-                    output = self._architecture.run_with_layers(net, _stack(batch).to(device))
+                    output = self.architecture.run_with_layers(net, _stack(batch).to(device))
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
                     raise InputError(
@@ -312,11 +390,8 @@ class Backbone:
             from nusa.preprocessing.user_network import not_own_logits
 
             raise not_own_logits(self.name)
-        dtype = getattr(torch, self._architecture.feature_dtype)
-        matrices = [matrix.to(dtype).cpu().numpy() for matrix in output.matrices]
-        if not all(np.isfinite(matrix).all() for matrix in matrices):
-            raise InputError(f"{self.name} gave features that are not finite.")
-        return matrices
+        dtype = getattr(torch, self.architecture.feature_dtype)
+        return [matrix.to(dtype).cpu().numpy() for matrix in output.matrices]
 
 
 def _stack(images: Sequence[PreparedImage]) -> "Tensor":
@@ -325,7 +400,7 @@ def _stack(images: Sequence[PreparedImage]) -> "Tensor":
     return torch.from_numpy(np.stack([image.pixels for image in images]))
 
 
-def pretrained_backbone(name: str | None, device: str) -> Backbone:
+def pretrained_backbone(name: str | None, device: str, defects: bool = False) -> Backbone:
     """Return the pretrained backbone of this name, or the default one, to embed images with."""
     name = name or DEFAULT_BACKBONE
     if not name.startswith(TIMM_PREFIX):
@@ -333,6 +408,8 @@ def pretrained_backbone(name: str | None, device: str) -> Backbone:
             f"{spell_option('backbone', name)}: images are embedded by a pretrained network, "
             "given as timm:NAME. For any other network, use `nusa extract-features`."
         )
+    if defects:
+        return Backbone.from_network(*download_for_patches(name), device)
     image_size = DEFAULT_BACKBONE_IMAGE_SIZE if name == DEFAULT_BACKBONE else None
     return Backbone.pretrained(name, image_size, device)
 

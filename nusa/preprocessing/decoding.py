@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from joblib import cpu_count
 
 from nusa.io.images import ImageSource
+from nusa.preprocessing import onnx_graph
 from nusa.support.errors import InputError
 
 Prepared = TypeVar("Prepared")
@@ -27,16 +28,20 @@ def decode_all(
     prepare: Callable[[ImageSource], Prepared], items: Sequence[ImageSource], on_cpu: bool
 ) -> Iterator[Prepared]:
     """Yield `prepare(item)` for each item. `on_cpu` says that the network needs the same cores."""
-    import torch
-
     tasks = [items[i : i + IMAGES_PER_TASK] for i in range(0, len(items), IMAGES_PER_TASK)]
-    n_cores = torch.get_num_threads() if on_cpu else cpu_count()
+    n_cores = _n_network_threads() if on_cpu else cpu_count()
     has_spare_cores = not on_cpu or n_cores >= MIN_THREADS_FOR_PROCESSES
     if has_spare_cores and len(items) >= MIN_IMAGES_FOR_PROCESSES and _can_fork():
         yield from _decode_in_processes(prepare, tasks, min(n_cores, MAX_PROCESSES))
         return
     for task in tasks:
         yield from _decode_in_threads(prepare, task, n_cores)
+
+
+def _n_network_threads() -> int:
+    """Return how many threads the network has: torch's, or else those of an ONNX graph."""
+    torch = sys.modules.get("torch")
+    return torch.get_num_threads() if torch else onnx_graph.n_threads() or cpu_count()
 
 
 def _can_fork() -> bool:

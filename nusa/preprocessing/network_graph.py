@@ -1,103 +1,69 @@
-"""Store a network that only the user's code can build as an ONNX graph, and run that graph."""
+"""Store an image network as an ONNX graph, from uint8 pixels to its features and its layers."""
 
-import io
-import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from PIL import Image
 
-from nusa.preprocessing.embedder import summarize_error
+from nusa.preprocessing.onnx_graph import (
+    GRAPH,
+    WEIGHT_PREFIX,
+    StoredGraph,
+    check_graph,
+    trace_graph,
+)
 from nusa.support.arrays import Array, State
-from nusa.support.errors import InputError
-from nusa.support.optional import import_optional
 
-OPSET = 18
-INPUT = "pixels"
-PURPOSE = "Storing or running a network as an ONNX graph"
-ONLY_FATAL_MESSAGES = 4  # onnxruntime's log level; its errors are raised anyway
-TOLERANCE = 1e-3  # for rounding in float32, as a share of an output's largest value
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
+PIXELS = "pixels"  # the graph's input, of shape (batch, height, width, 3)
+SHARED_PREFIX = f"{WEIGHT_PREFIX}net."  # of a graph's weight that is an entry of the `state_dict`
+N_TRACED_IMAGES = 2
+TRIAL_GRID = 6  # a trial image is interpolated from this many random colours each way
 
-class Graph(nn.Module):
-    """Runs a stored graph on the CPU: from uint8 pixels to the features, then each layer."""
-
-    def __init__(self, weights: State) -> None:
-        super().__init__()
-        onnxruntime = import_optional("onnxruntime", "onnx", PURPOSE)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.log_severity_level = ONLY_FATAL_MESSAGES
-        try:
-            self.session = onnxruntime.InferenceSession(
-                weights["graph"].tobytes(), options, providers=["CPUExecutionProvider"]
-            )
-        except Exception as error:  # onnxruntime has its own types
-            raise InputError(
-                f"The network's ONNX graph cannot be loaded ({summarize_error(error)})."
-            ) from error
-
-    def forward(self, pixels: Tensor) -> list[Tensor]:
-        """Return the graph's outputs for pixels of shape (batch, height, width, 3)."""
-        outputs = self.session.run(None, {INPUT: pixels.cpu().numpy()})
-        return list(map(torch.from_numpy, outputs))
+Run = Callable[["Tensor"], Sequence["Tensor"]]
 
 
-class _Exported(nn.Module):
-    """A function as a module that owns the network's weights, as the exporter needs it."""
-
-    def __init__(self, net: nn.Module, run: Callable[[Tensor], Sequence[Tensor]]) -> None:
-        super().__init__()
-        self.net = net
-        self.run = run
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.run(pixels))
-
-
-def export_graph(
-    net: nn.Module, run: Callable[[Tensor], Sequence[Tensor]], pixels: Tensor
-) -> Array:
-    """Return the bytes of a graph of `run`, once it has given the same outputs for `pixels`.
+def export_graph(net: "nn.Module", run: Run, pixels: Array, *, keep_weights: bool = False) -> State:
+    """Return the arrays of a graph of `run`, once it has given the same outputs for `pixels`.
 
     It is traced on two of the images and checked on all, so that a branch on the batch's size or
-    on its values shows. If it cannot be made or differs, `InputError` says why.
+    on its values shows. If it cannot be made or differs, `InputError` says why. With
+    `keep_weights`, `torch_weights` gives the network's own back, and the large ones are held once.
     """
-    import_optional("onnx", "onnx", PURPOSE)
-    file: Any = io.BytesIO()
-    try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            expected = run(pixels)
-            names = [f"output_{number}" for number in range(len(expected))]
-            torch.onnx.export(
-                _Exported(net, run).eval(),
-                (pixels[:2],),
-                file,
-                input_names=[INPUT],
-                output_names=names,
-                dynamic_axes={name: {0: "batch"} for name in (INPUT, *names)},
-                opset_version=OPSET,
-                dynamo=False,  # the newer exporter needs onnxscript, and takes many seconds
-            )
-        graph = np.frombuffer(file.getvalue(), np.uint8)
-        stored = Graph({"graph": graph})
-        differs = any(
-            not _are_close(found, wanted[:n_images])
-            for n_images in (1, len(pixels))
-            for found, wanted in zip(stored(pixels[:n_images]), expected, strict=True)
-        )
-    except InputError:
-        raise
-    except Exception as error:  # the exporter runs the user's code
-        raise InputError(f"It cannot be exported to ONNX ({summarize_error(error)}).") from error
-    if differs:
-        raise InputError("Its ONNX graph gives other features than the network does.")
-    return graph
+    import torch
+
+    example = {PIXELS: pixels[:N_TRACED_IMAGES]}
+    state = trace_graph(net, run, example, fold_constants=not keep_weights)
+    with torch.no_grad():
+        expected = [output.numpy() for output in run(torch.from_numpy(pixels))]
+    trials = [
+        ({PIXELS: pixels[:n_images]}, [output[:n_images] for output in expected])
+        for n_images in (1, len(pixels))
+    ]
+    check_graph(StoredGraph(state), trials)
+    if keep_weights:
+        for name, tensor in net.state_dict().items():
+            is_shared = SHARED_PREFIX + name in state
+            state[SHARED_PREFIX + name if is_shared else name] = tensor.contiguous().numpy()
+    return state
 
 
-def _are_close(found: Tensor, wanted: Tensor) -> bool:
-    if found.shape != wanted.shape:
-        return False
-    return bool((found - wanted).abs().max() <= TOLERANCE * wanted.abs().max())
+def torch_weights(state: State) -> State:
+    """Return the `state_dict` among a backbone's arrays, which may also be those of its graph."""
+    if GRAPH not in state:
+        return state
+    return {
+        name.removeprefix(SHARED_PREFIX): array
+        for name, array in state.items()
+        if name.startswith(SHARED_PREFIX) or not (name == GRAPH or name.startswith(WEIGHT_PREFIX))
+    }
+
+
+def trial_images(n_images: int, side: int) -> list[Array]:
+    """Return made-up images of smooth colours, to check a graph on."""
+    shape = (n_images, TRIAL_GRID, TRIAL_GRID, 3)
+    coarse = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    return [np.asarray(Image.fromarray(colours).resize((side, side))) for colours in coarse]

@@ -76,7 +76,7 @@ class StoredGraph:
         """The session, and the values that it points to, which must live as long as it does."""
         onnxruntime = import_optional("onnxruntime", self.extra, "Running the model's encoder")
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = _n_threads()
+        options.intra_op_num_threads = n_threads()
         options.log_severity_level = ONLY_FATAL_MESSAGES
         weights = self._weights()
         values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, weights.values()))
@@ -99,6 +99,7 @@ def trace_graph(
     run: Callable[..., Sequence["Tensor"]],
     example: Mapping[str, Array],
     free_axes: Sequence[str] = ("batch",),
+    fold_constants: bool = True,
 ) -> State:
     """Return the arrays of a graph of `run`. Call `check_graph` on it before it is used.
 
@@ -112,6 +113,8 @@ def trace_graph(
         A batch of each input, by its name in the graph.
     free_axes : sequence of str
         Names for the inputs' first axes, which may have any size.
+    fold_constants : bool, default=True
+        With False, the graph's weights are the network's own, named "net." and their key.
     """
     import torch
 
@@ -140,6 +143,7 @@ def trace_graph(
                 output_names=outputs,
                 dynamic_axes=axes | {name: {0: free_axes[0]} for name in outputs},
                 opset_version=OPSET,
+                do_constant_folding=fold_constants,
                 dynamo=False,  # the newer exporter needs onnxscript, and takes many seconds
             )
     except Exception as error:  # the exporter runs the network's own code
@@ -184,7 +188,7 @@ def _separate_weights(onnx: Any, model: Any) -> State:
     return state | {GRAPH: np.frombuffer(model.SerializeToString(), np.uint8)}
 
 
-def _n_threads() -> int:
+def n_threads() -> int:
     """Return OMP_NUM_THREADS, which onnxruntime does not read by itself, or 0 for its default."""
     setting = os.environ.get("OMP_NUM_THREADS", "")
     return int(setting) if setting.isdecimal() else 0

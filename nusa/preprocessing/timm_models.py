@@ -1,9 +1,11 @@
 """Networks from the timm library, which users name as `timm:NAME`."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from nusa.preprocessing.embedder import summarize_error
-from nusa.support.errors import InputError
+from nusa.preprocessing.patches import COLOURS, GRID, N_CHANNELS, N_PATCHES, PATCHES, middle_blocks
+from nusa.support.errors import InputError, spell_option
 from nusa.support.optional import import_optional
 
 if TYPE_CHECKING:
@@ -20,6 +22,28 @@ def import_timm(backbone_name: str) -> Any:
     if ":" in model_name or not timm.is_model(model_name):
         raise InputError(f"timm has no network '{model_name}'. Try resnet18.a1_in1k.")
     return timm
+
+
+def download_for_patches(backbone_name: str) -> tuple["nn.Module", dict[str, Any]]:
+    """Return the same as `download_pretrained` for a vision transformer, to read its patches."""
+    import torch
+
+    timm = import_timm(backbone_name)
+    outline = None
+    with suppress(RuntimeError), torch.device("meta"):  # a RegNet cannot be built without values
+        outline = timm.create_model(backbone_name.removeprefix(TIMM_PREFIX))
+    is_transformer = isinstance(outline, timm.models.VisionTransformer)
+    if outline is None or not (
+        is_transformer and type(outline.patch_embed) is timm.layers.PatchEmbed
+    ):
+        raise InputError(
+            f"{spell_option('defects', True)} reads the patches of a plain vision transformer, "
+            f"which {backbone_name} is not. Leave out {spell_option('backbone')}."
+        )
+    net, header = download_pretrained(backbone_name, GRID * max(outline.patch_embed.patch_size))
+    header["patch_blocks"] = middle_blocks(len(outline.blocks))
+    header["layers"] = {PATCHES: N_PATCHES * outline.embed_dim, COLOURS: N_PATCHES * N_CHANNELS}
+    return net, header
 
 
 def download_pretrained(

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -46,6 +47,11 @@ def choose_device(name: str) -> "torch.device":
             f"{spell_option('device', name)} is not available. Choose auto, {', '.join(available)}."
         )
     return torch.device(name)
+
+
+def has_cuda() -> bool:
+    """Return whether "auto" is an NVIDIA GPU. Without that driver, torch is not even imported."""
+    return shutil.which("nvidia-smi") is not None and choose_device("auto").type == "cuda"
 
 
 @cache

@@ -5,9 +5,11 @@ nusa-ood-skinny, leaves out. Code imports the second kind in the ordinary way, a
 point (the command, the public functions) is wrapped in `explain_missing_libraries`.
 """
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from nusa.support.errors import InputError
@@ -68,6 +70,15 @@ def import_optional(module: str, extra: str, purpose: str) -> Any:
         return import_module(module)
     except ImportError as error:
         raise MissingLibraryError(missing_extra(extra, purpose)) from error
+
+
+def is_installed(library: str) -> bool:
+    """Return whether a library can be imported, without the time that importing it takes."""
+    if library in sys.modules:
+        return sys.modules[library] is not None
+    with suppress(ImportError):
+        return find_spec(library) is not None
+    return False
 
 
 def missing_extra(extra: str, purpose: str) -> str:

@@ -35,6 +35,7 @@ class Scored(NamedTuple):
     scores: Array
     predicted: Array | None  # class indices, if the method classifies
     seconds: float
+    patch_scores: Array | None = None  # if the method has them, and the run has masks
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Context:
     methods: dict[str, Method]
     backbone_heads: dict[ClassSplit, LinearHead]
     query_layers: dict[str, Array] = field(default_factory=dict)  # if a method reads layers
+    ood_masks: dict[str, Array] = field(default_factory=dict)  # as in a `Dataset`
     engine: str = "fast"
     keep_scores: bool = False
     threads: int = 1  # for the driver's own work, and for tasks that no other process can share

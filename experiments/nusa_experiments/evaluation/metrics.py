@@ -55,7 +55,7 @@ class Evaluation:
     confusion : array of shape (n_unknown_classes, n_known_classes)
         How often each unknown class is predicted as each known class. Empty without predictions.
     ood_metrics : dict of str to dict
-        Those of `OOD_METRICS` that apply, for each OOD set.
+        Those of `OOD_METRICS` that apply, for each OOD set. With masks, also those of `pixels.py`.
     calibrated_tpr : float or None
         The true positive rate that a saved model would have when calibrated to 5% false positives.
         None without predictions, or with too few known samples to calibrate.

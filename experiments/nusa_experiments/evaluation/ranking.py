@@ -17,6 +17,7 @@ from nusa_experiments.evaluation.intervals import (
     choose_estimator,
     study_has_dependent_samples,
 )
+from nusa_experiments.evaluation.pixels import pooled_auroc
 from nusa_experiments.evaluation.significance import ASSUMED_DESIGN_EFFECT, Lead
 from nusa_experiments.evaluation.study import Study
 
@@ -114,6 +115,17 @@ class Ranking:
             for method in self.methods
             if not is_swept(method) or n_variants[_sweep_name(method)] == 1
         ]
+
+    @cached_property
+    def pixel_auroc(self) -> dict[str, float]:
+        """The mean pixel AUROC of each method that has one: with masks, one that scores patches."""
+        means = {}
+        for method in self.methods:
+            results = [r for split in self.splits for r in self.study.by_method[method][split]]
+            values = [pooled_auroc(result.evaluation.ood_metrics) for result in results]
+            if present := [value for value in values if value is not None]:
+                means[method] = sum(present) / len(present)
+        return means
 
     @cached_property
     def interval_estimator(self) -> IntervalEstimator:

@@ -23,6 +23,7 @@ from nusa.support.logger import SILENT, ProgressLogger
 from nusa_experiments.evaluation.clock import cpu_seconds
 from nusa_experiments.evaluation.jobs import Context, Failure, Job, Outcome, Result, Scored
 from nusa_experiments.evaluation.metrics import evaluate_with_ood_sets
+from nusa_experiments.evaluation.pixels import with_pixel_metrics
 
 if TYPE_CHECKING:
     from nusa_experiments.fast.path import FastPath
@@ -148,7 +149,12 @@ def _run_pipeline(context: Context, job: Job) -> tuple[Scored, str]:
         queries = Batch(context.queries, layers=context.query_layers)
         scores, classification = pipeline.forward(queries)
     predicted = None if classification is None else classification.predicted
-    return Scored(scores, predicted, seconds=cpu_seconds() - start), engine
+    scored = Scored(scores, predicted, seconds=cpu_seconds() - start)
+    if context.ood_masks and pipeline.defect_term is not None:
+        classes = np.zeros(len(scores), int) if predicted is None else predicted
+        patch_scores = pipeline.defect_term.patch_scores(context.query_layers, classes)
+        scored = scored._replace(patch_scores=patch_scores)
+    return scored, engine
 
 
 def _results(context: Context, job: Job, fast: Scored | None, served: list[Job]) -> list[Result]:
@@ -163,6 +169,10 @@ def _results(context: Context, job: Job, fast: Scored | None, served: list[Job])
         ood_sizes=context.ood_sizes,
         embeddings=context.scale == "embedding",
     )
+    if scored.patch_scores is not None:
+        evaluation = with_pixel_metrics(
+            evaluation, scored.patch_scores, context.ood_sizes, context.ood_masks
+        )
     kept_scores = scores if context.keep_scores else None
     return [Result(each, evaluation, engine, scored.seconds, kept_scores) for each in served]
 

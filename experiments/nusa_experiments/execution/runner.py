@@ -166,6 +166,7 @@ def run_study(
         methods=plan.methods,
         backbone_heads=backbone_heads(data),
         query_layers=_query_layers(data, experiment.evaluate_on, plan.methods, logger),
+        ood_masks=data.ood_masks,
         engine=experiment.engine,
         # Raw scores are large, so they are stored only where there are few class splits.
         keep_scores=lists_splits(selection) or splits == [data.classes.values],

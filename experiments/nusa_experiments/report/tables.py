@@ -46,6 +46,8 @@ def ranking_table(ranking: Ranking, baseline: str | None) -> Table:
         columns.append(Column("difference", f"AUROC − {baseline}", number_format="+.3f"))
         columns.append(Column("won", f"Win rate against {baseline}", number_format=".0%"))
     columns += [column for metric, column in RANKED_COLUMNS.items() if metric != "auroc"]
+    if ranking.pixel_auroc:
+        columns.append(Column("pixel_auroc", "Pixel AUROC", number_format=".3f"))
     columns.append(Column("seconds", "CPU (s)", number_format=".3f"))
 
     rows = []
@@ -53,6 +55,8 @@ def ranking_table(ranking: Ranking, baseline: str | None) -> Table:
         row: dict[str, Cell] = {"method": method, "seconds": ranking.seconds(method)}
         for metric in METRIC_COLUMNS:
             row[metric] = ranking.estimate(method, metric)
+        if method in ranking.pixel_auroc:
+            row["pixel_auroc"] = ranking.pixel_auroc[method]
         if baseline and method != baseline:
             row["difference"] = ranking.difference(method, baseline)
             row["won"] = ranking.win_rate(method, baseline)
@@ -80,7 +84,7 @@ def printable_tables(table: Table) -> list[Table]:
         return [table]
     return [
         table.select("ranking", ["method", "auroc", "difference", "won", "seconds"]),
-        table.select("summary", ["method", *METRIC_COLUMNS], narrow=True),
+        table.select("summary", ["method", *METRIC_COLUMNS, "pixel_auroc"], narrow=True),
     ]
 
 

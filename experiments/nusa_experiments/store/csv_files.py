@@ -12,6 +12,7 @@ from nusa.support.spreadsheet import escape_formula, format_csv
 from nusa_experiments.config.description import Description
 from nusa_experiments.evaluation.jobs import Result
 from nusa_experiments.evaluation.metrics import METRICS, OOD_METRICS
+from nusa_experiments.evaluation.pixels import PIXEL_AUROC, pooled_auroc
 from nusa_experiments.store.database import Store
 from nusa_experiments.store.migrations import old_csv_columns
 from nusa_experiments.store.tables import Row
@@ -30,6 +31,7 @@ def metric_rows(
 ) -> Iterator[Row]:
     """Yield the rows of metrics.csv: one for each class split, method and seed."""
     class_sizes = Counter(description.labels)
+    has_masks = _has_masks(description)
     for result in _sorted(results):
         job = result.job
         n_test_known = sum(class_sizes[label] for label in job.split)
@@ -48,6 +50,7 @@ def metric_rows(
             "seconds": float(f"{result.seconds:.{SECONDS_DIGITS}g}"),
             "protocol": description.protocol(job.split),
             "head": head_of(settings[job.method], job.split == description.backbone_head_classes),
+            **({PIXEL_AUROC: pooled_auroc(result.evaluation.ood_metrics)} if has_masks else {}),
         }
 
 
@@ -62,6 +65,7 @@ def ood_rows(results: Iterable[Result], description: Description) -> Iterator[Ro
                 "seed": job.seed,
                 "set": name,
                 **{metric: metrics.get(metric) for metric in OOD_METRICS},
+                **({PIXEL_AUROC: metrics.get(PIXEL_AUROC)} if _has_masks(description) else {}),
             }
 
 
@@ -98,14 +102,14 @@ def write_csv_files(store: Store, description: Description, folder: Path) -> Non
     """Write the CSV files of a run folder, with all the results in its store."""
     results = store.results()
     rows_by_file = {
-        METRICS_FILE: metric_rows(results, description, store.method_settings()),
-        OOD_FILE: ood_rows(results, description),
+        METRICS_FILE.name: metric_rows(results, description, store.method_settings()),
+        OOD_FILE.name: ood_rows(results, description),
     }
     contents = {}
     for csv_file in _csv_files(description):
         rows = (
             [_format_cell(row[column]) for column in csv_file.columns]
-            for row in rows_by_file[csv_file]
+            for row in rows_by_file[csv_file.name]
         )
         text = format_csv([csv_file.columns]) + format_csv(rows)
         contents[folder / csv_file.name] = text.encode(errors="backslashreplace")
@@ -125,7 +129,14 @@ def _output(folder: Path) -> Output:
 
 
 def _csv_files(description: Description) -> list[_CsvFile]:
-    return [METRICS_FILE, OOD_FILE] if description.ood_sizes else [METRICS_FILE]
+    files = [METRICS_FILE, OOD_FILE] if description.ood_sizes else [METRICS_FILE]
+    if _has_masks(description):
+        return [file._replace(columns=(*file.columns, PIXEL_AUROC)) for file in files]
+    return files
+
+
+def _has_masks(description: Description) -> bool:
+    return description.meta.get("masks", False)
 
 
 def _sorted(results: Iterable[Result]) -> list[Result]:
