@@ -65,19 +65,21 @@ class NystroemMap:
 
         Leaving the zeros out halves the work of `transform`. The matrix is computed on first use,
         not stored, since it is far larger than the landmarks. SciPy's triangular solver is avoided
-        because importing it takes longer than predicting a sample.
+        because importing it takes longer than predicting a sample. The factorization goes block by
+        block, so that the landmarks' whole kernel matrix is never in memory.
         """
-        kernel = gaussian_kernel_in_place(squared_distances(self.landmarks, self.landmarks))
-        np.fill_diagonal(kernel, 1 + KERNEL_NOISE)
-        upper = np.linalg.cholesky(kernel).T
-        inverse = np.zeros_like(upper)
-        blocks = []
-        for start in range(0, len(upper), BLOCK_WIDTH):
-            # The inverse of [[A, B], [0, C]] is [[A⁻¹, −A⁻¹ B C⁻¹], [0, C⁻¹]].
-            done = slice(0, start)
-            new = slice(start, start + BLOCK_WIDTH)
-            inverse_of_c = np.linalg.inv(upper[new, new])
-            inverse[new, new] = inverse_of_c
-            inverse[done, new] = inverse[done, done] @ upper[done, new] @ -inverse_of_c
-            blocks.append(inverse[: new.stop, new].copy())
+        blocks: list[Array] = []
+        for start in range(0, len(self.landmarks), BLOCK_WIDTH):
+            so_far = self.landmarks[: start + BLOCK_WIDTH]
+            kernel = gaussian_kernel_in_place(squared_distances(so_far[start:], so_far))
+            own_kernel = kernel[:, start:]
+            np.fill_diagonal(own_kernel, 1 + KERNEL_NOISE)
+            # Lᵀ grows from A to [[A, B], [0, C]], whose inverse is [[A⁻¹, −A⁻¹ B C⁻¹], [0, C⁻¹]].
+            # B is A⁻ᵀ times the kernel with the earlier landmarks, and CᵀC is what BᵀB leaves.
+            columns = np.eye(len(so_far), len(kernel), k=-start)
+            for block in blocks:
+                rows_of_b = block.T @ kernel[:, : len(block)].T
+                own_kernel -= rows_of_b.T @ rows_of_b
+                columns[: len(block)] -= block @ rows_of_b
+            blocks.append(columns @ np.linalg.inv(np.linalg.cholesky(own_kernel).T))
         return blocks
