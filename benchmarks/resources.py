@@ -52,14 +52,15 @@ print(fitted - start, scored - fitted, resource.getrusage(resource.RUSAGE_SELF).
 
 
 class Usage(NamedTuple):
-    """The wall time of a command, and the peak resident memory of its largest process."""
+    """The wall and CPU time of a command, and the peak resident memory of its largest process."""
 
     seconds: float
+    cpu_seconds: float
     gigabytes: float
 
     def __str__(self) -> str:
-        """Show both, rounded."""
-        return f"{self.seconds:.0f} s, {self.gigabytes:.2f} GB"
+        """Show them, rounded."""
+        return f"{self.seconds:.0f} s, {self.cpu_seconds:.0f} CPU s, {self.gigabytes:.2f} GB"
 
 
 def measure(*arguments: object, program: tuple[str, ...] = NUSA) -> Usage:
@@ -70,7 +71,11 @@ def measure(*arguments: object, program: tuple[str, ...] = NUSA) -> Usage:
     seconds = time.perf_counter() - start
     if status != 0:
         raise SystemExit(f"This command failed: {process.args}")
-    return Usage(seconds=seconds, gigabytes=usage.ru_maxrss * GIGABYTES_PER_RSS_UNIT)
+    return Usage(
+        seconds=seconds,
+        cpu_seconds=usage.ru_utime + usage.ru_stime,
+        gigabytes=usage.ru_maxrss * GIGABYTES_PER_RSS_UNIT,
+    )
 
 
 def compare_workers(folder: Path) -> None:

@@ -61,7 +61,7 @@ def write_tables():
         beans[beans.Class == label].drop(columns="Class").to_csv(name, index=False)
 
     batch = mixed_trees(200, seed=1).drop(columns="label")
-    batch.loc[::4, "d"] += 5  # a new class
+    batch.loc[::4, "d"] += 7  # a new class
     batch.to_csv("batch.csv", index=False)
 
     model = Model.fit(beans, label="Class", known="oak,elm,ash")
