@@ -214,6 +214,19 @@ def test_a_column_that_went_missing_or_has_a_new_value_is_named(
     assert review.changes[0].startswith(sentence)
 
 
+@pytest.mark.parametrize("share", [0.3, 1])
+def test_a_missing_total_of_other_columns_is_no_new_class(share):
+    def with_total(frame):
+        return frame.assign(total=frame[list(COLUMNS)].sum(axis=1))
+
+    model = Model.fit(with_total(known(600)), label="label")
+    batch = with_total(known(600, seed=2))
+    batch["total"] = batch.total.mask(np.random.default_rng(0).random(600) < share)
+    review = model.review(batch)
+    assert review.shifted_columns == ["total"]
+    assert not review.new_class
+
+
 def test_calibrating_on_a_shifted_batch_settles_the_shift(model):
     recent, later = (known(900, seed).eval("d = d + 2") for seed in (3, 4))
     assert model.review(later).shift

@@ -143,7 +143,9 @@ class Diagnosis:
         n_flagged = self.scan.flagged.n_seen
         excess = n_flagged - self.test.rate * self.scan.all.n_seen
         has_moved = self.shift is not None and (
-            self.shift.changes_numbers or n_flagged - outliers.count > MINOR_SHIFT * excess
+            self.shift.changes_numbers
+            or self.shift.cannot_be_undone
+            or n_flagged - outliers.count > MINOR_SHIFT * excess
         )
         if has_moved and not is_minority:
             self.is_settled = False

@@ -13,6 +13,7 @@ from scipy.stats import norm
 
 from nusa.monitoring.clustering import cluster_points
 from nusa.monitoring.drift import SIGNIFICANCE_LEVEL
+from nusa.monitoring.imputation import fit_imputation, impute
 from nusa.monitoring.offsets import (
     LARGE_OFFSET,
     MAX_UNMOVED_CLASSES,
@@ -57,6 +58,7 @@ class ShareChange(NamedTuple):
     code: int  # `MISSING`, `UNSEEN` or a category's index
     share: float
     usual_share: float  # NaN if the model does not hold it
+    coefficients: Array | None  # of the regression that fills in a numeric column
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,14 @@ class Shift:
         """Whether more has changed than the shares of missing values and categories."""
         return self.offsets is not None or bool(self.spread_columns)
 
+    @property
+    def cannot_be_undone(self) -> bool:
+        """Whether a numeric column is missing so often that it cannot be filled in well."""
+        return any(
+            change.coefficients is None and change.column in self.reference.numeric_columns
+            for change in self.changes
+        )
+
     def undo(self, samples: Samples, pipeline: OpenSetPipeline) -> Samples:
         """Return the samples as they would have been without the shift, scored again."""
         return samples.rescored(self.original_values(samples), pipeline)
@@ -97,7 +107,9 @@ class Shift:
         x = samples.x.astype(np.float64) - (0 if self.offsets is None else self.offsets)
         for change in self.changes:
             rows = has_events(samples.x, np.array([[change.column, change.code]]))[:, 0]
-            x[rows, change.column] = self.reference.centres_[samples.predicted[rows], change.column]
+            x[rows, change.column] = impute(
+                x[rows], samples.predicted[rows], change.column, change.coefficients, self.reference
+            )
         if self.spread_columns:
             x[:, self.spread_columns] = np.nan
             centres = self.reference.centres_[self.reference.nearest_classes(x)]
@@ -214,6 +226,7 @@ class ShiftFinder:
                 code=int(events[index, 1]),
                 share=float(shares[index]),
                 usual_share=float(usual_shares[index]),
+                coefficients=fit_imputation(samples, int(events[index, 0]), self.reference),
             )
             for index in np.flatnonzero(has_risen)[np.argsort((usual - shares)[has_risen])]
         }
