@@ -25,7 +25,7 @@ def read_mask(paths: Sequence[Path]) -> Array:
     """Return where any of these masks is not black, with shape (MASK_SIDE, MASK_SIDE)."""
     size = (MASK_SIDE, MASK_SIDE)
     masks = [open_image(path).resize(size, Image.Resampling.NEAREST) for path in paths]
-    return np.stack(list(map(np.asarray, masks))).any(axis=(0, 3))
+    return np.stack([np.asarray(mask).max(axis=2) for mask in masks]).max(axis=0) > 0
 
 
 def to_pixels(patch_scores: Array, size: tuple[int, int] = (MASK_SIDE, MASK_SIDE)) -> Array:
