@@ -1,6 +1,7 @@
 """Defects in photos: the score, the heat maps, MVTec's layout and the pixel AUROC."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import timm
 import torch
 from PIL import Image
 from sklearn.decomposition import PCA
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 from examples.made_up_parts import write_parts
 from nusa import Model, OpenSetPipeline, read
@@ -20,6 +21,7 @@ from nusa.io.masks import find_masks, read_mask, to_pixels
 from nusa.preprocessing.backbone import pretrained_backbone
 from nusa.preprocessing.patches import COLOURS, PATCHES
 from nusa.preprocessing.schema import Schema
+from nusa.splitting.policy import group_dependent_samples
 from nusa.support.errors import InputError
 from nusa.support.logger import SILENT
 from nusa_experiments.evaluation.pixels import pixel_metrics, pooled_auroc
@@ -131,6 +133,31 @@ def test_identical_training_patches_give_finite_scores():
     fitted = new_pipeline().fit_calibrate(Batch(batch.x, layers=constant))
     assert fitted.predict(batch).outlier.all()
     assert np.isfinite(fitted.outlier_score(Batch(batch.x, layers=constant))).all()
+
+
+def grouped(tokens, x):
+    """Return the groups that fitting keeps together, given the photos' tokens and features."""
+    data = read(x)
+    train = replace(data.parts["train"], layers={PATCHES: tokens})
+    data, _ = group_dependent_samples(replace(data, parts={"train": train}), 2, SILENT)
+    return data.parts["train"].group
+
+
+def test_photos_of_one_part_stay_together_and_other_photos_do_not():
+    rng = np.random.default_rng(0)
+    part = rng.permutation(np.arange(60) // 4)
+    x, own, shared = (rng.normal(size=shape) for shape in [(60, 8), (60, 500), (15, 500)])
+    assert adjusted_rand_score(part, grouped(0.6 * own + shared[part], x)) == 1
+    assert len(set(grouped(own, x))) == 60
+
+
+def test_parts_that_straddle_blocks_do_not_chain_them_into_one():
+    rng = np.random.default_rng(0)
+    part = np.arange(105) // 5  # none ends where a block of 21 photos does
+    tokens = 0.6 * rng.normal(size=(105, 500)) + rng.normal(size=(21, 500))[part]
+    groups = grouped(tokens, x=rng.normal(size=(21, 8))[part] + 0.3 * rng.normal(size=(105, 8)))
+    assert len(set(groups)) == 5
+    assert len(set(zip(part, groups, strict=True))) == 21
 
 
 # From photos

@@ -35,6 +35,11 @@ MAX_EXACT_QUERIES = 4000  # more are not compared with all rows, which would tak
 MAX_LEAF_SIZE = 500  # they are compared with the rows in their leaf of a random projection tree
 N_TREES = 4  # since one tree may cut through a cluster
 
+# Photos of one part, by the tokens of their patches. Those of different parts are almost
+# equally far apart, so a much smaller jump in the distance tells.
+MAX_TOKEN_COLUMNS = 4096
+SAME_PART_RATIO = 0.8
+
 EPSILON = 1e-12
 
 
@@ -141,7 +146,7 @@ def consecutive_blocks(y: Array, length: int) -> Array:
     return groups
 
 
-def near_duplicate_groups(x: Array, y: Array) -> Array | None:
+def near_duplicate_groups(x: Array, y: Array, ratio: float = DISTANCE_RATIO) -> Array | None:
     """Return a group id for each sample that its near-duplicates share, or None if they are rare.
 
     Only samples of one class are compared. A group's id is the index of its first sample.
@@ -149,16 +154,26 @@ def near_duplicate_groups(x: Array, y: Array) -> Array | None:
     if x.shape[1] < MIN_COLUMNS:
         return None
     members_by_class = [np.flatnonzero(y == label) for label in np.unique(y)]
-    if not _has_many_near_duplicates(x, members_by_class):
+    if not _has_many_near_duplicates(x, members_by_class, ratio):
         return None
     groups = np.arange(len(y))
     for members in members_by_class:
-        first_in_cluster, _ = _near_duplicate_clusters(x[members], np.arange(len(members)))
+        first_in_cluster, _ = _near_duplicate_clusters(x[members], np.arange(len(members)), ratio)
         groups[members] = members[first_in_cluster]
     return groups
 
 
-def _has_many_near_duplicates(x: Array, members_by_class: list[Array]) -> bool:
+def same_part_groups(tokens: Array, y: Array) -> Array | None:
+    """Return `near_duplicate_groups` for photos that show one part, as in another light."""
+    x = subsample_evenly(tokens.T, MAX_TOKEN_COLUMNS).T.astype(np.float64)
+    groups = near_duplicate_groups(x, y, SAME_PART_RATIO)
+    # The photo that names a group may itself have joined an earlier one's.
+    while groups is not None and (groups[groups] != groups).any():
+        groups = groups[groups]
+    return groups
+
+
+def _has_many_near_duplicates(x: Array, members_by_class: list[Array], ratio: float) -> bool:
     """Return whether enough of a stratified sample of distinct rows have a near-duplicate."""
     rng = np.random.default_rng(0)  # the groups must not depend on the seed of the split
     n_probed = 0
@@ -168,17 +183,17 @@ def _has_many_near_duplicates(x: Array, members_by_class: list[Array]) -> bool:
         distinct = samples[first_occurrences(samples)]
         n_probes = math.ceil(N_PROBES * len(members) / len(x))
         probes = rng.permutation(len(distinct))[:n_probes]
-        _, has_near_duplicate = _near_duplicate_clusters(distinct, probes)
+        _, has_near_duplicate = _near_duplicate_clusters(distinct, probes, ratio)
         n_probed += len(probes)
         n_found += int(has_near_duplicate.sum())
     return n_found >= MIN_PROBE_SHARE * n_probed
 
 
-def _near_duplicate_clusters(x: Array, queries: Array) -> tuple[Array, Array]:
+def _near_duplicate_clusters(x: Array, queries: Array, ratio: float) -> tuple[Array, Array]:
     """Return the first row of each query's cluster, and whether the query has a near-duplicate.
 
     `queries` are row indices. A query's cluster holds its nearest rows, up to the last place
-    where the distance jumps by a factor of 1 / `DISTANCE_RATIO`.
+    where the distance jumps by a factor of 1 / `ratio`.
     """
     max_cluster_size = min(MAX_NEAR_DUPLICATES + 1, len(x) // MIN_CLUSTERS)
     if max_cluster_size <= 1:
@@ -191,7 +206,7 @@ def _near_duplicate_clusters(x: Array, queries: Array) -> tuple[Array, Array]:
         squared, neighbours = _approximate_nearest_rows(x, k)
         squared, neighbours = squared[queries], neighbours[queries]
     # The nearest row is the query itself. So jump 0 would end a cluster of two, and so on.
-    is_jump = squared[:, 1:-1] < DISTANCE_RATIO**2 * squared[:, 2:]
+    is_jump = squared[:, 1:-1] < ratio**2 * squared[:, 2:]
     cluster_size = np.where(is_jump, np.arange(2, k), 0).max(axis=1)
     in_cluster = np.arange(k) < cluster_size[:, None]
     lowest_index = np.where(in_cluster, neighbours, len(x)).min(axis=1)

@@ -26,6 +26,7 @@ import numpy as np
 from nusa.data.dataset import Dataset, DataSplit
 from nusa.io.frames import check_labels
 from nusa.io.options import Divide
+from nusa.preprocessing.patches import PATCHES
 from nusa.splitting import dependence
 from nusa.splitting.stratified import merge_groups, stratified_split
 from nusa.support.arrays import Array, duplicate_ids, row_hashes
@@ -208,18 +209,25 @@ def _detect_dependence(train: DataSplit, divide: Divide, logger: ProgressLogger)
     if divide == "auto" and train.group is not None and train.time is None:
         return None  # the user has said which samples belong together
     x = dependence.standardized_columns(train.x)
-    near_duplicates = _group_near_duplicates(x, train.y, logger)
+    near_duplicates = _group_near_duplicates(x, train, logger)
     blocks = _group_consecutive(x, train.y, train.time, divide == "blocks", logger)
     if near_duplicates is None:
         return blocks
     if blocks is None:
         return near_duplicates
+    if PATCHES in train.layers:
+        # The photos of a part are consecutive, so merging would chain each block to the next.
+        return blocks[near_duplicates]
     return merge_groups(near_duplicates, blocks)
 
 
-def _group_near_duplicates(x: Array, y: Array, logger: ProgressLogger) -> Array | None:
+def _group_near_duplicates(x: Array, train: DataSplit, logger: ProgressLogger) -> Array | None:
     """Return the groups of near-duplicates and say so, or None if they are rare."""
-    groups = dependence.near_duplicate_groups(x, y)
+    groups = None
+    if PATCHES in train.layers:
+        groups = dependence.same_part_groups(train.layers[PATCHES], train.y)
+    if groups is None:
+        groups = dependence.near_duplicate_groups(x, train.y)
     if groups is not None:
         n_grouped = (np.bincount(groups)[groups] > 1).sum()
         logger.warning(
