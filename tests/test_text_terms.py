@@ -53,6 +53,16 @@ def test_the_directions_of_a_small_class_do_not_span_its_texts():
     assert (np.linalg.norm(residuals, axis=0) > 0.1 * np.linalg.norm(points, axis=0)).all()
 
 
+def test_the_middle_term_is_the_same_if_the_fast_svd_does_not_converge(monkeypatch):
+    def fail(*arguments, **options):
+        raise np.linalg.LinAlgError
+
+    given = samples(NOISE[:30], Y[:30], middle=in_own_subspace(Y[:30], seed=0))
+    expected = MiddleLayer.fitted(given).score(given.layers, given.y)
+    monkeypatch.setattr(np.linalg, "svd", fail)
+    np.testing.assert_allclose(MiddleLayer.fitted(given).score(given.layers, given.y), expected)
+
+
 @pytest.mark.parametrize(("cls", "name"), [(MiddleLayer, "middle"), (WordCounts, "words")])
 @pytest.mark.parametrize("value", [0, 1])
 def test_texts_that_are_all_the_same_add_a_constant(cls, name, value):

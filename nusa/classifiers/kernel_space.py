@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from nusa.support.arrays import Array, batch_slices, normalize_rows
+from nusa.support.arrays import Array, batch_slices, normalize_rows, thin_svd
 from nusa.support.state import StoresArrays
 
 # Added to the within-class covariance before whitening, in units of its mean eigenvalue. Full
@@ -99,7 +99,7 @@ class KernelSpace(StoresArrays):
         residuals = (samples - means[labels] for samples, labels in self._batches(x, y))
         if n_samples < n_features:  # the SVD is then smaller than the covariance matrix
             stacked = np.concatenate(list(residuals))
-            _, singular_values, right_vectors = np.linalg.svd(stacked, full_matrices=False)
+            singular_values, right_vectors = thin_svd(stacked)
             return singular_values**2 / n_samples, right_vectors.T
         covariance = sum(batch.T @ batch for batch in residuals) / n_samples
         eigenvalues, eigenvectors = np.linalg.eigh(covariance)

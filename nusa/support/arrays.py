@@ -59,6 +59,16 @@ def class_means(x: Array, y: Array, transform: Transform | None = None) -> Array
     return sums / class_sizes[:, None]
 
 
+def thin_svd(x: Array) -> tuple[Array, Array]:
+    """Return the singular values, and the right singular vectors as rows."""
+    try:
+        return np.linalg.svd(x, full_matrices=False)[1:]
+    except np.linalg.LinAlgError:  # its fast algorithm fails on a few rank-deficient matrices
+        from scipy.linalg import svd  # slow to import
+
+        return svd(x, full_matrices=False, lapack_driver="gesvd")[1:]
+
+
 def softmax(logits: Array) -> Array:
     """Return each row's softmax. SciPy's takes longer to import than predicting does."""
     exponentials = np.exp(logits - logits.max(axis=1, keepdims=True))

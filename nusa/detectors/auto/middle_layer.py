@@ -9,7 +9,7 @@ from nusa.classifiers.basis import fit_basis
 from nusa.classifiers.kernel_space import KernelSpace
 from nusa.detectors.auto.layer_term import Layers, LayerTerm, TermSamples
 from nusa.preprocessing.text_encoder import MIDDLE_LAYER
-from nusa.support.arrays import Array, apply_in_batches, is_varying, normalize_rows
+from nusa.support.arrays import Array, apply_in_batches, is_varying, normalize_rows, thin_svd
 from nusa.support.disclosure import Disclosure
 
 # A share has a standard deviation of about 0.14, and the recipe's score one of about 3.
@@ -88,5 +88,5 @@ class MiddleLayer(LayerTerm):
 
 def _shrunk_directions(points: Array) -> Array:
     """Return the right singular vectors as columns, each times s / √(s² + RIDGE_PENALTY)."""
-    _, singular_values, vectors = np.linalg.svd(points, full_matrices=False)
+    singular_values, vectors = thin_svd(points)
     return vectors.T * singular_values / np.sqrt(singular_values**2 + RIDGE_PENALTY)
