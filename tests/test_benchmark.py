@@ -354,6 +354,38 @@ def test_a_failing_method_is_named_and_the_others_are_kept(nusa):
     assert "Left out, for want of a result: Channel" in read("out/tables/summary.md")
 
 
+def test_a_users_error_comes_with_its_line(nusa):
+    code = CHANNEL.replace("return -", "return 1 / 0 * ")
+    Path("mine.py").write_text(code)
+    line = 1 + code[: code.index("1 / 0")].count("\n")
+    _, _, stderr = command(nusa, "--methods", "mine.py:Channel,energy")
+    assert f"(line {line} of the method's file)" in " ".join(stderr.split())
+
+
+NEAREST = """
+import nusa
+from scipy.spatial.distance import cdist
+
+class Nearest(nusa.LogitDetector):
+    def setup(self, features, labels):
+        self.features = features
+
+    def score(self, features, logits):
+        return cdist(features, self.features).min(axis=1)
+"""
+
+
+def test_a_score_with_the_wrong_sign_is_pointed_out(nusa):
+    Path("mine.py").write_text(NEAREST)
+    assert "check its sign" not in command(nusa, "--methods", "mine.py:Nearest").stderr
+    Path("mine.py").write_text(NEAREST.replace("return ", "return -"))
+    assert "check its sign" in command(nusa, "--methods", "mine.py:Nearest").stderr
+
+
+def test_a_mean_on_the_scale_to_255_is_refused(nusa):
+    refused(command(nusa, "--mean", "125,123,114"), "mean", "less than or equal to 1")
+
+
 def test_an_edited_table_is_kept(nusa):
     run()
     Path("out/tables/summary.tex").write_text("mine")

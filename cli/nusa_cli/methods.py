@@ -8,11 +8,18 @@ EXAMPLES = ("nusa methods",)
 def command() -> None:
     """List the methods and their sources."""
     from nusa.detectors.base import LearnsFromOutliers, Savable
-    from nusa.detectors.registry import METHODS, PAPER_METHODS, detector_class, methods_that_are
+    from nusa.detectors.registry import (
+        DEFAULT_METHOD,
+        METHODS,
+        PAPER_METHODS,
+        detector_class,
+        methods_that_are,
+    )
     from nusa.settings.methods import SHORTLIST
 
     savable = methods_that_are(Savable)
     method_sets = {
+        "default": [DEFAULT_METHOD],
         "paper": PAPER_METHODS,
         "shortlist": SHORTLIST,
         "fit only": methods_that_are(LearnsFromOutliers),

@@ -24,7 +24,8 @@ def _as_class_lists(value: Any) -> Any:
 
 ClassLists = Annotated[tuple[Names, ...], BeforeValidator(_as_class_lists)]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:[0-9]+)?)$")]
-ChannelMeans = Annotated[tuple[float, float, float], BeforeValidator(parse_list)]
+Intensity = Annotated[float, Field(le=1)]  # pixels go from 0 to 1, not to 255
+ChannelMeans = Annotated[tuple[Intensity, Intensity, Intensity], BeforeValidator(parse_list)]
 ChannelDeviations = Annotated[
     tuple[PositiveFloat, PositiveFloat, PositiveFloat], BeforeValidator(parse_list)
 ]

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import sys
+import traceback
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from nusa.detectors.adapter import Adapter, is_scored_by_pyod
 from nusa.detectors.base import Detector
 
+MODULE_PREFIX = "nusa_method_"
 HASH_DIGITS = 8
 
 
@@ -21,6 +23,14 @@ def is_user_method(name: str) -> bool:
 def hash_code(code: bytes) -> str:
     """Return a short hash that tells the versions of a user's file apart."""
     return hashlib.sha256(code).hexdigest()[:HASH_DIGITS]
+
+
+def describe_failure(error: BaseException) -> str:
+    """Return a method's error, with the line of the user's file if it arose there."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename.startswith(MODULE_PREFIX)]
+    place = f" (line {lines[-1]} of the method's file)" if lines else ""
+    return f"{type(error).__name__}: {error}{place}"
 
 
 def build_user_detector(
@@ -73,7 +83,7 @@ class _UserEstimator(Adapter):
 
 @cache
 def _execute_module(code: bytes) -> ModuleType:
-    module = ModuleType(f"nusa_method_{hash_code(code)}")
+    module = ModuleType(MODULE_PREFIX + hash_code(code))
     sys.modules[module.__name__] = module
     exec(compile(code, module.__name__, "exec", dont_inherit=True), module.__dict__)
     return module

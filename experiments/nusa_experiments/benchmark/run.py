@@ -12,6 +12,7 @@ from nusa.io.options import parse_list
 from nusa.settings.methods import Method, check_methods, expand_sets, resolve_method
 from nusa.settings.settings import Extraction
 from nusa.settings.sweeps import expand_sweeps
+from nusa.settings.user_methods import describe_failure
 from nusa.support.errors import InputError, UnsuitableError, did_you_mean, spell_option
 from nusa.support.files import allow_overwrite
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
@@ -39,6 +40,8 @@ BASELINES = (
 BENCHMARKS_FOLDER = Path("results/benchmarks")
 UNKNOWN_GROUP = "unknown"
 PREPROCESSING = ("image_size", "resize", "mean", "std")
+
+FLIPPED_AUROC = 0.3
 
 Listed = str | PathLike[str] | Sequence[str | PathLike[str]] | None
 
@@ -168,6 +171,7 @@ def run_benchmark(  # noqa: PLR0913 (one parameter for each flag of the command)
     if not result.records():  # an earlier run's tables are worth more than empty ones
         reasons = "\n  ".join(result.failures) or "All of the methods were skipped."
         raise InputError(f"No method gave a result, so no table was written.\n  {reasons}")
+    _warn_of_flipped_scores(result, logger)
     result.notes += _tuning_notes(result, images, entries)
     with allow_overwrite(overwrite):
         write_outputs(result, command)
@@ -298,10 +302,19 @@ def _add_result(
             if isinstance(error, UnsuitableError) and not entry.is_named:
                 result.skipped[name] = str(error)
             else:
-                result.failures.append(f"{name} with {checkpoint}: {type(error).__name__}: {error}")
+                result.failures.append(f"{name} with {checkpoint}: {describe_failure(error)}")
             return
         scoring.write_result(path, method_result)
     result.results[name][checkpoint] = method_result
+
+
+def _warn_of_flipped_scores(result: BenchmarkResult, logger: ProgressLogger) -> None:
+    mean_aurocs = result.to_frame().groupby("method", sort=False)["auroc"].mean()
+    for name, auroc in mean_aurocs[mean_aurocs < FLIPPED_AUROC].items():
+        logger.warning(
+            f"{name} has a mean AUROC of {auroc:.2f}, far below chance. If it is your own score, "
+            "check its sign: a higher score must mean more outlying."
+        )
 
 
 def _tuning_notes(

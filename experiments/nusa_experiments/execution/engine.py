@@ -19,6 +19,7 @@ from nusa.data.reader import Batch
 from nusa.detectors.adapter import seeded
 from nusa.detectors.base import HasReference
 from nusa.pipeline import OpenSetPipeline
+from nusa.settings.user_methods import describe_failure
 from nusa.support.logger import SILENT, ProgressLogger
 from nusa_experiments.evaluation.clock import cpu_seconds
 from nusa_experiments.evaluation.jobs import Context, Failure, Job, Outcome, Result, Scored
@@ -87,7 +88,7 @@ def run_task(context: Context, task: Task) -> list[Outcome]:
                     fast = _run_fast_path(context, task.path, [job])
                 outcomes += _results(context, job, fast.get(job), served)
             except (Exception, SystemExit) as error:  # one method's failure must not end the run
-                message = f"{type(error).__name__}: {error}"
+                message = describe_failure(error)
                 outcomes += [Failure(served_job, message) for served_job in served]
     return outcomes
 
