@@ -193,7 +193,7 @@ CHECKS_BY_PHRASE = {
 }
 PYTHON_EXAMPLES = [
     code
-    for page in sorted(PAGES.keys() - {"benchmark.md"})  # test_benchmark.py follows that page
+    for page in sorted(PAGES.keys() - {"benchmark.md", "text.md"})  # these have their own tests
     for code in code_blocks(page, "python")
     if "SLURM" not in code
 ]

@@ -1,5 +1,6 @@
 """Text models from end to end, on a tiny encoder: layers, columns, serving and export."""
 
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -15,7 +16,7 @@ from nusa import InputError, Model, TableSchema
 from nusa.data.reader import Batch, Reader
 from nusa.preprocessing import text_encoder, text_graph
 from nusa.support.logger import SILENT
-from support import RecordingLogger
+from support import ROOT, RecordingLogger
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 COMMON = [f"w{number}" for number in range(200)]
@@ -249,6 +250,15 @@ def test_an_export_with_the_encoder_also_takes_the_other_columns(mail_model, mai
     inputs = token_inputs(tokenizer, (mails.subject + " " + mails.body).tolist()[:9])
     outputs = session.run(None, inputs | {"size": mails["size"].to_numpy()[:9]})
     assert_agrees(outputs, mail_model.predict(mails[:9]))
+
+
+def test_the_manuals_example_gives_the_classes_of_predict(long_model):
+    page = (ROOT / "docs/text.md").read_text(encoding="utf-8")
+    [code] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    long_model.export("intents.onnx", with_encoder=True, feedback=SILENT)
+    variables = {}
+    exec(code.replace("play some songs", "w1 apple"), variables)  # words that this encoder knows
+    assert variables["labels"][0] == long_model.predict(["w1 apple"]).nearest_class[0]
 
 
 def test_without_the_flag_an_export_takes_the_embedding_alone(long_model):
