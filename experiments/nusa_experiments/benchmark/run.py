@@ -41,7 +41,7 @@ BENCHMARKS_FOLDER = Path("results/benchmarks")
 UNKNOWN_GROUP = "unknown"
 PREPROCESSING = ("image_size", "resize", "mean", "std")
 
-FLIPPED_AUROC = 0.3
+FLIPPED_AUROC = 0.4
 
 Listed = str | PathLike[str] | Sequence[str | PathLike[str]] | None
 
@@ -312,7 +312,7 @@ def _warn_of_flipped_scores(result: BenchmarkResult, logger: ProgressLogger) -> 
     mean_aurocs = result.to_frame().groupby("method", sort=False)["auroc"].mean()
     for name, auroc in mean_aurocs[mean_aurocs < FLIPPED_AUROC].items():
         logger.warning(
-            f"{name} has a mean AUROC of {auroc:.2f}, far below chance. If it is your own score, "
+            f"{name} has a mean AUROC of {auroc:.2f}, which is below chance. If it is your own score, "
             "check its sign: a higher score must mean more outlying."
         )
 
