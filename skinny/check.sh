@@ -23,4 +23,7 @@ python -c "from sklearn.datasets import load_wine; load_wine(as_frame=True).fram
 nusa fit --features wine.csv --known 0,1 --out model.safetensors
 nusa predict model.safetensors wine.csv --why --out predictions.csv
 nusa review model.safetensors wine.csv --out review
+nusa evaluate model.safetensors --features wine.csv --out evaluation
+nusa calibrate model.safetensors wine.csv --out renewed.safetensors
+nusa inspect renewed.safetensors
 echo "nusa-ood-skinny works, in $megabytes MB."

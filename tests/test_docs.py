@@ -239,8 +239,8 @@ def test_shell_examples_run_and_write_a_report(nusa, users_files, page, method):
 
 
 def test_the_deployment_examples_classify_known_samples_and_flag_new_ones(nusa, users_files):
-    outputs = [run_commands(nusa, script) for script in code_blocks("deploying.md", "sh")]
-    # Each example begins with `nusa run`, which prints the command to fit the best method.
+    *outputs, _ = [run_commands(nusa, script) for script in code_blocks("deploying.md", "sh")]
+    # Each example but the last begins with `nusa run`, which prints the command to fit the best method.
     for run_output, *_ in outputs:
         assert "nusa fit --features" in run_output
     _, text_outputs, image_outputs, _ = outputs
@@ -259,6 +259,7 @@ def test_the_deployment_examples_classify_known_samples_and_flag_new_ones(nusa, 
 
     one_class_model = Model.load("good.safetensors")
     assert one_class_model.predict("faults.csv").outlier.mean() > 0.9
+    assert Model.load("taught.safetensors").predict("faults.csv").outlier.all()
 
 
 def test_the_examples_of_predict_review_and_export_run(nusa, users_files):

@@ -899,7 +899,7 @@ def _data_options_to_store(data: Dataset, y: Any, known: Sequence[str]) -> dict[
     """Return the options of `nusa fit` that read the same data, without the data's folder."""
     options = data.options | {"label": _label_name(data, y), "known": list(known), "outside": None}
     if "features" in options:
-        options["features"] = Path(options["features"]).name
+        options["features"] = Path(data.options["features"]).name
     return {name: value for name, value in options.items() if value}
 
 
