@@ -62,9 +62,13 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# Rewrite the detector reference, and build the manual as a site. A warning is an error.
 docs: install
-	$(BIN)/python docs/write_api.py
 	$(BIN)/python docs/write_detectors.py
+	rm -rf build/manual
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs \
+	  --doctree-dir build/doctrees . build/manual
+	@echo "Open build/manual/index.html"
 
 bench: install
 	$(BIN)/python benchmarks/speed.py

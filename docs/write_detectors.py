@@ -1,13 +1,18 @@
-"""Write detectors.md from the registry and the detectors' docstrings. `make docs` runs this."""
+"""Write detectors.md from the registry and the detectors' docstrings. `make docs` runs this.
+
+Sphinx's autodoc cannot do it: the page goes by the methods' names, and has the defaults of their
+pydantic parameters and their tuning grids.
+"""
 
 import inspect
 import json
 from pathlib import Path
 
+from numpydoc.docscrape import NumpyDocString
+
 from nusa.classifiers.training import NetworkHyperparameters
 from nusa.detectors.base import Savable
 from nusa.detectors.registry import METHODS, detector_class
-from write_api import parse_entries, split_sections
 
 INTRODUCTION = """# Detector reference
 
@@ -21,11 +26,10 @@ def parameter_descriptions(*classes: type) -> dict[str, str]:
     descriptions: dict[str, str] = {}
     for cls in classes:
         for base in cls.__mro__:
-            _, sections = split_sections(inspect.cleandoc(base.__doc__ or ""))
-            text = sections.get("Parameters") or sections.get("Attributes")
-            for entry in parse_entries(text) if text else ():
-                for name in entry.names:
-                    descriptions.setdefault(name, entry.description)
+            sections = NumpyDocString(inspect.cleandoc(base.__doc__ or ""))
+            for entry in sections["Parameters"] or sections["Attributes"]:
+                for name in entry.name.split(", "):
+                    descriptions.setdefault(name, " ".join(" ".join(entry.desc).split()))
     return descriptions
 
 
@@ -41,7 +45,8 @@ def reference() -> str:
 
 def _format_method(name: str) -> str:
     cls = detector_class(name)
-    description, _ = split_sections(inspect.getdoc(cls))
+    sections = NumpyDocString(inspect.getdoc(cls))
+    description = "\n".join([*sections["Summary"], "", *sections["Extended Summary"]]).strip()
     saving = "`nusa fit` can save it." if issubclass(cls, Savable) else "It cannot be saved."
     # In reStructuredText "::" announces an indented formula, which Markdown shows by its indent.
     parts = [f"## `{name}`", f"*{cls.source}.* {saving}", description.replace("::\n", ":\n")]

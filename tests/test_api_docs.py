@@ -2,11 +2,18 @@
 
 import doctest
 import inspect
+import re
 from dataclasses import fields, is_dataclass
+from functools import cached_property
 
 import pytest
+from numpydoc.docscrape import NumpyDocString
 
-import write_api
+import nusa
+import nusa_experiments
+from nusa.monitoring.evaluation import Evaluation
+from nusa.monitoring.review import Review
+from support import ROOT
 
 # These exist to pass their arguments on, to a method's parameters or to the user's network.
 TAKE_ANY_KEYWORD = {
@@ -17,18 +24,47 @@ TAKE_ANY_KEYWORD = {
     "nusa.WithNuSA.outlier_score",
 }
 
-OBJECTS = write_api.public_objects()
+
+def is_public(name, member):
+    is_generated = re.fullmatch(r"set_\w+_request", name)  # by scikit-learn, in every subclass
+    if name.startswith("_") or is_generated:
+        return False
+    if not (inspect.isroutine(member) or isinstance(member, property | cached_property)):
+        return False
+    return ":meta private:" not in (inspect.getdoc(member) or "")
+
+
+def public_members(cls):
+    """Return a class's public methods and properties, except those inherited from a library."""
+    our_classes = [base for base in cls.__mro__ if base.__module__.startswith("nusa")]
+    members = {name: getattr(cls, name) for base in our_classes for name in vars(base)}
+    return {name: member for name, member in members.items() if is_public(name, member)}
+
+
+def parameters_of(function):
+    return [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+
+
+OBJECTS = {
+    f"{package.__name__}.{name}": getattr(package, name)
+    for package in (nusa, nusa_experiments)
+    for name in package.__all__
+}
+# `Model` returns these.
+OBJECTS |= {f"{cls.__module__}.{cls.__name__}": cls for cls in (Evaluation, Review)}
 CLASSES = {name: value for name, value in OBJECTS.items() if inspect.isclass(value)}
 MEMBERS = {
     f"{class_name}.{name}": member
     for class_name, cls in CLASSES.items()
-    for name, member in write_api.public_members(cls).items()
+    for name, member in public_members(cls).items()
 }
 PUBLIC = OBJECTS | MEMBERS
 
 
 def is_called_by_users(value):
-    return write_api.has_public_constructor(value) if inspect.isclass(value) else callable(value)
+    if inspect.isclass(value):  # the dataclasses are only returned
+        return inspect.isfunction(value.__init__) and not is_dataclass(value)
+    return callable(value)
 
 
 CALLABLES = [name for name, value in PUBLIC.items() if is_called_by_users(value)]
@@ -38,9 +74,8 @@ WITH_EXAMPLES = [name for name, value in PUBLIC.items() if ">>>" in (inspect.get
 
 
 def documented_names(value, section):
-    _, sections = write_api.split_sections(inspect.getdoc(value))
-    entries = write_api.parse_entries(sections[section]) if section in sections else []
-    return {name.lstrip("*") for entry in entries for name in entry.names}
+    entries = NumpyDocString(inspect.getdoc(value))[section]
+    return {name.lstrip("*") for entry in entries for name in entry.name.split(", ")}
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -52,7 +87,7 @@ def test_has_a_docstring(name):
 
 @pytest.mark.parametrize("name", CALLABLES)
 def test_parameters_have_types(name):
-    parameters = write_api.parameters(PUBLIC[name])
+    parameters = parameters_of(PUBLIC[name])
     assert [p.name for p in parameters if p.annotation is p.empty] == []
 
 
@@ -66,7 +101,7 @@ def test_result_has_a_type(name):
 
 @pytest.mark.parametrize("name", CALLABLES)
 def test_docstring_names_exactly_the_parameters(name):
-    parameters = {parameter.name for parameter in write_api.parameters(PUBLIC[name])}
+    parameters = {parameter.name for parameter in parameters_of(PUBLIC[name])}
     assert documented_names(PUBLIC[name], "Parameters") == parameters
 
 
@@ -80,7 +115,7 @@ def test_options_are_explicit_parameters():
     take_any_keyword = {
         name
         for name in CALLABLES
-        if any(p.kind is p.VAR_KEYWORD for p in write_api.parameters(PUBLIC[name]))
+        if any(p.kind is p.VAR_KEYWORD for p in parameters_of(PUBLIC[name]))
     }
     assert take_any_keyword == TAKE_ANY_KEYWORD
 
@@ -95,9 +130,6 @@ def test_examples_give_the_output_shown(name):
     assert results.failed == 0, "".join(report)
 
 
-def test_reference_leaves_out_private_members():
-    assert "Prediction.unscored" not in write_api.reference()
-
-
-def test_reference_has_no_numpydoc_headings():
-    assert write_api.SECTION_HEADING.findall(write_api.reference()) == []
+def test_the_reference_lists_exactly_the_public_names():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert sorted(re.findall(r"^\.\. auto\w+:: (\S+)", page, re.MULTILINE)) == sorted(OBJECTS)

@@ -16,7 +16,6 @@ from nbclient import NotebookClient
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-import write_api
 import write_detectors
 from nusa import Model, read
 from nusa.classifiers.linear import LinearHead
@@ -313,10 +312,6 @@ def test_the_yaml_example_runs_its_methods(features):
 
 
 # The docs are complete
-
-
-def test_the_api_reference_matches_the_docstrings():
-    assert write_api.reference() == PAGES["api.md"], "Run make docs."
 
 
 def undocumented(names, page):
