@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from nusa.pages.rendering import page_environment
-from nusa.pages.tables import Column, MeanAndSd, Table
+from nusa.pages.tables import Column, Estimate, MeanAndSd, Table
 
 PHONE = {"width": 375, "height": 700}
 TABLE = Table(
@@ -41,6 +41,24 @@ def test_latex_sets_the_best_values_and_their_ties_in_bold():
     assert r"c & $80.0 \pm 1.0$ &  \\" in latex
 
 
+def test_only_latex_prints_shares_in_percent():
+    table = Table(
+        name="example",
+        caption="",
+        columns=[
+            Column("auroc", "AUROC", number_format=".3f", best="highest", latex_percent=True),
+            Column("lead", "Lead", number_format="+.3f", latex_percent=True),
+            Column("seconds", "CPU", number_format=".3f"),
+        ],
+        rows=[{"auroc": Estimate(0.9561, 0.9, 1.0), "seconds": 0.5}, {"auroc": 0.5, "lead": -0.02}],
+    )
+    latex = table.to_latex()
+    assert r"AUROC (\%) & Lead (\%) & CPU \\" in latex
+    assert r"$\mathbf{95.6}\;[90.0, 100.0]$ &  & $0.500$" in latex
+    assert "$50.0$ & $-2.0$" in latex
+    assert table.to_csv().splitlines()[1] == "0.9561,0.9,1,,0.5"
+
+
 def test_notes_are_printed_below_the_table():
     assert r"\footnotesize \dag{} 5\% are missing." in TABLE.to_latex()
     assert TABLE.to_markdown().endswith("† 5% are missing.\n")
@@ -73,3 +91,11 @@ def test_a_phone_shows_the_numbers_the_whole_command_and_the_heading(phone):
     phone.locator("nav a").click()
     bar = phone.locator("nav").bounding_box()
     assert phone.locator("#end").bounding_box()["y"] >= bar["y"] + bar["height"]
+
+
+def test_a_heading_shows_that_it_sorts_and_which_way(phone):
+    heading = phone.get_by_role("button", name="FPR95")
+    arrow = "button => getComputedStyle(button, '::after').content"
+    assert "↕" in heading.evaluate(arrow)
+    heading.click()
+    assert "▲" in heading.evaluate(arrow)

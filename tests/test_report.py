@@ -103,6 +103,16 @@ def test_the_tables_hold_the_means_of_metrics_csv(report):
     assert summary.oscr["plain"] == pytest.approx(plain_oscr, abs=1e-5)
 
 
+def test_the_paired_differences_name_their_baseline_in_csv(report):
+    assert set(pd.read_csv(report / "tables/ranking.csv").baseline) == {"nusa"}
+    assert "baseline" not in pd.read_csv(report / "tables/summary.csv")
+
+
+def test_latex_has_the_best_auroc_in_percent_and_in_bold(report):
+    best = pd.read_csv(report / "metrics.csv").groupby("method").auroc.mean().max()
+    assert rf"\mathbf{{{100 * best:.1f}}}" in read_text(report / "tables/ranking.tex")
+
+
 def test_a_formula_is_escaped_in_csv(report):
     assert "'=1+1" in set(pd.read_csv(report / "tables/unknown-classes.csv")["class"])
 
@@ -251,6 +261,12 @@ def test_a_checkbox_shows_a_methods_two_curves(moved_page):
     assert visible_curves.count() == 2 * (n_checked + 1)
 
 
+def test_the_legend_has_each_methods_title_and_its_auroc_on_the_plotted_splits(report, moved_page):
+    metrics = pd.read_csv(report / "metrics.csv")
+    auroc = metrics.query("method == 'abod' and n_known == 2").auroc.mean()
+    assert f"ABOD ({auroc:.3f})" in moved_page.inner_text(".curves fieldset")
+
+
 def test_each_link_of_the_contents_has_its_heading(moved_page):
     for link in moved_page.locator("nav a").all():
         assert moved_page.locator(link.get_attribute("href")).count() == 1
@@ -350,6 +366,7 @@ def test_an_ablation_says_which_parameter_matters(nusa, features):
     expected_range = abs(mean_auroc("nusa") - mean_auroc("flipped"))
     assert table.gap["nusa: sign"] == pytest.approx(expected_range, abs=1e-5)
     assert table.sure["nusa: learning_rate"] == "no"
+    assert "<dt>printed</dt>" in read_text("run/report.html")
 
 
 def test_a_half_finished_run_is_ranked_on_the_common_class_splits(features):

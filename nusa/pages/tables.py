@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -25,7 +25,14 @@ class MeanAndSd(NamedTuple):
     sd: float | None = None
 
 
-Cell = str | float | Estimate | MeanAndSd | None
+class Abridged(NamedTuple):
+    """A long text, which only CSV holds in full, and its short form."""
+
+    value: str
+    short: str
+
+
+Cell = str | float | Estimate | MeanAndSd | Abridged | None
 Row = Mapping[str, Cell]  # by the keys of the columns; a key that is left out is an empty cell
 
 MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]<>|&$~#@]")
@@ -52,6 +59,8 @@ LATEX_HEADING_WIDTH = 12  # characters; a longer heading is broken into lines
 MIN_LATEX_NOTE_WIDTH = 72  # characters in a line of a note, which is otherwise as wide as its table
 LATEX_COLUMN_GAP = 3  # in characters
 UNCERTAINTY_FIELDS = ("low", "high", "sd")
+PERCENT = 100
+PERCENT_DIGITS = 2  # the decimals that move before the point
 
 
 @dataclass(frozen=True)
@@ -72,6 +81,8 @@ class Column:
         A prefix of the title that neighbouring columns share. LaTeX sets it once above them.
     best : {"highest", "lowest"}, optional
         Which value is the best. It is set in bold, and a page sorts it first.
+    latex_percent : bool
+        Whether it holds shares that LaTeX prints in percent, as papers do: 0.956 as 95.6.
     """
 
     key: str
@@ -81,6 +92,7 @@ class Column:
     wraps: bool = False
     group: str = ""
     best: Literal["highest", "lowest"] | None = None
+    latex_percent: bool = False
 
     @property
     def is_numeric(self) -> bool:
@@ -89,7 +101,7 @@ class Column:
 
     def format_value(self, cell: Cell) -> str:
         """Return a cell's text or number, without any interval."""
-        value = _point_value(cell)
+        value = cell.short if isinstance(cell, Abridged) else _point_value(cell)
         if value is None:
             return ""
         if isinstance(value, str):
@@ -101,7 +113,7 @@ class Column:
         """Return a cell's interval as "[low, high]", its deviation as "± sd", or else ""."""
         if isinstance(cell, MeanAndSd):
             return "" if cell.sd is None else f"± {self.format_value(cell.sd)}"
-        if not isinstance(cell, tuple) or cell.low is None:
+        if not isinstance(cell, Estimate) or cell.low is None:
             return ""
         return f"[{self.format_value(cell.low)}, {self.format_value(cell.high)}]"
 
@@ -126,6 +138,10 @@ class Table:
         What the intervals cover. LaTeX prints it below the table, since it omits the caption.
     notes : sequence of str
         What must stay with the numbers. Markdown, LaTeX and pages print these below the table.
+    csv_constants : mapping
+        Further columns of the CSV file, each with one value: what else only a heading would say.
+    n_rows_shown : int, optional
+        How many rows a page shows until the reader asks for all. The exports have every row.
     """
 
     name: str
@@ -135,6 +151,8 @@ class Table:
     show_intervals: bool = True
     interval_coverage: str = ""
     notes: Sequence[str] = ()
+    csv_constants: Mapping[str, str] = field(default_factory=dict)
+    n_rows_shown: int | None = None
 
     def select(self, name: str, keys: Sequence[str], narrow: bool = False) -> "Table":
         """Return a table with only the columns in `keys`, and if `narrow`, without intervals."""
@@ -165,6 +183,8 @@ class Table:
             for name in UNCERTAINTY_FIELDS:
                 if any(hasattr(cell, name) for cell in cells):
                     columns[f"{column.key}_{name}"] = [getattr(cell, name, None) for cell in cells]
+        for key, value in self.csv_constants.items():
+            columns[key] = [value] * len(self.rows)
 
         rows = [list(columns), *zip(*columns.values(), strict=True)]
         return format_csv(map(_csv_field, row) for row in rows)
@@ -183,6 +203,19 @@ class Table:
 
     def to_latex(self) -> str:
         """Return the table as a `tabular` that needs only booktabs. The caption is a comment."""
+        return self._in_percent()._tabular()
+
+    def _in_percent(self) -> "Table":
+        """Return the table with its `latex_percent` columns in percent, to the same precision."""
+        keys = {column.key for column in self.columns if column.latex_percent}
+        columns = [_percent_column(each) if each.key in keys else each for each in self.columns]
+        rows = [
+            {key: _percent_cell(cell) if key in keys else cell for key, cell in row.items()}
+            for row in self.rows
+        ]
+        return replace(self, columns=columns, rows=rows)
+
+    def _tabular(self) -> str:
         alignments = "".join(map(_latex_alignment, self.columns))
         lines = [f"% {_one_line(self.caption)}", rf"\begin{{tabular}}{{{alignments}}}", r"\toprule"]
 
@@ -228,6 +261,21 @@ class Table:
 
 def _point_value(cell: Cell) -> str | float | None:
     return cell.value if isinstance(cell, tuple) else cell
+
+
+def _percent_column(column: Column) -> Column:
+    sign, _, decimals = column.number_format.removesuffix("f").partition(".")
+    number_format = f"{sign}.{int(decimals) - PERCENT_DIGITS}f"
+    return replace(column, title=f"{column.title} (%)", number_format=number_format)
+
+
+def _percent_cell(cell: Cell) -> Cell:
+    if cell is None or isinstance(cell, str | Abridged):
+        return cell
+    if isinstance(cell, tuple):
+        uncertainty = [None if number is None else PERCENT * number for number in cell[1:]]
+        return type(cell)(PERCENT * cell.value, *uncertainty)
+    return PERCENT * cell
 
 
 def _one_line(text: str) -> str:

@@ -13,7 +13,7 @@ from nusa.pages.tables import Table
 from nusa.support.errors import InputError, did_you_mean
 from nusa_experiments.config.shell import nusa_command
 from nusa_experiments.evaluation.study import PROTOCOL_EXPLANATIONS, Study
-from nusa_experiments.report import tables
+from nusa_experiments.report import explanations, tables
 from nusa_experiments.report.output import PAGE, write_files
 from nusa_experiments.report.section import Section, build_section
 from nusa_experiments.report.style import MethodStyles, MissingFigure, drawing_style, render_figure
@@ -82,7 +82,13 @@ def write_report(
         embedded |= _include_figure_1(sections[0], out)
     template = _template_environment(embedded, styles).get_template("report.html")
     page = template.render(
-        sections=sections, subfolders=subfolders, comparison=comparison, links=links
+        sections=sections,
+        subfolders=subfolders,
+        comparison=comparison,
+        compared_studies=tables.comparison_columns(studies_and_members),
+        terms=explanations.explain_terms(studies),
+        methods=explanations.explain_methods(studies, styles),
+        links=links,
     )
     write_files(out, files | {PAGE: page.encode()})
     return sections
@@ -161,6 +167,7 @@ def _template_environment(embedded: Files, styles: MethodStyles) -> Environment:
         data_urls={name: data_url(name, content) for name, content in embedded.items()},
         figure_1=FIGURE_1,
         styles=styles,
+        explanations=explanations,
         protocols=PROTOCOL_EXPLANATIONS,
     )
     environment.filters["to_json"] = json.dumps

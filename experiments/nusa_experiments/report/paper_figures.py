@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -19,11 +19,13 @@ from nusa_experiments.evaluation.ranking import Ranking, format_count
 from nusa_experiments.evaluation.study import Study
 from nusa_experiments.paper.claims import FIGURE_2_SPLITS, NETWORKS, PAPER_SPLIT, is_cifar
 from nusa_experiments.report import style
+from nusa_experiments.report.names import abridge, shorten
 from nusa_experiments.report.style import Curves, MethodStyles, MissingFigure, ReportFigure
 
 if TYPE_CHECKING:
     from nusa_experiments.paper.null_noise import NullNoise
 
+ACCURACY_LABEL = "Accuracy on known classes"
 ERROR_BAR_OFFSETS = {"nusa": -0.08, "plain": 0.08}  # along the x axis, so that both can be seen
 MIN_ACCURACY_RANGE = 0.04  # of the y axis, so that a tiny difference does not look large
 
@@ -52,9 +54,9 @@ def figure_1(example: "NullNoise") -> Figure:
         axes.set_axis_off()
     dataset_name = example.source.partition(", at most")[0]
     figure.supxlabel(
-        f"Both are classified as {style.shorten(example.label)}; no logit moves\n"
+        f"Both are classified as {shorten(example.label)}; no logit moves\n"
         f"by more than {example.logit_change:.0e}. Clipped for display only.\n"
-        f"{style.shorten(dataset_name, max_length=50)}",
+        f"{shorten(dataset_name, max_length=50)}",
         fontsize=7,
     )
     return figure
@@ -73,39 +75,82 @@ def figure_2(study: Study, styles: MethodStyles) -> ReportFigure | MissingFigure
         )
         return MissingFigure(title=title, command=command)
 
+    accuracies = {
+        method: [
+            study.metric_by_split(method, splits, "accuracy") for splits in splits_by_size.values()
+        ]
+        for method in NETWORKS
+    }
     sizes = list(splits_by_size)
+    n_splits = sum(len(splits) for splits in splits_by_size.values())
+    if len(sizes) > 1:
+        figure = _plot_accuracy_lines(accuracies, sizes, styles)
+        caption = (
+            f"Mean and standard deviation over the first {FIGURE_2_SPLITS} class splits, or fewer, "
+            f"for each number of known classes: {format_count(n_splits, 'class split')} in all."
+        )
+    else:
+        figure = _plot_accuracy_bars({name: each[0] for name, each in accuracies.items()}, styles)
+        caption = f"On one class split with {sizes[0]} known classes."
+        if n_splits > 1:
+            caption = (
+                f"Mean and standard deviation over the first {n_splits} class splits with "
+                f"{sizes[0]} known classes."
+            )
+    return ReportFigure(
+        name="figure2-accuracy",
+        title=title,
+        caption=f"{caption} λ = 0 is plain: the same network, trained without NuSA's term.",
+        figure=figure,
+        paper_number=2,
+    )
+
+
+def _plot_accuracy_lines(
+    accuracies: Mapping[str, Sequence[Array]], sizes: Sequence[int], styles: MethodStyles
+) -> Figure:
+    """Draw a line for each method, from its class splits' accuracies at each of `sizes`."""
     figure = style.new_figure(height=2.2)
     axes = figure.subplots()
     lines = []
-    for method in NETWORKS:
-        accuracies = [
-            study.metric_by_split(method, splits_by_size[size], "accuracy") for size in sizes
-        ]
+    for method, by_size in accuracies.items():
         line, _caps, _bars = axes.errorbar(
             x=np.array(sizes) + ERROR_BAR_OFFSETS[method],
-            y=[values.mean() for values in accuracies],
-            yerr=[values.std(ddof=1) if len(values) > 1 else np.nan for values in accuracies],
+            y=[values.mean() for values in by_size],
+            yerr=[_standard_deviation(values) for values in by_size],
             capsize=2,
             elinewidth=0.8,
             **styles.line_with_marker(method),
         )
         lines.append(line)
-    axes.set_ylabel("Accuracy on known classes")
+    axes.set_ylabel(ACCURACY_LABEL)
     style.set_known_classes_axis(axes, sizes)
     _widen_y_axis(axes, min_range=MIN_ACCURACY_RANGE)
-    style.add_legend(figure, lines, NETWORKS)
+    style.add_legend(figure, lines, styles.labels(accuracies))
+    return figure
 
-    n_splits = sum(len(splits) for splits in splits_by_size.values())
-    return ReportFigure(
-        name="figure2-accuracy",
-        title=title,
-        caption=(
-            f"Mean and standard deviation over the first {FIGURE_2_SPLITS} class splits, or fewer, "
-            f"for each number of known classes: {format_count(n_splits, 'class split')} in all."
-        ),
-        figure=figure,
-        paper_number=2,
+
+def _plot_accuracy_bars(accuracies: Mapping[str, Array], styles: MethodStyles) -> Figure:
+    """Draw a bar for each method, with its value: one number of known classes makes no line."""
+    figure = style.new_figure(height=1.1)
+    axes = figure.subplots()
+    means = [values.mean() for values in accuracies.values()]
+    axes.barh(
+        styles.labels(accuracies),
+        means,
+        xerr=[_standard_deviation(values) for values in accuracies.values()],
+        color=style.SKY_BLUE,
+        error_kw={"elinewidth": 0.8},
     )
+    axes.set(xlabel=ACCURACY_LABEL, xlim=(0, 1))
+    axes.invert_yaxis()
+    values_axis = axes.secondary_yaxis("right")
+    values_axis.set_ticks(range(len(means)), [f"{mean:.3f}" for mean in means])
+    return figure
+
+
+def _standard_deviation(values: Array) -> float:
+    return values.std(ddof=1) if len(values) > 1 else np.nan
 
 
 def _widen_y_axis(axes: Axes, min_range: float) -> None:
@@ -148,14 +193,18 @@ def figure_3(
         xlabel="False positive rate", ylabel="True positive rate", xlim=(0, 1), ylim=(0, 1.01)
     )
     pr_axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(None, 1.01))
-    style.add_legend(figure, lines, plotted)
+    labels = [
+        f"{label} ({curves[method].auroc:.3f})"
+        for method, label in zip(plotted, styles.labels(plotted), strict=True)
+    ]
+    style.add_legend(figure, lines, labels)
 
     caption = (
         f"Means over {format_count(len(splits), 'class split')} with {n_known} known classes. "
-        "Unknown samples are the positives."
+        "Unknown samples are the positives. In brackets: the mean AUROC on these class splits."
     )
     if len(plotted) < len(curves):
-        caption += " The downloads show the best methods and the NuSA methods."
+        caption += " The downloads show the methods that are ticked when the page opens."
     return ReportFigure(
         name="figure3-curves",
         title=title,
@@ -175,11 +224,15 @@ def _mean_curves(study: Study, method: str, splits: Sequence[ClassSplit]) -> Cur
         roc_curves.append(np.mean([result.evaluation.roc for result in results], axis=0))
         pr_curves.append(np.mean([result.evaluation.pr for result in results], axis=0))
     return Curves(
-        true_positive_rate=np.mean(roc_curves, axis=0), precision=np.mean(pr_curves, axis=0)
+        auroc=study.metric_by_split(method, splits, "auroc").mean(),
+        true_positive_rate=np.mean(roc_curves, axis=0),
+        precision=np.mean(pr_curves, axis=0),
     )
 
 
-def figure_4(study: Study, methods: Sequence[str]) -> ReportFigure | MissingFigure:
+def figure_4(
+    study: Study, methods: Sequence[str], styles: MethodStyles
+) -> ReportFigure | MissingFigure:
     """Plot histograms of the scores on one class split.
 
     The figure shows those of `methods` whose scores are stored, or failing that, any method's.
@@ -201,19 +254,20 @@ def figure_4(study: Study, methods: Sequence[str]) -> ReportFigure | MissingFigu
         height += 0.6  # room for the y label
     figure = style.new_figure(height)
     is_unknown = study.unknown_mask(split)
+    labels = styles.labels(plotted, max_length=20)
     for index, method in enumerate(plotted):
         axes = figure.add_subplot(n_rows, n_columns, index + 1)
         first_seed_scores = study.raw_scores(method, split)[0]
-        _plot_histograms(axes, method, first_seed_scores, is_unknown)
+        _plot_histograms(axes, labels[index], first_seed_scores, is_unknown)
         is_bottom_panel = index >= len(plotted) - n_columns
         axes.tick_params(labelbottom=is_bottom_panel)
     figure.supylabel("Share of samples", fontsize=8)
     patches = [
         Patch(color=colour, alpha=HISTOGRAM_OPACITY) for colour in HISTOGRAM_COLOURS.values()
     ]
-    style.add_legend(figure, patches, HISTOGRAM_COLOURS)
+    style.add_legend(figure, patches, list(HISTOGRAM_COLOURS))
 
-    known_names = ", ".join(study.classes.name_of[label] for label in split)
+    known_names = abridge([study.classes.name_of[label] for label in split])
     return ReportFigure(
         name="figure4-histograms",
         title=title,
@@ -237,7 +291,7 @@ def _split_with_scores(study: Study) -> ClassSplit | None:
     return max(n_results, key=lambda split: n_results[split], default=None)
 
 
-def _plot_histograms(axes: Axes, method: str, scores: Array, is_unknown: Array) -> None:
+def _plot_histograms(axes: Axes, name: str, scores: Array, is_unknown: Array) -> None:
     scaled, is_logarithmic = scale_for_histogram(scores)
     edges = np.linspace(0, 1, N_BINS + 1)
     groups = {"known": scaled[~is_unknown], "unknown": scaled[is_unknown]}
@@ -251,7 +305,6 @@ def _plot_histograms(axes: Axes, method: str, scores: Array, is_unknown: Array) 
             alpha=HISTOGRAM_OPACITY,
             linewidth=0,
         )
-    name = style.shorten(method, max_length=20)
     axes.set_title(f"{name} (log)" if is_logarithmic else name, pad=2)
     axes.set(xlim=(0, 1), xticks=[0, 0.5, 1], xticklabels=["0", "0.5", "1"], yticks=[])
     axes.spines["left"].set_visible(False)

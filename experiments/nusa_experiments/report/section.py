@@ -20,6 +20,7 @@ from nusa_experiments.evaluation.study import Study
 from nusa_experiments.paper.claims import (
     HOLDS,
     NOT_ENOUGH_DATA,
+    STRONGEST_BASELINES,
     Claim,
     check_claims,
     is_cifar,
@@ -82,10 +83,12 @@ class Section:
 
     @property
     def highlighted_methods(self) -> list[str]:
-        """The best few methods and the NuSA methods, in order of AUROC."""
+        """The best few methods, the NuSA methods and any that a claim names, in order of AUROC."""
         methods = self.ranking.methods if self.ranking else []
-        best = methods[:N_BEST_METHODS]
-        return [name for name in methods if name in best or name in study_figures.NUSA_METHODS]
+        highlighted = {*methods[:N_BEST_METHODS], *study_figures.NUSA_METHODS}
+        if self.reproduces_paper:
+            highlighted.update(STRONGEST_BASELINES)
+        return [name for name in methods if name in highlighted]
 
     @property
     def savable_methods(self) -> list[str]:
@@ -168,7 +171,7 @@ def build_section(
     _add_paper_figures(section, methods=plotted, styles=styles)
     if not study.members:  # pooled backbones differ between the class splits
         section.add_figure(study_figures.auroc_by_known_classes(ranking, plotted, styles))
-    section.add_figure(study_figures.auroc_and_cost(ranking))
+    section.add_figure(study_figures.auroc_and_cost(ranking, styles))
     _add_comparisons(section, ranking, baseline)
     return section
 
@@ -205,7 +208,7 @@ def _add_conclusions(section: Section, ranking: Ranking, effects: list[Parameter
 def _add_paper_figures(section: Section, methods: list[str], styles: MethodStyles) -> None:
     section.add_figure(paper_figures.figure_2(section.study, styles))
     section.add_figure(paper_figures.figure_3(section.study, section.ranking, methods, styles))
-    section.add_figure(paper_figures.figure_4(section.study, methods))
+    section.add_figure(paper_figures.figure_4(section.study, methods, styles))
 
 
 def _add_comparisons(section: Section, ranking: Ranking, chosen_baseline: str | None) -> None:

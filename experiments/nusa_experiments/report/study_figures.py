@@ -14,11 +14,16 @@ from nusa.support.arrays import Array
 from nusa_experiments.evaluation.ablation import ParameterEffect
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.report import style
+from nusa_experiments.report.names import shorten_all
 from nusa_experiments.report.style import MethodStyles, MissingFigure, ReportFigure
 from nusa_experiments.report.unknown_classes import UnknownClassResults
 
 NUSA_METHODS = ("nusa", "nusa-plus", "nusa-kernel", "nusa-auto")
 MAX_CLASSES_SHOWN = 15
+MAX_PREDICTED_CLASSES_SHOWN = 10
+MAX_CLASS_NAME_LENGTH = 26  # characters
+CLASS_NAME_SIZE = 6  # points
+CHARACTER_WIDTH = 0.05  # inches, at that size
 MAX_TIME_TICKS = 3
 MIN_SECONDS_SHOWN = 1e-3  # a logarithmic axis has no zero
 
@@ -47,7 +52,7 @@ def auroc_by_known_classes(
         lines += axes.plot(sizes, means, **styles.line_with_marker(method))
     axes.set_ylabel("Mean AUROC")
     style.set_known_classes_axis(axes, sizes)
-    style.add_legend(figure, lines, methods)
+    style.add_legend(figure, lines, styles.labels(methods))
     return ReportFigure(
         name="auroc-by-known",
         title=title,
@@ -56,7 +61,7 @@ def auroc_by_known_classes(
     )
 
 
-def auroc_and_cost(ranking: Ranking) -> ReportFigure:
+def auroc_and_cost(ranking: Ranking, styles: MethodStyles) -> ReportFigure:
     """Plot each method's mean AUROC and its CPU time, in two panels."""
     # Each method has a line of its own: a scatter plot would need a legend too long to read.
     methods = ranking.methods
@@ -67,8 +72,7 @@ def auroc_and_cost(ranking: Ranking) -> ReportFigure:
         auroc_axes.plot(ranking.mean(method), y, "o", color=colour)
         time_axes.plot(max(ranking.seconds(method), MIN_SECONDS_SHOWN), y, "o", color=colour)
 
-    labels = [style.shorten(method, max_length=18) for method in methods]
-    auroc_axes.set_yticks(range(len(methods)), labels)
+    auroc_axes.set_yticks(range(len(methods)), styles.labels(methods, max_length=18))
     auroc_axes.set(xlabel="Mean AUROC", ylim=(len(methods) - 0.5, -0.5))
     auroc_axes.margins(x=0.1)
     auroc_axes.locator_params("x", nbins=3)
@@ -101,40 +105,47 @@ def _tick_powers_of_ten(axes: Axes) -> None:
 
 def unknown_classes(ranking: Ranking, results: UnknownClassResults) -> ReportFigure:
     """Plot the AUROC on the hardest unknown classes, and the classes they are predicted as."""
-    names = [style.shorten(name, max_length=14) for name in ranking.study.description.unknown_names]
+    names = shorten_all(ranking.study.description.unknown_names, MAX_CLASS_NAME_LENGTH)
     hardest = results.hardest_first()[:MAX_CLASSES_SHOWN]
     height = 1.0 + 0.17 * len(hardest)
+    caption = results.caption
     if results.confusion is None:
         figure = style.new_figure(height)
         auroc_axes = figure.subplots()
     else:
-        figure = style.new_figure(height + 0.9)  # room for the colour bar and the class names
-        auroc_axes, confusion_axes = figure.subplots(1, 2, sharey=True, width_ratios=(1, 1.7))
+        names_height = CHARACTER_WIDTH * max(map(len, names))
+        figure = style.new_figure(height + 0.4 + names_height)  # with room for the colour bar
+        auroc_axes, confusion_axes = figure.subplots(1, 2, sharey=True, width_ratios=(1, 2))
         _plot_confusion(confusion_axes, results.confusion[hardest], names)
+        if len(ranking.study.classes.values) > MAX_PREDICTED_CLASSES_SHOWN:
+            caption += f" At most {MAX_PREDICTED_CLASSES_SHOWN} known classes are shown."
 
     positions = range(len(hardest))
     auroc_axes.plot(results.auroc[hardest], positions, "o", color="black")
-    auroc_axes.set_yticks(positions, [names[index] for index in hardest])
+    auroc_axes.set_yticks(positions, [names[index] for index in hardest], size=CLASS_NAME_SIZE)
     auroc_axes.set(xlabel="AUROC", ylabel="Unknown class", ylim=(len(hardest) - 0.5, -0.5))
     auroc_axes.margins(x=0.15)
-    auroc_axes.locator_params("x", nbins=4)
+    auroc_axes.locator_params("x", nbins=3)
     auroc_axes.tick_params("x", labelrotation=90)  # the panel is narrow
     auroc_axes.grid(axis="y", **style.GRID_LINES)
     return ReportFigure(
         name="unknown-classes",
         title="The hardest unknown classes",
-        caption=results.caption,
+        caption=caption,
         figure=figure,
     )
 
 
 def _plot_confusion(axes: Axes, confusion: Array, class_names: Sequence[str]) -> None:
-    """Draw the columns of a confusion matrix that hold its largest shares."""
-    largest_share = np.nan_to_num(confusion, nan=-1).max(axis=0)  # -1: the class is never known
-    most_predicted = np.argsort(-largest_share)[:MAX_CLASSES_SHOWN]
+    """Draw some columns of a confusion matrix: first those with its top rows' largest shares."""
+    shares = np.nan_to_num(confusion, nan=-1)  # -1: the class is never known
+    largest_share = shares.max(axis=0)
+    candidates = dict.fromkeys([*shares.argmax(axis=1), *np.argsort(-largest_share)])
+    most_predicted = list(candidates)[:MAX_PREDICTED_CLASSES_SHOWN]
     columns = sorted(column for column in most_predicted if largest_share[column] >= 0)
     image = axes.imshow(confusion[:, columns], cmap="cividis", vmin=0, vmax=1, aspect="auto")
-    axes.set_xticks(range(len(columns)), [class_names[column] for column in columns], rotation=90)
+    labels = [class_names[column] for column in columns]
+    axes.set_xticks(range(len(columns)), labels, rotation=90, size=CLASS_NAME_SIZE)
     axes.set_xlabel("Predicted class")
     axes.tick_params(left=False)
     axes.figure.colorbar(
@@ -180,7 +191,8 @@ def _value_labels(ranking: Ranking, effect: ParameterEffect) -> dict[str, str]:
     values = {name: ranking.study.settings[name].get(effect.parameter, 1) for name in names}
     if all(isinstance(value, int | float) for value in values.values()):
         names.sort(key=lambda name: values[name])
-    return {name: style.shorten(str(values[name]), max_length=14) for name in names}
+    labels = shorten_all([str(values[name]) for name in names], max_length=14)
+    return dict(zip(names, labels, strict=True))
 
 
 def _plot_variants(

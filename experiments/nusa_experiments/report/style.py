@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import matplotlib
@@ -15,12 +16,13 @@ from matplotlib.ticker import MaxNLocator
 
 from nusa.detectors.registry import DEFAULT_METHOD, METHODS
 from nusa.support.arrays import Array
+from nusa_experiments.report.names import MAX_LABEL_LENGTH, METHOD_TITLES, shorten_all
 
 # Sizes are in inches.
 FIGURE_WIDTH = 3.4
 TEXT_LINE_HEIGHT = 0.15  # of a line in a legend, or of a tick label
 MAX_LABEL_LENGTH_IN_THREE_COLUMNS = 12  # characters
-KEPT_SUFFIX_LENGTH = 8  # characters at the end of a shortened name, where variants differ
+MAX_LABEL_LENGTH_IN_TWO_COLUMNS = 24
 
 # Okabe and Ito's palette, without its yellow, which is faint on white.
 BLUE = "#0072B2"
@@ -35,9 +37,13 @@ GREY = "#777777"
 
 SOLID = "-"
 DASHED = (0, (4, 1.5))
-DOTTED = (0, (1, 1.2))
-DASH_DOTTED = (0, (5, 1.2, 1, 1.2))
-LINE_STYLES = (SOLID, DASHED, DOTTED, DASH_DOTTED)
+DASH = (5, 1.2)  # the lengths of a stroke and of the space after it
+DOT = (1, 1.2)
+DOTTED = (0, DOT)
+DASH_DOTTED = (0, DASH + DOT)
+LONG_DASHED = (0, (9, 2))
+SPARSELY_DOTTED = (0, (1.5, 3.5))
+LINE_STYLES = (SOLID, DASHED, DOTTED, DASH_DOTTED, LONG_DASHED, SPARSELY_DOTTED)
 MARKERS = "os^DvP*X<>"
 MARKER_SHIFT = 3  # for each further line style, so that a colour does not repeat its marker
 LINE_WIDTH = 1.1
@@ -72,8 +78,12 @@ RC_PARAMS: dict[Any, Any] = {
 
 @dataclass(frozen=True)
 class Curves:
-    """A method's mean ROC and precision-recall curves, at the x values of `metrics.GRID`."""
+    """A method's mean ROC and precision-recall curves, at the x values of `metrics.GRID`.
 
+    `auroc` is its mean AUROC on the same class splits.
+    """
+
+    auroc: float
     true_positive_rate: Array
     precision: Array
 
@@ -113,28 +123,45 @@ class MissingFigure:
 
 
 class MethodStyles:
-    """The colour, line style and marker of each method.
+    """The title, colour, line style and marker of each of a report's methods. No two look alike.
 
     A built-in method looks the same in every report, and any other method throughout one report.
     """
 
     def __init__(self, methods: Iterable[str]) -> None:
-        all_methods = dict.fromkeys([*METHODS, *methods])
-        self._order = [method for method in all_methods if method not in FIXED_MARKERS]
+        methods = list(methods)
+        built_in = [method for method in METHODS if method not in FIXED_MARKERS]
+        self._numbers = {name: number for number, name in enumerate(built_in) if name in methods}
+        taken = set(self._numbers.values())
+        free = (number for number in count() if number not in taken)
+        others = [method for method in methods if method not in METHODS]
+        self._numbers.update(zip(others, free, strict=False))
+        # A user's variant may have taken a title as its name.
+        self._titles = {
+            method: title for method, title in METHOD_TITLES.items() if title not in methods
+        }
+
+    def title(self, method: str) -> str:
+        """Return the method's name as the literature writes it."""
+        return self._titles.get(method, method)
+
+    def labels(self, methods: Iterable[str], max_length: int = MAX_LABEL_LENGTH) -> list[str]:
+        """Return the methods' titles, shortened for a figure."""
+        return shorten_all(map(self.title, methods), max_length)
 
     def line(self, method: str) -> dict[str, Any]:
         """Return Matplotlib's keywords for the method's line."""
         if method in FIXED_LINES:
             return dict(FIXED_LINES[method])
-        cycle, colour = divmod(self._order.index(method), len(COLOURS))
-        return {"color": COLOURS[colour], "linestyle": LINE_STYLES[cycle % len(LINE_STYLES)]}
+        cycle, colour = divmod(self._numbers[method], len(COLOURS))
+        return {"color": COLOURS[colour], "linestyle": _line_style(cycle)}
 
     def line_with_marker(self, method: str) -> dict[str, Any]:
         """Return Matplotlib's keywords for the method's line, with a marker at each point."""
         if method in FIXED_MARKERS:
             marker = FIXED_MARKERS[method]
         else:
-            cycle, colour = divmod(self._order.index(method), len(COLOURS))
+            cycle, colour = divmod(self._numbers[method], len(COLOURS))
             marker = MARKERS[(colour + MARKER_SHIFT * cycle) % len(MARKERS)]
         return {**self.line(method), "marker": marker}
 
@@ -151,6 +178,14 @@ class MethodStyles:
         return attributes
 
 
+def _line_style(number: int) -> Any:
+    """Return one of `LINE_STYLES`, or beyond them a dash with two, three or more dots."""
+    if number < len(LINE_STYLES):
+        return LINE_STYLES[number]
+    n_dots = 2 + number - len(LINE_STYLES)
+    return (0, DASH + DOT * n_dots)
+
+
 @contextmanager
 def drawing_style() -> Iterator[None]:
     """Apply the report's Matplotlib settings. Figures must be both drawn and saved within it."""
@@ -164,18 +199,15 @@ def new_figure(height: float) -> Figure:
     return Figure(figsize=(FIGURE_WIDTH, height), layout="constrained")
 
 
-def shorten(name: str, max_length: int = 24) -> str:
-    """Return the name, with an ellipsis in its middle if it is longer than `max_length`."""
-    if len(name) <= max_length:
-        return name
-    suffix = f"…{name[-KEPT_SUFFIX_LENGTH:]}"
-    return name[: max_length - len(suffix)] + suffix
-
-
-def add_legend(figure: Figure, handles: Sequence[Any], names: Iterable[str]) -> None:
+def add_legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
     """Put a legend below the axes, and make the figure taller by its height."""
-    labels = [shorten(name) for name in names]
-    n_columns = 3 if max(map(len, labels)) <= MAX_LABEL_LENGTH_IN_THREE_COLUMNS else 2
+    longest = max(map(len, labels))
+    if longest <= MAX_LABEL_LENGTH_IN_THREE_COLUMNS:
+        n_columns = 3
+    elif longest <= MAX_LABEL_LENGTH_IN_TWO_COLUMNS:
+        n_columns = 2
+    else:
+        n_columns = 1
     n_lines = math.ceil(len(labels) / n_columns)
     figure.set_figheight(figure.get_figheight() + TEXT_LINE_HEIGHT * n_lines)
     # Matplotlib would hide a label that starts with an underscore, so the labels are set later.

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 
-from nusa.pages.tables import Cell, Column, Estimate, Row, Table
+from nusa.pages.tables import Abridged, Cell, Column, Estimate, Row, Table
 from nusa.support.arrays import Array
 from nusa_experiments.evaluation.ablation import ParameterEffect
 from nusa_experiments.evaluation.intervals import NoIntervals
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study
 from nusa_experiments.paper.claims import Claim, methods_with_changed_parameters
+from nusa_experiments.report.names import abridge, distinct_names
 from nusa_experiments.report.unknown_classes import UnknownClassResults
 
 METRIC_TITLES = {
@@ -26,11 +26,13 @@ METRIC_TITLES = {
 OOD_TABLE_METRICS = ("fpr95", "auroc")
 MEAN_OF_OOD_SETS = "Mean"
 N_EXTREME_SPLITS = 5  # the best class splits that are shown, and as many of the worst
+N_UNKNOWN_CLASSES_SHOWN = 15
 NOTHING_VARIED = "There are no confidence intervals, since no result varied over the {coverage}."
 
 METHOD_COLUMN = Column("method", "Method")
 METRIC_COLUMNS = {
-    metric: Column(metric, title, number_format=".3f") for metric, title in METRIC_TITLES.items()
+    metric: Column(metric, title, number_format=".3f", latex_percent=True)
+    for metric, title in METRIC_TITLES.items()
 }
 # For a table with a row for each method, in which the best value is bold.
 RANKED_COLUMNS = {
@@ -43,12 +45,14 @@ def ranking_table(ranking: Ranking, baseline: str | None) -> Table:
     """Return each method's metrics and CPU time, and its paired difference from any `baseline`."""
     columns = [METHOD_COLUMN, RANKED_COLUMNS["auroc"]]
     if baseline:
-        columns.append(Column("difference", f"AUROC − {baseline}", number_format="+.3f"))
+        columns.append(
+            Column("difference", f"AUROC − {baseline}", number_format="+.3f", latex_percent=True)
+        )
         columns.append(Column("won", f"Win rate against {baseline}", number_format=".0%"))
     columns += [column for metric, column in RANKED_COLUMNS.items() if metric != "auroc"]
     if ranking.pixel_auroc:
-        columns.append(Column("pixel_auroc", "Pixel AUROC", number_format=".3f"))
-    columns.append(Column("seconds", "CPU (s)", number_format=".3f"))
+        columns.append(replace(RANKED_COLUMNS["auroc"], key="pixel_auroc", title="Pixel AUROC"))
+    columns.append(Column("seconds", "CPU (s)", number_format=".3f", best="lowest"))
 
     rows = []
     for method in ranking.methods:
@@ -75,6 +79,7 @@ def ranking_table(ranking: Ranking, baseline: str | None) -> Table:
         columns=columns,
         rows=rows,
         interval_coverage=estimator.coverage if has_intervals else "",
+        csv_constants={"baseline": baseline} if baseline else {},
     )
 
 
@@ -82,9 +87,10 @@ def printable_tables(table: Table) -> list[Table]:
     """Return the tables that `table` is exported as. The ranking is too wide for paper as one."""
     if table.name != "ranking":
         return [table]
+    summary = table.select("summary", ["method", *METRIC_COLUMNS, "pixel_auroc"], narrow=True)
     return [
         table.select("ranking", ["method", "auroc", "difference", "won", "seconds"]),
-        table.select("summary", ["method", *METRIC_COLUMNS, "pixel_auroc"], narrow=True),
+        replace(summary, csv_constants={}),  # it has no differences, and so no baseline
     ]
 
 
@@ -103,7 +109,13 @@ def unknown_classes_table(study: Study, results: UnknownClassResults) -> Table:
             row["taken_for"] = study.classes.names[predicted]
             row["share"] = results.confusion[unknown, predicted]
         rows.append(row)
-    return Table(name="unknown-classes", caption=results.caption, columns=columns, rows=rows)
+    return Table(
+        name="unknown-classes",
+        caption=results.caption,
+        columns=columns,
+        rows=rows,
+        n_rows_shown=N_UNKNOWN_CLASSES_SHOWN,
+    )
 
 
 def splits_table(ranking: Ranking, method: str) -> Table:
@@ -121,19 +133,19 @@ def splits_table(ranking: Ranking, method: str) -> Table:
         unknown = [run.unknown_names[position] for position in run.unknown_indices(split)]
         row = {
             "rank": rank,
-            "known": ", ".join(known),
-            "unknown": ", ".join(unknown),
+            "known": Abridged(value=", ".join(known), short=abridge(known)),
+            "unknown": Abridged(value=", ".join(unknown), short=abridge(unknown)),
             "auroc": auroc[index],
         }
         rows.append(row)
     return Table(
         name="splits",
-        caption=f"The best and worst class splits for {method}.",
+        caption=f"The best and worst class splits for {method}. The CSV file names every class.",
         columns=[
-            Column("rank", "Rank", number_format="d"),
+            Column("rank", "Rank", number_format="d", best="lowest"),
+            METRIC_COLUMNS["auroc"],
             Column("known", "Known classes", wraps=True),
             Column("unknown", "Unknown classes", wraps=True),
-            METRIC_COLUMNS["auroc"],
         ],
         rows=rows,
     )
@@ -151,19 +163,18 @@ def ood_table(ranking: Ranking) -> Table | None:
     values = {method: _metrics_per_ood_set(ranking, method) for method in ranking.methods}
     if len(groups) > 1:
         renamed = [f"{name} (OOD set)" if name == MEAN_OF_OOD_SETS else name for name in groups]
-        groups = [*_distinct_names(renamed), MEAN_OF_OOD_SETS]
+        groups = [*distinct_names(renamed), MEAN_OF_OOD_SETS]
         values = {
             method: np.vstack([per_set, per_set.mean(axis=0)]) for method, per_set in values.items()
         }
         caption += " Each set counts once in the mean. A ranking on these sets pools their samples."
 
     metric_columns = [
-        Column(
+        replace(
+            RANKED_COLUMNS[metric],
             key=f"{metric} {group}",
             title=f"{group} {METRIC_TITLES[metric]}",
-            number_format=".3f",
             group=group,
-            best=RANKED_COLUMNS[metric].best,
         )
         for group in groups
         for metric in OOD_TABLE_METRICS
@@ -180,7 +191,7 @@ def ood_table(ranking: Ranking) -> Table | None:
         if ranking.has_metric(method, "accuracy"):
             row["accuracy"] = ranking.mean(method, "accuracy")
         rows.append(row)
-    columns = [METHOD_COLUMN, *metric_columns, METRIC_COLUMNS["accuracy"]]
+    columns = [METHOD_COLUMN, *metric_columns, RANKED_COLUMNS["accuracy"]]
     return Table(name="outside", caption=caption, columns=columns, rows=rows)
 
 
@@ -230,9 +241,9 @@ def ablation_table(ranking: Ranking, effects: Sequence[ParameterEffect]) -> Tabl
         columns=[
             Column("parameter", "Parameter"),
             Column("values", "Values tried", wraps=True),
-            Column("lowest", "Lowest AUROC", number_format=".3f"),
-            Column("highest", "Highest AUROC", number_format=".3f"),
-            Column("gap", "Range", number_format=".3f"),
+            Column("lowest", "Lowest AUROC", number_format=".3f", latex_percent=True),
+            Column("highest", "Highest AUROC", number_format=".3f", latex_percent=True),
+            Column("gap", "Range", number_format=".3f", latex_percent=True),
             Column("significant", "Significant here"),
             Column("sure", "Shown for other classes"),
         ],
@@ -271,16 +282,21 @@ def claims_table(study: Study, claims: Sequence[Claim]) -> Table:
     )
 
 
+def comparison_columns(studies: Sequence[Study]) -> dict[str, Study]:
+    """Return the studies, by the titles of their columns in `comparison_table`."""
+    titles = distinct_names([study.title for study in studies], reserved=[METHOD_COLUMN.key])
+    return dict(zip(titles, studies, strict=True))
+
+
 def comparison_table(studies: Sequence[Study]) -> Table:
     """Return the mean AUROC of each method, with a column for each study."""
     columns = [METHOD_COLUMN]
     rows: dict[str, dict[str, Cell]] = {}  # by method
-    titles = _distinct_names([study.title for study in studies], reserved=[METHOD_COLUMN.key])
-    for title, study in zip(titles, studies, strict=True):
+    for title, study in comparison_columns(studies).items():
         ranking = Ranking.from_study(study)
         if ranking is None:
             continue
-        columns.append(Column(title, title, number_format=".3f"))
+        columns.append(replace(RANKED_COLUMNS["auroc"], key=title, title=title))
         for method in ranking.methods:
             row = rows.setdefault(method, {"method": method})
             row[title] = ranking.mean(method)
@@ -290,16 +306,3 @@ def comparison_table(studies: Sequence[Study]) -> Table:
         columns=columns,
         rows=list(rows.values()),
     )
-
-
-def _distinct_names(names: Sequence[str], reserved: Sequence[str] = ()) -> list[str]:
-    """Return column names, with "(2)", "(3)", … after each that is reserved or was used before."""
-    distinct: list[str] = []
-    for name in names:
-        numbered = (f"{name} ({number})" for number in count(2))
-        taken = {*reserved, *distinct}
-        if name in taken:
-            distinct.append(next(each for each in numbered if each not in {*taken, *names}))
-        else:
-            distinct.append(name)
-    return distinct

@@ -20,6 +20,9 @@ function sortByColumn(heading) {
       : first.textContent.localeCompare(second.textContent, undefined, { numeric: true });
     return descending ? -difference : difference;
   });
+  // A long table hides its last rows, whichever those are now.
+  const nShown = rows.length - table.querySelectorAll("tr.further").length;
+  rows.forEach((row, index) => row.classList.toggle("further", index >= nShown));
   table.tBodies[0].append(...rows);
 }
 
