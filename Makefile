@@ -131,7 +131,8 @@ open-set: install $(FAIR_FEATURES) $(FEATURES)/resnet18.npz $(if $(OUTSIDE),$(FE
 	    --out $(OPEN_SET)/runs/$$table || exit; \
 	done
 	$(NUSA) report $(RUNS:%=$(OPEN_SET)/runs/%) $(STUDY) --baseline nusa-kernel --out $(OPEN_SET) \
-	  --link "the paper's study=../paper/report.html"
+	  --link "the paper's study=../paper/report.html" \
+	  --link "make open-set, which makes the feature files=../../docs/results.md#cifar-10-under-a-fair-protocol"
 
 RESNETS := docs/examples/cifar_resnet.py
 
