@@ -239,7 +239,7 @@ def test_shell_examples_run_and_write_a_report(nusa, users_files, page, method):
 
 def test_the_deployment_examples_classify_known_samples_and_flag_new_ones(nusa, users_files):
     *outputs, _ = [run_commands(nusa, script) for script in code_blocks("deploying.md", "sh")]
-    # Each example but the last begins with `nusa run`, which prints the command to fit the best method.
+    # Each example but the last begins with `nusa run`, which prints the command to fit.
     for run_output, *_ in outputs:
         assert "nusa fit --features" in run_output
     _, text_outputs, image_outputs, _ = outputs

@@ -320,3 +320,31 @@ def test_an_old_model_tells_the_three_cases_apart_and_says_what_it_lacks(folder)
 def test_an_old_model_of_images_says_that_it_cannot_see_a_shift():
     model = Model.load(V2 / "photos/wrn-model.safetensors")
     assert "looks like a new class" in model.review(V2 / "photos/wrn.npz").limits
+
+
+def customers(n_samples, seed):
+    """Return three classes with a log-normal amount, whose deviation is 0.5 on the log scale."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(3, size=n_samples)
+    table = pd.DataFrame(10 + rng.normal(size=(n_samples, 3)) + 5 * np.eye(3)[y], columns=[*"abc"])
+    return table.assign(amount=rng.lognormal(3 + 1.5 * y, 0.5), label=np.array([*"xyz"])[y])
+
+
+@pytest.fixture(scope="module")
+def customers_model():
+    return Model.fit(customers(2000, seed=0), label="label")
+
+
+@pytest.mark.parametrize("factor", [0.4, 2.5])
+def test_a_skewed_column_that_was_rescaled_is_a_shift_and_no_new_class(customers_model, factor):
+    batch = customers(1000, seed=1)
+    review = customers_model.review(batch.assign(amount=factor * batch.amount))
+    assert (review.new_class, review.shifted_columns) == (False, ["amount"])
+
+
+def test_a_new_class_with_large_amounts_is_no_rescaled_column(customers_model):
+    batch = customers(1000, seed=1)
+    batch.loc[:199, ["a", "b", "c"]] = 10 + np.random.default_rng(2).normal(size=(200, 3))
+    batch.loc[:199, "amount"] = 3000
+    review = customers_model.review(batch)
+    assert (review.new_class, review.shift) == (True, False)

@@ -5,7 +5,7 @@ So each change is measured on the samples that the model takes for known, and is
 it and scoring the samples again.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +13,14 @@ from scipy.stats import norm
 
 from nusa.monitoring.clustering import cluster_points
 from nusa.monitoring.drift import SIGNIFICANCE_LEVEL
+from nusa.monitoring.factors import candidate_columns, estimate_factors
 from nusa.monitoring.imputation import fit_imputation, impute
 from nusa.monitoring.offsets import (
     LARGE_OFFSET,
     MAX_UNMOVED_CLASSES,
     MIN_PASSED_SHARE,
     MIN_SAMPLES,
+    RESTORED_RATE,
     SMALL_OFFSET,
     class_medians,
     estimate_offsets,
@@ -77,6 +79,8 @@ class Shift:
         The columns with a notable offset, and that in standard deviations; the largest first.
     spread_columns : list of int
         The columns whose values no longer fit their classes, as after a change of unit.
+    factors : dict of int to float
+        What some columns have been multiplied by, after any offset was added.
     """
 
     reference: ReferenceStatistics
@@ -84,11 +88,12 @@ class Shift:
     offsets: Array | None = None
     moved_columns: dict[int, float] = field(default_factory=dict)
     spread_columns: list[int] = field(default_factory=list)
+    factors: dict[int, float] = field(default_factory=dict)
 
     @property
     def changes_numbers(self) -> bool:
         """Whether more has changed than the shares of missing values and categories."""
-        return self.offsets is not None or bool(self.spread_columns)
+        return self.offsets is not None or bool(self.spread_columns or self.factors)
 
     @property
     def cannot_be_undone(self) -> bool:
@@ -104,7 +109,11 @@ class Shift:
 
     def original_values(self, samples: Samples) -> Array:
         """Return the values that the samples would have had without the shift."""
-        x = samples.x.astype(np.float64) - (0 if self.offsets is None else self.offsets)
+        x = samples.x.astype(np.float64)
+        for column, factor in self.factors.items():
+            x[:, column] /= factor
+        if self.offsets is not None:
+            x -= self.offsets
         for change in self.changes:
             rows = has_events(samples.x, np.array([[change.column, change.code]]))[:, 0]
             x[rows, change.column] = impute(
@@ -124,6 +133,7 @@ class ShiftFinder:
     2. Estimate an offset that all classes share (`estimate_offsets`).
     3. Keep the columns whose offset is significant, and is either large or explains the outliers.
     4. If that leaves many outliers, see whether a few columns that have spread out explain them.
+    5. If not, see whether a factor on some columns does (`estimate_factors`).
 
     Parameters
     ----------
@@ -155,8 +165,38 @@ class ShiftFinder:
         if changes:
             samples = Shift(self.reference, changes).undo(samples, self.pipeline)
         moved = self._moved(samples, changes, design_effect)
-        spread = self._spread(samples, changes, moved)
-        return spread or moved or (Shift(self.reference, changes) if changes else None)
+        return (
+            self._spread(samples, changes, moved)
+            or self._rescaled(samples, changes, moved, design_effect)
+            or moved
+            or (Shift(self.reference, changes) if changes else None)
+        )
+
+    def _rescaled(
+        self,
+        samples: Samples,
+        changes: list[ShareChange],
+        moved: Shift | None,
+        design_effect: float,
+    ) -> Shift | None:
+        """Return a shift with factors, if they explain most of the outliers that `moved` leaves."""
+        if not self.has_excess or self.reference.is_approximate:
+            return None
+        left = moved.undo(samples, self.pipeline) if moved else samples
+        if moved and left.outlier.mean() <= RESTORED_RATE * self.calibrator.false_alarm_rate:
+            return None
+        best = None
+        fewest = left
+        for columns in candidate_columns(samples, self.reference):
+            factors, undone = estimate_factors(samples, columns, self.pipeline, self.reference)
+            shift = self._moved(undone, changes, design_effect) or Shift(self.reference, changes)
+            shift = replace(shift, factors=factors)
+            undone = shift.undo(samples, self.pipeline)
+            if undone.outlier.mean() < fewest.outlier.mean():
+                best, fewest = shift, undone
+        if self._is_one_of_several(samples, fewest.predicted):
+            return None  # any single cluster can be scaled onto a known class
+        return best if self._explains_excess(left, fewest) else None
 
     def _spread(
         self, samples: Samples, changes: list[ShareChange], moved: Shift | None

@@ -64,6 +64,8 @@ def describe_comparison(comparison: Figures, models: list[Figures]) -> str:
                 f"Only {name} knows {format_names(extra)}; for {rest}, the right answer there is "
                 "to flag the sample."
             )
+    if classes[leader] != classes[other] and comparison["differences"]["macro_f1"] is None:
+        sentences.append("Their macro F1s are means over different classes, and do not compare.")
     return " ".join(sentences)
 
 

@@ -28,7 +28,7 @@ def shifted_columns(diagnosis: Diagnosis) -> list[str]:
     columns: list[int] = []
     if shift := diagnosis.shift:
         columns += [change.column for change in shift.changes if change.code == MISSING]
-        columns += [*shift.spread_columns, *shift.moved_columns]
+        columns += [*shift.spread_columns, *shift.factors, *shift.moved_columns]
         columns += [change.column for change in shift.changes]
     for moved in diagnosis.moved_classes:
         columns += moved.columns
@@ -45,6 +45,10 @@ def describe_changes(diagnosis: Diagnosis, classes: Sequence[Any]) -> list[str]:
             f"{column_name(schema, column)} no longer fits the classes: its unit or its noise may "
             "have changed."
             for column in shift.spread_columns
+        ]
+        sentences += [
+            f"{column_name(schema, column)} is about {factor:.2g} times as large as it was."
+            for column, factor in shift.factors.items()
         ]
         if shift.offsets is not None:
             for column, size in shift.moved_columns.items():

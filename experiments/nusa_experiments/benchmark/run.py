@@ -312,8 +312,8 @@ def _warn_of_flipped_scores(result: BenchmarkResult, logger: ProgressLogger) -> 
     mean_aurocs = result.to_frame().groupby("method", sort=False)["auroc"].mean()
     for name, auroc in mean_aurocs[mean_aurocs < FLIPPED_AUROC].items():
         logger.warning(
-            f"{name} has a mean AUROC of {auroc:.2f}, which is below chance. If it is your own score, "
-            "check its sign: a higher score must mean more outlying."
+            f"{name} has a mean AUROC of {auroc:.2f}, which is below chance. If it is your own "
+            "score, check its sign: a higher score must mean more outlying."
         )
 
 

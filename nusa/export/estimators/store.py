@@ -11,7 +11,6 @@ from sklearn.base import is_classifier
 from nusa.classifiers.stored_estimator import CLASS_INDEX, INPUT, PROBABILITIES, StoredEstimator
 from nusa.classifiers.user_estimator import (
     UserEstimator,
-    estimator_name,
     is_estimator,
     library_of,
     steps_of,
@@ -49,7 +48,7 @@ def check_steps(estimator: Any) -> None:
         )
     for step in steps_of(estimator):
         if obstacle := _obstacle(step):
-            raise InputError(f"{estimator_name(estimator)} cannot be stored: {obstacle}")
+            raise InputError(f"{type(step).__name__} cannot be stored: {obstacle}")
     for library in ("onnx", "onnxruntime"):
         import_optional(library, "estimator", "Storing an estimator")
 
