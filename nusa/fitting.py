@@ -302,6 +302,9 @@ def _log_what_the_detector_reads(
         _log_irrelevant_columns(
             pipeline, detector.table_.classifier_.features_.irrelevant_columns_, logger
         )
+    if isinstance(detector, NuSAAuto) and detector.outlier_examples_:
+        n_examples = len(detector.outlier_examples_.points_)
+        logger.info(f"nusa-auto has learned from {n_examples:,} confirmed outlier(s).")
     if pipeline.backbone_layer is not None and isinstance(detector, UsesBackboneLayer):
         logger.info(f"{method} reads the backbone's own last layer.")
 
@@ -316,7 +319,8 @@ def _log_layers(
     if pipeline.defect_term is not None:
         logger.info("nusa-auto also scores each photo's patches, for defects.")
     elif pipeline.layer_widths:
-        logger.info(f"nusa-auto also reads the layers {format_names(pipeline.layer_widths)}.")
+        names = format_names(pipeline.layer_widths)
+        logger.info(f"Besides the encoder's output, nusa-auto reads these layers of it: {names}.")
     elif calibration_lacks_them:
         logger.warning(
             "The calibration samples lack the encoder's earlier layers, so nusa-auto reads only "

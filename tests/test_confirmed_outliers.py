@@ -48,7 +48,8 @@ def test_a_file_of_outliers_and_a_label_for_them_teach_alike(nusa):
     examples.to_csv("bad.csv", index=False)
     pd.concat([known, examples.assign(label="bad")]).to_csv("both.csv", index=False)
 
-    succeeded(nusa("fit", "--features=known.csv", "--outliers=bad.csv", "--out=file.safetensors"))
+    result = nusa("fit", "--features=known.csv", "--outliers=bad.csv", "--out=file.safetensors")
+    assert "learned from 5 confirmed outlier(s)" in result.stderr
     succeeded(nusa("fit", "--features=both.csv", "--outlier-label=bad", "--out=label.safetensors"))
     untaught = Model.fit(known, label="label").predict(examples)
     for name in ("file", "label"):

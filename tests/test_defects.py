@@ -237,6 +237,15 @@ def test_a_review_shows_the_heat_map_of_each_flagged_photo(model, parts):
     assert page.count('alt="Heat map of') == review.flagged >= 3
 
 
+def test_a_review_shows_grouped_defects_with_heat_maps_and_keeps_them_outliers(model, tmp_path):
+    review = model.review(write_parts(tmp_path / "more", n_train=1, n_test=14) / "test")
+    page = review._repr_html_()
+    assert review.groups
+    assert page.count("alt=&quot;Heat map of") == review.flagged
+    assert "confirmed outliers" in review.advice
+    assert "--outliers OUTLIERS" in page
+
+
 def test_another_method_says_that_it_scores_whole_photos(parts):
     logger = RecordingLogger()
     model = Model.fit(parts / "train/good", defects=True, method="knn", feedback=logger)

@@ -11,7 +11,7 @@ from nusa.monitoring.group_files import GroupFile
 from nusa.monitoring.groups import spread_evenly
 from nusa.monitoring.heat_maps import HeatMap
 from nusa.monitoring.plot import HEIGHT, WIDTH
-from nusa.monitoring.refitting import NEW_CLASS, fit_command
+from nusa.monitoring.refitting import NEW_CLASS, PLACEHOLDERS, fit_command
 from nusa.monitoring.thumbnails import image_url
 from nusa.monitoring.wording import format_share
 from nusa.pages.rendering import page_environment
@@ -62,6 +62,7 @@ def render(review: "Review") -> str:
         details=details,
         about=_about(review),
         fit_command=fit_command(details.fit_options),
+        teach_command=fit_command(details.fit_options | {"outliers": PLACEHOLDERS["outliers"]}),
         calibrate_command=calibrate,
         new_class_name=NEW_CLASS,
         significance_level=SIGNIFICANCE_LEVEL,

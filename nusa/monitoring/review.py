@@ -166,6 +166,11 @@ class Review:
     @property
     def advice(self) -> str:
         """A sentence or two on what to do."""
+        if self.new_class and self.details.heat_maps:
+            return (
+                "Look at the heat maps. Give real defects to the next fit as confirmed outliers, "
+                "and add only good photos to the training photos."
+            )
         if self.new_class:
             samples = "each group that is" if self.groups else "any flagged samples of"
             both = " Add recent known samples too." if self.shift else ""
@@ -272,7 +277,11 @@ def review_samples(
         ungrouped_items=distinct_items(ungrouped.items[np.argsort(-ungrouped.score)]),
         group_files=files,
         fit_options=options,
-        heat_maps=_heat_maps(flagged, pipeline),
+        heat_maps=[
+            heat_map
+            for shown in (ungrouped, *(cluster.subsample for cluster in diagnosis.clusters))
+            for heat_map in _heat_maps(shown, pipeline)
+        ],
     )
     return Review(
         rows=scan.all.n_seen,
@@ -299,7 +308,7 @@ def review_samples(
 def _heat_maps(samples: Samples, pipeline: OpenSetPipeline) -> list[HeatMap]:
     """Return the heat map of each of these samples that is a photo, from a model of defects."""
     term = pipeline.defect_term
-    if term is None:
+    if term is None or not len(samples.x):
         return []
     layers = {name: samples.layers[name] for name in term.widths_}
     pairs = zip(samples.items, term.patch_scores(layers, samples.predicted), strict=True)
