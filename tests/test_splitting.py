@@ -205,3 +205,15 @@ def test_duplicates_of_training_samples_are_dropped_from_a_given_split():
     cleaned = drop_train_duplicates(replace(data, parts=data.parts | {"val": val}), logger)
     np.testing.assert_array_equal(cleaned.parts["val"].x, new)
     assert "2 of the 5 validation" in logger.text
+
+
+def test_the_split_of_embeddings_does_not_depend_on_their_rounding():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 8))
+    validation_rows = []
+    for rounded in (x, x * (1 + 1e-7 * rng.normal(size=x.shape))):
+        data = nusa.read(rounded, np.arange(300) % 3, divide="blocks")
+        grouped, _ = group_dependent_samples(replace(data, embedder=object()), 2, SILENT)
+        splits = split_dataset(grouped, {"train": 0.8, "val": 0.2}).parts
+        validation_rows.append(splits["val"].x)
+    np.testing.assert_allclose(*validation_rows, rtol=1e-5)

@@ -89,6 +89,13 @@ def group_dependent_samples(
     detected = _detect_dependence(train, data.divide, logger)
     if detected is not None:
         groups = _merge_where_splittable(groups, detected, train.y, n_splits)
+    if data.embedder is not None:
+        # The numbers of the groups decide the split. They must not follow the embeddings' last
+        # bits, which differ between machines.
+        _, first_samples, group_of_sample = np.unique(
+            groups, return_index=True, return_inverse=True
+        )
+        groups = first_samples[group_of_sample]
     grouped = replace(data, parts=data.parts | {"train": replace(train, group=groups)})
     return grouped, "random" if detected is None else "blocks"
 
