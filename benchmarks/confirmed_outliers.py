@@ -5,6 +5,7 @@ on the test samples, at a false-alarm setting of 5%.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,6 @@ from suite_data import (
     predict,
     read_subsampled,
     some_class_splits,
-    without_test,
 )
 
 N_EXAMPLES = (0, 5, 20)
@@ -30,11 +30,15 @@ def measure(data: Dataset, known: ClassSplit, n_examples: int) -> dict[str, floa
     """Return the shares flagged of the examples' class, other unknown classes and known ones."""
     train, test = data.parts["train"], data.parts["test"]
     taught = np.bincount(train.y[~np.isin(train.y, known)]).argmax()
-    examples = np.random.default_rng(0).permutation(train.x[train.y == taught])[:n_examples]
+    examples = np.random.default_rng(0).permutation(np.flatnonzero(train.y == taught))[:n_examples]
+    parts = {
+        "train": train.take(np.r_[np.flatnonzero(np.isin(train.y, known)), examples]),
+        "val": data.parts["val"].select_classes(known),
+    }
+    outlier_label = data.classes.name_of[taught] if n_examples else None
     model = Model.fit(
-        without_test(data),
+        replace(data, parts=parts, outlier_label=outlier_label),
         known=data.classes.label_texts(known),
-        outliers=examples if n_examples else None,
         feedback=SILENT,
     )
     flagged = pd.Series(predict(model, data, test).outlier)
