@@ -13,7 +13,7 @@ from nusa.detectors.auto.early_layers import EarlyLayers
 from nusa.detectors.auto.embedding import EmbeddingRecipe
 from nusa.detectors.auto.layer_term import Layers, LayerTerm, TermSamples, select_layers
 from nusa.detectors.auto.middle_layer import MiddleLayer
-from nusa.detectors.auto.outlier_examples import OutlierExamples
+from nusa.detectors.auto.outlier_examples import EMBEDDING_HINGE, TABLE_HINGE, OutlierExamples
 from nusa.detectors.auto.table import TableRecipe
 from nusa.detectors.auto.word_counts import WordCounts
 from nusa.detectors.base import Savable, Size, require_samples
@@ -205,8 +205,11 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
             for rows in self.classifier_.batches(len(outliers))
         ]
         known = self.recipe.leave_one_out_geometry(x)
+        hinge = TABLE_HINGE if self.table_ else EMBEDDING_HINGE
         features_at = self.table_.blended_view_at if self.table_ else np.asarray
-        self.outlier_examples_ = OutlierExamples().fit(np.concatenate(points), known, features_at)
+        self.outlier_examples_ = OutlierExamples().fit(
+            np.concatenate(points), known, features_at, hinge
+        )
 
     def _score_output(self, x: Array, output: Any) -> Array:
         scores = self.recipe._score_output(x, output)

@@ -252,5 +252,6 @@ def _outlier_penalty(examples: outlier_examples.OutlierExamples, values: _Recipe
         log_ratio, values.features @ examples.direction_[:, None]
     )
     z = (components - examples.mean_) @ examples.coef_[:, None]
-    excess = (z - outlier_examples.START) * outlier_examples.SHARPNESS
-    return excess.softplus() * outlier_examples.WEIGHT
+    weight, start = examples.hinge_
+    excess = (z - start) * outlier_examples.SHARPNESS
+    return excess.softplus() * weight

@@ -14,9 +14,20 @@ MAX_EXAMPLES = 500
 DISTANCE_OFFSET = 1e-3  # a share of the known samples' total variance
 LOGISTIC_C = 0.1  # for features whose largest variance is 1
 MIN_STD = 0.05
-WEIGHT = 5.0
 SHARPNESS = 2.0
-START = 1.0  # in standard deviations of the known samples
+
+
+class Hinge(NamedTuple):
+    """How much the term counts, and from which standard score on."""
+
+    weight: float
+    start: float
+
+
+TABLE_HINGE = Hinge(weight=3.5, start=1.0)
+# Among embeddings a few examples set their class far apart, so a later start catches it too, and
+# takes less from other unknown classes.
+EMBEDDING_HINGE = Hinge(weight=2.0, start=2.5)
 
 
 class Geometry(NamedTuple):
@@ -27,7 +38,7 @@ class Geometry(NamedTuple):
 
 
 class OutlierExamples(StoresArrays):
-    """Adds WEIGHT · softplus(SHARPNESS · (z − START)) to the score.
+    """Adds weight · softplus(SHARPNESS · (z − start)) to the score.
 
     z is the standardized sum of two standardized components:
 
@@ -47,15 +58,20 @@ class OutlierExamples(StoresArrays):
         The coefficients of the logistic regression, which sees only the moved outliers.
     mean_, coef_ : ndarray of shape (2,)
         z is (components − mean) · coef.
+    hinge_ : ndarray of shape (2,)
+        The weight and the start.
     """
 
-    stored_attributes = ("points_", "offset_", "direction_", "mean_", "coef_")
+    stored_attributes = ("points_", "offset_", "direction_", "mean_", "coef_", "hinge_")
 
-    def fit(self, outliers: Array, known: Geometry, features_at: Callable[[Array], Array]) -> Self:
+    def fit(
+        self, outliers: Array, known: Geometry, features_at: Callable[[Array], Array], hinge: Hinge
+    ) -> Self:
         """Learn from the outliers' points, and from known samples as if they were new.
 
         `features_at` maps points to the features that the logistic regression reads.
         """
+        self.hinge_ = np.array(hinge)
         distinct = subsample_evenly(outliers[first_occurrences(outliers)], MAX_EXAMPLES)
         self.points_ = add_secret_offsets(distinct, known.points)
         self.offset_ = np.array([DISTANCE_OFFSET * known.points.var(axis=0).sum() or 1.0])
@@ -71,7 +87,8 @@ class OutlierExamples(StoresArrays):
     def penalty(self, geometry: Geometry, features: Array) -> Array:
         """Return the term of each sample."""
         z = (self._components(geometry, features) - self.mean_) @ self.coef_
-        return WEIGHT * softplus(SHARPNESS * (z - START))
+        weight, start = self.hinge_
+        return weight * softplus(SHARPNESS * (z - start))
 
     def _components(self, geometry: Geometry, features: Array) -> Array:
         to_outliers = squared_distances(geometry.points, self.points_).min(axis=1).clip(min=0)
