@@ -73,6 +73,7 @@ docs: install
 bench: install
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/shapes.py $(if $(DATA),--data "$(DATA)")
+	$(BIN)/python benchmarks/table_speed.py $(if $(DATA),--data "$(DATA)")
 
 # It needs no network, so it installs nothing: without .venv, PYTHON must have the dependencies.
 gpu-check:

@@ -167,7 +167,7 @@ def imbalanced_classes(args: argparse.Namespace) -> None:
     """Print the rates with and without per-class thresholds. Here the sets are paths of tables."""
     for path in args.sets:
         data = nusa.read(path, divide=args.divide)
-        for method in (DEFAULT_METHOD, "knn"):
+        for method in (DEFAULT_METHOD, "nusa-kernel", "knn"):
             for per_class in (False, True):
                 rates = describe_rates(data, method=method, per_class=per_class)
                 print(f"{Path(path).name}, {method}, per class {per_class}: {rates}", flush=True)
@@ -208,9 +208,9 @@ def rare_classes(_: argparse.Namespace) -> None:
 
 
 def unknown_classes(args: argparse.Namespace) -> None:
-    """Print the true positive rate of the default model and of lof, each class unknown in turn."""
+    """Print the true positive rate of a few methods, each class unknown in turn."""
     for name, data in read_sets(args):
-        for method in (DEFAULT_METHOD, "lof"):
+        for method in (DEFAULT_METHOD, "nusa-kernel", "lof"):
             tpr = {}
             for label, class_name in data.classes.name_of.items():
                 known = data.classes.label_texts(data.classes.others([label]))

@@ -16,7 +16,7 @@ def samples(n_samples, seed, shifted_column=None):
     x = 10 + np.random.default_rng(seed).normal(size=(n_samples, N_COLUMNS))
     x[:, :2] += 6 * np.eye(2)[y]
     if shifted_column is not None:
-        x[:, shifted_column : shifted_column + 4] += 1.5
+        x[:, shifted_column : shifted_column + 4] += 2
     return x, y
 
 
