@@ -350,17 +350,7 @@ class OpenSetPipeline:
             outlier_x=outlier_x,
             logger=logger,
         )
-        # Where training samples repeat, a new sample may repeat one too. It then gets that
-        # sample's own score, which for some data is higher than the one out of fold.
-        ids = duplicate_ids(x)
-        repeated = np.flatnonzero(np.bincount(ids)[ids] > 1)
-        if len(repeated):
-            forward = self._forward(batch.take(repeated))
-            for result, own in ((raw, forward), (reduced, forward.without_layers or forward)):
-                own_scores, own_predicted, _ = self._complete(own.scores, own.classification)
-                is_higher = own_scores > result.score[repeated]
-                result.score[repeated[is_higher]] = own_scores[is_higher]
-                result.predicted[repeated[is_higher]] = own_predicted[is_higher]
+        self._raise_scores_of_duplicates(batch, raw, reduced)
         if self.estimator is not None:
             predicted = predict_out_of_fold(self.estimator, batch.original_x, true_classes, folds)
             raw.predicted[:] = reduced.predicted[:] = predicted
@@ -708,6 +698,25 @@ class OpenSetPipeline:
                 result.predicted[held_out] = classes_in_training[predicted]
             progress(n_done, len(used_folds))
         return raw, reduced
+
+    def _raise_scores_of_duplicates(
+        self, batch: Batch, out_of_fold: RawScores, without_layers: RawScores
+    ) -> None:
+        """Give each duplicated training sample the final fit's score, in place, if that is higher.
+
+        Where training samples repeat, a new sample may repeat one too, and then gets that score.
+        """
+        ids = duplicate_ids(batch.x)
+        repeated = np.flatnonzero(np.bincount(ids)[ids] > 1)
+        if not len(repeated):
+            return
+        forward = self._forward(batch.take(repeated))
+        pairs = ((out_of_fold, forward), (without_layers, forward.without_layers or forward))
+        for raw, final in pairs:
+            scores, predicted, _ = self._complete(final.scores, final.classification)
+            is_higher = scores > raw.score[repeated]
+            raw.score[repeated[is_higher]] = scores[is_higher]
+            raw.predicted[repeated[is_higher]] = predicted[is_higher]
 
     def _new_calibrator(self) -> ConformalCalibrator:
         if self.calibrator is None:

@@ -1,6 +1,6 @@
 """Loosen a calibrated range guard, as far as recent known samples need.
 
-Only the guard's stored state is read, so this works on a model from a file. No check is tightened:
+Only the range guard's stored state is read, so this works on a loaded model. No check is tightened:
 what the training samples allowed stays allowed, however few the recent samples are.
 """
 
@@ -87,7 +87,7 @@ def _loosen(
 
 
 class _Budget:
-    """The number of samples that the guard may flag, and those that it flags so far."""
+    """The number of samples that the range guard may flag, and those that it flags so far."""
 
     def __init__(self, groups: Array, total: float) -> None:
         self.groups = groups

@@ -119,6 +119,15 @@ def random_rows(x: Array, max_rows: int, seed: int) -> Array:
     return np.asarray(x[np.sort(chosen)], np.float64)
 
 
+def position_in_class(y: Array) -> Array:
+    """Return for each sample how many earlier samples are of its class."""
+    sizes = np.bincount(y)
+    positions = np.empty(len(y), int)
+    class_starts = np.cumsum(sizes) - sizes
+    positions[np.argsort(y, kind="stable")] = np.arange(len(y)) - class_starts.repeat(sizes)
+    return positions
+
+
 def balanced_subset(y: Array, max_rows: int, seed: int) -> Array:
     """Return the ascending indices of random samples, up to an equal share for each class."""
     rng = np.random.default_rng(seed)

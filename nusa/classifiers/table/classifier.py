@@ -24,7 +24,7 @@ from nusa.classifiers.table.training import (
 )
 from nusa.classifiers.table.trees import TreeEnsemble
 from nusa.preprocessing.encoder import FeatureLayout
-from nusa.support.arrays import Array, batch_slices, softmax
+from nusa.support.arrays import Array, batch_slices, position_in_class, softmax
 from nusa.support.disclosure import Disclosure
 
 MAX_ROWS = 200_000  # more training samples are subsampled
@@ -80,9 +80,9 @@ class TableClassifier(Classifier[TableOutput]):
     5. `LandmarkNeighbours` searches all of them, with each number through `QuantileBlend` and
        each feature scaled by the square root of its importance in the forest.
 
-    With one class there is nothing to tell apart. Steps 2 and 4 are then left out, the forest
-    learns to tell the samples from noisy copies of them, and the landmarks
-    are also searched as they are.
+    With one class there is nothing to tell apart, so steps 2 and 4 are left out. A forest then
+    learns to tell the samples from noisy copies of them, and the landmarks are also searched
+    without `QuantileBlend`.
 
     Parameters
     ----------
@@ -288,8 +288,6 @@ def _measure_coverage(x: Array, y: Array, rng: np.random.Generator) -> _Coverage
 
 def _with_fewer_landmarks(basis: Basis, labels: Array, n_landmarks: int) -> Basis:
     """Return the basis with the first landmarks of each class, which are a random choice."""
-    by_class = np.argsort(labels, kind="stable")
-    sizes = np.bincount(labels)
-    position_in_class = np.arange(len(labels)) - (np.cumsum(sizes) - sizes).repeat(sizes)
-    kept = np.sort(by_class[np.argsort(position_in_class, kind="stable")[:n_landmarks]])
+    class_by_class_in_turn = np.lexsort((labels, position_in_class(labels)))
+    kept = np.sort(class_by_class_in_turn[:n_landmarks])
     return basis._replace(landmarks=basis.landmarks.select(kept))

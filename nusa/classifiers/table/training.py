@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nusa.classifiers.table.trees import TreeEnsemble
-from nusa.support.arrays import Array
+from nusa.support.arrays import Array, position_in_class
 
 N_TREES = 40
 MAX_FOREST_ROWS = 20_000
@@ -32,9 +32,7 @@ def stratified_subsample(y: Array, max_rows: int, rng: np.random.Generator) -> A
     sizes = np.bincount(y)
     counts = np.ceil(np.maximum(sizes * max_rows / len(y), 0.1 * max_rows / len(sizes)))
     order = rng.permutation(len(y))
-    by_class = order[np.argsort(y[order], kind="stable")]
-    position_in_class = np.arange(len(y)) - (np.cumsum(sizes) - sizes).repeat(sizes)
-    return np.sort(by_class[position_in_class < counts.repeat(sizes)])
+    return np.sort(order[position_in_class(y[order]) < counts[y[order]]])
 
 
 class Forest(NamedTuple):
