@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 from nusa.support.optional import explain_missing_libraries
 
 if TYPE_CHECKING:
-    from nusa.api.estimators import NuSAClassifier, OpenSetClassifier
     from nusa.api.model import Model
+    from nusa.api.nusa_classifier import NuSAClassifier
+    from nusa.api.open_set_classifier import OpenSetClassifier
     from nusa.api.reading import read
     from nusa.api.suspects import find_suspects
     from nusa.api.with_nusa import WithNuSA
@@ -55,8 +56,8 @@ _MODULES = {
     "InputError": "support.errors",
     "LogitDetector": "detectors.logit_detector",
     "Model": "api.model",
-    "NuSAClassifier": "api.estimators",
-    "OpenSetClassifier": "api.estimators",
+    "NuSAClassifier": "api.nusa_classifier",
+    "OpenSetClassifier": "api.open_set_classifier",
     "OpenSetPipeline": "pipeline",
     "Prediction": "prediction",
     "ProgressLogger": "support.logger",

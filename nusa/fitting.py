@@ -17,9 +17,16 @@ from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset, DataSplit
 from nusa.data.feature_files import backbone_id
 from nusa.data.reader import Batch, Reader
-from nusa.detectors.base import Detector, HasClassicalThreshold, LearnsFromOutliers, Savable, Size
+from nusa.detectors.base import (
+    BuiltInDetector,
+    Detector,
+    HasClassicalThreshold,
+    LearnsFromOutliers,
+    Savable,
+    Size,
+)
 from nusa.detectors.classifier_based import NullSpaceDetector, UsesBackboneLayer
-from nusa.detectors.nusa_auto import NuSAAuto
+from nusa.detectors.encoder_layers import UsesEncoderLayers
 from nusa.detectors.registry import DEFAULT_METHOD, detector_class, make_detector, methods_that_are
 from nusa.io.limits import check_size
 from nusa.io.options import FileOptions, Scale
@@ -46,7 +53,7 @@ MAX_HOLD_OUT_SHARE = 0.75
 PER_CLASS_HEADROOM = 2  # a class's own threshold needs samples that are also predicted as it
 # With fewer calibration groups, the range guard also cross-validates the training samples.
 ENOUGH_GROUPS_FOR_RANGE_GUARD = 2000
-# Up to this size, `nusa-auto` takes the time to calibrate out of fold for a rare class's sake.
+# Up to this size, a detector that `protects_rare_classes` is calibrated out of fold for their sake.
 MAX_FOLD_SAMPLES_FOR_RARE = 10_000
 MAX_METHODS_LISTED = 30
 NO_EARLY_LAYERS = (
@@ -194,8 +201,7 @@ def fit_pipeline(
 
     _log_what_the_detector_reads(pipeline, config.method, len(y), logger)
     _log_layers(pipeline, data, bool(train.layers) and not layer_names, logger)
-    assert pipeline.calibrator_ is not None
-    if warning := pipeline.calibrator_.describe_shared_thresholds(known_classes.names):
+    if warning := pipeline.fitted_calibrator().describe_shared_thresholds(known_classes.names):
         logger.warning(warning)
     x = pipeline.corrupt_cells_.repair(pipeline.read(samples).x)
     return FittedPipeline(pipeline=pipeline, labels=known_classes.labels(), x=x, y=y)
@@ -268,7 +274,8 @@ def _should_calibrate_out_of_fold(train: DataSplit, scale: Scale, config: ModelC
         return False
     if n_groups <= MAX_OUT_OF_FOLD_GROUPS:
         return True
-    if detector is NuSAAuto and scale != "embedding" and len(train.y) <= MAX_FOLD_SAMPLES_FOR_RARE:
+    protects_rare_classes = detector.protects_rare_classes and scale != "embedding"
+    if protects_rare_classes and len(train.y) <= MAX_FOLD_SAMPLES_FOR_RARE:
         would_lose_its_tail = (class_sizes >= n_needed / 2) & (held_out_by_class < n_needed)
         if (would_lose_its_tail & is_rare(class_sizes)).any():
             return True
@@ -298,13 +305,8 @@ def _log_what_the_detector_reads(
         assert isinstance(pipeline.encoder_, ColumnEncoder)
         size = Size(n_samples, pipeline.encoder_.n_features_out, len(pipeline.classes_))
         logger.info(detector.describe_null_spaces(method, [size]))
-    if isinstance(detector, NuSAAuto) and detector.table_:
-        _log_irrelevant_columns(
-            pipeline, detector.table_.classifier_.features_.irrelevant_columns_, logger
-        )
-    if isinstance(detector, NuSAAuto) and detector.outlier_examples_:
-        n_examples = len(detector.outlier_examples_.points_)
-        logger.info(f"nusa-auto has learned from {n_examples:,} confirmed outlier(s).")
+    if isinstance(detector, BuiltInDetector):
+        detector.log_fit(pipeline.schema_, logger)
     if pipeline.backbone_layer is not None and isinstance(detector, UsesBackboneLayer):
         logger.info(f"{method} reads the backbone's own last layer.")
 
@@ -314,7 +316,7 @@ def _log_layers(
 ) -> None:
     if PATCHES in data.parts["train"].layers and pipeline.defect_term is None:
         logger.warning(WHOLE_PHOTOS_ONLY)
-    if not isinstance(pipeline.detector_, NuSAAuto):
+    if not isinstance(pipeline.detector_, UsesEncoderLayers):
         return
     if pipeline.defect_term is not None:
         logger.info("nusa-auto also scores each photo's patches, for defects.")
@@ -328,17 +330,3 @@ def _log_layers(
         )
     elif data.last_layer is not None and not data.parts["train"].layers:
         logger.warning(NO_EARLY_LAYERS)
-
-
-def _log_irrelevant_columns(
-    pipeline: OpenSetPipeline, positions: Array, logger: ProgressLogger
-) -> None:
-    if not len(positions):
-        return
-    columns = pipeline.schema_.columns
-    names = [columns[position].name if columns else str(position + 1) for position in positions]
-    logger.warning(
-        f"{len(names):,} columns are related to no class and to no other column, so only extreme "
-        f"values in them count: {format_names(names)}. {spell_option('method', 'nusa-kernel')} "
-        "weighs all columns alike."
-    )

@@ -1,22 +1,28 @@
-"""The pipeline's encoder, classifier and detector: how they are fitted, and how they share work."""
+"""Fit the pipeline's encoder, classifier and detector."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nusa.classifiers.base import Classification, Classifier
+from nusa.classifiers.base import Classifier
 from nusa.classifiers.estimator import EstimatorClassifier
 from nusa.classifiers.kernel import KernelHead, KernelHyperparameters
 from nusa.classifiers.linear import LinearHead
 from nusa.detectors.auto.layer_term import Layers
-from nusa.detectors.base import Classifies, Detector, LearnsFromOutliers
-from nusa.detectors.classifier_based import ClassifierDetector, LogitScore, UsesBackboneLayer
-from nusa.detectors.nusa_auto import NuSAAuto
+from nusa.detectors.base import Classifies, Detector, LearnsFromOutliers, UsesFeatureLayout
+from nusa.detectors.classifier_based import (
+    ClassifierDetector,
+    LogitScore,
+    UsesBackboneLayer,
+    UsesConfirmedOutliers,
+)
+from nusa.detectors.encoder_layers import UsesEncoderLayers
 from nusa.detectors.registry import make_detector, method_name
+from nusa.forward_pass import FittedParts
 from nusa.io.options import Scale
 from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.preprocessing.encoder import OUTPUT, Encoder, TransformerEncoder
@@ -27,60 +33,6 @@ from nusa.support.errors import InputError, UnsuitableError
 
 AUTO = "auto"
 EXTERNAL = "external"
-
-
-class ForwardPass(NamedTuple):
-    """The detector's scores and the classifier's answer."""
-
-    scores: Array
-    classification: Classification | None
-    without_layers: "ForwardPass | None" = None  # if the detector reads the encoder's layers
-
-
-class FittedParts(NamedTuple):
-    """The fitted parts between the schema and the calibration."""
-
-    encoder: Encoder
-    classifier: Classifier[Any] | None
-    detector: Detector
-
-    def forward(
-        self, x: Array, layers: Layers, external: Classification | None = None
-    ) -> ForwardPass:
-        """Return the detector's scores and the classifier's answer, encoding the samples once."""
-        detector = self.detector
-        if not (isinstance(detector, NuSAAuto) and detector.layer_terms):
-            scores, classification = self._forward_output(x, external)
-            return ForwardPass(scores=scores, classification=classification)
-        features = self.encoder.encode(x, {OUTPUT})[OUTPUT]
-        scores, own = detector.score_and_classify(features)
-        added, revised = detector.read_layers(layers, own.logits)
-        if external is None and self.classifier is not None and not self._shares_forward_pass():
-            external = self.classifier.classify(features)
-        return ForwardPass(
-            scores=scores + added,
-            classification=external or revised,
-            without_layers=ForwardPass(scores=scores, classification=external or own),
-        )
-
-    def _forward_output(
-        self, x: Array, external: Classification | None
-    ) -> tuple[Array, Classification | None]:
-        detector = self.detector
-        if external is not None and isinstance(detector, LogitScore):
-            return detector.score_logits(external.logits), external
-        features = self.encoder.encode(x, {OUTPUT, detector.encoder_output})
-        if external is None and self._shares_forward_pass():
-            assert isinstance(detector, ClassifierDetector)
-            return detector.score_and_classify(features[detector.encoder_output])
-        scores = detector.outlier_score(features[detector.encoder_output])
-        if external is not None or self.classifier is None:
-            return scores, external
-        return scores, self.classifier.classify(features[OUTPUT])
-
-    def _shares_forward_pass(self) -> bool:
-        detector = self.detector
-        return isinstance(detector, ClassifierDetector) and detector.classifier_ is self.classifier
 
 
 @dataclass(frozen=True)
@@ -102,7 +54,7 @@ class PartFitter:
             encoder = TransformerEncoder(encoder)
         encoder.fit(x, y, self.schema)
         detector = self._new_detector()
-        if isinstance(detector, NuSAAuto):
+        if isinstance(detector, UsesFeatureLayout):
             is_embedding = self.scale == "embedding" or self.schema.text_column is not None
             detector.use_layout(encoder.layout(x, is_embedding))
         in_batches = detector.fits_in_batches and self.classifier in (AUTO, EXTERNAL, None)
@@ -113,7 +65,7 @@ class PartFitter:
         outliers = None if outlier_x is None else encoder.encode(outlier_x, {name})[name]
         with _naming_the_method(method_name(detector)):
             self._fit_detector(detector, features[name], y, outliers, users_classifier)
-            if isinstance(detector, NuSAAuto):
+            if isinstance(detector, UsesEncoderLayers):
                 kind = self.schema.kind
                 detector.fit_layers(features[name], y, layers, kind, self.backbone_layer)
         with _naming_the_method("The kernel head"):
@@ -146,7 +98,7 @@ class PartFitter:
         outliers: Array | None,
         users_classifier: Classifier[Any] | None,
     ) -> None:
-        if isinstance(detector, NuSAAuto):
+        if isinstance(detector, UsesConfirmedOutliers):
             detector.fit_with_outliers(features, y, outliers, self.backbone_layer)
         elif isinstance(detector, LearnsFromOutliers):
             if outliers is None:
@@ -190,16 +142,6 @@ def wrap_estimator(estimator: Any, detector: Detector) -> EstimatorClassifier:
             f"{type(estimator).__name__} lacks. Choose another method or classifier."
         )
     return EstimatorClassifier(estimator, use_decision_function=source == "decision_function")
-
-
-def predict_out_of_fold(classifier: Classifier[Any], x: Array, y: Array, folds: Array) -> Array:
-    """Return each sample's class from a copy of the classifier, fitted on the other folds."""
-    predicted = np.empty(len(x), int)
-    for fold in np.unique(folds):
-        held_out = folds == fold
-        fitted = deepcopy(classifier).fit(x[~held_out], y[~held_out])
-        predicted[held_out] = fitted.classify(x[held_out]).predicted
-    return predicted
 
 
 def copy_of(part: Any, auto: Any) -> Any:

@@ -13,19 +13,23 @@ from nusa.calibration.calibrator import ConformalCalibrator, RawScores
 from nusa.calibration.conformal import check_enough_samples
 from nusa.calibration.loosening import recalibrate_guard
 from nusa.calibration.range_guard import RangeGuard, false_alarm_budget
+from nusa.calibration.scores import CalibrationScores
 from nusa.calibration.summary import CalibrationSummary
 from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.linear import LinearHead
 from nusa.data.reader import Batch, Reader
 from nusa.detectors.auto.defects import Defects
-from nusa.detectors.auto.layer_term import Layers, select_layers, take_rows
+from nusa.detectors.auto.layer_term import LayerTerm, select_layers, take_rows
 from nusa.detectors.base import Detector, HasClassicalThreshold, LearnsFromOutliers
-from nusa.detectors.nusa_auto import NuSAAuto
+from nusa.detectors.classifier_based import UsesConfirmedOutliers
+from nusa.detectors.encoder_layers import UsesEncoderLayers
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
+from nusa.forward_pass import FittedParts, ForwardPass
 from nusa.io.frames import as_float_matrix, check_labels, has_named_columns, is_invalid
 from nusa.io.limits import check_size
 from nusa.io.options import Scale
-from nusa.parts import FittedParts, ForwardPass, PartFitter, copy_of, predict_out_of_fold
+from nusa.out_of_fold import predict_out_of_fold, raise_scores, score_out_of_fold
+from nusa.parts import PartFitter, copy_of
 from nusa.prediction import Prediction
 from nusa.preprocessing.corrupt_cells import CorruptCells
 from nusa.preprocessing.encoder import Encoder
@@ -224,7 +228,8 @@ class OpenSetPipeline:
         outlier_x = None if outliers is None else self.read(outliers).x
         parts = self._part_fitter().fit(repaired, class_indices, batch.layers, outlier_x)
         self.encoder_, self.classifier_, self.detector_ = parts
-        if outlier_x is not None and not isinstance(self.detector_, LearnsFromOutliers | NuSAAuto):
+        uses_outliers = isinstance(self.detector_, LearnsFromOutliers | UsesConfirmedOutliers)
+        if outlier_x is not None and not uses_outliers:
             logger.warning(
                 f"{method_name(self.detector_)} does not learn from outliers, so the "
                 f"{len(outlier_x):,} example(s) of them are not used. nusa-auto and knn-ratio do."
@@ -273,27 +278,28 @@ class OpenSetPipeline:
         calibrator = self._new_calibrator()
         if self._training_hashes is None:
             raise InputError("A loaded model has no training ranges. Call recalibrated instead.")
-        true_classes = None if y is None else self._class_indices(check_labels(y, len(x)))
+        true_classes = self._class_indices(y, len(x))
         is_new = ~find_train_duplicates(x, self._training_hashes, "calibration", logger)
+        true_classes = None if true_classes is None else true_classes[is_new]
         groups = group_indices(x, groups)[is_new]
         x = x[is_new]
         check_enough_samples(x, calibrator.false_alarm_rate)
 
-        out_of_range = np.zeros(len(x), bool)
+        distance = np.zeros(len(x))
         if self.range_guard_ is not None:
             self.range_guard_.calibrate(x, groups, calibrator.false_alarm_rate)
-            out_of_range = self.range_guard_.calibration_flags_
+            distance = self.range_guard_.distance(x)
+            # A category that only calibration samples have is in the schema, so it has no distance.
+            # But these samples stand for future ones with a new category, which will be flagged.
+            distance[self.range_guard_.calibration_flags_ & (distance == 0)] = 1
         new_x = batch.original_x[is_new].astype(np.float64, copy=False)
-        samples = self.read(Batch(new_x, layers=take_rows(batch.layers, is_new)))
-        forward = self._forward(samples, external and external.select(is_new))
-        raw, _ = self._raw_scores(samples, forward)
-        # A category that only calibration samples have is in the schema, and so has no distance.
-        # But these samples stand for future ones with a new category, which will be flagged.
-        raw.guard_distance[out_of_range & (raw.guard_distance == 0)] = 1
-        true_classes = None if true_classes is None else true_classes[is_new]
-        reduced = self._raw_scores_without_layers(raw, forward)
-        self._fit_calibrator(calibrator, raw, reduced, true_classes, groups, out_of_fold=False)
-        extremes = CorruptCells().fit(x, raw.predicted, self.schema_, self._has_embeddings)
+        samples = Batch(new_x, layers=take_rows(batch.layers, is_new))
+        scores = self._calibration_scores(samples, external and external.select(is_new))
+        scores = scores.replace_in_both(guard_distance=distance)
+        self._fit_calibrator(calibrator, scores, true_classes, groups, out_of_fold=False)
+
+        predicted = scores.with_layers.predicted
+        extremes = CorruptCells().fit(x, predicted, self.schema_, self._has_embeddings)
         if extremes.slips_:
             logger.warning(
                 extremes.describe_slips(self.schema_, "calibration", "count as they are")
@@ -335,30 +341,34 @@ class OpenSetPipeline:
         x = batch.x.astype(np.float64, copy=False)
         repaired = self.corrupt_cells_.repair(x)
         check_enough_samples(x, calibrator.false_alarm_rate)
-        labels = np.zeros(len(x), int) if y is None else check_labels(y, len(x))
-        true_classes = self._class_indices(labels)
+        true_classes = self._class_indices(y, len(x))
+        true_classes = np.zeros(len(x), int) if true_classes is None else true_classes
         groups = group_indices(x, groups)
 
         folds = stratified_folds(true_classes, groups, n_calibration_folds(len(x)), seed)
-        outlier_x = None if outliers is None else self.read(outliers).x
-        raw, reduced = self._score_out_of_fold(
-            x,
-            repaired,
+        scores = score_out_of_fold(
+            self._part_fitter(),
+            Batch(x, layers=select_layers(batch.layers, self.layer_widths)),
             true_classes,
             folds,
-            layers=batch.layers,
-            outlier_x=outlier_x,
+            repaired=repaired,
+            outlier_x=None if outliers is None else self.read(outliers).x,
             logger=logger,
         )
-        self._raise_scores_of_duplicates(batch, raw, reduced)
+        # Where training samples repeat, a new sample may repeat one too. It then gets the final
+        # fit's score of that sample, which may be the higher one.
+        ids = duplicate_ids(batch.x)
+        repeated = np.flatnonzero(np.bincount(ids)[ids] > 1)
+        if len(repeated):
+            raise_scores(scores, repeated, self._calibration_scores(batch.take(repeated)))
         if self.estimator is not None:
             predicted = predict_out_of_fold(self.estimator, batch.original_x, true_classes, folds)
-            raw.predicted[:] = reduced.predicted[:] = predicted
+            scores = scores.replace_in_both(predicted=predicted)
         if self.range_guard_ is not None:
             rate = calibrator.false_alarm_rate
             out_of_range = self.range_guard_.calibrate_out_of_fold(x, repaired, groups, rate)
-            raw.guard_distance[:] = reduced.guard_distance[:] = out_of_range
-        self._fit_calibrator(calibrator, raw, reduced, true_classes, groups, out_of_fold=True)
+            scores = scores.replace_in_both(guard_distance=out_of_range.astype(float))
+        self._fit_calibrator(calibrator, scores, true_classes, groups, out_of_fold=True)
         return self
 
     def recalibrated(
@@ -391,21 +401,18 @@ class OpenSetPipeline:
             It shares the encoder, the classifier and the detector with this one.
         """
         batch = self.read(X)
-        if self.calibrator_ is None:
-            raise InputError("Call calibrate first, with known samples that fit did not see.")
-        calibrator = copy(self.calibrator_)
+        calibrator = copy(self.fitted_calibrator())
         calibrator.threshold = "conformal"
         if false_alarm_rate is not None:
             calibrator.false_alarm_rate = false_alarm_rate
         rate = calibrator.false_alarm_rate
         x = batch.x.astype(np.float64, copy=False)
         check_enough_samples(x, rate)
-        true_classes = None if y is None else self._class_indices(check_labels(y, len(x)))
+        true_classes = self._class_indices(y, len(x))
         groups = group_indices(x, groups)
 
         renewed = copy(self)
-        forward = self._forward(batch)
-        raw, _ = self._raw_scores(batch, forward)
+        scores = self._calibration_scores(batch)
         kept = np.ones(len(x), bool)
         if self.range_guard is not None:
             renewed.schema_ = replace(self.schema_, allows_missing=True)
@@ -417,31 +424,38 @@ class OpenSetPipeline:
                 schema=self.schema_,
                 embeddings=self._has_embeddings,
             )
-            raw = raw._replace(guard_distance=distance)
+            scores = scores.replace_in_both(guard_distance=distance)
             if is_far_out.sum() > false_alarm_budget(rate, len(x)):
                 kept = ~is_far_out
                 logger.warning(
                     f"{is_far_out.sum():,} of the {len(x):,} samples lie very far from all others. "
                     "They are taken as unknown ones and left out, so their like stays flagged."
                 )
-        reduced = self._raw_scores_without_layers(raw, forward)
-        raw, reduced = (RawScores(*(values[kept] for values in each)) for each in (raw, reduced))
         true_classes = None if true_classes is None else true_classes[kept]
         renewed._fit_calibrator(
-            calibrator, raw, reduced, true_classes, groups[kept], out_of_fold=False
+            calibrator, scores.take(kept), true_classes, groups[kept], out_of_fold=False
         )
         return renewed
+
+    def fitted_calibrator(self) -> ConformalCalibrator:
+        """Return `calibrator_`, or raise `InputError` if the pipeline is not calibrated.
+
+        :meta private:
+        """
+        self._check_fitted()
+        if self.calibrator_ is None:
+            raise InputError("Call calibrate first, with known samples that fit did not see.")
+        return self.calibrator_
 
     @property
     def layer_widths(self) -> dict[str, int]:
         """The number of columns of each of the encoder's layers that the detector reads."""
-        return self.detector_.layer_widths if isinstance(self.detector_, NuSAAuto) else {}
+        return self.detector_.layer_widths if isinstance(self.detector_, UsesEncoderLayers) else {}
 
     @property
     def defect_term(self) -> Defects | None:
         """The detector's term that scores the patches of photos, if it has one."""
-        terms = self.detector_.layer_terms if isinstance(self.detector_, NuSAAuto) else []
-        return next((term for term in terms if isinstance(term, Defects)), None)
+        return next((term for term in self._layer_terms if isinstance(term, Defects)), None)
 
     def without_layers(self) -> Self:
         """Return the calibrated pipeline for samples that come without the encoder's layers.
@@ -459,7 +473,7 @@ class OpenSetPipeline:
             return self
         if self.calibration_without_layers_ is None:
             select_layers({}, self.layer_widths)  # refuses, and names them
-        assert isinstance(self.detector_, NuSAAuto)
+        assert isinstance(self.detector_, UsesEncoderLayers)
         assert self.calibration_without_layers_ is not None
         reduced = copy(self)
         reduced.detector_ = self.detector_.without_layers()
@@ -480,9 +494,7 @@ class OpenSetPipeline:
         Prediction
             With an entry for every sample. One that cannot be read is an outlier with a `problem`.
         """
-        self._check_fitted()
-        if self.calibrator_ is None:
-            raise InputError("Call calibrate first, with known samples that fit did not see.")
+        calibrator = self.fitted_calibrator()
         if not isinstance(X, Batch):
             batches = Reader(self.schema_, lenient=True).batches(X)
             return Prediction.concatenate([self.predict(batch) for batch in batches])
@@ -501,7 +513,7 @@ class OpenSetPipeline:
         raw, confidence = self.raw_scores(
             Batch(X.original_x[readable], blank_or_noise=kinds, layers=take_rows(layers, readable))
         )
-        decisions = self.calibrator_.predict(raw)
+        decisions = calibrator.predict(raw)
         return prediction.with_scores(readable, self.classes_, raw.predicted, confidence, decisions)
 
     def read(self, X: Any) -> Batch:
@@ -581,7 +593,12 @@ class OpenSetPipeline:
             The probability of the predicted class among the known ones.
         """
         batch = self.read(X)
-        return self._raw_scores(batch, self._forward(batch, external))
+        forward = self._forward(batch, external)
+        raw = forward.raw_scores(len(self.classes_))
+        if self.range_guard_ is not None:
+            distance = self.range_guard_.distance(batch.x, batch.blank_or_noise)
+            raw = raw._replace(guard_distance=distance)
+        return raw, forward.confidence(len(self.classes_))
 
     def _forward(self, batch: Batch, external: Classification | None = None) -> ForwardPass:
         if external is None and self.estimator_ is not None:
@@ -589,18 +606,14 @@ class OpenSetPipeline:
         parts = FittedParts(self.encoder_, self.classifier_, self.detector_)
         return parts.forward(batch.x, batch.layers, external)
 
-    def _raw_scores(self, batch: Batch, forward: ForwardPass) -> tuple[RawScores, Array]:
-        scores, predicted, confidence = self._complete(forward.scores, forward.classification)
-        distance = np.zeros(len(scores))
-        if self.range_guard_ is not None:
-            distance = self.range_guard_.distance(batch.x, batch.blank_or_noise)
-        return RawScores(score=scores, predicted=predicted, guard_distance=distance), confidence
+    def _calibration_scores(
+        self, samples: Batch, external: Classification | None = None
+    ) -> CalibrationScores:
+        return self._forward(self.read(samples), external).calibration_scores(len(self.classes_))
 
-    def _raw_scores_without_layers(self, raw: RawScores, forward: ForwardPass) -> RawScores:
-        if (reduced := forward.without_layers) is None:
-            return raw
-        scores, predicted, _ = self._complete(reduced.scores, reduced.classification)
-        return raw._replace(score=scores, predicted=predicted)
+    @property
+    def _layer_terms(self) -> list[LayerTerm]:
+        return self.detector_.layer_terms if isinstance(self.detector_, UsesEncoderLayers) else []
 
     @property
     def _has_embeddings(self) -> bool:
@@ -636,7 +649,10 @@ class OpenSetPipeline:
         self._check_fitted()
         return X if isinstance(X, Batch) else Reader(self.schema_).read_all(X)
 
-    def _class_indices(self, labels: Array) -> Array:
+    def _class_indices(self, y: Any, n_samples: int) -> Array | None:
+        if y is None:
+            return None
+        labels = check_labels(y, n_samples)
         if unknown := np.setdiff1d(labels, self.classes_).tolist():
             raise InputError(f"These labels are not known classes: {format_names(unknown)}.")
         return np.searchsorted(self.classes_, labels)
@@ -652,72 +668,6 @@ class OpenSetPipeline:
             n_classes=len(self.classes_),
         )
 
-    def _complete(
-        self, scores: Array, classification: Classification | None
-    ) -> tuple[Array, Array, Array]:
-        """Return finite scores, the predicted class indices and their probabilities."""
-        scores = np.asarray(scores, np.float64)
-        if not np.isfinite(scores).all():
-            raise InputError(f"Row {np.isfinite(scores).argmin() + 1} is too large to score.")
-        if len(self.classes_) == 1:
-            return scores, np.zeros(len(scores), int), np.ones(len(scores))
-        if classification is None:
-            raise InputError("This pipeline has no classifier. Fit it with classifier='auto'.")
-        return scores, classification.predicted, classification.confidence
-
-    def _score_out_of_fold(
-        self,
-        x: Array,
-        repaired: Array,
-        y: Array,
-        folds: Array,
-        *,
-        layers: Layers,
-        outlier_x: Array | None,
-        logger: ProgressLogger,
-    ) -> tuple[RawScores, RawScores]:
-        """Return scores and classes from fits on the other folds, with and without the layers."""
-        layers = select_layers(layers, self.layer_widths)
-        raw = RawScores(
-            score=np.empty(len(x)), predicted=np.empty(len(x), int), guard_distance=np.zeros(len(x))
-        )
-        reduced = deepcopy(raw)
-        progress = logger.progress("Calibrating out of fold")
-        used_folds = np.unique(folds)
-        for n_done, fold in enumerate(used_folds, start=1):
-            held_out = folds == fold
-            classes_in_training, training_y = np.unique(y[~held_out], return_inverse=True)
-            parts = self._part_fitter().fit(
-                repaired[~held_out], training_y, take_rows(layers, ~held_out), outlier_x
-            )
-            forward = parts.forward(x[held_out], take_rows(layers, held_out))
-            size_factor = (~held_out).mean() ** self.detector_.sample_size_exponent
-            for result, each in ((raw, forward), (reduced, forward.without_layers or forward)):
-                scores, predicted, _ = self._complete(each.scores, each.classification)
-                result.score[held_out] = scores / size_factor
-                result.predicted[held_out] = classes_in_training[predicted]
-            progress(n_done, len(used_folds))
-        return raw, reduced
-
-    def _raise_scores_of_duplicates(
-        self, batch: Batch, out_of_fold: RawScores, without_layers: RawScores
-    ) -> None:
-        """Give each duplicated training sample the final fit's score, in place, if that is higher.
-
-        Where training samples repeat, a new sample may repeat one too, and then gets that score.
-        """
-        ids = duplicate_ids(batch.x)
-        repeated = np.flatnonzero(np.bincount(ids)[ids] > 1)
-        if not len(repeated):
-            return
-        forward = self._forward(batch.take(repeated))
-        pairs = ((out_of_fold, forward), (without_layers, forward.without_layers or forward))
-        for raw, final in pairs:
-            scores, predicted, _ = self._complete(final.scores, final.classification)
-            is_higher = scores > raw.score[repeated]
-            raw.score[repeated[is_higher]] = scores[is_higher]
-            raw.predicted[repeated[is_higher]] = predicted[is_higher]
-
     def _new_calibrator(self) -> ConformalCalibrator:
         if self.calibrator is None:
             raise InputError("A pipeline with calibrator=None cannot be calibrated.")
@@ -726,45 +676,34 @@ class OpenSetPipeline:
     def _fit_calibrator(
         self,
         calibrator: ConformalCalibrator,
-        raw: RawScores,
-        raw_without_layers: RawScores,
+        scores: CalibrationScores,
         true_classes: Array | None,
         groups: Array,
         *,
         out_of_fold: bool,
     ) -> None:
-        def calibrate(scores: RawScores) -> Calibration:
-            return self._calibration(copy(calibrator), scores, true_classes, groups, out_of_fold)
-
-        self.calibrator_, self.summary_ = calibrate(raw)
-        terms = self.detector_.layer_terms if isinstance(self.detector_, NuSAAuto) else []
-        if terms and all(term.is_optional for term in terms):
-            self.calibration_without_layers_ = calibrate(raw_without_layers)
-
-    def _calibration(
-        self,
-        calibrator: ConformalCalibrator,
-        raw: RawScores,
-        true_classes: Array | None,
-        groups: Array,
-        out_of_fold: bool,
-    ) -> Calibration:
+        n_classes = len(self.classes_)
         classical_threshold = None
         if calibrator.threshold == "classical":
             if not isinstance(self.detector_, HasClassicalThreshold):
                 raise InputError(f"{method_name(self.detector_)} has no classical threshold.")
             classical_threshold = self.detector_.classical_threshold(calibrator.false_alarm_rate)
-        n_classes = len(self.classes_)
-        calibrator = calibrator.fit(
-            raw,
-            n_classes,
-            groups=groups,
-            embeddings=self._has_embeddings,
-            widen_rare=isinstance(self.detector_, NuSAAuto) and self.detector_.table_ is not None,
-            classical_threshold=classical_threshold,
-        )
-        flagged = calibrator.flag_calibration_samples(raw)
-        summary = CalibrationSummary.count(
-            true_classes, raw.predicted, flagged, n_classes, out_of_fold
-        )
-        return Calibration(calibrator=calibrator, summary=summary)
+
+        def calibrate(raw: RawScores) -> Calibration:
+            fitted = copy(calibrator).fit(
+                raw,
+                n_classes,
+                groups=groups,
+                embeddings=self._has_embeddings,
+                widen_rare=self.detector_.protects_rare_classes,
+                classical_threshold=classical_threshold,
+            )
+            flagged = fitted.flag_calibration_samples(raw)
+            summary = CalibrationSummary.count(
+                true_classes, raw.predicted, flagged, n_classes, out_of_fold
+            )
+            return Calibration(calibrator=fitted, summary=summary)
+
+        self.calibrator_, self.summary_ = calibrate(scores.with_layers)
+        if self._layer_terms and all(term.is_optional for term in self._layer_terms):
+            self.calibration_without_layers_ = calibrate(scores.without_layers)

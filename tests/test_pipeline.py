@@ -1,6 +1,7 @@
 """`OpenSetPipeline`: its steps share their work, and each can be replaced."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
@@ -168,6 +169,19 @@ def test_out_of_fold_scores_come_from_fits_that_never_saw_the_samples_group():
     pipeline = OpenSetPipeline(detector=make_detector("knn", n_neighbors=1))
     pipeline.fit_calibrate(x, groups=pairs)
     assert pipeline.calibrator_.overall_threshold_.scores.min() > 0.5
+
+
+def test_repeated_samples_with_a_code_for_missing_calibrate_as_with_nan():
+    x, y = np.r_[X, X[:40]], np.r_[Y, Y[:40]]
+    is_missing = np.zeros(x.shape, bool)
+    is_missing[:40, 0] = is_missing[-40:, 0] = True
+
+    def calibration_scores(missing_value):
+        frame = pd.DataFrame(np.where(is_missing, missing_value, x)).add_prefix("column ")
+        pipeline = OpenSetPipeline(detector="knn").fit_calibrate(frame, y)
+        return pipeline.calibrator_.overall_threshold_.scores
+
+    np.testing.assert_allclose(calibration_scores(-9999), calibration_scores(np.nan))
 
 
 def test_fitting_again_drops_the_calibration():

@@ -1,15 +1,18 @@
-"""The work behind `Model.inspect`: what a model expects and holds, as plain JSON data."""
+"""The work behind `Model.inspect` and `Model.summary`: describe a fitted model."""
 
 import math
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
+import pandas as pd
 
 from nusa.calibration.range_guard import RangeGuard
+from nusa.calibration.summary import CalibrationSummary
 from nusa.persistence.model_file import ModelContents, model_to_state
 from nusa.preprocessing.schema import Column
 from nusa.support.disclosure import Disclosure, Level, disclosure_of
+from nusa.support.errors import InputError
 
 if TYPE_CHECKING:
     from nusa.api.model import Model
@@ -60,6 +63,17 @@ def inspect_model(model: "Model", contents: ModelContents) -> dict[str, Any]:
         "training_data": _describe_training_data(model, parts),
     }
     return deepcopy(description)
+
+
+def summary_frame(counts: CalibrationSummary | None, classes: list[Any]) -> pd.DataFrame:
+    """Return the table of `Model.summary`."""
+    if counts is None:
+        raise InputError("This model was saved without a summary. Fit it again to get one.")
+    n_samples = pd.Series(counts.n_samples, index=pd.Index(classes, name="class"))
+    frame = pd.DataFrame({"rows": n_samples, "false_alarms": counts.n_flagged / n_samples})
+    if counts.n_correct is not None:
+        frame["accuracy"] = counts.n_correct / n_samples
+    return frame
 
 
 def _describe_columns(model: "Model") -> list[dict[str, Any]]:

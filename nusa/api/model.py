@@ -1,36 +1,32 @@
 """`Model`: read data, fit a calibrated pipeline, save it, and use it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from copy import copy
 from dataclasses import dataclass, replace
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from nusa import __version__
-from nusa.api.reading import read_dataset
+from nusa.api.predicting import (
+    join_batches,
+    model_reader,
+    pipeline_for,
+    predict_batches,
+)
+from nusa.api.reading import given_options, known_names, read_dataset
+from nusa.api.training import fit_model
 from nusa.calibration.calibrator import ConformalCalibrator
-from nusa.data.calibration_labels import read_calibration_samples
-from nusa.data.classes import ClassSplit
-from nusa.data.dataset import Dataset
-from nusa.data.feature_files import backbone_id
 from nusa.data.labelled import LabelledSource
-from nusa.data.reader import Batch, Reader
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
-from nusa.fitting import ModelConfig, fit_pipeline, reader_like
-from nusa.io.options import DataOptions, DecimalMark, FileOptions, parse_list
-from nusa.monitoring.explanation import explain_outliers
+from nusa.fitting import ModelConfig
+from nusa.io.options import DecimalMark
 from nusa.monitoring.heat_maps import HeatMapFolder, require_defect_term, score_patches
 from nusa.monitoring.profile import ColumnProfile
 from nusa.monitoring.reference import ReferenceStatistics
 from nusa.persistence.model_file import ModelContents, read_model, write_model
-from nusa.persistence.pipeline_state import pipeline_from_state, pipeline_to_state
 from nusa.pipeline import OpenSetPipeline
-from nusa.prediction import Prediction, carried_name
+from nusa.prediction import Prediction
 from nusa.preprocessing.embedder import Embedder
 from nusa.preprocessing.schema import Schema
 from nusa.support.errors import InputError, format_names, spell_option
@@ -40,11 +36,8 @@ from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
 from nusa.support.optional import explain_missing_libraries
 
 if TYPE_CHECKING:
-    from nusa.api.own_estimator import OwnEstimator
     from nusa.monitoring.evaluation import Evaluation
     from nusa.monitoring.review import Review
-
-RECORDED_LIBRARIES = ("numpy", "scipy", "scikit-learn", "torch")
 
 Names = Sequence[str] | str
 
@@ -268,8 +261,15 @@ class Model:
         }
         config = ModelConfig.checked(settings, "Model.fit")
         config.check()
-        own = None if estimator is None else _own_estimator(estimator, x, config, feedback)
-        options = _given_data_options(
+        own_estimator = None
+        if estimator is not None:
+            from nusa.api.own_estimator import (
+                OwnEstimator,  # it imports scikit-learn, which is slow
+            )
+
+            own_estimator = OwnEstimator(estimator, x, config, feedback)
+        options = given_options(
+            "Model.fit",
             label=label,
             no_label=no_label,
             outlier_label=outlier_label,
@@ -292,48 +292,17 @@ class Model:
             images_per_class=images_per_class,
             outside=outside,
         )
-        data = read_dataset(x, options, y, device, feedback)
-        reader = reader_like(data, feedback)
-        known_names = parse_list(known if isinstance(known, str) else list(known))
-        if calibration_x is not None:
-            calibration_x = read_calibration_samples(
-                calibration_x, reader, data, _known_classes(data, known_names), _label_name(data, y)
-            )
-        fitted = fit_pipeline(
-            data,
+        contents = fit_model(
+            read_dataset(x, options, y, device, feedback),
             config,
             feedback,
-            known=known_names,
+            label_name=getattr(y, "name", None),
+            known=known_names(known),
             calibration_x=calibration_x,
-            outliers=None if outliers is None else reader.read_all(outliers).x,
-            new_estimator=own.prepare if own else None,
+            outliers=outliers,
+            estimator=own_estimator,
         )
-        if own:
-            own.store(fitted)
-        if "weights" in data.meta and not data.embedder:
-            feedback.warning(
-                "The backbone's weights are not next to the feature file, so the model takes "
-                "features but no images."
-            )
-
-        # Rebuilt from its stored state, the pipeline is exactly the one that a file gives back,
-        # and holds nothing else of the training data.
-        pipeline = pipeline_from_state(*pipeline_to_state(fitted.pipeline, fitted.labels))
-        profile = None
-        if _has_meaningful_columns(data):
-            profile = ColumnProfile(pipeline.schema_).fit(fitted.x, fitted.y)
-        metadata: dict[str, Any] = {
-            "settings": config.model_dump(mode="json"),
-            "features": data.meta,
-            "data_options": _data_options_to_store(data, y, known_names),
-            "environment": _library_versions(),
-        }
-        if own:
-            metadata["estimator"] = own.name
-        if outliers is not None:
-            metadata["outliers"] = True  # so that a review's command asks for them again
-        reference = ReferenceStatistics(pipeline).fit(fitted.x, fitted.y)
-        return cls(fitted.labels, pipeline, data.embedder, profile, metadata, reference)
+        return cls(**contents._asdict())
 
     @classmethod
     @explain_missing_libraries()
@@ -426,13 +395,7 @@ class Model:
             decimal=decimal,
             feedback=feedback,
         )
-        prediction = Prediction.concatenate(list(batches))
-        problems = prediction.problem[prediction.problem != ""]
-        if len(problems):
-            feedback.warning(
-                f"{len(problems):,} sample(s) could not be scored. The first: {problems[0]}"
-            )
-        return replace(prediction, index=_sample_index(x, len(prediction)))
+        return join_batches(list(batches), x, feedback)
 
     @suggests_keywords
     def stream(  # noqa: PLR0913 (a public signature lists every option)
@@ -460,19 +423,15 @@ class Model:
         iterator of Prediction
             For consecutive batches of samples.
         """
-        pipeline = self._for_sources([x], feedback)._pipeline_at(false_alarm_rate)
+        pipeline = pipeline_for(self.pipeline, [x], false_alarm_rate, feedback)
         if why and self.profile is None:
             raise InputError(
                 f"{spell_option('why', True)} names columns of numbers or categories, and this "
                 "model holds no profile of any. If it has such columns, fit it again."
             )
         file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
-        batches = self._reader(file_options, carry, feedback).batches(x)
-        profile = self.profile if why else None
-        predicted = (
-            (batch, _predict_batch(pipeline, batch, profile))
-            for batch in map(pipeline.read, batches)
-        )
+        reader = model_reader(self, file_options, carry, feedback)
+        predicted = predict_batches(pipeline, reader.batches(x), self.profile if why else None)
         if heatmaps is None:
             return (prediction for _, prediction in predicted)
         term = require_defect_term(pipeline, spell_option("heatmaps"))
@@ -494,7 +453,7 @@ class Model:
             patches of an average training photo. NaN for a photo that cannot be scored.
         """
         term = require_defect_term(self.pipeline, "patch_scores")
-        batches = self._reader({}, (), feedback).batches(x)
+        batches = model_reader(self, {}, (), feedback).batches(x)
         return np.concatenate(
             [score_patches(term, batch, self.pipeline.predict(batch)) for batch in batches]
         )
@@ -526,12 +485,11 @@ class Model:
         """
         from nusa.monitoring.review import review_samples
 
-        pipeline = self._for_sources([x], feedback)._pipeline_at(false_alarm_rate)
+        pipeline = pipeline_for(self.pipeline, [x], false_alarm_rate, feedback)
         file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
-        batches = map(pipeline.read, self._reader(file_options, carry, feedback).batches(x))
-        predicted = ((batch, _predict_batch(pipeline, batch, profile=None)) for batch in batches)
+        reader = model_reader(self, file_options, carry, feedback)
         return review_samples(
-            predicted,
+            predict_batches(pipeline, reader.batches(x), profile=None),
             pipeline,
             self.profile,
             self.classes,
@@ -606,20 +564,18 @@ class Model:
         from nusa.api.evaluating import Candidate, evaluate_models, name_models
 
         file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
-        given = {} if outside is None else {"outside": outside}
-        ood_sets = DataOptions.checked(given, "Model.evaluate").outside
+        ood_sets = given_options("Model.evaluate", outside=outside).outside
         sources = [x, *ood_sets.values()]
         candidates = {
             key: Candidate(
                 model,
-                pipeline=model._for_sources(sources, feedback)._pipeline_at(false_alarm_rate),
-                reader=model._reader(file_options, carry, feedback),
+                pipeline=pipeline_for(model.pipeline, sources, false_alarm_rate, feedback),
+                reader=model_reader(model, file_options, carry, feedback),
             )
             for key, model in name_models(self, against, name).items()
         }
         samples = LabelledSource(source=x, y=y, label=label, group=group)
-        known_names = parse_list(known if isinstance(known, str) else list(known))
-        evaluation = evaluate_models(candidates, samples, ood_sets, known_names)
+        evaluation = evaluate_models(candidates, samples, ood_sets, known_names(known))
         for caveat in evaluation.caveats:
             feedback.warning(caveat)
         return evaluation
@@ -688,9 +644,9 @@ class Model:
         from nusa.api.recalibration import recalibrate
 
         file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
-        reader = self._reader(file_options, (), feedback)
+        reader = model_reader(self, file_options, (), feedback)
         samples = LabelledSource(source=x, y=y, label=label, group=group)
-        model = self._for_sources([x], feedback)
+        model = replace(self, pipeline=pipeline_for(self.pipeline, [x], None, feedback))
         return replace(model, **recalibrate(model, samples, reader, false_alarm_rate, divide))
 
     @suggests_keywords
@@ -727,26 +683,16 @@ class Model:
         feedback : ProgressLogger, optional
             Receives warnings.
         """
-        from nusa.export.export import encoder_to_export, export_pipeline
+        from nusa.api.exporting import export_model
 
-        encoder = encoder_to_export(self.schema, self.embedder) if with_encoder else None
-        model = self
-        if self.pipeline.calibration_without_layers_ is not None and not (with_layers or encoder):
-            remedy = f"{spell_option('with_layers', True)} adds them as inputs."
-            if self.embedder:
-                remedy += f" {spell_option('with_encoder', True)} computes them."
-            model = self._without_layers("The file does not take", remedy, feedback)
-        pipeline = model._pipeline_at(false_alarm_rate)
         with allow_overwrite(overwrite):
-            export_pipeline(Path(path), pipeline, self.profile, self.classes, encoder)
-        if encoder:
-            if encoder.caveat:
-                feedback.warning(encoder.caveat)
-        elif self.embedder:
-            name = self.embedder.header["sentences" if self.schema.kind == "text" else "backbone"]
-            feedback.warning(
-                f"This is the part after the embedding: its input x is the output of {name}. It "
-                "cannot see that an image is blank or noise, or that a text is empty."
+            export_model(
+                self,
+                Path(path),
+                false_alarm_rate=false_alarm_rate,
+                with_encoder=with_encoder,
+                with_layers=with_layers,
+                logger=feedback,
             )
 
     def inspect(self) -> dict[str, Any]:
@@ -781,14 +727,9 @@ class Model:
             "accuracy" the share with the right class. `calibration_x` has no labels, so then the
             classes are the predicted ones, and there is no accuracy.
         """
-        counts = self.pipeline.summary_
-        if counts is None:
-            raise InputError("This model was saved without a summary. Fit it again to get one.")
-        n_samples = pd.Series(counts.n_samples, index=pd.Index(self.classes, name="class"))
-        frame = pd.DataFrame({"rows": n_samples, "false_alarms": counts.n_flagged / n_samples})
-        if counts.n_correct is not None:
-            frame["accuracy"] = counts.n_correct / n_samples
-        return frame
+        from nusa.api.inspection import summary_frame
+
+        return summary_frame(self.pipeline.summary_, self.classes)
 
     @property
     def method(self) -> str:
@@ -808,8 +749,7 @@ class Model:
     @property
     def calibrator(self) -> ConformalCalibrator:
         """The pipeline's calibrator, with the false-alarm rate and the calibration scores."""
-        assert self.pipeline.calibrator_ is not None
-        return self.pipeline.calibrator_
+        return self.pipeline.fitted_calibrator()
 
     def __repr__(self) -> str:
         """Show the method, the false-alarm rate and the classes."""
@@ -826,115 +766,3 @@ class Model:
             metadata=self.metadata,
             reference=self.reference,
         )
-
-    def _for_sources(self, sources: Sequence[Any], logger: ProgressLogger) -> Self:
-        """Return the model, without its terms on layers if one of the sources lacks those."""
-        names = self.pipeline.layer_widths
-        reader = Reader(self.schema)
-        if not names or not any(reader.lacks_layers(source, names) for source in sources):
-            return self
-        remedy = "To use them, pass the images or texts, or a feature file that has the layers."
-        return self._without_layers("These features lack", remedy, logger)
-
-    def _without_layers(self, subject: str, remedy: str, logger: ProgressLogger) -> Self:
-        reduced = replace(self, pipeline=self.pipeline.without_layers())
-        logger.warning(
-            f"{subject} the encoder's layers {format_names(self.pipeline.layer_widths)}, so the "
-            "score leaves them out. It is calibrated to the same false-alarm rate, but may catch "
-            f"fewer outliers. {remedy}"
-        )
-        return reduced
-
-    def _pipeline_at(self, false_alarm_rate: float | None) -> OpenSetPipeline:
-        if false_alarm_rate is None:
-            return self.pipeline
-        pipeline = copy(self.pipeline)
-        pipeline.calibrator_ = self.calibrator.with_rate(false_alarm_rate)
-        return pipeline
-
-    def _reader(self, file_options: dict[str, Any], carry: Names, logger: ProgressLogger) -> Reader:
-        return Reader(
-            self.schema,
-            self.embedder,
-            backbone_id(self.metadata.get("features", {})),
-            FileOptions.checked(file_options, "Options"),
-            logger=logger,
-            lenient=True,
-            carry=parse_list(carry),
-        )
-
-
-def _given_data_options(**options: Any) -> DataOptions:
-    """Validate the options that differ from `Model.fit`'s defaults, which are None, False or ()."""
-    given = {
-        name: value
-        for name, value in options.items()
-        if not (value is None or value is False or (isinstance(value, tuple) and not value))
-    }
-    return DataOptions.checked(given, "Model.fit")
-
-
-def _own_estimator(
-    estimator: Any, source: Any, config: ModelConfig, logger: ProgressLogger
-) -> "OwnEstimator":
-    from nusa.api.own_estimator import OwnEstimator  # predicting should not wait for scikit-learn
-
-    return OwnEstimator(estimator, source, config, logger)
-
-
-def _known_classes(data: Dataset, names: Sequence[str]) -> ClassSplit:
-    if names:
-        return data.classes.parse(names, spell_option("known"))
-    outlier_labels = [] if data.outlier_label is None else [data.outlier_label]
-    return data.classes.others(data.classes.parse(outlier_labels, spell_option("outlier_label")))
-
-
-def _label_name(data: Dataset, y: Any) -> str | None:
-    """Return the name of the label column, or of the labels if they came as a named series."""
-    name = data.options.get("label", getattr(y, "name", None))
-    return name if isinstance(name, str) else None
-
-
-def _data_options_to_store(data: Dataset, y: Any, known: Sequence[str]) -> dict[str, Any]:
-    """Return the options of `nusa fit` that read the same data, without the data's folder."""
-    options = data.options | {"label": _label_name(data, y), "known": list(known), "outside": None}
-    if "features" in options:
-        options["features"] = Path(data.options["features"]).name
-    return {name: value for name, value in options.items() if value}
-
-
-def _has_meaningful_columns(data: Dataset) -> bool:
-    """Return False if all features are dimensions of an embedding, which explain nothing."""
-    is_embedding = data.scale == "embedding" or data.embedder is not None
-    return bool(data.schema.columns) or not is_embedding
-
-
-def _library_versions() -> dict[str, str]:
-    versions = {"nusa": __version__}
-    for name in RECORDED_LIBRARIES:
-        with suppress(PackageNotFoundError):  # the light install has no torch
-            versions[name] = version(name)
-    return versions
-
-
-def _predict_batch(
-    pipeline: OpenSetPipeline, batch: Batch, profile: ColumnProfile | None
-) -> Prediction:
-    """Return the prediction with the carried columns, and with "why" if given a profile."""
-    prediction = pipeline.predict(batch)
-    extra: dict[str, np.ndarray] = {}
-    if profile is not None:
-        extra["why"] = explain_outliers(pipeline, profile, batch, prediction)
-    for name, cells in (batch.carried or {}).items():
-        extra[carried_name(name, taken=extra)] = cells
-    return replace(prediction, extra=extra)
-
-
-def _sample_index(x: Any, n_samples: int) -> pd.Index | None:
-    """Return the index of a pandas input, if it labels the samples."""
-    if isinstance(x, pd.DataFrame) and len(x) == n_samples:
-        return x.index
-    # A Series that gave one prediction is one record, and its index names the columns.
-    if isinstance(x, pd.Series) and len(x) == n_samples > 1:
-        return x.index
-    return None

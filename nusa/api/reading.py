@@ -11,7 +11,7 @@ from nusa.data.feature_files import backbone_id
 from nusa.data.loading import check_outlier_label, load_memory, load_path
 from nusa.data.reader import Reader
 from nusa.data.scale import choose_scale
-from nusa.io.options import DataOptions
+from nusa.io.options import DataOptions, parse_list
 from nusa.preprocessing.embedder import Embedder
 from nusa.support.errors import InputError, spell_option
 from nusa.support.hashing import hash_arrays
@@ -103,7 +103,7 @@ def read(  # noqa: PLR0913 (a public signature lists every option)
     decimal : {"point", "comma"}, optional
         The decimal mark of the table's numbers. By default it is detected.
     scale : {"auto", "none", "standard"}, optional
-        Whether fitting standardises the numeric columns. The default, "auto", standardises all
+        Whether fitting standardizes the numeric columns. The default, "auto", standardizes all
         data but embeddings.
     divide : {"auto", "random", "blocks"}, optional
         How the samples are split for training, calibration and testing: at random, or in blocks of
@@ -142,34 +142,46 @@ def read(  # noqa: PLR0913 (a public signature lists every option)
     >>> nusa.read(frame, label="kind")
     Dataset(3 samples of 1 features; classes: ant, bee)
     """
-    options = {
-        "label": label,
-        "no_label": no_label,
-        "drop": drop,
-        "keep": keep,
-        "categories": categories,
-        "numbers": numbers,
-        "text": text,
-        "images": images,
-        "group": group,
-        "time": time,
-        "no_header": no_header,
-        "encoding": encoding,
-        "decimal": decimal,
-        "scale": scale,
-        "divide": divide,
-        "division_seed": division_seed,
-        "backbone": backbone,
-        "defects": defects,
-        "images_per_class": images_per_class,
-        "outside": outside,
-        "outlier_label": outlier_label,
-    }
-    # Only the options that were given may change a Dataset.
+    options = given_options(
+        "read",
+        label=label,
+        no_label=no_label,
+        drop=drop,
+        keep=keep,
+        categories=categories,
+        numbers=numbers,
+        text=text,
+        images=images,
+        group=group,
+        time=time,
+        no_header=no_header,
+        encoding=encoding,
+        decimal=decimal,
+        scale=scale,
+        divide=divide,
+        division_seed=division_seed,
+        backbone=backbone,
+        defects=defects,
+        images_per_class=images_per_class,
+        outside=outside,
+        outlier_label=outlier_label,
+    )
+    return read_dataset(source, options, labels, device, DEFAULT_LOGGER)
+
+
+def given_options(caller: str, **options: Any) -> DataOptions:
+    """Validate the options that are not None, False or (), since only they may change a Dataset."""
     given = {
-        name: value for name, value in options.items() if value is not None and value is not False
+        name: value
+        for name, value in options.items()
+        if not (value is None or value is False or (isinstance(value, tuple) and not value))
     }
-    return read_dataset(source, DataOptions.checked(given, "read"), labels, device, DEFAULT_LOGGER)
+    return DataOptions.checked(given, caller)
+
+
+def known_names(known: Sequence[Any] | str) -> tuple[str, ...]:
+    """Return the class names in the option `known`: any sequence of labels, or text like "a,b"."""
+    return parse_list(known if isinstance(known, str) else list(known))
 
 
 def read_dataset(

@@ -5,10 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from nusa.api.reading import read_dataset
+from nusa.api.reading import given_options, known_names, read_dataset
 from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.fitting import ModelConfig
-from nusa.io.options import DataOptions, parse_list
 from nusa.monitoring.suspects import list_suspects
 from nusa.support.keywords import suggests_keywords
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
@@ -74,10 +73,9 @@ def find_suspects(  # noqa: PLR0913 (a public signature lists every option)
     settings = {"method": method, "parameters": dict(parameters or {}), "seed": seed}
     config = ModelConfig.checked(settings, "find_suspects")
     config.check()
-    options = DataOptions.checked({} if label is None else {"label": label}, "find_suspects")
+    options = given_options("find_suspects", label=label)
     data = read_dataset(x, options, y, "auto", feedback)
-    known_names = parse_list(known if isinstance(known, str) else list(known))
-    suspects = list_suspects(data, config, feedback, known=known_names, outliers=outliers)
+    suspects = list_suspects(data, config, feedback, known=known_names(known), outliers=outliers)
     if isinstance(x, pd.DataFrame | pd.Series) and "row" in suspects:
         suspects.index = x.index[suspects.row - 1]
     return suspects

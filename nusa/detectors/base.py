@@ -14,10 +14,12 @@ from nusa.io.frames import (
     select_columns,
 )
 from nusa.io.limits import MAX_CELLS
-from nusa.preprocessing.encoder import OUTPUT
+from nusa.preprocessing.encoder import OUTPUT, FeatureLayout
+from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array, State, is_large
 from nusa.support.config import Hyperparameters
 from nusa.support.errors import InputError, UnsuitableError
+from nusa.support.logger import ProgressLogger
 from nusa.support.optional import explain_missing_libraries
 from nusa.support.state import StoresArrays
 
@@ -71,6 +73,9 @@ class Detector(ABC):
         samples that `Model.fit` never calibrates out of fold.
     sample_size_exponent : int
         p, if the scores grow as n_samples ** p. Out-of-fold scores are rescaled by it.
+    protects_rare_classes : bool
+        Whether calibration takes care to hold the false-alarm rate of rare classes too. `fit` may
+        change it.
     revision : int
         Raise it when the same parameters come to give other results, so that a run folder does
         not mix old and new ones.
@@ -101,6 +106,7 @@ class Detector(ABC):
     comparable_across_folds: ClassVar[bool] = True
     min_samples_per_feature_for_folds: ClassVar[int] = 0
     sample_size_exponent: ClassVar[int] = 0
+    protects_rare_classes: bool = False
     revision: ClassVar[int] = 1
 
     seed: int = 0
@@ -186,6 +192,12 @@ class BuiltInDetector(Detector):
         """
         return self._score(self._validate_samples(x))
 
+    def log_fit(self, schema: Schema, logger: ProgressLogger) -> None:
+        """Say what the fit chose or learned that a user should know, naming the schema's columns.
+
+        :meta private:
+        """
+
     @abstractmethod
     def _fit(self, x: Array, y: Array) -> None: ...
 
@@ -244,6 +256,14 @@ class LearnsFromOutliers(Savable):
                 "The labels must be 0 for known samples and 1 for outliers, with both."
             )
         return validated
+
+
+class UsesFeatureLayout(BuiltInDetector):
+    """A detector that treats each kind of feature in its own way."""
+
+    @abstractmethod
+    def use_layout(self, layout: FeatureLayout) -> None:
+        """Take the encoder's description of the features, before `encoder_output` is read."""
 
 
 @runtime_checkable

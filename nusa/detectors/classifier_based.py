@@ -157,6 +157,20 @@ class UsesBackboneLayer(BuiltInDetector):
         """Fit as `fit` does, with the backbone's last layer at hand."""
 
 
+class UsesConfirmedOutliers(UsesBackboneLayer):
+    """A detector that learns from confirmed outliers beside the classes, if there are any."""
+
+    @abstractmethod
+    def fit_with_outliers(
+        self, x: Any, y: Any, outliers: Array | None, layer: LinearHead | None
+    ) -> Self:
+        """Fit, with any confirmed outliers, and with the backbone's last layer if there is one."""
+
+    def fit_with_layer(self, x: Array, y: Array, layer: LinearHead) -> Self:
+        """Fit, with the backbone's last layer at hand."""
+        return self.fit_with_outliers(x, y, outliers=None, layer=layer)
+
+
 class LastLayerDetector(NetworkDetector, UsesBackboneLayer):
     """A detector that needs only a last layer, so that the backbone's can replace the network."""
 

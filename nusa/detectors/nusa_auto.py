@@ -1,30 +1,33 @@
 """The default method, which has one fixed recipe for each kind of input."""
 
-from copy import copy
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 
-from nusa.classifiers.base import Classification, Classifier
+from nusa.classifiers.base import Classifier
 from nusa.classifiers.kernel import KernelHyperparameters
 from nusa.classifiers.linear import LinearHead
 from nusa.detectors.auto.defects import Defects
 from nusa.detectors.auto.early_layers import EarlyLayers
 from nusa.detectors.auto.embedding import EmbeddingRecipe
-from nusa.detectors.auto.layer_term import Layers, LayerTerm, TermSamples, select_layers
+from nusa.detectors.auto.layer_term import Layers, TermSamples
 from nusa.detectors.auto.middle_layer import MiddleLayer
 from nusa.detectors.auto.outlier_examples import EMBEDDING_HINGE, TABLE_HINGE, OutlierExamples
 from nusa.detectors.auto.table import TableRecipe
 from nusa.detectors.auto.word_counts import WordCounts
-from nusa.detectors.base import Savable, Size, require_samples
-from nusa.detectors.classifier_based import ClassifierDetector, UsesBackboneLayer
+from nusa.detectors.base import Savable, Size, UsesFeatureLayout, require_samples
+from nusa.detectors.classifier_based import UsesConfirmedOutliers
+from nusa.detectors.encoder_layers import UsesEncoderLayers
 from nusa.preprocessing.encoder import OUTPUT, WITH_CODES, FeatureLayout
-from nusa.support.arrays import Array, State, batch_slices
+from nusa.preprocessing.schema import Schema
+from nusa.support.arrays import Array, State
 from nusa.support.disclosure import Disclosure, Level
+from nusa.support.errors import format_names, spell_option
+from nusa.support.logger import ProgressLogger
 from nusa.support.optional import explain_missing_libraries
 
 
-class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
+class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutliers):
     """The score of a recipe that the kind of input decides. Nothing is searched or tuned.
 
     - For tables and plain arrays: null-space and nearest-neighbour score components, with the
@@ -48,8 +51,9 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
     source = "This project, after NuSA"
     Parameters = KernelHyperparameters
     fits_in_batches = True
+    protects_rare_classes = True  # until a fit chooses the recipe for embeddings
     # Each is offered the layers that those before it have left.
-    layer_term_parts: ClassVar[tuple[tuple[str, type[LayerTerm]], ...]] = (
+    layer_term_parts = (
         ("middle_layer_", MiddleLayer),
         ("word_counts_", WordCounts),
         ("defects_", Defects),
@@ -85,17 +89,6 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
         return Disclosure(level, " ".join(part.text for part in parts))
 
     @property
-    def layer_terms(self) -> list[LayerTerm]:
-        """The fitted terms that read the encoder's layers."""
-        terms = (getattr(self, name, None) for name, _ in self.layer_term_parts)
-        return [term for term in terms if term is not None]
-
-    @property
-    def layer_widths(self) -> dict[str, int]:
-        """The number of columns of each layer that those terms read."""
-        return {name: width for term in self.layer_terms for name, width in term.widths_.items()}
-
-    @property
     def classifier_(self) -> Any:
         """The recipe's classifier."""
         return self.recipe.classifier_
@@ -118,10 +111,6 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
             )
         return self.fit_with_outliers(x, y, outliers=None, layer=None)
 
-    def fit_with_layer(self, x: Array, y: Array, layer: LinearHead) -> Self:
-        """Fit, with the backbone's last layer at hand."""
-        return self.fit_with_outliers(x, y, outliers=None, layer=layer)
-
     def fit_with_outliers(
         self, x: Any, y: Any, outliers: Array | None, layer: LinearHead | None
     ) -> Self:
@@ -140,6 +129,7 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
             self.embedding_ = EmbeddingRecipe(**arguments).fit(x, y)
         else:
             self.embedding_ = EmbeddingRecipe(**arguments).fit_with_layer(x, y, layer)
+        self.protects_rare_classes = self.table_ is not None
         if len(outliers):
             self._fit_outlier_examples(x, outliers)
         return self
@@ -163,25 +153,19 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
                 )
                 setattr(self, name, cls.fitted(samples))
 
-    def read_layers(self, layers: Layers, logits: Array) -> tuple[Array, Classification]:
-        """Return what the layers add to `outlier_score`, and the classes once they had a say."""
-        layers = select_layers(layers, self.layer_widths)
-        added = np.zeros(len(logits))
-        logits = logits.copy()
-        for rows in batch_slices(len(logits), sum(self.layer_widths.values())):
-            batch = {name: np.asarray(layer[rows], np.float64) for name, layer in layers.items()}
-            for term in self.layer_terms:
-                logits[rows] = term.revise_logits(batch, logits[rows])
-            for term in self.layer_terms:
-                added[rows] += term.score(batch, logits[rows].argmax(axis=1))
-        return added, Classification(predicted=logits.argmax(axis=1), logits=logits)
-
-    def without_layers(self) -> Self:
-        """Return a copy that has no term on the layers."""
-        reduced = copy(self)
-        for name, _ in self.layer_term_parts:
-            setattr(reduced, name, None)
-        return reduced
+    def log_fit(self, schema: Schema, logger: ProgressLogger) -> None:
+        """Name the columns that were found irrelevant, and count the confirmed outliers."""
+        irrelevant = self.table_.classifier_.features_.irrelevant_columns_ if self.table_ else ()
+        if len(irrelevant):
+            names = [schema.columns[i].name if schema.columns else str(i + 1) for i in irrelevant]
+            logger.warning(
+                f"{len(names):,} columns are related to no class and to no other column, so only "
+                f"extreme values in them count: {format_names(names)}. "
+                f"{spell_option('method', 'nusa-kernel')} weighs all columns alike."
+            )
+        if self.outlier_examples_:
+            n_examples = len(self.outlier_examples_.points_)
+            logger.info(f"nusa-auto has learned from {n_examples:,} confirmed outlier(s).")
 
     def new_classifier(self) -> Classifier[Any]:
         """Return an unfitted classifier like that of the fitted recipe."""
@@ -195,6 +179,7 @@ class NuSAAuto(ClassifierDetector[Classifier[Any]], Savable, UsesBackboneLayer):
         """Take the arrays that `state()` returned, in place of fitting."""
         super().restore(state)
         self.encoder_output = WITH_CODES if self.table_ else OUTPUT
+        self.protects_rare_classes = self.table_ is not None
 
     def _is_table(self, layout: FeatureLayout) -> bool:
         return not layout.is_embedding and self.parameters.unit_length is not True
