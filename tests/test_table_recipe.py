@@ -3,13 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
 from nusa import Model, make_detector
+from nusa.classifiers.table.boosting import BoostedTrees
 from nusa.classifiers.table.categories import TargetEncoding
+from nusa.classifiers.table.forest import Forest
+from nusa.classifiers.table.neighbours import LandmarkNeighbours
 from nusa.classifiers.table.quantiles import QuantileBlend
-from nusa.classifiers.table.trees import TreeEnsemble
 from support import mixed_trees, trees
 
 
@@ -178,7 +181,7 @@ def test_the_stored_boosted_trees_give_scikit_learns_probabilities(n_classes):
         max_iter=5, categorical_features=[0], min_samples_leaf=5
     )
     boosting.fit(x[:1000], y[:1000])
-    odds = np.exp(TreeEnsemble.from_boosting(boosting).outputs(x[1000:]))
+    odds = np.exp(BoostedTrees.from_scikit_learn(boosting).logits(x[1000:]))
     expected = boosting.predict_proba(x[1000:])
     np.testing.assert_allclose(odds / odds.sum(axis=1, keepdims=True), expected, atol=1e-6)
 
@@ -187,8 +190,41 @@ def test_the_stored_forest_gives_the_votes_of_scikit_learns_trees():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(500, 4)), rng.integers(3, size=500)
     forest = ExtraTreesClassifier(7, random_state=0).fit(x[:300], y[:300])
-    stored = TreeEnsemble.from_forest([tree.tree_ for tree in forest], n_classes=3)
-    np.testing.assert_allclose(stored.outputs(x[300:]), forest.predict_proba(x[300:]), atol=1e-9)
+    stored = Forest.from_scikit_learn([tree.tree_ for tree in forest], n_classes=3)
+    new = rng.normal(size=(5000, 4))  # enough for several groups of trees, and for dropping paths
+    np.testing.assert_allclose(stored.vote_shares(new), forest.predict_proba(new), atol=1e-12)
+
+
+@pytest.mark.parametrize("n_leaves", [1, 2, 400])
+def test_boosted_trees_of_any_size_give_scikit_learns_logits(n_leaves):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(3000, 3)), rng.integers(2, size=3000)
+    boosting = HistGradientBoostingClassifier(
+        max_iter=2, max_leaf_nodes=max(n_leaves, 2), min_samples_leaf=1 if n_leaves > 1 else 2000
+    ).fit(x, y)
+    stored = BoostedTrees.from_scikit_learn(boosting)
+    assert stored.is_leaf().sum() == 2 * n_leaves
+    np.testing.assert_allclose(stored.logits(x)[:, 1], boosting.decision_function(x), atol=1e-6)
+
+
+@pytest.mark.parametrize("offset", [0, 1e2, 1e4])  # far from zero, float32 cannot order them
+def test_the_search_finds_the_nearest_landmarks_whatever_float32_rounds_to(offset):
+    rng = np.random.default_rng(0)
+    points, x = offset + rng.normal(size=(2, 300, 4))
+    search = LandmarkNeighbours().fit(points, x, np.arange(300), rng)
+    squared = cdist(x, search.points_, "sqeuclidean")
+    np.testing.assert_array_equal(search.search(x).indices, squared.argsort()[:, :5])
+    np.fill_diagonal(squared, np.inf)
+    np.testing.assert_array_equal(search.leave_one_out_.indices, squared.argsort()[:, :5])
+
+
+def test_the_quantile_blend_interpolates_between_its_knots():
+    rng = np.random.default_rng(0)
+    blend = QuantileBlend().fit(np.c_[rng.lognormal(size=500), rng.integers(2, size=500)])
+    new = rng.normal(scale=20, size=(300, 2))
+    z = (new - blend.mean_) / blend.std_
+    corrections = list(map(np.interp, z.T, blend.knots_, blend.corrections_))
+    np.testing.assert_allclose(blend.transform(new), z + np.transpose(corrections), rtol=1e-14)
 
 
 def test_a_training_samples_target_encoding_does_not_show_its_own_label():

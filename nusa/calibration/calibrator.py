@@ -214,10 +214,11 @@ class ConformalCalibrator:
         """
         scores = self.scaling_.transform(raw.score, raw.predicted)
         out_of_range = raw.guard_distance > 0
-        floor, step = self.out_of_range_floor_and_step()
-        # The farther out a sample is, the higher it scores, so that these can still be ranked.
-        rise = step * (1 + np.log1p(raw.guard_distance[out_of_range]))
-        scores[out_of_range] = np.maximum(scores[out_of_range], floor) + rise
+        if out_of_range.any():
+            floor, step = self.out_of_range_floor_and_step()
+            # The farther out a sample is, the higher it scores, so that these can still be ranked.
+            rise = step * (1 + np.log1p(raw.guard_distance[out_of_range]))
+            scores[out_of_range] = np.maximum(scores[out_of_range], floor) + rise
         return self.rank(scores, raw.predicted)
 
     def out_of_range_floor_and_step(self) -> tuple[float, float]:

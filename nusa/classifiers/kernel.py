@@ -10,7 +10,7 @@ from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.basis import Basis, fit_basis
 from nusa.classifiers.kernel_space import KernelSpace
 from nusa.classifiers.landmarks import landmark_of_each_sample
-from nusa.classifiers.nystroem import NystroemMap, gaussian_kernel_in_place, squared_distances
+from nusa.classifiers.nystroem import NystroemMap, gaussian_kernel_in_place, squared_distances_to
 from nusa.classifiers.temperature import fit_inverse_temperature
 from nusa.support.arrays import Array, State, batch_slices, is_varying, normalize_rows
 from nusa.support.config import Hyperparameters
@@ -152,7 +152,7 @@ class KernelHead(Classifier[KernelOutput]):
         anchors = landmarks.anchors
         self.landmarks_ = landmarks.points
         self.landmark_labels_ = y[anchors]
-        self.nystroem_ = NystroemMap(self.landmarks_)
+        self._prepare_landmarks()
 
         ridge = self._solve_ridge(x, y)
         self.dual_coef_ = ridge.dual_coef
@@ -197,7 +197,7 @@ class KernelHead(Classifier[KernelOutput]):
         super().restore(state)
         self.space_ = KernelSpace()
         self.space_.restore(state)
-        self.nystroem_ = NystroemMap(self.landmarks_)
+        self._prepare_landmarks()
 
     def _sum_directions_by_class(self, x: Array, y: Array) -> Array:
         """Return the sum of each class's samples at length one; zeros unless for embeddings."""
@@ -211,8 +211,12 @@ class KernelHead(Classifier[KernelOutput]):
                 sums[label] = directions.sum(axis=0)
         return sums
 
+    def _prepare_landmarks(self) -> None:
+        self.nystroem_ = NystroemMap(self.landmarks_)
+        self._squared_distances = squared_distances_to(self.landmarks_)
+
     def _squared_landmark_distances(self, x: Array) -> Array:
-        return squared_distances(self.space_.transform(x), self.landmarks_)
+        return self._squared_distances(self.space_.transform(x))
 
     def _solve_ridge(self, x: Array, y: Array) -> "_RidgeSolution":
         """Solve (ΦᵀΦ + penalty · I) w = ΦᵀY, where Φ = K L⁻ᵀ and Y is the one-hot labels.

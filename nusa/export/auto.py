@@ -21,6 +21,7 @@ from nusa.detectors.auto.table import MIN_VOTE_SHARE, TableRecipe
 from nusa.detectors.auto.word_counts import WordCounts
 from nusa.detectors.nusa_auto import NuSAAuto
 from nusa.export import embedding, kernel, layer_terms
+from nusa.export.estimators.trees import sum_of_trees
 from nusa.export.graph import Value
 
 # Each mirrors a term's `score`. `predicted` and the result have one column.
@@ -89,7 +90,7 @@ def _table_recipe(recipe: TableRecipe, x: Value) -> _RecipeValues:
     classifier = recipe.classifier_
     views = _views(classifier.features_, x)
     weighted = _search(classifier.neighbours_, views.blended * classifier.feature_weights_)
-    votes = _tree_outputs(classifier.forest_, views.blended)
+    votes = _tree_outputs(classifier.forest_, views.blended) / float(len(classifier.forest_.roots_))
     if classifier.kernel_head_ is None:
         assert classifier.linear_neighbours_ is not None
         linear = _search(classifier.linear_neighbours_, views.linear)
@@ -190,7 +191,7 @@ def _search(search: neighbours.LandmarkNeighbours, x: Value) -> _Neighbourhood:
     points = search.points_
     n_neighbours = search.n_neighbours
     # A sample that cannot be scored is NaN, which has no order.
-    nearness = (x @ points.T - 0.5 * (points**2).sum(axis=1)).zero_if_nan()
+    nearness = x.zero_if_nan().affine(points.T, -0.5 * (points**2).sum(axis=1))
     indices = nearness.largest_positions(n_neighbours)
     offsets = x.op("Unsqueeze", [1]) - indices.index_into(points)
     squared = (offsets * offsets).op("ReduceSum", [2], keepdims=0)
@@ -208,33 +209,9 @@ def _search(search: neighbours.LandmarkNeighbours, x: Value) -> _Neighbourhood:
     )
 
 
-def _tree_outputs(trees: TreeEnsemble, x: Value) -> Value:
-    """Mirror `TreeEnsemble.outputs`. ONNX's own tree operators round to float32."""
-    graph = x.graph
-    features = graph.constant(trees.feature_)
-    thresholds = graph.constant(trees.threshold_)
-    children = graph.constant(trees.children_)
-    n_rows, n_categories = trees.right_categories_.shape
-    if n_rows > 1:
-        first_entries = graph.constant(trees.category_row_.astype(np.int64) * n_categories)
-        right_categories = graph.constant(trees.right_categories_.ravel())
-
-    nodes = x.zero_column().cast(np.int64) + trees.roots_
-    for _ in range(trees.depth_[0]):
-        values = x.op("GatherElements", nodes.index_into(features), axis=1)
-        goes_right = values > nodes.index_into(thresholds)
-        if n_rows > 1:
-            categories = values.zero_if_nan().at_least(0.0).op("Min", n_categories - 1.0)
-            entries = nodes.index_into(first_entries) + categories.cast(np.int64)
-            goes_right = goes_right.op("Or", entries.index_into(right_categories))
-        nodes = (nodes * 2 + goes_right.cast(np.int64)).index_into(children).cast(np.int64)
-    return (x.zero_column() + trees.baseline_).op(
-        "ScatterElements",
-        nodes.index_into(trees.label_),
-        nodes.index_into(trees.value_).cast(np.float64),
-        axis=1,
-        reduction="add",
-    )
+def _tree_outputs(ensemble: TreeEnsemble, x: Value) -> Value:
+    """Return the forest's numbers of votes, or the boosted trees' logits to float32's precision."""
+    return sum_of_trees(x, list(ensemble.trees()), len(ensemble.baseline_)) + ensemble.baseline_
 
 
 def _hinge(statistic: Value, penalty: penalties.Penalty) -> Value:

@@ -194,7 +194,13 @@ class Value:
 
     def squared_distances(self, points: Any) -> "Value":
         """Return the squared Euclidean distance from each row to each row of `points`."""
-        return self @ (-2 * points.T) + self.squared_length() + (points**2).sum(axis=1)
+        with_length = self.graph.column_stack(self, self.squared_length())
+        weights = np.vstack([-2 * points.T, np.ones(len(points))])
+        return with_length.affine(weights, (points**2).sum(axis=1))
+
+    def affine(self, weights: Any, bias: Any) -> "Value":
+        """Return self @ weights + bias, without a second matrix of that size."""
+        return self.op("Gemm", weights, bias)
 
     def length(self) -> "Value":
         """Return each row's Euclidean length."""

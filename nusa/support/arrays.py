@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from hashlib import blake2b
 from typing import Any
 
@@ -17,6 +18,7 @@ LARGE_CELLS = 2**26
 VALUES_PER_BATCH = 2**21  # 16 MB in float64
 MIN_BATCH_SIZE = 16
 RELATIVE_ROUNDING = 1e-14
+SMALL_BUFFER = 256  # values; NumPy's default is 8,192
 
 
 def is_large(x: Array) -> bool:
@@ -141,6 +143,16 @@ def batch_slices(n_rows: int, values_per_row: int) -> list[slice]:
     """Return slices of rows that each need little memory at `values_per_row` numbers a row."""
     size = max(MIN_BATCH_SIZE, VALUES_PER_BATCH // values_per_row)
     return [slice(start, start + size) for start in range(0, n_rows, size)]
+
+
+@contextmanager
+def unbuffered_broadcasts() -> Iterator[None]:
+    """Stop NumPy from copying a broadcast's rows to a buffer, which takes longer than comparing."""
+    previous = np.setbufsize(SMALL_BUFFER)  # for this thread only
+    try:
+        yield
+    finally:
+        np.setbufsize(previous)
 
 
 def apply_in_batches(function: Transform, x: Array, values_per_row: int) -> Array:

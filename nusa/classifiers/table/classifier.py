@@ -10,7 +10,9 @@ from nusa.classifiers.basis import Basis, fit_basis
 from nusa.classifiers.kernel import KernelHead, KernelHyperparameters, KernelOutput
 from nusa.classifiers.kernel_space import KernelSpace
 from nusa.classifiers.landmarks import landmark_of_each_sample
+from nusa.classifiers.table.boosting import BoostedTrees
 from nusa.classifiers.table.features import TableFeatures, Views
+from nusa.classifiers.table.forest import Forest
 from nusa.classifiers.table.neighbours import (
     LandmarkNeighbours,
     Neighbourhood,
@@ -22,7 +24,6 @@ from nusa.classifiers.table.training import (
     fit_forest_against_noise,
     stratified_subsample,
 )
-from nusa.classifiers.table.trees import TreeEnsemble
 from nusa.preprocessing.encoder import FeatureLayout
 from nusa.support.arrays import Array, batch_slices, position_in_class, softmax
 from nusa.support.disclosure import Disclosure
@@ -94,8 +95,8 @@ class TableClassifier(Classifier[TableOutput]):
     Attributes
     ----------
     features_ : TableFeatures
-    forest_ : TreeEnsemble
-    boosting_ : TreeEnsemble or None
+    forest_ : Forest
+    boosting_ : BoostedTrees or None
         There are no boosted trees for one class, or for more than 100.
     kernel_head_ : KernelHead or None
     neighbours_ : LandmarkNeighbours
@@ -113,8 +114,8 @@ class TableClassifier(Classifier[TableOutput]):
     stored_attributes = ("feature_weights_", "landmark_labels_", "member_weights_")
     stored_parts = (
         ("features_", TableFeatures),
-        ("forest_", TreeEnsemble),
-        ("boosting_", TreeEnsemble),
+        ("forest_", Forest),
+        ("boosting_", BoostedTrees),
         ("kernel_head_", KernelHead),
         ("neighbours_", LandmarkNeighbours),
         ("linear_neighbours_", LandmarkNeighbours),
@@ -128,7 +129,7 @@ class TableClassifier(Classifier[TableOutput]):
         "each category; averages of each column's values; the mean and the covariance.",
     )
 
-    boosting_: TreeEnsemble | None = None
+    boosting_: BoostedTrees | None = None
     kernel_head_: KernelHead | None = None
     linear_neighbours_: LandmarkNeighbours | None = None
 
@@ -162,7 +163,7 @@ class TableClassifier(Classifier[TableOutput]):
         views = self.features_.transform(x)
         neighbours = self.neighbours_.search(views.blended * self.feature_weights_)
         kernel = self.kernel_head_.forward(views.linear) if self.kernel_head_ else None
-        votes = self.forest_.outputs(views.blended)
+        votes = self.forest_.vote_shares(views.blended)
         probabilities = np.ones((len(x), 1))
         if kernel is not None:
             probabilities = self._mean_probabilities(views, kernel, votes, neighbours)
@@ -197,7 +198,7 @@ class TableClassifier(Classifier[TableOutput]):
         mean = weights.kernel_head * softmax(kernel.logits)
         mean += weights.forest * votes
         if self.boosting_ is not None:
-            mean += weights.boosting * softmax(self.boosting_.outputs(views.native))
+            mean += weights.boosting * softmax(self.boosting_.logits(views.native))
         nearest_labels = self.landmark_labels_[neighbours.indices[:, 0]]
         mean[np.arange(len(mean)), nearest_labels] += weights.neighbours
         return mean / mean.sum(axis=1, keepdims=True)

@@ -12,7 +12,10 @@ from nusa.support.state import StoresArrays
 N_NEIGHBOURS = 5
 N_RADIUS_NEIGHBOURS = 10
 N_PROBES = 500
-CACHE_FACTOR = 16  # batches this much smaller than usual stay in the CPU's cache
+CACHE_FACTOR = 8  # batches this much smaller than usual stay in the CPU's cache
+MIN_ROWS_FOR_FLOAT32 = 16
+MAX_FLOAT32_LENGTH = 1e18  # whose square still fits
+N_EXTRA_ROUNDINGS = 4  # in a product, besides one for each feature
 # These are shares of the landmarks' total variance.
 DISTANCE_OFFSET = 1e-6  # keeps the logarithm of a squared distance finite
 RADIUS_OFFSET = 1e-4
@@ -61,33 +64,55 @@ class LandmarkNeighbours(StoresArrays):
         return min(N_NEIGHBOURS, max(len(self.points_) - 1, 1))
 
     def search(self, x: Array, left_out: Array | None = None) -> Neighbourhood:
-        """Return the neighbourhood of each sample, without any `left_out` landmark."""
-        n_landmarks, n_features = self.points_.shape
-        batches = [
-            self._search_batch(x[rows], None if left_out is None else left_out[rows])
-            for rows in batch_slices(
-                len(x), CACHE_FACTOR * (n_landmarks + N_NEIGHBOURS * n_features)
-            )
-        ]
-        return Neighbourhood(*map(np.concatenate, zip(*batches, strict=True)))
+        """Return the neighbourhood of each sample, without any `left_out` landmark.
 
-    def _search_batch(self, x: Array, left_out: Array | None) -> Neighbourhood:
-        # A sample's own squared length is not subtracted, since it does not change the order.
-        nearness = x @ self.points_.T
-        nearness -= self._half_squared_lengths
-        rows = np.arange(len(x))
-        if left_out is not None:
-            nearness[rows[left_out >= 0], left_out[left_out >= 0]] = -np.inf
+        Many samples are first searched in float32, which is twice as fast. Those for which its
+        rounding could have hidden a neighbour are searched again, so the result is the same.
+        """
+        if len(x) < MIN_ROWS_FOR_FLOAT32:
+            return self._search(x, left_out, np.float64)[0]
+        with np.errstate(over="ignore", invalid="ignore"):
+            found, runner_up = self._search(x, left_out, np.float32)
+            farthest = found.squared_distances[:, -1]
+            # A landmark as near as the farthest neighbour is at most this long.
+            length = np.linalg.norm(x, axis=1) + np.sqrt(farthest)
+            rounding = (x.shape[1] + N_EXTRA_ROUNDINGS) * np.finfo(np.float32).eps * length**2
+            needed = 0.5 * (np.einsum("nd,nd->n", x, x) - farthest) - rounding
+            is_certain = (runner_up < needed) & (length < MAX_FLOAT32_LENGTH)
+        if not is_certain.all():
+            rows = np.flatnonzero(~is_certain)
+            own = None if left_out is None else left_out[rows]
+            exact, _ = self._search(x[rows], own, np.float64)
+            for array, correction in zip(found, exact, strict=True):
+                array[rows] = correction
+        return found
+
+    def _search(self, x: Array, left_out: Array | None, dtype: type) -> tuple[Neighbourhood, Array]:
+        """Return the neighbourhoods, and the nearness of the next landmark after them."""
+        n_landmarks, n_features = self.points_.shape
         indices = np.empty((len(x), self.n_neighbours), np.intp)
-        for rank in range(self.n_neighbours):  # for so few, this is quicker than a partition
-            indices[:, rank] = nearness.argmax(axis=1)
-            nearness[rows, indices[:, rank]] = -np.inf
-        offsets = x[:, None] - self.points_[indices]
-        return Neighbourhood(
-            indices=indices,
-            squared_distances=np.einsum("nkd,nkd->nk", offsets, offsets),
-            squared_residual=(offsets.mean(axis=1) ** 2).sum(axis=1),
-        )
+        squared = np.empty(indices.shape)
+        squared_residual = np.empty(len(x))
+        runner_up = np.empty(len(x))
+        with_ones = np.ones((len(x), n_features + 1), dtype)
+        with_ones[:, :-1] = x
+        for batch in batch_slices(len(x), CACHE_FACTOR * n_landmarks):
+            nearness = with_ones[batch] @ self._nearness_weights[dtype]
+            rows = np.arange(len(nearness))
+            if left_out is not None:
+                own = left_out[batch]
+                nearness[rows[own >= 0], own[own >= 0]] = -np.inf
+            for nearest in indices[batch].T:  # for so few, this is quicker than a partition
+                nearest[:] = nearness.argmax(axis=1)
+                nearness[rows, nearest] = -np.inf
+            runner_up[batch] = nearness.max(axis=1)
+            offsets = self.points_.take(indices[batch].T, axis=0)
+            offsets -= x[batch]
+            squared[batch] = np.einsum("knd,knd->nk", offsets, offsets)
+            residual = offsets.sum(axis=0) / self.n_neighbours
+            squared_residual[batch] = np.einsum("nd,nd->n", residual, residual)
+        order = np.arange(len(x))[:, None], squared.argsort(axis=1, kind="stable")
+        return Neighbourhood(indices[order], squared[order], squared_residual), runner_up
 
     def components(self, neighbourhood: Neighbourhood) -> Array:
         """Return the logarithms of three distances for each sample.
@@ -109,8 +134,10 @@ class LandmarkNeighbours(StoresArrays):
         )
 
     @cached_property
-    def _half_squared_lengths(self) -> Array:
-        return 0.5 * (self.points_**2).sum(axis=1)
+    def _nearness_weights(self) -> dict[type, Array]:
+        """W in both precisions, where (x, 1) W = x · p − ‖p‖² / 2 is largest at the nearest p."""
+        weights = np.vstack([self.points_.T, -0.5 * (self.points_**2).sum(axis=1)])
+        return {dtype: np.ascontiguousarray(weights, dtype) for dtype in (np.float32, np.float64)}
 
     def _squared_radii(self, points: Array) -> Array:
         n_nearest = min(N_RADIUS_NEIGHBOURS + 1, len(self.points_))  # each is its own nearest

@@ -1,10 +1,11 @@
 """A column transformer halfway between standard scores and normal quantiles."""
 
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from nusa.support.arrays import Array, is_varying, subsample_evenly
+from nusa.support.arrays import Array, is_varying, subsample_evenly, unbuffered_broadcasts
 from nusa.support.state import StoresArrays
 
 MAX_KNOTS = 16
@@ -13,7 +14,6 @@ MIN_SAMPLES_PER_KNOT = 20  # so that a knot is an average, and no sample's value
 MIN_DISTINCT_VALUES = 3
 MAX_ROWS = 10_000
 MIN_KNOT_DISTANCE = 1e-9  # in standard deviations
-FEW_ROWS = 16  # below this, one broadcast over all columns is quicker than a call for each
 
 
 class QuantileBlend(StoresArrays):
@@ -63,13 +63,22 @@ class QuantileBlend(StoresArrays):
     def transform(self, x: Array) -> Array:
         """Return the transformed samples."""
         z = (x - self.mean_) / self.std_
-        if len(z) < FEW_ROWS:
-            progress = (z[:, :, None] - self.knots_[:, :-1]) / np.diff(self.knots_)
-            steps = progress.clip(0, 1) * np.diff(self.corrections_)
-            return z + self.corrections_[:, 0] + steps.sum(axis=2)
-        for column, values in enumerate(z.T):
-            values += np.interp(values, self.knots_[column], self.corrections_[column])
+        # This is `np.interp` for all columns at once, which is several times as fast.
+        inside = np.ascontiguousarray(z.T).clip(self.knots_[:, :1], self.knots_[:, -1:])
+        with unbuffered_broadcasts():
+            is_past = inside[:, None, :] >= self.knots_[:, 1:, None]
+        first_knots, slopes = self._segments
+        knots = first_knots + is_past.view(np.uint8).sum(axis=1, dtype=np.uint8)
+        beyond_knot = inside - self.knots_.take(knots)
+        z += (slopes.take(knots) * beyond_knot + self.corrections_.take(knots)).T
         return z
+
+    @cached_property
+    def _segments(self) -> tuple[Array, Array]:
+        """The flat index of each column's first knot, and the slope after each knot."""
+        slopes = np.zeros_like(self.knots_)
+        slopes[:, :-1] = np.diff(self.corrections_) / np.diff(self.knots_)
+        return np.arange(len(slopes))[:, None] * MAX_KNOTS, slopes
 
 
 def _bin_starts(quantiles: Array) -> Array:

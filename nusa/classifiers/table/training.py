@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nusa.classifiers.table.trees import TreeEnsemble
+from nusa.classifiers.table.boosting import BoostedTrees
+from nusa.classifiers.table.forest import Forest
 from nusa.support.arrays import Array, position_in_class
 
 N_TREES = 40
@@ -35,14 +36,14 @@ def stratified_subsample(y: Array, max_rows: int, rng: np.random.Generator) -> A
     return np.sort(order[position_in_class(y[order]) < counts[y[order]]])
 
 
-class Forest(NamedTuple):
+class FittedForest(NamedTuple):
     """Extremely randomized trees, and each feature's mean decrease in impurity."""
 
-    trees: TreeEnsemble
+    trees: Forest
     importances: Array
 
 
-def fit_forest(x: Array, y: Array, rng: np.random.Generator) -> Forest:
+def fit_forest(x: Array, y: Array, rng: np.random.Generator) -> FittedForest:
     """Fit what `ExtraTreesClassifier` does. On small data its checks take longer than the trees."""
     # Scikit-learn is slow to import, and not needed to predict.
     from sklearn import config_context
@@ -58,13 +59,13 @@ def fit_forest(x: Array, y: Array, rng: np.random.Generator) -> Forest:
     )
     with config_context(skip_parameter_validation=True):
         trees = [estimator.fit(samples, y[rows], check_input=False).tree_ for _ in range(N_TREES)]
-    return Forest(
-        trees=TreeEnsemble.from_forest(trees, n_classes=y.max() + 1),
+    return FittedForest(
+        trees=Forest.from_scikit_learn(trees, n_classes=y.max() + 1),
         importances=np.mean([tree.compute_feature_importances() for tree in trees], axis=0),
     )
 
 
-def fit_forest_against_noise(x: Array, rng: np.random.Generator) -> TreeEnsemble:
+def fit_forest_against_noise(x: Array, rng: np.random.Generator) -> Forest:
     """Return a forest that tells standardized samples (class 0) from noisy copies (class 1)."""
     n_copies = np.clip(len(x), *NOISY_COPIES_RANGE)
     clean = np.resize(rng.permutation(x), (n_copies, x.shape[1]))
@@ -73,7 +74,7 @@ def fit_forest_against_noise(x: Array, rng: np.random.Generator) -> TreeEnsemble
     return fit_forest(np.concatenate([clean, noisy]), np.repeat([0, 1], n_copies), rng).trees
 
 
-def fit_boosting(x: Array, y: Array, n_categorical: int, rng: np.random.Generator) -> TreeEnsemble:
+def fit_boosting(x: Array, y: Array, n_categorical: int, rng: np.random.Generator) -> BoostedTrees:
     """Return gradient-boosted trees. The first `n_categorical` columns are `FrequencyRanks`."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
@@ -91,7 +92,7 @@ def fit_boosting(x: Array, y: Array, n_categorical: int, rng: np.random.Generato
     )
     n_threads = 1 if len(x) < MIN_ROWS_FOR_THREADS else None
     with _thread_pools().limit(limits=n_threads, user_api="openmp"):
-        return TreeEnsemble.from_boosting(boosting.fit(x, y))
+        return BoostedTrees.from_scikit_learn(boosting.fit(x, y))
 
 
 @cache

@@ -14,6 +14,7 @@ import pandas as pd
 from scipy.sparse import csr_array, issparse
 from scipy.special import logit
 
+from nusa.classifiers.decision_tree import from_histogram_boosting, from_scikit_learn
 from nusa.export.estimators import trees
 from nusa.export.estimators.columns import Columns, NotStorableError
 from nusa.export.estimators.converter import convert_step
@@ -119,9 +120,7 @@ def _kernel(svc: Any, x: Value) -> Value:
 
 
 def _forest(forest: Any, columns: Columns, sample: Any) -> Answer:
-    members = [
-        trees.from_scikit_learn(tree.tree_) for tree in getattr(forest, "estimators_", [forest])
-    ]
+    members = [from_scikit_learn(tree.tree_) for tree in getattr(forest, "estimators_", [forest])]
     total = trees.sum_of_trees(_as_float32(columns.as_numbers()), members, len(forest.classes_))
     return Answer(total.argmax(), total / float(len(members)))
 
@@ -130,7 +129,7 @@ def _gradient_boosting(model: Any, columns: Columns, sample: Any) -> Answer:
     if model.init not in (None, "zero"):
         raise NotStorableError("GradientBoostingClassifier has an estimator as its `init`")
     members = [
-        trees.from_scikit_learn(tree.tree_, model.learning_rate, output)
+        from_scikit_learn(tree.tree_, model.learning_rate, output)
         for (_, output), tree in np.ndenumerate(model.estimators_)
     ]
     n_outputs = model.estimators_.shape[1]
@@ -147,7 +146,7 @@ def _histogram_boosting(model: Any, columns: Columns, sample: Any) -> Answer:
             parts.append(columns.select(np.flatnonzero(~model.is_categorical_)))
         columns = Columns.side_by_side(parts)
     members = [
-        trees.from_histogram_boosting(predictor, output)
+        from_histogram_boosting(predictor, output)
         for predictors in model._predictors
         for output, predictor in enumerate(predictors)
     ]
