@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nusa.io.cells import MISSING_VALUES, PLACEHOLDERS, CellBatch, OpenTable, cell_text
-from nusa.io.decimal_marks import find_decimal_mark, spell_decimal_options
+from nusa.io.decimal_marks import find_decimal_mark, marks_in, spell_decimal_options
 from nusa.io.limits import MAX_VALUE
 from nusa.io.numbers import (
     DECIMAL_MARKS,
@@ -24,6 +24,7 @@ from nusa.support.arrays import Array
 INVALID = np.inf  # stands for a cell that is neither missing nor a number within the limit
 MAX_CELL_SHOWN = 40  # characters of a cell in a message
 THOUSAND = 1000
+MISSING_AS_NAN = dict.fromkeys(MISSING_VALUES, "nan")
 USUAL_MARK = {",": ".", ";": ","}  # by a file's delimiter
 # A few cells such as 20,897 are typing slips if they would be this many times all the others.
 MIN_SLIP_RATIO = 100
@@ -58,11 +59,13 @@ class NumberParser:
     """Parses the numeric columns of one table, which all have the same decimal mark.
 
     `decimal` is "point" or "comma". If it is None, `detect_decimal_mark` decides.
+    `marks_seen` says which of the point and the comma have occurred in any parsed cell.
     """
 
     def __init__(self, table: OpenTable, decimal: str | None) -> None:
         self.table = table
         self.decimal_mark = DECIMAL_MARKS[decimal] if decimal else None
+        self.marks_seen: set[str] = set()
         self._is_detected = decimal is None
 
     @property
@@ -79,6 +82,7 @@ class NumberParser:
         """Return the cells as float64: NaN for a missing value, `INVALID` for any non-number."""
         values = self._parse_quickly(column, notation)
         if values is None:
+            self.marks_seen |= marks_in(column)
             values = np.array([self._parse_cell(cell, notation) for cell in column], np.float64)
         if notation.unit == "%":
             rows = np.flatnonzero((values != 0) & (np.abs(values) <= 1))
@@ -119,7 +123,7 @@ class NumberParser:
         return f"'{shown}' has another decimal mark than '{self.mark}'"
 
     def _parse_quickly(self, column: Array, notation: Notation) -> Array | None:
-        """Return the numbers if `float` can read every cell, and otherwise None."""
+        """Return the numbers if every cell is missing or `float` can read it, and else None."""
         if column.dtype != object:
             return column.astype(np.float64)
         try:
@@ -130,9 +134,10 @@ class NumberParser:
             cells = joined.replace(",", ".").split("\0") if "," in marks else column
             if len(marks) > 1 or len(cells) != len(column):
                 return None
-            values = np.fromiter(map(float, cells), np.float64, len(column))
+            values = _as_floats(np.asarray(cells, object))
         except (TypeError, ValueError):
             return None
+        self.marks_seen.update(marks)
         if marks:
             for row in self._doubtful_rows(values, marks[0], notation):
                 values[row] = self._parse_cell(column[row], notation)
@@ -237,6 +242,15 @@ def has_two_readings(cell: Any) -> bool:
         return False
     readings = {parse_number(quantity.number, mark) for mark in OTHER_MARK}
     return None not in readings and len(readings) > 1
+
+
+def _as_floats(texts: Array) -> Array:
+    """Return `float` of each text, or NaN for a missing value. Any other raises `ValueError`."""
+    try:
+        return texts.astype(np.float64)
+    except ValueError:
+        spelled_as_nan = map(MISSING_AS_NAN.get, texts, texts)
+        return np.fromiter(map(float, spelled_as_nan), np.float64, len(texts))
 
 
 def _may_be_fraction(cell: Any) -> bool:

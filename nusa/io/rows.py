@@ -1,9 +1,10 @@
 """Make a table from the raw rows of a text file or a spreadsheet."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -33,18 +34,25 @@ class RawRows(NamedTuple):
         )
 
 
+@dataclass(frozen=True)
 class RaggedRows:
     """Rows of any length, in one flat list.
 
     With a list for each row, the garbage collector would take as long as the parsing does.
     """
 
-    def __init__(self, rows: Iterable[Sequence[Any]]) -> None:
-        self.cells: list[Any] = []
-        self.widths: list[int] = []
+    cells: list[Any]
+    widths: list[int]  # how many of the cells each row has
+
+    @classmethod
+    def from_rows(cls, rows: Iterable[Sequence[Any]]) -> Self:
+        """Return the rows, flattened."""
+        cells: list[Any] = []
+        widths = []
         for row in rows:
-            self.cells += row
-            self.widths.append(len(row))
+            cells += row
+            widths.append(len(row))
+        return cls(cells=cells, widths=widths)
 
     def __len__(self) -> int:
         """Return the number of rows."""

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import IO
 
 import numpy as np
@@ -71,23 +71,26 @@ class _DelimitedFile:
         """Yield the lines from the table's first one on, with each cell as a string."""
         # The added blank line shows up a quote that is left open on the last line.
         lines = chain(islice(stream, self.title_lines, None), ["\n"])
-        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
         first_row = self.title_lines + 1
-        lines_read = 0
-        while rows := self._next_batch(reader):
-            if reader.line_num - lines_read > len(rows):
-                self._check_line_breaks(rows.to_lists(), first_row)
-            lines_read = reader.line_num
+        while batch := list(islice(lines, rows_per_batch(self.max_cells))):
+            rows = _split_plain_lines(batch, self.delimiter)
+            if rows is None:
+                rows = self._parse_rows(chain(batch, lines), len(batch), first_row)
             raw = rows.stack(self.file, first_row + np.arange(len(rows)), self.max_cells)
             yield _mark_nuls(raw) if self.has_nul else raw
             first_row += len(rows)
 
-    def _next_batch(self, reader: Iterator[list[str]]) -> RaggedRows:
+    def _parse_rows(self, lines: Iterator[str], n_rows: int, first_row: int) -> RaggedRows:
+        """Return the next rows, each of which may take several lines."""
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
         try:
-            return RaggedRows(islice(reader, rows_per_batch(self.max_cells)))
+            rows = RaggedRows.from_rows(islice(reader, n_rows))
         except csv.Error as error:  # a cell beyond the limit
             check_quote_syntax(self.file, self.delimiter, self.title_lines)
             raise limits.line_too_long(self.file) from error
+        if reader.line_num > len(rows):
+            self._check_line_breaks(rows.to_lists(), first_row)
+        return rows
 
     def _check_line_breaks(self, rows: list[list[str]], first_row: int) -> None:
         """Refuse a stray quote that swallows the next rows. A quoted line break is allowed."""
@@ -97,6 +100,22 @@ class _DelimitedFile:
         row = find_stray_quote(rows, self.delimiter)
         if row is not None:
             raise open_quote_error(self.file, first_row + row, "one cell takes in the next rows")
+
+
+def _split_plain_lines(lines: list[str], delimiter: str) -> RaggedRows | None:
+    """Return what `csv.reader` would, in half the time, or None if the lines need that reader.
+
+    They do unless they have equally many cells, none of which has a quote or a leading space.
+    """
+    text = delimiter.join(lines).replace("\n", "")
+    if '"' in text or len(text) > limits.MAX_LINE_CHARACTERS:
+        return None
+    if " " in text and (delimiter == " " or text.startswith(" ") or f"{delimiter} " in text):
+        return None
+    n_delimiters, *others = set(map(str.count, lines, repeat(delimiter)))
+    if others or n_delimiters == 0:  # a blank line has no cell at all
+        return None
+    return RaggedRows(cells=text.split(delimiter), widths=[n_delimiters + 1] * len(lines))
 
 
 def _mark_nuls(rows: RawRows) -> RawRows:

@@ -177,6 +177,6 @@ def _batch_rows(
     while batch := list(islice(rows, rows_per_batch(max_cells))):
         row_numbers = np.array([row_number for row_number, _ in batch])
         cells = [["" if value is None else value for value in values] for _, values in batch]
-        raw = RaggedRows(cells).stack(file, row_numbers, max_cells)
+        raw = RaggedRows.from_rows(cells).stack(file, row_numbers, max_cells)
         # A sheet does not store the empty cells at the end of a row, so no row is short.
         yield raw._replace(widths=np.full(len(batch), max_cells))
