@@ -1,6 +1,7 @@
 """Measure the time and peak memory of whole commands. It needs Unix."""
 
 import argparse
+import filecmp
 import os
 import statistics
 import subprocess
@@ -60,7 +61,7 @@ class Usage(NamedTuple):
 
     def __str__(self) -> str:
         """Show them, rounded."""
-        return f"{self.seconds:.0f} s, {self.cpu_seconds:.0f} CPU s, {self.gigabytes:.2f} GB"
+        return f"{self.seconds:.1f} s, {self.cpu_seconds:.1f} CPU s, {self.gigabytes:.2f} GB"
 
 
 def measure(*arguments: object, program: tuple[str, ...] = NUSA) -> Usage:
@@ -185,6 +186,27 @@ def fit_many_rows(folder: Path) -> None:
         print(f"{n_rows:,} rows: {usage}", flush=True)
 
 
+def predict_on_two_cores(folder: Path, n_rows: str | int = N_PREDICT_NEW) -> None:
+    """Time `nusa predict` on one core and on two, as medians of interleaved runs. Needs Linux."""
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) == 1:
+        raise SystemExit("This needs two cores.")
+    model = folder / "model.safetensors"
+    write_table(folder / "train.csv", N_PREDICT_TRAIN, n_columns=16)
+    write_table(folder / "new.csv", int(n_rows), n_columns=16)
+    measure("fit", "--features", folder / "train.csv", "--out", model)
+    runs = {1: [], 2: []}
+    for _ in range(N_WORKER_RUNS):
+        for n_cores, usages in runs.items():
+            os.sched_setaffinity(0, cores[:n_cores])  # the command inherits it
+            out = folder / f"{n_cores}.csv"
+            usages.append(measure("predict", model, folder / "new.csv", "--out", out))
+    if not filecmp.cmp(folder / "1.csv", folder / "2.csv", shallow=False):
+        raise SystemExit("The predictions differ.")
+    one, two = (Usage(*np.median(usages, axis=0)) for usages in runs.values())
+    print(f"One core: {one}\nTwo cores: {two}\nRatio {one.seconds / two.seconds:.2f}")
+
+
 def predict_many_rows(folder: Path) -> None:
     """Time `nusa predict` on a million rows of 16 columns."""
     write_table(folder / "train.csv", N_PREDICT_TRAIN, n_columns=16)
@@ -204,6 +226,7 @@ CASES = {
     "start": predict_one_row,
     "million": fit_many_rows,
     "predict": predict_many_rows,
+    "cores": predict_on_two_cores,
 }
 
 
@@ -212,7 +235,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "what",
-        help="workers, rows, table FILE, kernel, start FILE, million, predict, or a nusa command",
+        help="workers, rows, table FILE, kernel, start FILE, million, predict, cores [N_ROWS], "
+        "or a nusa command",
     )
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     args = parser.parse_args()
