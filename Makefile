@@ -27,6 +27,10 @@ SHARE ?= 1
 # For make benchmark, the folder that receives the images, the checkpoints and the cache.
 ROOT ?= data/public-copies
 
+# A test process for each core, with one thread each. A file's tests stay together and in order, so
+# that its fixtures are built once. Each process loads torch, so there are at most four.
+PARALLEL := -n logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
 .PHONY: install run test test-min test-skinny lint docs bench gpu-check study figure1 ablation open-set benchmark suite
 
 install: $(INSTALLED)
@@ -41,11 +45,11 @@ run: install
 	$(NUSA) report
 
 test: install
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q $(PARALLEL)
 
 # The tests, with the oldest version of each dependency that pyproject.toml allows.
 test-min: $(MIN_VENV)/installed
-	$(MIN_VENV)/bin/pytest -q
+	OMP_NUM_THREADS=1 $(MIN_VENV)/bin/pytest -q $(PARALLEL)
 
 $(MIN_VENV)/installed: pyproject.toml constraints-min.txt
 	$(PYTHON) -m venv $(MIN_VENV)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from nusa.support.errors import InputError, UnsuitableError
     from nusa.support.logger import ProgressLogger
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ConformalCalibrator",
     "Dataset",
