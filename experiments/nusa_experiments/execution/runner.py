@@ -10,7 +10,7 @@ from joblib import cpu_count
 
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset
-from nusa.detectors.nusa_auto import NuSAAuto
+from nusa.detectors.encoder_layers import UsesEncoderLayers
 from nusa.fitting import NO_EARLY_LAYERS, backbone_heads
 from nusa.settings.methods import Method, changed_parameters, expand_sets, resolve_method
 from nusa.settings.paths import RUNS
@@ -211,7 +211,7 @@ def _query_layers(
     data: Dataset, split_name: str, methods: dict[str, Method], logger: ProgressLogger
 ) -> dict[str, Array]:
     """Return the encoder's layers for the samples to score, if a method reads layers."""
-    if not any(isinstance(method.build(), NuSAAuto) for method in methods.values()):
+    if not any(isinstance(method.build(), UsesEncoderLayers) for method in methods.values()):
         return {}
     if not data.layer_names:
         if data.parts["train"].layers:
