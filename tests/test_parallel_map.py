@@ -92,7 +92,7 @@ def test_no_worker_is_left_when_the_caller_stops_early():
     assert set(multiprocessing.active_children()) <= before
 
 
-@pytest.mark.parametrize("n_workers", [0, 2])
+@pytest.mark.parametrize("n_workers", [1, 2])
 def test_blas_has_one_thread_wherever_the_function_runs(n_workers):
     with threadpool_limits(2):
         assert set(parallel_map(count_blas_threads, range(3), n_workers)) == {1}

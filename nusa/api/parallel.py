@@ -1,9 +1,14 @@
 """Score the batches of a large table in several processes, while this one reads and writes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
+from typing import Literal
 
+from nusa.api.predicting import predict_batches
 from nusa.data.reader import Batch
+from nusa.monitoring.profile import ColumnProfile
+from nusa.pipeline import OpenSetPipeline
 from nusa.prediction import Prediction
 from nusa.support.errors import InputError, spell_option
 
@@ -12,30 +17,49 @@ MAX_DEFAULT_WORKERS = 4  # one process reads and writes no faster than this many
 
 
 def check_workers(workers: object) -> None:
-    """Raise `InputError` unless this is a number of processes, or None."""
-    if workers is not None and (type(workers) is not int or workers < 1):
+    """Raise `InputError` unless this is a number of processes, "auto" or None."""
+    if workers not in (None, "auto") and (type(workers) is not int or workers < 1):
         raise InputError(f"{spell_option('workers')} must be a whole number, and at least 1.")
 
 
+def suits_workers(pipeline: OpenSetPipeline) -> bool:
+    """Return whether a pipeline scores a table without a network or an ONNX graph.
+
+    Those have threads of their own, which a forked process would lack.
+    """
+    return pipeline.schema_.kind == "table" and pipeline.estimator_ is None
+
+
 def predict_in_parallel(
-    predict: Callable[[Batch], Prediction], batches: Iterable[Batch], workers: int | None
+    pipeline: OpenSetPipeline,
+    batches: Iterable[Batch],
+    profile: ColumnProfile | None,
+    workers: int | Literal["auto"],
 ) -> Iterator[Prediction]:
-    """Yield the prediction for each batch. With `workers=None` the available cores decide.
+    """Yield the prediction for each batch, from this many processes of one thread each.
 
     As in a plain loop, an error in the input is raised after the predictions for the rows above.
     """
+    predict = partial(_predict_batch, pipeline, profile)
     errors: list[Exception] = []
     batches = _until_error(map(_without_cells, batches), errors)
     first = list(islice(batches, MIN_BATCHES))
-    n_workers = (workers or _default_workers()) if len(first) == MIN_BATCHES else 1
-    if n_workers == 1:
-        yield from map(predict, chain(first, batches))
+    if len(first) < MIN_BATCHES:
+        yield from map(predict, first)
     else:
         from nusa.support.parallel_map import parallel_map  # a small table should not wait for it
 
+        n_workers = _default_workers() if workers == "auto" else workers
         yield from parallel_map(predict, chain(first, batches), n_workers)
     if errors:
         raise errors[0]
+
+
+def _predict_batch(
+    pipeline: OpenSetPipeline, profile: ColumnProfile | None, batch: Batch
+) -> Prediction:
+    [(_, prediction)] = predict_batches(pipeline, [batch], profile)
+    return prediction
 
 
 def _default_workers() -> int:

@@ -32,14 +32,16 @@ def parallel_map(
 ) -> Iterator[Result]:
     """Yield `function(item)` for each item, in order. Only a few items are read ahead.
 
-    This process computes an item itself while the workers are still starting, and if the item's
-    worker fails or dies. So an exception is raised here, after the results before it. Wherever
-    the function runs, BLAS has one thread, so that the results do not differ by rounding.
-    An exception from `items` is raised at once.
+    With `n_workers=1` this process is the worker. Otherwise it computes an item only while the
+    workers are still starting, or if the item's worker fails or dies. So the function's exception
+    is raised here, after the results before it. One from `items` is raised at once.
+
+    Wherever the function runs, BLAS has one thread, so that results do not differ by rounding.
     """
     pending: deque[_Task] = deque()
     with closing(_Pool(function)) as pool:
-        pool.start(n_workers)
+        if n_workers > 1 and can_have_workers():
+            pool.start(n_workers)
         for item in items:
             pending.append(pool.submit(item))
             if len(pending) > MAX_PENDING_PER_WORKER * n_workers:
@@ -69,8 +71,6 @@ class _Pool:
 
     def start(self, n_workers: int) -> None:
         """Start as many of the workers as the system allows, without waiting for them."""
-        if not can_have_workers():
-            return
         with suppress(OSError):
             for _ in range(n_workers):
                 self._start_worker()
