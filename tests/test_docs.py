@@ -2,6 +2,7 @@
 
 import io
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -12,16 +13,19 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+import timm
+import torch
 from nbclient import NotebookClient
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import write_detectors
+from examples.made_up_parts import write_parts
 from nusa import Model, read
-from nusa.classifiers.linear import LinearHead
 from nusa.detectors.registry import METHODS, detector_class
 from nusa.settings.settings import Settings, load_settings
 from support import (
+    NAMES,
     ROOT,
     V1,
     blobs,
@@ -39,7 +43,19 @@ PAGES = {
     for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 }
 # Commands that contain one of these are not run: they need a cluster, or take too long.
-SLOW = ("--scheduler", "--all", "results/paper", "--workers")
+SLOW = {"--scheduler", "--all", "results/paper", "--workers"}
+# The logit of each class reads one colour channel, so the network needs no training.
+COLOUR_NETWORK = """
+import torch
+from torch import nn
+
+def build():
+    torch.manual_seed(0)
+    convolution, last_layer = nn.Conv2d(3, 8, 1), nn.Linear(8, 3, bias=False)
+    convolution.weight.data[:3, :, 0, 0] = torch.eye(3)
+    last_layer.weight.data += 3 * torch.eye(3, 8)
+    return nn.Sequential(convolution, nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), last_layer)
+"""
 
 
 def code_blocks(page, language):
@@ -81,11 +97,15 @@ def write_images():
 
 
 @pytest.fixture
-def users_files(monkeypatch):
+def one_worker(monkeypatch):
+    monkeypatch.setattr("nusa_experiments.execution.runner.affordable_workers", lambda context: 1)
+
+
+@pytest.fixture
+def users_files(monkeypatch, one_worker):
     """Write all the stand-ins, one for the bundled features too, and return beans.csv."""
     small = save_features("small.npz", blobs(classes=10, rows=(25, 20, 5)))
     monkeypatch.setattr("nusa_experiments.comparison.BUNDLED_FEATURES", small)
-    monkeypatch.setattr("nusa_experiments.execution.runner.affordable_workers", lambda context: 1)
     write_texts()
     write_images()
     Path("mine.py").write_text(code_blocks("library.md", "python")[-1])
@@ -161,13 +181,6 @@ def check_users_detector(variables):
     assert detector.outlier_score(np.array([[3, 1]])) == [3]
 
 
-def check_logit_detector(variables):
-    [cls] = [value for name, value in variables.items() if name.endswith("Margin")]
-    x = np.array([[2.0, 0.0], [0.0, 2.0]])
-    detector = cls().fit_with_layer(x, np.arange(2), LinearHead(np.eye(2), np.zeros(2)))
-    assert detector.outlier_score(np.array([[4.0, 1.0]])) == pytest.approx([-1.0])
-
-
 def check_replaced_parts(variables):
     is_flagged = variables["prediction"].outlier
     assert is_flagged[variables["known"]].mean() == pytest.approx(0.1, abs=0.03)
@@ -176,7 +189,7 @@ def check_replaced_parts(variables):
 
 # Each example must contain exactly one of these phrases.
 CHECKS_BY_PHRASE = {
-    'Model.fit(nusa.read("beans': check_model_fit,
+    'Model.fit("beans': check_model_fit,
     "estimator=Hist": check_own_classifier,
     "np.savez(": check_feature_file,
     "compare(data": check_compare,
@@ -187,7 +200,6 @@ CHECKS_BY_PHRASE = {
     "onnxruntime": check_onnx_runtime,
     "Flask": check_web_service,
     "class NearestMean": check_replaced_parts,
-    "nusa.LogitDetector)": check_logit_detector,
     "class Score": check_users_detector,
 }
 PYTHON_EXAMPLES = [
@@ -208,19 +220,41 @@ def test_python_examples_run_and_pass_their_checks(code, users_files):
     check(variables)
 
 
-# Shell examples
+# Shell examples. Those of benchmark.md and evaluating.md run with the tests of their commands.
+
+
+def commands_in(script):
+    """Return the arguments of each `nusa` command in a shell script."""
+    lines = script.replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("nusa ")]
 
 
 def run_commands(nusa, script):
     """Run the `nusa` commands in a shell script, and return what each printed."""
-    outputs = []
-    for line in script.splitlines():
-        if line.startswith("nusa ") and not any(word in line for word in SLOW):
-            _, *arguments = shlex.split(line, comments=True)
-            result = nusa(*arguments)
-            assert result.status == 0, f"{line}\n{result.stderr}"
-            outputs.append(result.stdout)
-    return outputs
+    return [
+        succeeded(nusa(*arguments)).stdout
+        for arguments in commands_in(script)
+        if SLOW.isdisjoint(arguments)
+    ]
+
+
+def run_page(nusa, page):
+    return run_commands(nusa, "".join(code_blocks(page, "sh")))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        arguments
+        for page in sorted(PAGES)
+        for script in code_blocks(page, "(?:sh|console)")
+        for arguments in commands_in(script)
+        if not SLOW.isdisjoint(arguments)
+    ],
+    ids=" ".join,
+)
+def test_the_commands_that_are_too_slow_to_run_have_valid_flags(nusa, arguments):
+    succeeded(nusa(*arguments, "--help"))  # an unknown flag is refused before the help is shown
 
 
 @pytest.mark.parametrize(
@@ -229,6 +263,8 @@ def run_commands(nusa, script):
 def test_shell_examples_run_and_write_a_report(nusa, users_files, page, method):
     printed = ""
     for script in code_blocks(page, "sh"):
+        if script.startswith("nusa benchmark"):
+            continue  # it has its own test
         printed += "".join(run_commands(nusa, script))
         # Otherwise the next example would read these features instead of the bundled ones.
         Path("results/features.npz").unlink(missing_ok=True)
@@ -237,38 +273,101 @@ def test_shell_examples_run_and_write_a_report(nusa, users_files, page, method):
     assert method in report.read_text(encoding="utf-8")
 
 
-def test_the_deployment_examples_classify_known_samples_and_flag_new_ones(nusa, users_files):
-    *outputs, _ = [run_commands(nusa, script) for script in code_blocks("deploying.md", "sh")]
-    # Each example but the last begins with `nusa run`, which prints the command to fit.
-    for run_output, *_ in outputs:
-        assert "nusa fit --features" in run_output
-    _, text_outputs, image_outputs, _ = outputs
+def test_the_table_examples_classify_known_samples_and_flag_new_ones(nusa):
+    beans = write_tables()
+    comparison, _, _, one_class_comparison, *_ = run_page(nusa, "deploying.md")
+    assert "nusa fit --features" in comparison
+    assert "nusa fit --features" in one_class_comparison
 
     rows = pd.read_csv("predictions.csv")
-    assert rows.nearest_class[:8].tolist() == users_files.Class[:8].tolist()
+    assert rows.nearest_class[:8].tolist() == beans.Class[:8].tolist()
     assert rows.outlier[8]
+    assert Model.load("good.safetensors").predict("faults.csv").outlier.mean() > 0.9
+    assert Model.load("taught.safetensors").predict("faults.csv").outlier.all()
+    assert "suggested" in pd.read_csv("suspects.csv").columns
 
-    texts = pd.read_csv(io.StringIO(text_outputs[2]))  # `nusa predict` is the third command
+
+def test_the_text_examples_classify_a_known_text_and_flag_a_new_one(nusa, one_worker):
+    write_texts()
+    comparison, _, predicted, _ = run_page(nusa, "text.md")
+    assert "nusa fit --features" in comparison
+    texts = pd.read_csv(io.StringIO(predicted))
     assert texts.nearest_class[0] == "music"
     assert texts.outlier[1] == 1
+    assert Path("intents.onnx").exists()
 
-    images = pd.read_csv(io.StringIO(image_outputs[2]))
+
+def test_the_photo_examples_classify_known_photos_and_flag_a_new_one(nusa, one_worker):
+    write_images()
+    comparison, _, predicted, _ = run_page(nusa, "images.md")
+    assert "nusa fit --features" in comparison
+    images = pd.read_csv(io.StringIO(predicted))
     assert images.nearest_class[:3].tolist() == ["ant", "bee", "cat"]
     assert images.outlier[3] == 1
-
-    one_class_model = Model.load("good.safetensors")
-    assert one_class_model.predict("faults.csv").outlier.mean() > 0.9
-    assert Model.load("taught.safetensors").predict("faults.csv").outlier.all()
+    assert Path("photos.onnx").exists()
 
 
-def test_the_examples_of_predict_review_and_export_run(nusa, users_files):
-    users_files[:9].assign(ticket=range(9)).to_csv("new-beans.csv", index=False)
-    _, review_output, export_output, *_ = run_commands(
-        nusa, "".join(code_blocks("in-use.md", "sh"))
-    )
+def test_the_examples_of_predict_review_export_and_inspect_run(nusa):
+    write_tables()[:9].assign(ticket=range(9)).to_csv("new-beans.csv", index=False)
+    _, exported = run_page(nusa, "in-use.md")
     assert "ticket" in pd.read_csv("predictions.csv").columns
-    assert "Something new" in review_output
-    assert "ONNX" in export_output
+    assert "ONNX" in exported
+    [review] = run_page(nusa, "review.md")
+    assert "Something new" in review
+    [inspection] = run_page(nusa, "privacy.md")
+    assert "nusa-auto" in inspection
+
+
+def test_the_defect_examples_give_heat_maps_and_a_pixel_auroc(
+    nusa, monkeypatch, tiny_timm, one_worker
+):
+    create_untrained_model = timm.create_model
+
+    def create_small_transformer(name, **options):
+        return create_untrained_model(name, **options, depth=3, embed_dim=16, patch_size=4)
+
+    monkeypatch.setattr(timm, "create_model", create_small_transformer)
+    monkeypatch.setattr("nusa.preprocessing.backbone.DEFAULT_BACKBONE", "timm:test_vit")
+    write_parts(Path("parts"), n_train=40, n_test=3)
+
+    _, predicted, comparison = run_page(nusa, "defects.md")
+    assert "heatmap" in pd.read_csv(io.StringIO(predicted)).columns
+    assert "pixel auroc" in comparison.lower()
+
+
+def write_network_and_images(checkpoints):
+    """Write a small classifier of three colours, its images in `cifar10`, and OOD ones in `dtd`."""
+    for seed, split in enumerate(["train", "val", "test"]):
+        paint_scenes(f"cifar10/{split}", count=20, seed=seed)
+    paint_scenes("dtd/images", classes=4, count=5, seed=3)
+    Path("net.py").write_text(COLOUR_NETWORK)
+    for path in checkpoints:
+        torch.save(runpy.run_path("net.py")["build"]().state_dict(), path)
+
+
+def test_the_network_example_compares_methods_on_its_features(nusa, one_worker):
+    write_network_and_images(["resnet20-12fca82f.th"])
+    Path("cifar_resnet.py").write_text(COLOUR_NETWORK.replace("build", "resnet20"))
+    _, comparison = run_page(nusa, "networks.md")
+    assert "nusa-auto" in comparison
+
+
+def test_the_readmes_benchmark_gives_a_table_of_the_baselines(nusa):
+    write_network_and_images(["s0.pt", "s1.pt"])
+    folders = {f"{split}_cifar10": f"cifar10/{split}" for split in ("train", "val", "test")}
+    lists = Path("data/benchmark_imglist/cifar10")
+    lists.mkdir(parents=True)
+    for name, folder in (folders | {"test_texture": "dtd/images"}).items():
+        shutil.copytree(folder, Path("data/images_classic", folder))
+        paths = sorted(Path(folder).glob("*/*.png"))
+        lines = [f"{path.as_posix()} {NAMES.index(path.parent.name)}\n" for path in paths]
+        (lists / f"{name}.txt").write_text("".join(lines))
+
+    [script] = [script for script in code_blocks("README.md", "sh") if "nusa benchmark" in script]
+    run_commands(nusa, script)
+    table = Path("table/tables/summary.tex").read_text(encoding="utf-8")
+    assert "nusa-auto" in table
+    assert "energy" in table
 
 
 def test_the_commands_in_the_docs_of_release_0_1_still_run(nusa, users_files, tiny_timm):
@@ -301,7 +400,7 @@ def test_the_notebook_runs_and_finds_the_new_class():
     notebook.cells.append(nbformat.v4.new_code_cell(NOTEBOOK_CHECKS))
     NotebookClient(notebook, kernel_name="python3").execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("nusa-kernel" in output.get("data", {}).get("text/html", "") for output in outputs)
+    assert any("nusa-auto" in output.get("data", {}).get("text/html", "") for output in outputs)
 
 
 def test_the_yaml_example_runs_its_methods(features):
