@@ -17,11 +17,12 @@ import nusa
 
 ROOT = Path(__file__).resolve().parents[1]
 SIDEBAR = {
-    "Your data": ["deploying", "text", "images", "defects", "evaluating", "in-use", "library"],
+    "Your data": ["deploying", "text", "images", "defects", "library"],
+    "In production": ["in-use", "review", "evaluating", "privacy"],
     "Your network": ["networks", "benchmark", "baselines"],
     "Results": ["results", "reproduction", "performance", "alternatives"],
-    "How it works": ["methods", "embeddings", "review", "report", "code"],
-    "Reference": ["commands", "settings", "formats", "detectors", "api"],
+    "How it works": ["methods", "embeddings", "calibration", "report", "code"],
+    "Reference": ["glossary", "commands", "settings", "formats", "detectors", "api"],
 }
 # The reports link to their figures and to each other, so their folders are copied whole.
 PUBLISHED_REPORTS = ["results/paper", "results/open-set", "results/benchmark"]
