@@ -1,10 +1,8 @@
-"""What a model says about samples: as arrays, as a data frame and as CSV."""
+"""What a model says about samples: as arrays, and as a data frame."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,14 +10,9 @@ import pandas as pd
 from nusa.calibration.calibrator import Decisions
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, printable
-from nusa.support.files import starts_with
-from nusa.support.output import Output
-from nusa.support.spreadsheet import escape_formula, format_csv
 
 ARRAY_COLUMNS = ("nearest_class", "outlier", "score", "p_value", "confidence", "problem")
 COLUMNS = ("class", *ARRAY_COLUMNS)
-# Every release's CSV files begin with these, after "row" or "file".
-LEADING_COLUMNS = ("class", "nearest_class", "outlier", "score", "p_value")
 NO_CLASS = -1
 
 
@@ -169,64 +162,9 @@ class Prediction:
         return self.to_frame()._repr_html_()
 
 
-class Counts(NamedTuple):
-    """How many samples were written."""
-
-    samples: int
-    outliers: int  # among the samples that could be scored
-    problems: int
-
-
 def carried_name(name: str, taken: Iterable[str]) -> str:
     """Return a carried column's name in the output: prefixed if it would clash with another."""
     reserved = {"row", "file", "why", "group", *COLUMNS, *map(str.casefold, taken)}
     while name.casefold() in reserved:
         name = f"input_{name}"
     return name
-
-
-def save_predictions(batches: Iterable[Prediction], path: Path) -> Counts:
-    """Write the predictions as a CSV file, which replaces only unchanged predictions."""
-    names = ",".join(LEADING_COLUMNS)
-    output = Output.for_file(path, "a prediction", starts_with(f"row,{names}", f"file,{names}"))
-    with (
-        output.writing(path) as [temporary],
-        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        return write_predictions(batches, file.write)
-
-
-def write_predictions(batches: Iterable[Prediction], write: Callable[[str], object]) -> Counts:
-    """Pass the predictions to `write` as CSV, one batch at a time."""
-    n_samples = n_outliers = n_problems = 0
-    for batch in batches:
-        if n_samples == 0:
-            key = "file" if batch.files else "row"
-            write(format_csv([[key, *COLUMNS, *map(escape_formula, batch.extra)]]))
-        write(format_csv(zip(*_csv_columns(batch, first_row=n_samples + 1), strict=True)))
-        has_problem = batch.problem != ""
-        n_samples += len(batch)
-        n_outliers += int((batch.outlier & ~has_problem).sum())
-        n_problems += int(has_problem.sum())
-    return Counts(samples=n_samples, outliers=n_outliers, problems=n_problems)
-
-
-def _csv_columns(batch: Prediction, first_row: int) -> list[Iterable[object]]:
-    """Return the cells of each CSV column. Python's lists are quicker here than arrays."""
-    keys: Iterable[object] = range(first_row, first_row + len(batch))
-    if batch.files:
-        keys = map(escape_formula, batch.files)
-    labels = batch.nearest_class.tolist()
-    outliers = batch.outlier.tolist()
-    names = {label: "" if label is None else escape_formula(str(label)) for label in set(labels)}
-    nearest_classes = [names[label] for label in labels]
-    classes = ["" if flag else name for name, flag in zip(nearest_classes, outliers, strict=True)]
-    numbers = [
-        ["" if math.isnan(value) else f"{value:.8g}" for value in column.tolist()]
-        for column in (batch.score, batch.p_value, batch.confidence)
-    ]
-    texts = [
-        [text and escape_formula(text) for text in column]
-        for column in (batch.problem, *batch.extra.values())
-    ]
-    return [keys, classes, nearest_classes, map(int, outliers), *numbers, *texts]

@@ -39,6 +39,10 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     decimal: options.Decimal = None,
     backbone: options.TextEncoderCopy = None,
     device: options.Device = None,
+    workers: Annotated[
+        int | None,
+        option("N", "The number of processes for a large table (default: the cores, up to 4)."),
+    ] = None,
     out: Annotated[
         Path | None, option("FILE.csv", "The file to write (default: standard output).")
     ] = None,
@@ -54,14 +58,17 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
     ):
         from nusa.api.model import Model
-        from nusa.prediction import save_predictions, write_predictions
+        from nusa.api.prediction_csv import save_predictions, write_predictions
+        from nusa.support.devices import keep_freed_memory
 
+        keep_freed_memory()
         batches = Model.load(model, device=device or "auto", backbone=backbone).stream(
             source,
             false_alarm_rate=false_alarm,
             carry=",".join(carry or ()),
             why=why,
             heatmaps=heatmaps,
+            workers="auto" if workers is None else workers,
             feedback=logger,
             no_header=bool(no_header),
             encoding=encoding,

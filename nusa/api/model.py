@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 import pandas as pd
 
+from nusa.api.parallel import check_workers, predict_in_parallel, suits_workers
 from nusa.api.predicting import (
     join_batches,
     model_reader,
@@ -409,6 +410,7 @@ class Model:
         no_header: bool = False,
         encoding: str | None = None,
         decimal: DecimalMark | None = None,
+        workers: int | Literal["auto"] | None = None,
         feedback: ProgressLogger = DEFAULT_LOGGER,
     ) -> Iterator[Prediction]:
         """Predict one batch at a time, so that a file of any size takes little memory.
@@ -417,12 +419,17 @@ class Model:
         ----------
         x, false_alarm_rate, carry, why, heatmaps, no_header, encoding, decimal, feedback
             As in `predict`. The heat maps are written after the last batch.
+        workers : int or "auto", optional
+            Score a large table in this many processes, each with one thread. "auto" takes the
+            available cores, up to four. They are forked on Linux, and spawned elsewhere. A model
+            of arrays, texts or images, or with your own estimator, does not use them.
 
         Returns
         -------
         iterator of Prediction
             For consecutive batches of samples.
         """
+        check_workers(workers)
         pipeline = pipeline_for(self.pipeline, [x], false_alarm_rate, feedback)
         if why and self.profile is None:
             raise InputError(
@@ -431,7 +438,10 @@ class Model:
             )
         file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
         reader = model_reader(self, file_options, carry, feedback)
-        predicted = predict_batches(pipeline, reader.batches(x), self.profile if why else None)
+        profile = self.profile if why else None
+        if workers and heatmaps is None and suits_workers(pipeline):
+            return predict_in_parallel(pipeline, reader.batches(x), profile, workers)
+        predicted = predict_batches(pipeline, reader.batches(x), profile)
         if heatmaps is None:
             return (prediction for _, prediction in predicted)
         term = require_defect_term(pipeline, spell_option("heatmaps"))

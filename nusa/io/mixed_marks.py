@@ -8,7 +8,7 @@ import numpy as np
 
 from nusa.io.cells import cell_text
 from nusa.io.decimal_marks import marks_in, spell_decimal_options
-from nusa.io.number_columns import MAX_CELL_SHOWN, THOUSAND, has_two_readings
+from nusa.io.number_columns import MAX_CELL_SHOWN, THOUSAND, NumberParser, has_two_readings
 from nusa.io.numbers import OTHER_MARK, parse_number, split_quantity
 from nusa.support.arrays import Array
 
@@ -16,14 +16,17 @@ LAST_MARK = {mark: re.compile(rf"[{mark}]\d++(?![.,]\d)") for mark in OTHER_MARK
 
 
 def find_mixed_marks(
-    columns: Sequence[Array], numbers: Mapping[int, Array], model_mark: str
+    columns: Sequence[Array], numbers: Mapping[int, Array], parser: NumberParser
 ) -> Iterator[tuple[int, int, str]]:
     """Yield the row, the position and the fault of each such cell.
 
-    `numbers` has the values that the numeric `columns` were read as, by position.
+    `numbers` has the values that the `parser` read the numeric `columns` as, by position.
     """
+    unexpected = OTHER_MARK[parser.mark]
+    if unexpected not in parser.marks_seen:  # which saves a pass over the cells of most tables
+        return
     marks = {position: marks_in(columns[position]) for position in numbers}
-    if not any(OTHER_MARK[model_mark] in found for found in marks.values()):
+    if not any(unexpected in found for found in marks.values()):
         return
     for mark, other in OTHER_MARK.items():
         with_other = [columns[position] for position in numbers if other in marks[position]]

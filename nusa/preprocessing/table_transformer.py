@@ -132,7 +132,7 @@ class TableTransformer:
                 cell = batch.columns[position][row]
                 yield row, position, self.parser.describe_invalid(cell, self.notations[position])
         if isinstance(self.parser, FittedNumberParser):
-            yield from find_mixed_marks(batch.columns, parsed.numbers, self.parser.mark)
+            yield from find_mixed_marks(batch.columns, parsed.numbers, self.parser)
 
 
 def _may_hold_fractions(column: Column) -> bool:
