@@ -8,7 +8,14 @@ import typer
 
 from nusa_cli import options
 from nusa_cli.options import option
-from nusa_cli.terminal import EXIT_FAILED, print_line, print_paragraph, print_table, terminal_logger
+from nusa_cli.terminal import (
+    EXIT_FAILED,
+    describe_resuming,
+    print_line,
+    print_paragraph,
+    print_table,
+    terminal_logger,
+)
 
 if TYPE_CHECKING:
     from nusa_experiments.benchmark.results import BenchmarkResult
@@ -50,18 +57,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         list[str] | None,
         option("CLASSES", "The classes of the logits, in order. May be repeated per checkpoint."),
     ] = None,
-    image_size: Annotated[
-        int | None, option("N", "Your network's input size, N x N pixels.")
-    ] = None,
-    resize: Annotated[
-        int | None, option("N", "Bring the shorter side to N, and take the central --image-size.")
-    ] = None,
-    mean: Annotated[
-        str | None, option("R,G,B", "Your network's normalisation mean, for pixels in 0 to 1.")
-    ] = None,
-    std: Annotated[
-        str | None, option("R,G,B", "The standard deviation that goes with --mean.")
-    ] = None,
+    preprocessing: options.PreprocessingFlags,
     layers: Annotated[
         str | None, option("A,B", "The modules to read as early layers, or none (default: found).")
     ] = None,
@@ -83,9 +79,8 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     Each image is embedded once for each checkpoint, and each method is tuned on the validation
     OOD set. Running the command again computes only what is missing.
     """
-    arguments = dict(locals())
-    resume_with = "the same command without --redo" if redo else "the same command"
-    resume_hint = f"Stopped. Finished features and results are saved; {resume_with} resumes."
+    arguments = options.flatten_groups(locals())
+    resume_hint = describe_resuming("features and results", has_redo=bool(redo))
     with terminal_logger(on_interrupt=resume_hint) as logger:
         from nusa_experiments.benchmark.run import run_benchmark
         from nusa_experiments.config.shell import nusa_command

@@ -3,15 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
-from nusa.support.errors import InputError
-from nusa.support.files import allow_overwrite, protect_inputs
+from nusa.support.files import protect_inputs
 from nusa_cli import options
 from nusa_cli.options import option
-from nusa_cli.terminal import STOPPED_WITHOUT_CHANGES, print_line, print_paragraph, terminal_logger
+from nusa_cli.terminal import command_context, print_line, print_paragraph
 
 if TYPE_CHECKING:
     from nusa.api.model import Model
-    from nusa.io.options import DecimalMark, Divide
+    from nusa.io.options import Divide
 
 EXAMPLES = ("nusa calibrate model.safetensors recent-beans.csv --out newer.safetensors",)
 
@@ -28,35 +27,24 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         str | None,
         option("HOW", "Which rows are dependent: auto, random (none), or blocks of consecutive."),
     ] = None,
-    no_header: options.NoHeader = None,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
-    backbone: options.TextEncoderCopy = None,
-    device: options.Device = None,
+    reading: options.ReadingFlags,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Give a model a new threshold, from recent known samples."""
     protect_inputs(out, model, source)
-    if out.suffix != ".safetensors":
-        raise InputError(f"--out {out} must name a .safetensors file.")
-    with (
-        allow_overwrite(overwrite),
-        terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
-    ):
-        from nusa.api.model import Model
+    options.check_suffix("--out", out, ".safetensors")
+    with command_context(overwrite) as logger:
         from nusa.persistence.tensor_file import check_overwrite_tensors
 
         check_overwrite_tensors(out, "model")
-        newer = Model.load(model, device=device or "auto", backbone=backbone).calibrate(
+        newer = reading.load_model(model).calibrate(
             source,
             false_alarm_rate=false_alarm,
             label=label,
             group=group,
             divide=cast("Divide | None", divide),  # `Model` validates these
-            no_header=bool(no_header),
-            encoding=encoding,
-            decimal=cast("DecimalMark | None", decimal),
             feedback=logger,
+            **reading.file_options(),
         )
         newer.save(out)
     _print_rates(newer)

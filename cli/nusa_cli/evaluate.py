@@ -1,32 +1,29 @@
 """The command `nusa evaluate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from nusa.support.errors import InputError
-from nusa.support.files import allow_overwrite
 from nusa_cli import options
 from nusa_cli.options import option
 from nusa_cli.terminal import (
     EXIT_FAILED,
-    STOPPED_WITHOUT_CHANGES,
+    MAX_CLASSES_PRINTED,
+    command_context,
     print_line,
     print_paragraph,
     print_table,
-    terminal_logger,
 )
 
 if TYPE_CHECKING:
-    from nusa.io.options import DecimalMark
     from nusa.monitoring.evaluation import Evaluation
 
 EXAMPLES = (
     "nusa evaluate model.safetensors --features test.csv --label Class --out evaluation",
     "nusa evaluate old.safetensors new.safetensors --features test-photos --outside web=scraped",
 )
-MAX_CLASSES_PRINTED = 30
 
 
 def command(  # noqa: PLR0913 (one parameter for each flag)
@@ -52,25 +49,17 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     carry: Annotated[
         list[str] | None, option("COLUMNS", "Show these columns, such as IDs, with each mistake.")
     ] = None,
-    no_header: options.NoHeader = None,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
-    backbone: options.TextEncoderCopy = None,
-    device: options.Device = None,
+    reading: options.ReadingFlags,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure models on labelled samples, and say which is better."""
     names = _model_names(models)
-    with (
-        allow_overwrite(overwrite),
-        terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
-    ):
-        from nusa.api.model import Model
+    with command_context(overwrite) as logger:
         from nusa.monitoring.evaluation import PAGE, check_overwrite_evaluation
 
         if out:
             check_overwrite_evaluation(out)
-        first, *others = [Model.load(path, device or "auto", backbone) for path in models]
+        first, *others = [reading.load_model(path) for path in models]
         evaluation = first.evaluate(
             features,
             label=label,
@@ -81,10 +70,8 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
             known=",".join(known or ()),
             false_alarm_rate=false_alarm,
             carry=",".join(carry or ()),
-            no_header=bool(no_header),
-            encoding=encoding,
-            decimal=cast("DecimalMark | None", decimal),  # `Model` validates it
             feedback=logger,
+            **reading.file_options(),
         )
         if out:
             evaluation.save(out)

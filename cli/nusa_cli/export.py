@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from nusa.support.files import allow_overwrite, protect_inputs
+from nusa.support.files import protect_inputs
 from nusa_cli import options
 from nusa_cli.options import option, switch
-from nusa_cli.terminal import STOPPED_WITHOUT_CHANGES, print_line, terminal_logger
+from nusa_cli.terminal import command_context, print_line
 
 EXAMPLES = ("nusa export model.safetensors --out model.onnx",)
 
@@ -28,10 +28,7 @@ def command(
 ) -> None:
     """Export a model, with its threshold, as one ONNX file."""
     protect_inputs(out, model)
-    with (
-        allow_overwrite(overwrite),
-        terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
-    ):
+    with command_context(overwrite) as logger:
         from nusa.api.model import Model
 
         Model.load(model).export(

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from nusa.support.files import allow_overwrite, protect_inputs
+from nusa.support.files import protect_inputs
 from nusa_cli import options
 from nusa_cli.options import option, switch
-from nusa_cli.terminal import print_line, terminal_logger
+from nusa_cli.terminal import command_context, print_line
 
 if TYPE_CHECKING:
     from nusa.data.dataset import Dataset
@@ -52,19 +52,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     ] = None,
     images_per_class: options.ImagesPerClass = None,
     outside: options.Outside = None,
-    image_size: Annotated[
-        int | None, option("N", "Your network's input size, N x N pixels.")
-    ] = None,
-    resize: Annotated[
-        int | None,
-        option("N", "Resize the shorter side to N, and take the central --image-size pixels."),
-    ] = None,
-    mean: Annotated[
-        str | None, option("R,G,B", "Your network's normalisation mean, for pixels in 0 to 1.")
-    ] = None,
-    std: Annotated[
-        str | None, option("R,G,B", "The standard deviation that goes with --mean.")
-    ] = None,
+    preprocessing: options.PreprocessingFlags,
     layers: Annotated[
         str | None,
         option("NAMES", "Also store these modules' outputs, or 'none' (default: early layers)."),
@@ -72,10 +60,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     tf32: Annotated[
         bool | None, switch("--tf32", "Let a GPU use TF32 and non-deterministic kernels.")
     ] = None,
-    config: options.Config = None,
-    seed: options.Seed = None,
-    division_seed: options.DivisionSeed = None,
-    device: options.Device = None,
+    general: options.GeneralFlags,
     out: Annotated[
         Path | None,
         option(
@@ -89,7 +74,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     """Turn labelled images into features."""
     flags = options.as_settings(locals(), exclude={"overwrite", "data", "root", "weights", "out"})
     resume_hint = "Stopped. The same command resumes after the last finished epoch."
-    with allow_overwrite(overwrite), terminal_logger(on_interrupt=resume_hint) as logger:
+    with command_context(overwrite, on_interrupt=resume_hint) as logger:
         from nusa.settings.settings import Extraction, load_settings
         from nusa_experiments.extraction.extract import extract_features
 

@@ -5,17 +5,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from nusa.support.errors import InputError
-from nusa.support.files import allow_overwrite, protect_inputs
+from nusa.support.files import protect_inputs
 from nusa.support.logger import ProgressLogger
 from nusa_cli import options
 from nusa_cli.options import option, switch
 from nusa_cli.terminal import (
-    STOPPED_WITHOUT_CHANGES,
+    command_context,
     count_samples,
     print_line,
     print_paragraph,
     print_table,
-    terminal_logger,
 )
 
 if TYPE_CHECKING:
@@ -37,33 +36,11 @@ EXAMPLES = ("nusa fit --features beans.csv --label Class --out model.safetensors
 def command(  # noqa: PLR0913 (one parameter for each flag)
     *,
     out: Annotated[Path, option("MODEL", "The .safetensors file to write.")],
-    features: options.Features = None,
-    label: options.Label = None,
-    no_label: options.NoLabel = None,
-    drop: options.Drop = None,
-    keep: options.Keep = None,
-    categories: options.Categories = None,
-    numbers: options.Numbers = None,
-    text: options.Text = None,
-    images: options.ImageColumn = None,
-    group: options.Group = None,
-    time: options.Time = None,
-    divide: options.Divide = None,
-    no_header: options.NoHeader = None,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
-    scale: options.Scale = None,
-    backbone: options.Backbone = None,
-    defects: options.Defects = None,
-    images_per_class: options.ImagesPerClass = None,
-    outlier_label: options.OutlierLabel = None,
+    data_flags: options.DataFlags,
     outliers: Annotated[
         Path | None, option("PATH", "A table or folder of confirmed outliers to learn from.")
     ] = None,
-    config: options.Config = None,
-    seed: options.Seed = None,
-    division_seed: options.DivisionSeed = None,
-    device: options.Device = None,
+    general: options.GeneralFlags,
     known: Annotated[
         list[str] | None, option("CLASSES", "The classes to learn (default: all).")
     ] = None,
@@ -99,10 +76,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
 ) -> None:
     """Fit and save a model with a calibrated false-alarm rate."""
     flags = options.as_settings(locals(), exclude=NOT_SETTINGS)
-    with (
-        allow_overwrite(overwrite),
-        terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
-    ):
+    with command_context(overwrite) as logger:
         from nusa.api.model import Model
         from nusa.api.reading import read_dataset
         from nusa.io.options import DataOptions
@@ -156,8 +130,7 @@ def _check_arguments(settings: "Settings", out: Path) -> None:
     if len(settings.known) > 1:
         raise InputError("A model has one list of known classes. Give it with --known.")
     check_overwrite_tensors(out, "model")
-    if out.suffix != ".safetensors":
-        raise InputError(f"--out {out} must name a .safetensors file.")
+    options.check_suffix("--out", out, ".safetensors")
     if settings.device not in ("auto", "cpu"):  # these always work, and checking imports torch
         choose_device(settings.device)
 
@@ -218,8 +191,7 @@ def _check_suspects_path(path: Path, *inputs: Path | None) -> None:
     from nusa.monitoring.suspects import suspects_output
 
     protect_inputs(path, *inputs, option="suspects")
-    if path.suffix.lower() != ".csv":
-        raise InputError(f"--suspects {path} must name a .csv file.")
+    options.check_suffix("--suspects", path, ".csv", any_case=True)
     suspects_output(path).check(path)
 
 

@@ -6,11 +6,10 @@ from typing import Annotated, Any
 from nusa.support.errors import format_names
 from nusa_cli import options
 from nusa_cli.options import switch
-from nusa_cli.terminal import print_line, print_paragraph, print_table
+from nusa_cli.terminal import MAX_CLASSES_PRINTED, print_line, print_paragraph, print_table
 
 EXAMPLES = ("nusa inspect model.safetensors", "nusa inspect model.safetensors --json")
 MAX_COLUMNS_PRINTED = 60
-MAX_CLASSES_PRINTED = 30
 MAX_CATEGORIES_PRINTED = 4
 
 

@@ -27,6 +27,7 @@ from nusa_cli import (
     review,
     run,
 )
+from nusa_cli.options import expand_groups
 from nusa_cli.terminal import EXIT_INTERRUPTED
 
 # Each module has a function `command`, whose docstring is its help, and `EXAMPLES` for the help.
@@ -70,7 +71,7 @@ def _help_text(description: str | None, examples: tuple[str, ...]) -> str:
 
 for _name, _module in COMMANDS.items():
     _help = _help_text(inspect.getdoc(_module.command), _module.EXAMPLES)
-    app.command(_name, help=_help)(_module.command)
+    app.command(_name, help=_help)(expand_groups(_module.command))
 
 
 def _show_version(requested: bool) -> None:

@@ -5,11 +5,10 @@ from typing import Annotated
 
 import typer
 
-from nusa.support.errors import InputError
-from nusa.support.files import allow_overwrite
 from nusa.support.output import Output
 from nusa_cli import options
-from nusa_cli.terminal import print_line, terminal_logger
+from nusa_cli.options import option
+from nusa_cli.terminal import STOPPED, command_context, print_line
 
 DEFAULT_OUT = Path("results", "null-noise.png")
 FILE_FORMATS = ("png", "pdf")
@@ -24,7 +23,14 @@ EXAMPLES = ("nusa null-noise --data photos --out figure1.png",)
 
 def command(
     *,
-    data: options.Images = None,
+    data: Annotated[
+        Path | None,
+        option(
+            "PATH",
+            "A folder with a subfolder for each class, or CIFAR-10's archive or batch folder "
+            "(default: download CIFAR-10).",
+        ),
+    ] = None,
     seed: Annotated[
         int,
         typer.Option(min=0, metavar="N", help="The random seed for the network, image and noise."),
@@ -35,11 +41,10 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Draw the paper's Figure 1: noise that a network ignores."""
-    if out.suffix != ".png":
-        raise InputError(f"--out {out} must name a .png file.")
+    options.check_suffix("--out", out, ".png")
     paths = {file_format: out.with_suffix(f".{file_format}") for file_format in FILE_FORMATS}
     output = Output.for_file(out, "Figure 1", _is_figure_1)
-    with allow_overwrite(overwrite), terminal_logger() as logger:
+    with command_context(overwrite, on_interrupt=STOPPED) as logger:
         output.check(*paths.values())
         from nusa_experiments.extraction.images import load_images
         from nusa_experiments.paper.null_noise import IMAGES_PER_CLASS, null_noise
@@ -47,9 +52,8 @@ def command(
         from nusa_experiments.report.style import drawing_style, render_figure
 
         images = load_images(data, 0, 0, IMAGES_PER_CLASS, logger)
-        example = null_noise(
-            images.parts["train"], images.parts["test"], images.classes, images.source, seed, logger
-        )
+        train, test = images.parts["train"], images.parts["test"]
+        example = null_noise(train, test, images.classes, images.source, seed=seed, logger=logger)
         with drawing_style():
             figure = figure_1(example)
             contents = {path: render_figure(figure, name, TITLE) for name, path in paths.items()}

@@ -1,13 +1,20 @@
-"""The flags that several commands share.
+"""The flags that several commands share, singly or as a group.
 
 They default to None, so that a flag that was not given does not override the YAML file.
 """
 
-from collections.abc import Collection
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from nusa.support.errors import InputError
+
+if TYPE_CHECKING:
+    from nusa.api.model import Model
 
 
 def option(metavar: str, help_text: str) -> Any:
@@ -20,13 +27,10 @@ def switch(flag: str, help_text: str) -> Any:
     return typer.Option(flag, help=help_text, show_default=False)
 
 
-def as_settings(arguments: dict[str, Any], exclude: Collection[str]) -> dict[str, Any]:
-    """Return a command's arguments for `load_settings`, without those that are not settings."""
-    settings = {key: value for key, value in arguments.items() if key not in exclude}
-    for key in settings.keys() & {"drop", "keep", "categories", "numbers"}:
-        # `--drop a --drop b` means `--drop a,b`.
-        settings[key] = ",".join(settings[key]) if settings[key] else None
-    return settings
+def check_suffix(flag: str, path: Path, suffix: str, any_case: bool = False) -> None:
+    """Refuse an output file of another type than the command writes."""
+    if (path.suffix.lower() if any_case else path.suffix) != suffix:
+        raise InputError(f"{flag} {path} must name a {suffix} file.")
 
 
 # General.
@@ -47,14 +51,6 @@ Features = Annotated[
         "PATH",
         "The data: a table (CSV, TSV, ARFF, JSON Lines, Parquet, xlsx), an .npz file, "
         "a folder of images or of .npy files, or 'bundled' for CIFAR-10 features.",
-    ),
-]
-Images = Annotated[
-    Path | None,
-    option(
-        "PATH",
-        "A folder with a subfolder for each class, or CIFAR-10's archive or batch folder "
-        "(default: download CIFAR-10).",
     ),
 ]
 Scale = Annotated[str | None, option("HOW", "Feature scaling: auto (default), none or standard.")]
@@ -138,3 +134,128 @@ ModelsGroup = Annotated[
 TextEncoderCopy = Annotated[
     str | None, option("FOLDER", "A local copy of the text encoder that MODEL was fitted with.")
 ]
+
+
+class FlagGroup:
+    """Base class of flags that go together. A command takes a group as one parameter."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GeneralFlags(FlagGroup):
+    """The settings file, the seeds and the device."""
+
+    config: Config = None
+    seed: Seed = None
+    division_seed: DivisionSeed = None
+    device: Device = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataFlags(FlagGroup):
+    """The data to learn from, and how to read and split it."""
+
+    features: Features = None
+    label: Label = None
+    no_label: NoLabel = None
+    drop: Drop = None
+    keep: Keep = None
+    categories: Categories = None
+    numbers: Numbers = None
+    text: Text = None
+    images: ImageColumn = None
+    group: Group = None
+    time: Time = None
+    divide: Divide = None
+    no_header: NoHeader = None
+    encoding: Encoding = None
+    decimal: Decimal = None
+    scale: Scale = None
+    backbone: Backbone = None
+    defects: Defects = None
+    images_per_class: ImagesPerClass = None
+    outlier_label: OutlierLabel = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreprocessingFlags(FlagGroup):
+    """How a user's network expects its images."""
+
+    image_size: Annotated[int | None, option("N", "Your network's input size, N x N pixels.")] = (
+        None
+    )
+    resize: Annotated[
+        int | None,
+        option("N", "Resize the shorter side to N, and take the central --image-size pixels."),
+    ] = None
+    mean: Annotated[
+        str | None, option("R,G,B", "Your network's normalisation mean, for pixels in 0 to 1.")
+    ] = None
+    std: Annotated[str | None, option("R,G,B", "The standard deviation that goes with --mean.")] = (
+        None
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingFlags(FlagGroup):
+    """How a saved model reads new samples."""
+
+    no_header: NoHeader = None
+    encoding: Encoding = None
+    decimal: Decimal = None
+    backbone: TextEncoderCopy = None
+    device: Device = None
+
+    def load_model(self, path: Path) -> "Model":
+        """Return the model in a file, with its encoder on the chosen device."""
+        from nusa.api.model import Model
+
+        return Model.load(path, device=self.device or "auto", backbone=self.backbone)
+
+    def file_options(self) -> dict[str, Any]:
+        """Return the keywords that tell a `Model`'s methods the format of a table's file."""
+        return {
+            "no_header": bool(self.no_header),
+            "encoding": self.encoding,
+            "decimal": self.decimal,
+        }
+
+
+def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Return the command as Typer needs it, with a parameter for each flag of each `FlagGroup`."""
+    groups = {}
+    flags: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if parameter.annotation in FlagGroup.__subclasses__():
+            groups[name] = parameter.annotation
+            flags += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            flags.append(parameter)
+
+    def expanded(**arguments: Any) -> None:
+        for name, group in groups.items():
+            arguments[name] = group(
+                **{flag.name: arguments.pop(flag.name) for flag in fields(group)}
+            )
+        command(**arguments)
+
+    expanded.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    return expanded
+
+
+def flatten_groups(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return a command's arguments, with the flags of each `FlagGroup` in its place."""
+    flags: dict[str, Any] = {}
+    for name, value in arguments.items():
+        flags |= vars(value) if isinstance(value, FlagGroup) else {name: value}
+    return flags
+
+
+def as_settings(arguments: dict[str, Any], exclude: Collection[str]) -> dict[str, Any]:
+    """Return a command's arguments for `load_settings`, without those that are not settings."""
+    settings = {
+        key: value for key, value in flatten_groups(arguments).items() if key not in exclude
+    }
+    for key in settings.keys() & {"drop", "keep", "categories", "numbers"}:
+        # `--drop a --drop b` means `--drop a,b`.
+        settings[key] = ",".join(settings[key]) if settings[key] else None
+    return settings

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nusa.support.errors import InputError
-from nusa.support.files import allow_overwrite
 from nusa.support.logger import ProgressLogger
 from nusa_cli import options
 from nusa_cli.options import option
-from nusa_cli.terminal import print_line, print_paragraph, terminal_logger
+from nusa_cli.terminal import STOPPED, command_context, print_line, print_paragraph
 
 if TYPE_CHECKING:
     from nusa_experiments.report.section import Section
@@ -40,7 +39,7 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write report.html, figures and tables from run folders."""
-    with allow_overwrite(overwrite), terminal_logger() as logger:
+    with command_context(overwrite, on_interrupt=STOPPED) as logger:
         from nusa.settings.paths import COMBINED_REPORT
         from nusa_experiments.report.page import write_report
         from nusa_experiments.store.loading import latest_run

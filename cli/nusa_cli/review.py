@@ -2,60 +2,45 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import Annotated
 
 import typer
 
-from nusa.support.files import allow_overwrite
 from nusa_cli import options
 from nusa_cli.options import option
 from nusa_cli.terminal import (
     EXIT_FAILED,
-    STOPPED_WITHOUT_CHANGES,
+    command_context,
     count_samples,
     print_line,
     print_paragraph,
-    terminal_logger,
 )
 
 MAX_CHANGES_PRINTED = 4
 EXAMPLES = ("nusa review model.safetensors new-beans.csv --out review",)
 
-if TYPE_CHECKING:
-    from nusa.io.options import DecimalMark
 
-
-def command(  # noqa: PLR0913 (one parameter for each flag)
+def command(
     model: options.ModelFile,
     source: options.Input,
     *,
     out: Annotated[Path, option("DIR", "The folder for review.html and the samples to label.")],
     false_alarm: options.FalseAlarmOverride = None,
     carry: options.Carry = None,
-    no_header: options.NoHeader = None,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
-    backbone: options.TextEncoderCopy = None,
-    device: options.Device = None,
+    reading: options.ReadingFlags,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Check a batch for a new class, or a shift of the known ones."""
-    with (
-        allow_overwrite(overwrite),
-        terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
-    ):
-        from nusa.api.model import Model
+    with command_context(overwrite) as logger:
         from nusa.monitoring.review_folder import check_review_folder
 
         check_review_folder(out, source)
-        review = Model.load(model, device=device or "auto", backbone=backbone).review(
+        review = reading.load_model(model).review(
             source,
             false_alarm_rate=false_alarm,
             carry=",".join(carry or ()),
             feedback=logger,
-            no_header=bool(no_header),
-            encoding=encoding,
-            decimal=cast("DecimalMark | None", decimal),  # `Model` validates it
+            **reading.file_options(),
         )
         review = replace(review, details=review.details._replace(model=str(model)))
         review.save(out)

@@ -6,11 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nusa.support.files import allow_overwrite
 from nusa.support.logger import ProgressLogger
 from nusa_cli import options
 from nusa_cli.options import option, switch
-from nusa_cli.terminal import EXIT_FAILED, print_line, print_paragraph, print_table, terminal_logger
+from nusa_cli.terminal import (
+    EXIT_FAILED,
+    command_context,
+    describe_resuming,
+    print_line,
+    print_paragraph,
+    print_table,
+)
 
 if TYPE_CHECKING:
     from nusa.pages.tables import Table
@@ -50,31 +56,9 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     sample: Annotated[
         int | None, option("N", "Run only N random class splits of each size.")
     ] = None,
-    features: options.Features = None,
-    label: options.Label = None,
-    no_label: options.NoLabel = None,
-    drop: options.Drop = None,
-    keep: options.Keep = None,
-    categories: options.Categories = None,
-    numbers: options.Numbers = None,
-    text: options.Text = None,
-    images: options.ImageColumn = None,
-    group: options.Group = None,
-    time: options.Time = None,
-    divide: options.Divide = None,
-    no_header: options.NoHeader = None,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
-    scale: options.Scale = None,
-    backbone: options.Backbone = None,
-    defects: options.Defects = None,
-    images_per_class: options.ImagesPerClass = None,
-    outlier_label: options.OutlierLabel = None,
+    data_flags: options.DataFlags,
     outside: options.Outside = None,
-    config: options.Config = None,
-    seed: options.Seed = None,
-    division_seed: options.DivisionSeed = None,
-    device: options.Device = None,
+    general: options.GeneralFlags,
     methods: Annotated[
         str | None,
         option(
@@ -112,16 +96,15 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     Running the command again computes only the missing results.
     """
     flags = options.as_settings(locals(), exclude={"overwrite", "redo", "out"})
-    resume_with = "the same command without --redo" if redo else "the same command"
-    resume_hint = f"Stopped. Finished results are saved; {resume_with} resumes."
-    with allow_overwrite(overwrite), terminal_logger(on_interrupt=resume_hint) as logger:
+    resume_hint = describe_resuming("results", has_redo=bool(redo))
+    with command_context(overwrite, on_interrupt=resume_hint) as logger:
         from nusa.settings.settings import load_settings
         from nusa_experiments.comparison import advised_studies, run_settings
         from nusa_experiments.config.description import Invocation
         from nusa_experiments.config.shell import nusa_command
 
         settings = load_settings(**flags)
-        invocation = Invocation(command=nusa_command(*sys.argv[1:]), config=config)
+        invocation = Invocation(command=nusa_command(*sys.argv[1:]), config=general.config)
         redo_methods = [name.strip() for names in redo or () for name in names.split(",")]
         summary = run_settings(settings, out, redo_methods, logger, invocation)
     for _, ranking, advice in advised_studies(summary):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from nusa.support.errors import printable
+from nusa.support.files import allow_overwrite
 from nusa.support.logger import ProgressCallback, ProgressLogger
 
 if TYPE_CHECKING:
@@ -18,9 +19,11 @@ if TYPE_CHECKING:
 
 EXIT_FAILED = 1
 EXIT_INTERRUPTED = 130  # the shell's convention for Ctrl-C
+STOPPED = "Stopped."
 STOPPED_WITHOUT_CHANGES = "Stopped. No file was changed."
 
 LINE_WIDTH = 80
+MAX_CLASSES_PRINTED = 30
 SECONDS_BETWEEN_LOG_LINES = 30
 SPEED_ESTIMATE_SECONDS = 300
 
@@ -99,7 +102,7 @@ class TerminalLogger(ProgressLogger):
 
 
 @contextmanager
-def terminal_logger(on_interrupt: str = "Stopped.") -> Iterator[TerminalLogger]:
+def terminal_logger(on_interrupt: str) -> Iterator[TerminalLogger]:
     """Provide the logger for a command's work. On Ctrl-C, print `on_interrupt` and exit."""
     logger = TerminalLogger()
     try:
@@ -110,6 +113,21 @@ def terminal_logger(on_interrupt: str = "Stopped.") -> Iterator[TerminalLogger]:
         raise typer.Exit(EXIT_INTERRUPTED) from None
     finally:
         logger.close()
+
+
+@contextmanager
+def command_context(
+    overwrite: bool, on_interrupt: str = STOPPED_WITHOUT_CHANGES
+) -> Iterator[TerminalLogger]:
+    """Provide `terminal_logger`, and apply `--overwrite` to each file written within the block."""
+    with allow_overwrite(overwrite), terminal_logger(on_interrupt) as logger:
+        yield logger
+
+
+def describe_resuming(saved: str, has_redo: bool) -> str:
+    """Return the message on Ctrl-C of a command that keeps what it has finished."""
+    command = "the same command without --redo" if has_redo else "the same command"
+    return f"Stopped. Finished {saved} are saved; {command} resumes."
 
 
 def print_line(text: str = "") -> None:

@@ -35,11 +35,12 @@ class NullNoise:
     scores: tuple[float, float]  # the NuSA score without and with the noise
 
 
-def null_noise(  # noqa: PLR0917 (the command passes all six by position)
+def null_noise(
     train: LabelledImages,
     test: LabelledImages,
     classes: Classes,
     source: str,
+    *,
     seed: int = 0,
     logger: ProgressLogger = SILENT,
 ) -> NullNoise:
