@@ -170,8 +170,8 @@ def test_a_small_lead_is_named_but_not_called_sure(trees_model, weak_model):
     assert evaluation.answer[0].startswith("good is ahead of weak, but that may be chance.")
 
 
-def test_a_model_is_level_with_itself(trees_model):
-    assert "are level" in trees_model.evaluate(TEST, against=trees_model).answer[0]
+def test_a_model_is_tied_with_itself(trees_model):
+    assert "are tied" in trees_model.evaluate(TEST, against=trees_model).answer[0]
 
 
 def test_models_with_different_classes_are_compared_on_what_both_know(trees_model):

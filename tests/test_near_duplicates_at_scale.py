@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nusa.splitting import dependence
+from nusa.splitting.near_duplicates import near_duplicate_groups
 
 
 def near_copies(n_samples, n_copies=4):
@@ -23,7 +23,7 @@ def n_distances_ranked(n_samples, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(np, "argpartition", counting)
-        dependence.near_duplicate_groups(near_copies(n_samples)[0], np.zeros(n_samples, int))
+        near_duplicate_groups(near_copies(n_samples)[0], np.zeros(n_samples, int))
     return sum(sizes)
 
 
@@ -36,5 +36,5 @@ def test_four_times_the_near_copies_take_less_than_five_times_the_work(monkeypat
 def test_the_groups_of_a_large_class_are_the_copies_of_each_original():
     x, originals = near_copies(6000)
     _, first_copies = np.unique(originals, return_index=True)
-    groups = dependence.near_duplicate_groups(x, np.zeros(len(x), int))
+    groups = near_duplicate_groups(x, np.zeros(len(x), int))
     np.testing.assert_array_equal(groups, first_copies[originals])

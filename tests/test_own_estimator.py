@@ -120,7 +120,7 @@ def by_name(encoder, classifier, names=TEXTS, **options):
 
 FOR_NUMBERS = {
     "boosting": boosting(),
-    "boosting of coded categories": boosting(categorical_features=["soil"]),
+    "boosting of encoded categories": boosting(categorical_features=["soil"]),
     "forest": forest(),
     "extra trees": ExtraTreesClassifier(8, min_samples_leaf=3, random_state=0),
     "gradient boosting": GradientBoostingClassifier(n_estimators=8, random_state=0),

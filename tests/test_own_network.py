@@ -22,7 +22,7 @@ from torchvision import datasets, models, transforms
 from nusa import InputError, Model
 from nusa.data.classes import Classes
 from nusa.data.dataset import DataSplit
-from nusa.preprocessing.backbone import LinearLayer
+from nusa.preprocessing.architectures import LinearLayer
 from nusa_experiments import compare
 from nusa_experiments.extraction.user_network import check_class_order
 from support import blobs, paint_scenes, refused, save_features

@@ -26,7 +26,7 @@ def with_new_class(frame, n_new, centre=(10, 10, 10, 17, 3, 10)):
     return frame
 
 
-def verdict(review):
+def findings(review):
     return {name for name in ("new_class", "shift") if getattr(review, name)}
 
 
@@ -72,7 +72,7 @@ def test_serially_correlated_known_rows_seldom_show_drift():
 def test_a_few_far_rows_in_a_large_batch_are_a_new_class():
     model = Model.fit(known(150, seed=0), label="label", method="mahalanobis")
     review = model.review(with_new_class(known(20_300), 300, centre=[510] * 6))
-    assert verdict(review) == {"new_class"}
+    assert findings(review) == {"new_class"}
     assert review.members.query("group == 1").row.tolist() == list(range(1, 301))
     assert len(review.groups) == 1
 
@@ -99,7 +99,7 @@ def test_a_small_class_beside_a_known_one_is_new_although_few_more_rows_are_flag
 @pytest.mark.parametrize("n_new", [120, 400, 600])
 def test_a_new_class_is_no_shift_however_large(model, n_new):
     review = model.review(with_new_class(known(), n_new, centre=(15, 6, 6, 14, 6, 14)))
-    assert verdict(review) == {"new_class"}
+    assert findings(review) == {"new_class"}
     assert review.new_share == pytest.approx(n_new / 600, abs=0.1)
     assert review.groups[0].p_value < 0.001
 
@@ -128,7 +128,7 @@ def test_scattered_outliers_are_new_but_form_no_group(model):
     for row in range(24):  # two rows for each column and direction
         batch.loc[row, COLUMNS[row % 6]] += 200 * (-1) ** (row // 6)
     review = model.review(batch)
-    assert verdict(review) == {"new_class"}
+    assert findings(review) == {"new_class"}
     assert "form no group" in review.evidence
 
 
@@ -137,7 +137,7 @@ def test_scattered_outliers_are_new_but_form_no_group(model):
 
 def test_two_shifted_columns_are_named_with_their_offsets(model):
     review = model.review(known().eval("b = b + 2.5\ne = e - 1"))
-    assert verdict(review) == {"shift"}
+    assert findings(review) == {"shift"}
     assert review.shifted_columns == ["b", "e"]
     assert review.changes[0].startswith("b is higher by 2.")
     assert review.changes[1].startswith("e is lower by")
@@ -149,7 +149,7 @@ def test_all_columns_moved_by_a_part_of_a_deviation_are_a_shift(model):
     batch = known()
     batch[COLUMNS] += 0.7 * batch[COLUMNS].std()
     review = model.review(batch)
-    assert verdict(review) == {"shift"}
+    assert findings(review) == {"shift"}
     assert sorted(review.shifted_columns) == COLUMNS
     assert review.groups == []
 
@@ -158,13 +158,13 @@ def test_all_columns_moved_by_a_part_of_a_deviation_are_a_shift(model):
 def test_a_shift_is_found_with_any_method(method):
     model = Model.fit(known(300, seed=0), label="label", method=method)
     review = model.review(known().eval("d = d + 3"))
-    assert verdict(review) == {"shift"}
+    assert findings(review) == {"shift"}
     assert review.shifted_columns == ["d"]
 
 
 def test_a_shift_and_a_new_class_are_both_reported(model):
     review = model.review(with_new_class(known(), 90).eval("f = f + 4"))
-    assert verdict(review) == {"shift", "new_class"}
+    assert findings(review) == {"shift", "new_class"}
     assert review.shifted_columns == ["f"]
     assert (review.members.query("group == 1").row <= 90).mean() > 0.95
     assert review.new_share == pytest.approx(0.15, abs=0.04)
@@ -175,7 +175,7 @@ def test_classes_that_each_move_their_own_way_are_a_shift_that_cannot_be_undone(
     offsets = np.random.default_rng(0).normal(3, 3, (3, 6))
     batch[COLUMNS] += offsets[batch.index % 3]
     review = model.review(batch)
-    assert verdict(review) == {"shift"}
+    assert findings(review) == {"shift"}
     assert review.unexplained
 
 
@@ -183,7 +183,7 @@ def test_one_class_that_has_moved_is_named(model):
     batch = known()
     batch.loc[batch.label == "elm", "f"] += 8
     review = model.review(batch)
-    assert verdict(review) == {"shift"}
+    assert findings(review) == {"shift"}
     assert review.shifted_columns == ["f"]
     assert review.changes[0].startswith("elm has moved")
 
@@ -191,7 +191,7 @@ def test_one_class_that_has_moved_is_named(model):
 def test_a_column_that_has_become_noisy_is_named(model):
     noise = np.random.default_rng(0).normal(0, 6, 600)
     review = model.review(known().assign(e=lambda frame: frame.e + noise))
-    assert verdict(review) == {"shift"}
+    assert findings(review) == {"shift"}
     assert review.shifted_columns == ["e"]
 
 
@@ -209,7 +209,7 @@ def test_a_column_that_went_missing_or_has_a_new_value_is_named(
     batch = mixed_trees(600, seed=3)
     batch.loc[400:, column] = value
     review = trees_model.review(batch)
-    assert verdict(review) == {"shift"}
+    assert findings(review) == {"shift"}
     assert review.shifted_columns == [column]
     assert review.changes[0].startswith(sentence)
 
@@ -255,14 +255,14 @@ def embedding_model(tmp_path_factory):
 def test_an_embedding_that_moved_is_a_shift_without_columns(embedding_model):
     offset = np.random.default_rng(5).normal(0, 0.7, 64)
     review = embedding_model.review(embeddings(np.arange(300) % 3, 2) + offset)
-    assert verdict(review) == {"shift"}
+    assert findings(review) == {"shift"}
     assert review.shifted_columns == []
 
 
 def test_a_batch_of_mostly_new_classes_gives_a_pure_group_for_each(embedding_model):
     y = np.arange(600) % 10
     review = embedding_model.review(embeddings(y, 2))
-    assert verdict(review) == {"new_class"}
+    assert findings(review) == {"new_class"}
     grouped = review.members.dropna()
     table = pd.crosstab(grouped.group.to_numpy(), y[grouped.row - 1])
     assert sorted(table.idxmax(axis=1)) == list(range(3, 10))
@@ -296,7 +296,7 @@ def test_a_model_without_reference_statistics_still_names_a_missing_column(trees
     batch = mixed_trees(600, seed=3)
     batch.loc[400:, "bark"] = None
     review = replace(trees_model, reference=None).review(batch)
-    assert verdict(review) == {"shift"}
+    assert findings(review) == {"shift"}
     assert review.changes == ["bark is missing in 33% of the batch."]
 
 
@@ -310,9 +310,9 @@ def test_an_old_model_tells_the_three_cases_apart_and_says_what_it_lacks(folder)
 
     assert not model.review(table).drift
     new = model.review(table.assign(**{column: moved.where(table.index % 4 == 0, table[column])}))
-    assert verdict(new) == {"new_class"}
+    assert findings(new) == {"new_class"}
     shifted = model.review(table.assign(**{column: moved}))
-    assert verdict(shifted) == {"shift"}
+    assert findings(shifted) == {"shift"}
     assert shifted.shifted_columns == [column]
     assert "Fit it again" in shifted.limits
 

@@ -140,7 +140,7 @@ class ConformalCalibrator:
             )
 
         # Out-of-range samples take the top ranks, so that their false alarms count towards the
-        # rate. Only as many as the guard's budget do, or bad luck could blind the detector.
+        # rate. Only as many as the range guard's budget do, or bad luck could blind the detector.
         budget = int(false_alarm_budget(self.false_alarm_rate, len(scores)))
         n_raised = min(budget, np.count_nonzero(held_out.guard_distance))
         farthest_first = np.argsort(-held_out.guard_distance, kind="stable")

@@ -24,9 +24,8 @@ LENGTH_OFFSET = 0.05  # keeps the logarithm of a zero vector's length finite
 CONSTANT_TOLERANCE = 1e-12  # a column is constant if its deviation is below this share of its mean
 FLOAT32_TOLERANCE = 1e-6  # a constant may come back rounded to float32
 MIN_STATISTIC_MARGIN = 0.5
-MAX_MARGIN_IN_STDS = (
-    300  # a value this far beyond the range is out of range, however heavy the tail
-)
+# A value this far beyond the range is out of range, however heavy the tail.
+MAX_MARGIN_IN_STDS = 300
 MIN_RECORDED_EXCESS = 0.25  # in margins; a held-out value this far out shows a heavy tail
 
 

@@ -45,7 +45,7 @@ def recalibrate_guard(
     schema: Schema,
     embeddings: bool,
 ) -> RecalibratedGuard:
-    """Return a guard that flags no more of the recent samples than its budget allows.
+    """Return a range guard that flags no more of the recent samples than its budget allows.
 
     That is a loosened copy of `guard`. If there is none, the samples stand in for training samples.
     `groups` has an integer from 0 for each sample, the same for dependent ones.

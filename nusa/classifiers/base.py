@@ -52,10 +52,10 @@ class Classification:
         )
 
 
-Output = TypeVar("Output", bound=Classification, covariant=True)
+OutputT = TypeVar("OutputT", bound=Classification, covariant=True)
 
 
-class Classifier(StoresArrays, ABC, Generic[Output]):
+class Classifier(StoresArrays, ABC, Generic[OutputT]):
     """Base class of the classifiers. Samples are float64, and labels are 0 to n_classes − 1."""
 
     @abstractmethod
@@ -63,7 +63,7 @@ class Classifier(StoresArrays, ABC, Generic[Output]):
         """Learn from samples of the known classes."""
 
     @abstractmethod
-    def forward(self, x: Array) -> Output:
+    def forward(self, x: Array) -> OutputT:
         """Return the classes, the logits and the intermediate results for one of `batches`."""
 
     def batches(self, n_samples: int) -> list[slice]:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from nusa.classifiers.base import Classification, Classifier
+from nusa.preprocessing.onnx_graph import ONLY_FATAL_MESSAGES
 from nusa.support.arrays import Array, batch_slices
 from nusa.support.disclosure import Disclosure
 from nusa.support.optional import import_optional
@@ -15,7 +16,6 @@ INPUT = "x"
 CLASS_INDEX = "class_index"
 PROBABILITIES = "probabilities"
 MIN_VALUES_PER_SAMPLE = 1024  # one-hot features and kernels are wider than the graph's input
-ONLY_FATAL_ERRORS = 4  # onnxruntime would also print each error that it raises
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def open_session(model: bytes) -> Any:
     """Return an onnxruntime session for the bytes of an ONNX model."""
     runtime = import_optional("onnxruntime", "estimator", "A model with your own estimator")
     options = runtime.SessionOptions()
-    options.log_severity_level = ONLY_FATAL_ERRORS
+    options.log_severity_level = ONLY_FATAL_MESSAGES
     # Threads that spin between batches would take the cores from the detector.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

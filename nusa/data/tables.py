@@ -14,10 +14,10 @@ from nusa.io.cells import MISSING_VALUES, PLACEHOLDERS, OpenTable
 from nusa.io.names import fold_case
 from nusa.io.options import TableOptions
 from nusa.io.sources import open_source
-from nusa.preprocessing.column_inference import TrainingTable, load_training_table
 from nusa.preprocessing.parsing import TextColumn
 from nusa.preprocessing.table_schema import TableSchema
 from nusa.preprocessing.text_columns import find_text_columns, join_texts, possible_names
+from nusa.preprocessing.training_table import TrainingTable, load_training_table
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, format_names, spell_option
 from nusa.support.logger import ProgressLogger

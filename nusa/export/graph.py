@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from nusa.preprocessing.onnx_graph import OPSET
 from nusa.support.errors import InputError
 from nusa.support.optional import import_optional
 
-OPSET = 18
 ML_OPSET = 3
 IR_VERSION = 8
 PRODUCER = "nusa"

@@ -110,7 +110,7 @@ class Diagnosis:
             self._explain(outliers)
         elif self.shift is None:
             p_value = self.test.for_independent_samples().p_value(
-                outliers.levels, outliers.predicted
+                outliers.severities, outliers.predicted
             )
             self.is_inconclusive = p_value <= SIGNIFICANCE_LEVEL
 
@@ -173,7 +173,7 @@ class Diagnosis:
         ):
             return []
         vanished = set(filter(self.has_vanished, range(reference.n_classes)))
-        replacing = [
+        moved = [
             cluster
             for cluster in clusters
             if (label := commonest_class(cluster)) in vanished
@@ -181,8 +181,8 @@ class Diagnosis:
             <= MAX_SIZE_RATIO * self._usual_share(label) * self.scan.all.n_seen
             and self._moved_class(cluster).columns
         ]
-        absent = vanished - set(map(commonest_class, replacing))
-        return replacing if len(absent) <= MAX_ABSENT_CLASSES * reference.n_classes else []
+        absent = vanished - set(map(commonest_class, moved))
+        return moved if len(absent) <= MAX_ABSENT_CLASSES * reference.n_classes else []
 
     def _moved_class(self, cluster: Cluster) -> MovedClass:
         """Return how a cluster differs from its nearest class."""

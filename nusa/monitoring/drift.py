@@ -21,28 +21,33 @@ MIN_CLASS_EXCESS = 0.01  # of the batch; a rare class's own rate is too little k
 MAX_GROUP_CLASSES = 3
 
 
-class Level(IntEnum):
-    """How outlying a sample is. Each level includes those above it."""
+class Severity(IntEnum):
+    """How outlying a sample is. Each severity includes those above it."""
 
     PASSED = 0
     FLAGGED = 1
     EXTREME = 2
-    FAR = 3
-    VERY_FAR = 4
+    FAR_OUT = 3
+    VERY_FAR_OUT = 4
 
 
-GUARD_DISTANCES = {Level.FAR: 10, Level.VERY_FAR: 100}
-# The share of the significance level that each count gets. Classes divide theirs evenly.
-BATCH_WEIGHTS = {Level.FLAGGED: 0.25, Level.EXTREME: 0.15, Level.FAR: 0.05, Level.VERY_FAR: 0.05}
-CLASS_WEIGHTS = {Level.FLAGGED: 0.25, Level.EXTREME: 0.25}
+GUARD_DISTANCES = {Severity.FAR_OUT: 10, Severity.VERY_FAR_OUT: 100}
+# The share of the significance level that each count gets. Classes split theirs evenly.
+BATCH_WEIGHTS = {
+    Severity.FLAGGED: 0.25,
+    Severity.EXTREME: 0.15,
+    Severity.FAR_OUT: 0.05,
+    Severity.VERY_FAR_OUT: 0.05,
+}
+CLASS_WEIGHTS = {Severity.FLAGGED: 0.25, Severity.EXTREME: 0.25}
 
 
 class ExcessTest:
     """Compares the numbers of outliers in a batch with those among the calibration samples.
 
     A false-alarm rate is known only as a beta distribution, so the number of known samples that
-    reach a `Level` is beta-binomial. It is tested in the whole batch and in each predicted class,
-    where a small new class stands out more, with a weighted Bonferroni correction. Dependent
+    reach a `Severity` is beta-binomial. It is tested in the whole batch and in each predicted
+    class, where a small new class stands out more, with a weighted Bonferroni correction. Dependent
     samples count as fewer, by the calibrator's design effect.
 
     No calibration sample may be far out of range. There the test assumes that known samples have
@@ -72,7 +77,7 @@ class ExcessTest:
     @property
     def rate(self) -> float:
         """The expected share of known samples that is flagged."""
-        a, b = self._batch_rates[Level.FLAGGED]
+        a, b = self._batch_rates[Severity.FLAGGED]
         return a / (a + b)
 
     def for_independent_samples(self) -> Self:
@@ -81,51 +86,53 @@ class ExcessTest:
         test.design_effect = 1
         return test
 
-    def levels(self, outlier: Array, score: Array, guard_distance: Array) -> Array:
-        """Return the `Level` of each sample."""
-        levels = np.where(score > self._extreme_score, Level.EXTREME, Level.FLAGGED)
-        for level, distance in GUARD_DISTANCES.items():
-            levels[guard_distance > distance] = level
-        return np.where(outlier, levels, Level.PASSED).astype(np.int8)
+    def severities(self, outlier: Array, score: Array, guard_distance: Array) -> Array:
+        """Return the `Severity` of each sample."""
+        severities = np.where(score > self._extreme_score, Severity.EXTREME, Severity.FLAGGED)
+        for severity, distance in GUARD_DISTANCES.items():
+            severities[guard_distance > distance] = severity
+        return np.where(outlier, severities, Severity.PASSED).astype(np.int8)
 
-    def p_value(self, levels: Array, predicted: Array, *, by_class: bool = True) -> float:
+    def p_value(self, severities: Array, predicted: Array, *, by_class: bool = True) -> float:
         """Return the chance of such outliers as these in the batch, if all samples were known."""
         p_values = [
-            self._batch_tail((levels >= level).sum(), level, by_class) / weight
-            for level, weight in BATCH_WEIGHTS.items()
+            self._batch_tail((severities >= severity).sum(), severity, by_class) / weight
+            for severity, weight in BATCH_WEIGHTS.items()
         ]
         present = np.flatnonzero(self.class_counts)
         if by_class and len(self.calibrator.predicted_classes_):
-            for level, weight in CLASS_WEIGHTS.items():
-                counts = np.bincount(predicted[levels >= level], minlength=len(self.class_counts))
+            for severity, weight in CLASS_WEIGHTS.items():
+                counts = np.bincount(
+                    predicted[severities >= severity], minlength=len(self.class_counts)
+                )
                 for label in np.flatnonzero(counts >= MIN_CLASS_EXCESS * self.n_samples):
-                    rate = self._class_rate(np.array([label]), level)
+                    rate = self._class_rate(np.array([label]), severity)
                     p_value = self._tail(counts[label], self.class_counts[label], *rate)
                     p_values.append(p_value * len(present) / weight)
         return min(*p_values, 1.0)
 
     def group_p_value(
-        self, levels: Array, predicted: Array, is_member: Array, *, by_class: bool = True
+        self, severities: Array, predicted: Array, is_member: Array, *, by_class: bool = True
     ) -> float:
         """Return the chance of a group of such outliers, even if all false alarms fell into it.
 
         That is the least p-value of its counts, in the whole batch and in its commonest classes.
         The batch's other outliers are left out, since they may be new too.
         """
-        others = predicted[~is_member & (levels > Level.PASSED)]
+        others = predicted[~is_member & (severities > Severity.PASSED)]
         totals = self.class_counts - np.bincount(others, minlength=len(self.class_counts))
-        levels, predicted = levels[is_member], predicted[is_member]
+        severities, predicted = severities[is_member], predicted[is_member]
         p_values = [
-            self._tail((levels >= level).sum(), totals.sum(), *rate)
-            for level, rate in self._batch_rates.items()
+            self._tail((severities >= severity).sum(), totals.sum(), *rate)
+            for severity, rate in self._batch_rates.items()
         ]
         if by_class:
             commonest = np.argsort(-np.bincount(predicted), kind="stable")[:MAX_GROUP_CLASSES]
             for n_classes in range(1, len(commonest) + 1):
                 classes = commonest[:n_classes]
-                for level in CLASS_WEIGHTS:
-                    count = np.isin(predicted[levels >= level], classes).sum()
-                    rate = self._class_rate(classes, level)
+                for severity in CLASS_WEIGHTS:
+                    count = np.isin(predicted[severities >= severity], classes).sum()
+                    rate = self._class_rate(classes, severity)
                     p_values.append(self._tail(count, totals[classes].sum(), *rate))
         return min(p_values)
 
@@ -157,14 +164,14 @@ class ExcessTest:
         # The upper tail as a lower one, since SciPy's own is 1 − cdf, which rounds to zero.
         return float(betabinom.cdf(n_effective - effective_count, n_effective, b, a))
 
-    def _batch_tail(self, count: int, level: Level, by_class: bool) -> float:
+    def _batch_tail(self, count: int, severity: Severity, by_class: bool) -> float:
         """Return the tail in the whole batch, which may have more of a class with many alarms."""
-        p_value = self._tail(count, self.n_samples, *self._batch_rates[level])
+        p_value = self._tail(count, self.n_samples, *self._batch_rates[severity])
         if not (
-            by_class and level in self._class_rates and len(self.calibrator.predicted_classes_)
+            by_class and severity in self._class_rates and len(self.calibrator.predicted_classes_)
         ):
             return p_value
-        reached, others, prior = self._class_rates[level]
+        reached, others, prior = self._class_rates[severity]
         a, b = reached + prior[0], others + prior[1]
         shares = self.class_counts / self.n_samples
         # The beta distribution with the mean and the variance of this mixture of the classes' rates
@@ -172,41 +179,44 @@ class ExcessTest:
         size = mean * (1 - mean) / (shares**2 @ beta.var(a, b)) - 1
         return max(p_value, self._tail(count, self.n_samples, 1 + mean * size, (1 - mean) * size))
 
-    def _class_rate(self, classes: Array, level: Level) -> tuple[float, float]:
-        reached, others, prior = self._class_rates[level]
+    def _class_rate(self, classes: Array, severity: Severity) -> tuple[float, float]:
+        reached, others, prior = self._class_rates[severity]
         return 1 + reached[classes].sum() + prior[0], others[classes].sum() + prior[1]
 
-    def _rates_in_batch(self) -> dict[Level, tuple[float, float]]:
-        """Return for each level (a, b), where known samples reach it at the rate Beta(a, b)."""
+    def _rates_in_batch(self) -> dict[Severity, tuple[float, float]]:
+        """Return for each severity (a, b), where known samples reach it at the rate Beta(a, b)."""
         n = len(self._scores) / self.design_effect
         n_out_of_range = self.calibrator.out_of_range_share_ * n
         n_extreme = (self._scores > self._extreme_score).mean() * n
         rates = {
-            Level.FLAGGED: self.calibrator.rate_distribution(),
-            Level.EXTREME: (1 + max(n_extreme, n_out_of_range), n - n_extreme),
+            Severity.FLAGGED: self.calibrator.rate_distribution(),
+            Severity.EXTREME: (1 + max(n_extreme, n_out_of_range), n - n_extreme),
         }
-        for level, distance in GUARD_DISTANCES.items():
-            rates[level] = (1 + n_out_of_range, n * distance)
+        for severity, distance in GUARD_DISTANCES.items():
+            rates[severity] = (1 + n_out_of_range, n * distance)
         return rates
 
-    def _rates_by_class(self) -> dict[Level, tuple[Array, Array, Array]]:
-        """Return each class's calibration samples that reach a level, the others, and a prior."""
+    def _rates_by_class(self) -> dict[Severity, tuple[Array, Array, Array]]:
+        """Return each class's calibration samples at a severity, the others, and a prior."""
         predicted = self.calibrator.predicted_classes_
         scores = self._scores[: len(predicted)]  # none, if their classes were not stored
-        reached = {Level.FLAGGED: scores > np.inf, Level.EXTREME: scores >= self._extreme_score}
+        reached = {
+            Severity.FLAGGED: scores > np.inf,
+            Severity.EXTREME: scores >= self._extreme_score,
+        }
         if len(predicted):
             held_out = RawScores(scores, predicted, guard_distance=np.zeros(len(scores)))
-            reached[Level.FLAGGED] = self.calibrator.flag_calibration_samples(held_out)
+            reached[Severity.FLAGGED] = self.calibrator.flag_calibration_samples(held_out)
 
         def by_class(mask: Array) -> Array:
             return np.bincount(predicted[mask], minlength=len(self.class_counts))
 
-        flagged = reached[Level.FLAGGED]
+        flagged = reached[Severity.FLAGGED]
         prior_size = _best_prior_size(by_class(flagged), by_class(~flagged), self.rate)
         rates = {}
-        for level, mask in reached.items():
-            prior = np.array(self._batch_rates[level])
-            rates[level] = (
+        for severity, mask in reached.items():
+            prior = np.array(self._batch_rates[severity])
+            rates[severity] = (
                 by_class(mask) / self.design_effect,
                 by_class(~mask) / self.design_effect,
                 prior * prior_size / prior.sum(),

@@ -11,9 +11,9 @@ import pandas as pd
 
 from nusa.monitoring import evaluation_page
 from nusa.monitoring.evaluation_page import ModelDetails
+from nusa.monitoring.evaluation_wording import describe_caveats, describe_comparison, describe_model
 from nusa.monitoring.metrics import METRICS, compare_models, model_figures
 from nusa.monitoring.outcomes import Outcomes
-from nusa.monitoring.verdict import describe_caveats, describe_comparison, describe_model
 from nusa.pages.rendering import in_frame
 from nusa.support.errors import InputError, printable
 from nusa.support.files import allow_overwrite
@@ -133,4 +133,4 @@ def _output(folder: Path) -> Output:
     if folder.is_file():
         raise InputError(f"{folder} is a file, and an evaluation is a folder.")
     # Every evaluation has had a record, so a file without one may have been edited.
-    return Output(record=folder / RECORD, kind="an evaluation", is_ours=lambda path: False)
+    return Output(record=folder / RECORD, kind="an evaluation")

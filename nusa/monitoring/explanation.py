@@ -22,18 +22,16 @@ def explain_outliers(
     pipeline = pipeline.without_layers()  # resetting a column changes no layer
     explanations = np.full(len(prediction), "", object)
     flagged = np.flatnonzero(prediction.outlier & (prediction.problem == ""))
-    category_cells = batch.category_cells or {}
     n_candidates = min(MAX_CANDIDATES, profile.n_columns)
-    for part in batch_slices(len(flagged), values_per_row=8 * n_candidates * batch.x.shape[1]):
-        rows = flagged[part]
+    for batch_rows in batch_slices(
+        len(flagged), values_per_row=8 * n_candidates * batch.x.shape[1]
+    ):
+        rows = flagged[batch_rows]
         labels = prediction.class_index[rows]
         deviations = profile.deviation(batch.x[rows], labels)
         causes = _find_causes(pipeline, profile, batch.x[rows], labels, deviations)
         for row, label, columns in zip(rows, labels, causes, strict=True):
-            descriptions = []
-            for column in columns:
-                cell = category_cells[column][row] if column in category_cells else ""
-                descriptions.append(profile.describe(label, column, batch.x[row, column], cell))
+            descriptions = (profile.describe_cell(batch, row, column, label) for column in columns)
             explanations[row] = "; ".join(descriptions) or NO_SINGLE_CAUSE
     return explanations
 

@@ -1,7 +1,6 @@
 """Heat maps, which show where in a photo a defect model finds it unusual."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -20,7 +19,7 @@ from nusa.preprocessing.patches import GRID
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, spell_option
 from nusa.support.files import protect_inputs
-from nusa.support.output import Output, hash_file
+from nusa.support.output import Output, remove_if_unchanged
 
 COLUMN = "heatmap"
 RECORD = ".heatmap-files.json"
@@ -98,7 +97,7 @@ class HeatMapFolder:
             )
         self.folder = folder
         self.term = term
-        self.output = Output(record=folder / RECORD, kind="a heat map", is_ours=lambda _: False)
+        self.output = Output(record=folder / RECORD, kind="a heat map")
         self.earlier = {
             path: digest
             for path, digest in self.output.recorded_hashes().items()
@@ -151,6 +150,5 @@ class HeatMapFolder:
             for heat_map, temporary in zip(self.maps.values(), temporaries, strict=True):
                 heat_map.draw().save(temporary, "PNG")
         for path in self.earlier.keys() - self.maps.keys():
-            with suppress(OSError):  # it may be gone or open
-                if path.resolve() not in self._inputs and hash_file(path) == self.earlier[path]:
-                    path.unlink()
+            if path.resolve() not in self._inputs:
+                remove_if_unchanged(path, self.earlier[path])

@@ -38,6 +38,6 @@ def impute(
 def _predictors(x: Array, labels: Array, column: int, reference: ReferenceStatistics) -> Array:
     """Return the standardized residuals of the other numeric columns, and the class one-hot."""
     others = np.setdiff1d(reference.numeric_columns, [column])
-    scales = reference.pooled_scales(reference.class_sizes_)[others]
+    scales = reference.pooled_scales()[others]
     residuals = (x[:, others] - reference.centres_[:, others][labels]) / scales
     return np.hstack([np.nan_to_num(residuals), np.eye(reference.n_classes)[labels]])

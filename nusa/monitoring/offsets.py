@@ -48,7 +48,7 @@ def estimate_offsets(
 
 def is_typical(samples: Samples, reference: ReferenceStatistics) -> Array:
     """Return which samples to measure: those that pass, or all if too few do."""
-    is_described = reference.class_sizes_[samples.predicted] > 0
+    is_described = reference.describes(samples.predicted)
     passed = is_described & ~samples.outlier
     is_enough = passed.sum() >= max(MIN_PASSED_SHARE * len(passed), MIN_SAMPLES // 2)
     return passed if is_enough else is_described
@@ -61,8 +61,8 @@ def is_shared(
 
     Unknown samples that pass seem to move only the few classes that they are taken for.
     """
-    samples = undone.select(reference.class_sizes_[undone.predicted] > 0)
-    scales = reference.pooled_scales(reference.class_sizes_)
+    samples = undone.select(reference.describes(undone.predicted))
+    scales = reference.pooled_scales()
     features = features[scales[features] > 0]
     residuals = samples.x[:, features] - reference.centres_[samples.predicted][:, features]
     direction = offsets[features] / scales[features] ** 2
@@ -79,7 +79,7 @@ def has_embedding_moved(
     Many new classes also have a mean offset, but stay far from the known ones without it.
     """
     dimensions = reference.embedding_dimensions
-    samples = undone.select(reference.class_sizes_[undone.predicted] > 0)
+    samples = undone.select(reference.describes(undone.predicted))
     residuals = (samples.x - reference.centres_[samples.predicted])[:, dimensions]
     usual_variance = (reference.scales_[samples.predicted][:, dimensions] ** 2).sum()
     is_notable = _embedding_size(offsets, reference) >= max(
@@ -104,7 +104,7 @@ def _refine(
     samples: Samples, offsets: Array, pipeline: OpenSetPipeline, reference: ReferenceStatistics
 ) -> tuple[Array, Samples]:
     columns = reference.numeric_columns
-    scales = reference.pooled_scales(reference.class_sizes_)[columns]
+    scales = reference.pooled_scales()[columns]
     undone = samples.rescored(samples.x - offsets, pipeline) if offsets.any() else samples
     for _ in range(MAX_ITERATIONS):
         typical = undone.select(is_typical(undone, reference))
@@ -122,5 +122,5 @@ def _refine(
 def _embedding_size(offsets: Array, reference: ReferenceStatistics) -> float:
     """Return the length of the embedding's offset, in radii of a class."""
     dimensions = reference.embedding_dimensions
-    radius = np.linalg.norm(reference.pooled_scales(reference.class_sizes_)[dimensions])
+    radius = np.linalg.norm(reference.pooled_scales()[dimensions])
     return float(np.linalg.norm(offsets[dimensions]) / radius) if radius > 0 else 0.0

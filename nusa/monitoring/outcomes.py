@@ -249,11 +249,9 @@ class OutcomeScan:
         if self.profile is None:
             return texts
         [deviation] = self.profile.deviation(batch.x[[row]], np.array([label]))
-        category_cells = batch.category_cells or {}
         for column in np.argsort(-deviation, kind="stable")[:MAX_COLUMNS_DESCRIBED].tolist():
             if deviation[column] > 0:
-                cell = category_cells[column][row] if column in category_cells else ""
-                texts.append(self.profile.describe(label, column, batch.x[row, column], cell))
+                texts.append(self.profile.describe_cell(batch, row, column, label))
         return texts
 
 

@@ -12,7 +12,7 @@ from nusa.monitoring.clustering import (
     nearest_indices,
     without_rings,
 )
-from nusa.monitoring.drift import SIGNIFICANCE_LEVEL, ExcessTest, Level
+from nusa.monitoring.drift import SIGNIFICANCE_LEVEL, ExcessTest, Severity
 from nusa.monitoring.scan import Reservoir, Samples, Scan
 from nusa.monitoring.shift import Shift
 from nusa.monitoring.space import ReviewSpace
@@ -37,7 +37,7 @@ class Cluster(NamedTuple):
 
 
 class Outliers:
-    """All flagged samples of a batch, judged again as they would be without a shift.
+    """All flagged samples of a batch, scored again as they would be without a shift.
 
     Parameters
     ----------
@@ -52,8 +52,8 @@ class Outliers:
 
     Attributes
     ----------
-    levels, predicted : ndarray of shape (n_flagged,)
-        The `Level` and the predicted class of each flagged sample.
+    severities, predicted : ndarray of shape (n_flagged,)
+        The `Severity` and the predicted class of each flagged sample.
     """
 
     def __init__(
@@ -68,23 +68,23 @@ class Outliers:
         self._near = Reservoir()
         self._far = Reservoir(FAR_SHARE)
 
-        levels = [np.zeros(0, np.int8)]
+        severities = [np.zeros(0, np.int8)]
         predicted = [np.zeros(0, np.int32)]
         guard = pipeline.range_guard_
         for flagged in scan.flagged_samples():
             samples = flagged if shift is None else shift.undo(flagged, pipeline)
             distance = np.zeros(len(samples.x)) if guard is None else guard.distance(samples.x)
-            levels.append(test.levels(samples.outlier, samples.score, distance))
+            severities.append(test.severities(samples.outlier, samples.score, distance))
             predicted.append(flagged.predicted.astype(np.int32))
-            self._near.add(samples.select(samples.outlier & (levels[-1] < Level.FAR)))
-            self._far.add(samples.select(levels[-1] >= Level.FAR))
-        self.levels = np.concatenate(levels)
+            self._near.add(samples.select(samples.outlier & (severities[-1] < Severity.FAR_OUT)))
+            self._far.add(samples.select(severities[-1] >= Severity.FAR_OUT))
+        self.severities = np.concatenate(severities)
         self.predicted = np.concatenate(predicted)
 
     @property
     def count(self) -> int:
         """The number of samples that are still flagged."""
-        return int(np.count_nonzero(self.levels))
+        return int(np.count_nonzero(self.severities))
 
     @cached_property
     def p_value(self) -> float:
@@ -93,10 +93,10 @@ class Outliers:
 
     def p_value_without(self, clusters: list[Cluster]) -> float:
         """Return that chance for the outliers that are in none of these clusters."""
-        levels = self.levels.copy()
+        severities = self.severities.copy()
         for cluster in clusters:
-            levels[cluster.is_member] = Level.PASSED
-        return self._test.p_value(levels, self.predicted, by_class=self._by_class)
+            severities[cluster.is_member] = Severity.PASSED
+        return self._test.p_value(severities, self.predicted, by_class=self._by_class)
 
     @property
     def are_too_many(self) -> bool:
@@ -132,7 +132,7 @@ class Outliers:
         for label in np.unique(all_labels[all_labels != SCATTERED]):
             is_member = all_labels == label
             p_value = self._test.group_p_value(
-                self.levels, self.predicted, is_member, by_class=self._by_class
+                self.severities, self.predicted, is_member, by_class=self._by_class
             )
             if p_value <= GROUP_SIGNIFICANCE_LEVEL:
                 kept = labels == label
@@ -145,4 +145,4 @@ class Outliers:
         for samples in self._scan.flagged_samples():
             x = samples.x if self._shift is None else self._shift.original_values(samples)
             batches.append(labels[nearest_indices(space.transform(x), points)].astype(np.int8))
-        return np.where(self.levels > Level.PASSED, np.concatenate(batches), SCATTERED)
+        return np.where(self.severities > Severity.PASSED, np.concatenate(batches), SCATTERED)

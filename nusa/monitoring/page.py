@@ -12,8 +12,8 @@ from nusa.monitoring.groups import spread_evenly
 from nusa.monitoring.heat_maps import HeatMap
 from nusa.monitoring.plot import HEIGHT, WIDTH
 from nusa.monitoring.refitting import NEW_CLASS, PLACEHOLDERS, fit_command
+from nusa.monitoring.review_wording import format_share
 from nusa.monitoring.thumbnails import image_url
-from nusa.monitoring.wording import format_share
 from nusa.pages.rendering import page_environment
 from nusa.support.errors import format_names
 

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from nusa.data.reader import Batch
 from nusa.preprocessing.column_encoder import MISSING
 from nusa.preprocessing.schema import UNSEEN, Schema
 from nusa.support.arrays import Array, subsample_evenly
@@ -110,6 +111,13 @@ class ColumnProfile(StoresArrays):
         shown = cell if cell and not np.isnan(value) else category(value)
         usual_categories = dict.fromkeys(map(category, usual[[TYPICAL, LOW, HIGH]]))
         return f"{name} {shown} (usual {' or '.join(usual_categories)})"
+
+    def describe_cell(self, batch: Batch, row: int, column: int, label: int) -> str:
+        """Return `describe` for one cell of a batch, beside the usual values of a class."""
+        cells = (batch.category_cells or {}).get(column)
+        return self.describe(
+            label, column, batch.x[row, column], "" if cells is None else cells[row]
+        )
 
     def _usual_values(self, x: Array, fallback_widths: Array) -> Array:
         usual = np.full((len(QUANTILES), x.shape[1]), np.nan)

@@ -129,8 +129,13 @@ class ReferenceStatistics(StoresArrays):
         self.event_shares_ = np.full((self.n_classes, len(self.events_)), np.nan)
         return self
 
-    def pooled_scales(self, class_counts: Array) -> Array:
-        """Return each feature's standard deviation within classes, for classes of these sizes."""
+    def describes(self, labels: Array) -> Array:
+        """Return for each of these class indices whether its class was large enough to describe."""
+        return self.class_sizes_[labels] > 0
+
+    def pooled_scales(self, class_counts: Array | None = None) -> Array:
+        """Return each feature's standard deviation within classes: of these sizes, or their own."""
+        class_counts = self.class_sizes_ if class_counts is None else class_counts
         return np.sqrt(class_counts @ self.scales_**2 / max(class_counts.sum(), 1))
 
     def nearest_classes(self, x: Array) -> Array:
@@ -140,7 +145,7 @@ class ReferenceStatistics(StoresArrays):
         """
         columns = self.numeric_columns
         labels = np.flatnonzero(self.class_sizes_)
-        scales = self.pooled_scales(self.class_sizes_)[columns]
+        scales = self.pooled_scales()[columns]
         values = x[:, columns] / scales
         centres = self.centres_[labels][:, columns] / scales
         distances = [np.nansum(np.abs(values - centre), axis=1) for centre in centres]
@@ -184,7 +189,7 @@ class ReferenceStatistics(StoresArrays):
     def _raise_small_scales(self, x: Array) -> None:
         """Give a column that hardly varies within a class a scale from the others, or from `x`."""
         columns = self.numeric_columns
-        pooled = self.pooled_scales(self.class_sizes_)[columns]
+        pooled = self.pooled_scales()[columns]
         values = _without_empty_columns(x[:, columns])
         least = CONSTANT_SCALE * np.maximum(np.nanmax(np.abs(values), axis=0), CONSTANT_SCALE)
         fallback = np.maximum(np.nanstd(values, axis=0), least)

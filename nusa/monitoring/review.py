@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from nusa.data.reader import Batch
-from nusa.monitoring import page, wording
+from nusa.monitoring import page, review_wording
 from nusa.monitoring.diagnosis import Diagnosis
 from nusa.monitoring.group_files import bytes_writer, group_files
 from nusa.monitoring.groups import Group, describe_groups, distinct_items, items_from_centre
@@ -130,7 +130,7 @@ class Review:
         """A sentence or two on whether something new is turning up, or the classes have shifted."""
         sentences = []
         if self.new_class:
-            share = wording.format_share(self.new_share)
+            share = review_wording.format_share(self.new_share)
             sentences.append(f"Something new is turning up, in about {share} of the batch.")
         if self.shift:
             columns = format_names(self.shifted_columns, MAX_COLUMNS_IN_ANSWER)
@@ -289,8 +289,8 @@ def review_samples(
         expected=float(diagnosis.test.rate * scan.all.n_seen),
         new_class=diagnosis.new_class,
         shift=bool(diagnosis.shift or diagnosis.moved_classes),
-        shifted_columns=wording.shifted_columns(diagnosis),
-        changes=wording.describe_changes(diagnosis, classes),
+        shifted_columns=review_wording.shifted_columns(diagnosis),
+        changes=review_wording.describe_changes(diagnosis, classes),
         unexplained=not diagnosis.is_settled,
         inconclusive=diagnosis.is_inconclusive,
         p_value=diagnosis.p_value,
@@ -299,7 +299,7 @@ def review_samples(
         members=members,
         problems=scan.n_problems,
         first_problem=scan.first_problem,
-        limits=wording.describe_limits(reference),
+        limits=review_wording.describe_limits(reference),
         plot=scatter_plot(diagnosis, grouped_keys, classes),
         details=details,
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from nusa.monitoring import group_files, page
 from nusa.support.errors import InputError, spell_option
 from nusa.support.files import protect_inputs, starts_with
-from nusa.support.output import Output, hash_file
+from nusa.support.output import Output, remove_if_unchanged
 
 RECORD = ".review-files.json"
 # How each of the three files of every review begins, in every release.
@@ -43,9 +43,8 @@ def write_review_folder(folder: Path, writers: Mapping[str, group_files.Writer])
         for write, temporary in zip(writers.values(), temporaries, strict=True):
             write(temporary)
     for path in earlier.keys() - paths:
-        with suppress(OSError):  # it may be gone or open, and its folder may hold more
-            if hash_file(path) == earlier[path]:
-                path.unlink()
+        if remove_if_unchanged(path, earlier[path]):
+            with suppress(OSError):  # its folder may hold more
                 path.parent.rmdir()
 
 

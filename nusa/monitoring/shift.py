@@ -156,7 +156,7 @@ class ShiftFinder:
 
     def find(self, samples: Samples) -> Shift | None:
         """Return the shift that these samples show, if there is one."""
-        if self._is_described(samples).sum() < MIN_SAMPLES:
+        if self.reference.describes(samples.predicted).sum() < MIN_SAMPLES:
             return None
         if self.reference.is_approximate and not self.has_excess:
             return None  # rough figures can only explain outliers
@@ -223,9 +223,6 @@ class ShiftFinder:
             return None
         return shift
 
-    def _is_described(self, samples: Samples) -> Array:
-        return self.reference.class_sizes_[samples.predicted] > 0
-
     def _design_effect(self, samples: Samples) -> float:
         """Return how many samples count as one, by the model or by their serial correlation."""
         x = standardized_columns(samples.x)
@@ -244,7 +241,7 @@ class ShiftFinder:
         return float(norm.isf(SIGNIFICANCE_LEVEL / 2 / (1 if self.has_excess else 2 * n_tests)))
 
     def _share_changes(self, samples: Samples, design_effect: float) -> list[ShareChange]:
-        samples = samples.select(self._is_described(samples))
+        samples = samples.select(self.reference.describes(samples.predicted))
         events = self.reference.events_
         if not len(events):
             return []

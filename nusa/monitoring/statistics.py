@@ -85,9 +85,9 @@ def interval(statistic: Statistic, groups: Array | None) -> tuple[float, float]:
     shrinkage = quantile**2 / size
     centre = (value + shrinkage / 2) / (1 + shrinkage)
     half_width = np.sqrt(shrinkage * value * (1 - value) + shrinkage**2 / 4) / (1 + shrinkage)
-    return float(np.clip(centre - half_width, 0, value)), float(
-        np.clip(centre + half_width, value, 1)
-    )
+    low = np.clip(centre - half_width, 0, value)
+    high = np.clip(centre + half_width, value, 1)
+    return float(low), float(high)
 
 
 def difference(first: Statistic, second: Statistic, groups: Array | None) -> Difference:

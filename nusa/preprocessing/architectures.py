@@ -18,7 +18,7 @@ from nusa.support.errors import InputError
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-Transform = Callable[[Image.Image], Array]
+ImageTransform = Callable[[Image.Image], Array]
 MAX_PIXEL = 255
 
 
@@ -66,7 +66,7 @@ class Architecture(ABC):
         """Return the network with untrained weights. Nothing is downloaded."""
 
     @abstractmethod
-    def transform(self) -> Transform:
+    def transform(self) -> ImageTransform:
         """Return the function from an RGB image to the array that `run` takes a batch of."""
 
     @abstractmethod
@@ -81,7 +81,7 @@ class Architecture(ABC):
         """Return the layer from features to logits, if the network has one."""
         return None
 
-    def named_part(self, net: Any) -> "nn.Module":
+    def layer_root(self, net: Any) -> "nn.Module":
         """Return the module within which the header's "layers" are named."""
         return net
 
@@ -90,7 +90,7 @@ class Architecture(ABC):
         from nusa.preprocessing.layers import record_pooled
 
         names = self.header.get("layers", {})
-        with record_pooled(self.named_part(net), names) as pooled:
+        with record_pooled(self.layer_root(net), names) as pooled:
             output = self.run(net, batch)
         layers: list[Any] = [pooled[name][0] for name in names]
         return output._replace(matrices=[*output.matrices, *layers])
@@ -123,10 +123,10 @@ class Architecture(ABC):
 
         mean = torch.tensor(config["mean"], dtype=torch.float32).view(-1, 1, 1)
         std = torch.tensor(config["std"], dtype=torch.float32).view(-1, 1, 1)
-        pixels = self._in_best_layout(batch.permute(0, 3, 1, 2)).float() / MAX_PIXEL
+        pixels = self._in_best_memory_format(batch.permute(0, 3, 1, 2)).float() / MAX_PIXEL
         return (pixels - mean.to(batch.device)) / std.to(batch.device)
 
-    def _in_best_layout(self, images: "Tensor") -> "Tensor":
+    def _in_best_memory_format(self, images: "Tensor") -> "Tensor":
         import torch
 
         if self.takes_channels_last(images.device.type):
@@ -150,7 +150,7 @@ class WideResNetArchitecture(Architecture):
 
         return WideResNet(self.header["backbone"], n_classes=len(self.header["classes"]))
 
-    def transform(self) -> Transform:
+    def transform(self) -> ImageTransform:
         """Return the function from an image to uint8 pixels of shape (32, 32, 3)."""
         size = (self.side, self.side)
         resize = ImageOps.fit if self.header.get("crop") else Image.Image.resize
@@ -191,7 +191,7 @@ class PretrainedArchitecture(Architecture):
         timm = import_timm(name)
         return timm.create_model(name.removeprefix(TIMM_PREFIX), num_classes=0, **options)
 
-    def transform(self) -> Transform:
+    def transform(self) -> ImageTransform:
         """Return the function from a whole image to uint8 pixels of shape (height, width, 3)."""
         config = self.header["input"]
         _, height, width = config["input_size"]
@@ -217,7 +217,7 @@ class PatchArchitecture(PretrainedArchitecture):
 class CroppingArchitecture(PretrainedArchitecture):
     """A pretrained network that sees the part of an image that timm's preprocessing takes."""
 
-    def transform(self) -> Transform:
+    def transform(self) -> ImageTransform:
         """Return timm's preprocessing for the stored data config."""
         timm = import_timm(self.header["backbone"])
         to_tensor = timm.data.create_transform(**self.header["input"])
@@ -225,7 +225,7 @@ class CroppingArchitecture(PretrainedArchitecture):
 
     def run(self, net: Any, batch: "Tensor") -> NetworkOutput:
         """Return the network's output."""
-        return NetworkOutput(matrices=[net(self._in_best_layout(batch))])
+        return NetworkOutput(matrices=[net(self._in_best_memory_format(batch))])
 
 
 class UserArchitecture(Architecture):
@@ -244,14 +244,15 @@ class UserArchitecture(Architecture):
 
     def build(self) -> "nn.Module":
         """Return the untrained classifier of torchvision or timm. No other is stored as weights."""
-        from nusa.preprocessing import user_network
+        from nusa.preprocessing.last_layer import PenultimateFeatures, linear_layers
+        from nusa.preprocessing.user_network import build_library_classifier
 
         n_classes = len(self.header["classes"])
-        net = user_network.build_library_classifier(self.header["backbone"], n_classes, self.side)
-        name = self.header.get("last_layer") or list(user_network.linear_layers(net))[-1]
-        return user_network.PenultimateFeatures(net, name)
+        net = build_library_classifier(self.header["backbone"], n_classes, self.side)
+        name = self.header.get("last_layer") or list(linear_layers(net))[-1]
+        return PenultimateFeatures(net, name)
 
-    def transform(self) -> Transform:
+    def transform(self) -> ImageTransform:
         """Return the function from an image to uint8 pixels of shape (side, side, 3)."""
         from torchvision import transforms
 
@@ -273,7 +274,7 @@ class UserArchitecture(Architecture):
 
     def run(self, net: Any, batch: "Tensor") -> NetworkOutput:
         """Normalise the pixels as torchvision does, and return the input of the last layer."""
-        from nusa.preprocessing.user_network import gives_logits
+        from nusa.preprocessing.last_layer import gives_logits
 
         features, output = net(self._normalized(batch, self.header["own"]))
         if "last_layer" not in self.header:
@@ -285,7 +286,7 @@ class UserArchitecture(Architecture):
         """Return the classifier's last linear layer, unless the network serves as an encoder."""
         return LinearLayer.of(net.last_layer) if "classes" in self.header else None
 
-    def named_part(self, net: Any) -> "nn.Module":
+    def layer_root(self, net: Any) -> "nn.Module":
         """Return the network as the user built it."""
         return net.net
 

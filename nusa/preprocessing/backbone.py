@@ -1,12 +1,11 @@
 """A frozen network that turns images into features, with its preprocessing."""
 
 import json
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -20,28 +19,30 @@ from nusa.io.images import (
     read_image,
 )
 from nusa.preprocessing.architectures import (
+    Architecture,
     CroppingArchitecture,
     GraphArchitecture,
+    ImageTransform,
     LinearLayer,
-    NetworkOutput,
-    Transform,
     UserArchitecture,
     WideResNetArchitecture,
     architecture_for,
 )
 from nusa.preprocessing.decoding import decode_all
 from nusa.preprocessing.embedder import FIT_AGAIN, Embedded
-from nusa.preprocessing.network_graph import PIXELS, export_graph, torch_weights, trial_images
+from nusa.preprocessing.network_batches import (
+    Batches,
+    PreparedImage,
+    move_network,
+    run_graph,
+    run_network,
+    stack_pixels,
+)
+from nusa.preprocessing.network_graph import export_graph, torch_weights, trial_images
 from nusa.preprocessing.onnx_graph import GRAPH, StoredGraph
 from nusa.preprocessing.timm_models import TIMM_PREFIX, download_for_patches, download_pretrained
 from nusa.support.arrays import Array, State
-from nusa.support.devices import (
-    NETWORK_LOCK,
-    choose_device,
-    float32_kernels,
-    has_cuda,
-    images_per_batch,
-)
+from nusa.support.devices import NETWORK_LOCK, choose_device, has_cuda
 from nusa.support.disclosure import Disclosure
 from nusa.support.errors import InputError, spell_option
 from nusa.support.hashing import hash_arrays
@@ -49,28 +50,15 @@ from nusa.support.logger import ProgressCallback, ProgressLogger
 from nusa.support.optional import explain_missing_libraries, is_installed
 
 if TYPE_CHECKING:
-    import torch
     from torch import Tensor, nn
 
 DEFAULT_BACKBONE = "timm:vit_small_patch14_dinov2.lvd142m"
 DEFAULT_BACKBONE_IMAGE_SIZE = 154
 N_PROBE_IMAGES = 3
-MAX_GRAPH_BYTES = 500_000_000  # tracing takes several times a network's memory
-PIXELS_PER_GRAPH_BATCH = 2**17
+MAX_TRACED_BYTES = 500_000_000  # tracing takes several times a network's memory
 
 # Returns an empty matrix, given the name of a layer ("" for the features), its shape and its type.
 Allocate = Callable[[str, tuple[int, int], np.dtype[Any]], Array]
-
-
-class PreparedImage(NamedTuple):
-    """An image that is ready for the network."""
-
-    pixels: Array
-    blank_or_noise: int
-    problem: str
-
-
-Batches = Generator[tuple[list[PreparedImage], list[Array]], None, None]
 
 
 class Backbone:
@@ -88,7 +76,7 @@ class Backbone:
         - "own": marks a user's network, and holds its "side", "mean", "std" and "interpolation",
           and any "resize": the length of the shorter side, before a central crop.
         - "last_layer": the name of the module that gives its logits, which every batch verifies.
-        - "channels_last": false if it does not run in that memory layout.
+        - "channels_last": false if it does not run in that memory format.
         - "graph": it is stored only as an ONNX graph.
         - "layers": the width of each module whose pooled output is read, by its name.
         - "patch_blocks": the blocks of a transformer whose patch tokens are read, for defects.
@@ -194,8 +182,6 @@ class Backbone:
 
     def choose_layers(self, names: Sequence[str] | None) -> None:
         """Also read these modules' pooled outputs, or with None those of the early layers."""
-        import torch
-
         from nusa.preprocessing.layers import early_layers, named_layers
 
         architecture = self.architecture
@@ -206,27 +192,23 @@ class Backbone:
                     "network's own code and checkpoint."
                 )
             return
-        net = self._net_on(torch.device("cpu"))
+        net = move_network(self.net, self.architecture, "cpu")
         images = np.zeros((N_PROBE_IMAGES, architecture.side, architecture.side, 3), np.uint8)
         batch = self._as_batch(list(images))
 
         def run() -> "Tensor":
             return architecture.run(net, batch).matrices[0]
 
-        part = architecture.named_part(net)
-        widths = early_layers(part, run) if names is None else named_layers(part, names, run)
+        root = architecture.layer_root(net)
+        widths = early_layers(root, run) if names is None else named_layers(root, names, run)
         self.header["layers"] = widths
 
     def as_graph(self, examples: Sequence[ImageSource]) -> "Backbone":
         """Return this backbone as an ONNX graph, which needs no code, checked on some images."""
-        import torch
-
-        net = self._net_on(torch.device("cpu"))
         header = self.header | {"graph": True}
         unchecked = {key: header[key] for key in header.keys() - {"last_layer"}}
         traced = UserArchitecture(unchecked | {"channels_last": False})
-        pixels = self._as_batch(examples).numpy()
-        graph = export_graph(net, lambda batch: traced.run_with_layers(net, batch).matrices, pixels)
+        graph = self._trace(traced, examples, keep_weights=False)
         layer = self.last_layer()
         return Backbone(header, graph | (layer._asdict() if layer else {}), self.device)
 
@@ -234,24 +216,15 @@ class Backbone:
         """Return this backbone with a checked ONNX graph, or raise `InputError` with the reason."""
         if self.graph is not None:
             return self
-        import torch
-
         examples = trial_images(N_PROBE_IMAGES, self.architecture.side)
         if isinstance(self.architecture, UserArchitecture):
             return self.as_graph(examples)
         if isinstance(self.architecture, CroppingArchitecture):
             raise InputError("Its preprocessing crops each image. Fit the model again.")
-        if sum(array.nbytes for array in self._weights.values()) > MAX_GRAPH_BYTES:
-            raise InputError(f"It takes more than {MAX_GRAPH_BYTES / 1e6:g} MB.")
-        net = self._net_on(torch.device("cpu"))
+        if sum(array.nbytes for array in self._weights.values()) > MAX_TRACED_BYTES:
+            raise InputError(f"It takes more than {MAX_TRACED_BYTES / 1e6:g} MB.")
         traced = architecture_for(self.header | {"channels_last": False})
-        pixels = self._as_batch(examples).numpy()
-        weights = export_graph(
-            net,
-            lambda batch: traced.run_with_layers(net, batch).matrices,
-            pixels,
-            keep_weights=True,
-        )
+        weights = self._trace(traced, examples, keep_weights=True)
         return Backbone(self.header, weights, self.device)
 
     def embed(self, items: Sequence[ImageSource], progress: ProgressCallback) -> Embedded:
@@ -267,8 +240,7 @@ class Backbone:
         matrices: dict[str, Array] = {}
         flags: list[int] = []
         problems: dict[int, str] = {}
-        batches = self._run_graph(items) if self._runs_graph else self._run_network(items)
-        with NETWORK_LOCK, closing(batches):
+        with NETWORK_LOCK, closing(self._run(items)) as batches:
             for images, outputs in batches:
                 if not all(np.isfinite(matrix).all() for matrix in outputs):
                     raise InputError(f"{self.name} gave features that are not finite.")
@@ -309,28 +281,27 @@ class Backbone:
             return read_image(item, self.header["depth"], side)
         return read_image(item, self.header.get("bits"), side, guess_bits=depth_of_brightest_pixel)
 
-    def _preprocessing(self) -> Transform:
+    def _preprocessing(self) -> ImageTransform:
         return self.architecture.transform()
 
     def _as_batch(self, items: Sequence[ImageSource]) -> "Tensor":
-        return _stack(list(self.prepare_images(items)))
+        return stack_pixels(list(self.prepare_images(items)))
 
-    def _net_on(self, device: "torch.device") -> "nn.Module":
-        """Return the network in evaluation mode, on the device and in its best memory layout."""
-        import torch
-
-        net = self.net.to(device).eval()
-        if self.architecture.takes_channels_last(device.type):
-            for module in net.modules():
-                if isinstance(module, torch.nn.Conv2d):
-                    module.to(memory_format=torch.channels_last)
-        return net
+    def _trace(
+        self, traced: Architecture, examples: Sequence[ImageSource], keep_weights: bool
+    ) -> State:
+        """Return `export_graph` of the network, run as `traced` runs it."""
+        net = move_network(self.net, self.architecture, "cpu")
+        return export_graph(
+            net,
+            lambda batch: traced.run_with_layers(net, batch).matrices,
+            self._as_batch(examples).numpy(),
+            keep_weights=keep_weights,
+        )
 
     @cached_property
     def _runs_graph(self) -> bool:
-        """Whether onnxruntime computes the features, and not torch."""
-        if self.graph is None:
-            return False
+        """Whether onnxruntime computes the features of a backbone with a graph, and not torch."""
         if self.header.get("graph"):
             return True
         if self.device not in ("auto", "cpu"):
@@ -339,65 +310,12 @@ class Backbone:
             return True
         return is_installed("onnxruntime") and not (self.device == "auto" and has_cuda())
 
-    def _run_graph(self, items: Sequence[ImageSource]) -> Batches:
-        """Yield each batch with the graph's outputs, in the type that they are stored in."""
-        assert self.graph is not None
-        images = self.prepare_images(items)
-        batch_size = max(PIXELS_PER_GRAPH_BATCH // self.architecture.side**2, 1)
-        while batch := list(islice(images, batch_size)):
-            outputs = self.graph.run({PIXELS: np.stack([image.pixels for image in batch])})
-            yield batch, [matrix.astype(self.architecture.feature_dtype) for matrix in outputs]
-
-    def _run_network(self, items: Sequence[ImageSource]) -> Batches:
-        """Yield the same from torch."""
-        with float32_kernels(self.tf32):
-            for batch, output in self._run_batches(items):
-                yield batch, self._fetch(output)
-
-    def _run_batches(
-        self, items: Sequence[ImageSource]
-    ) -> Iterator[tuple[list[PreparedImage], NetworkOutput]]:
-        """Yield each batch with its output. A GPU computes that while the next is being decoded."""
-        import torch
-
+    def _run(self, items: Sequence[ImageSource]) -> Batches:
+        if self.graph is not None and self._runs_graph:
+            return run_graph(self.graph, self.architecture, self.prepare_images(items))
         device = choose_device(self.device)
-        net = self._net_on(device)
-        batch_size = images_per_batch(device, self.architecture.side)
         images = self.prepare_images(items, on_cpu=device.type == "cpu")
-        waiting = list(islice(images, batch_size))
-        while waiting:
-            batch = waiting[:batch_size]
-            try:
-                with torch.no_grad():
-                    output = self.architecture.run_with_layers(net, _stack(batch).to(device))
-            except torch.OutOfMemoryError:
-                if len(batch) == 1:
-                    raise InputError(
-                        f"{self.name} does not fit into the free memory of {device}. Pass "
-                        f"{spell_option('device', 'cpu')}."
-                    ) from None
-                batch_size = len(batch) // 2
-                continue
-            waiting = waiting[len(batch) :]
-            waiting += islice(images, max(0, batch_size - len(waiting)))
-            yield batch, output
-
-    def _fetch(self, output: NetworkOutput) -> list[Array]:
-        """Return the output's matrices in the type that they are stored in, once checked."""
-        import torch
-
-        if not output.has_own_logits:
-            from nusa.preprocessing.user_network import not_own_logits
-
-            raise not_own_logits(self.name)
-        dtype = getattr(torch, self.architecture.feature_dtype)
-        return [matrix.to(dtype).cpu().numpy() for matrix in output.matrices]
-
-
-def _stack(images: Sequence[PreparedImage]) -> "Tensor":
-    import torch
-
-    return torch.from_numpy(np.stack([image.pixels for image in images]))
+        return run_network(self.net, self.architecture, images, device, self.tf32)
 
 
 def pretrained_backbone(name: str | None, device: str, defects: bool = False) -> Backbone:

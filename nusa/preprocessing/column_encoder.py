@@ -15,7 +15,7 @@ from nusa.support.moments import column_means
 from nusa.support.state import StoresArrays
 
 MAX_CATEGORIES = 50  # one-hot features for a column; its rarer categories share the last one
-MISSING = -2  # a missing category counts as one more category, coded just below `UNSEEN`
+MISSING = -2  # a missing category counts as one more category, encoded just below `UNSEEN`
 NO_FEATURE = -1  # in the one-hot table, for a code that sets no feature
 
 

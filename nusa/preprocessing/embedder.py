@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Protocol
 from nusa.support.arrays import Array, State
 from nusa.support.logger import ProgressCallback
 
-MAX_QUOTED_ERROR_LENGTH = 200
 # Follows a caveat that a model with the present preprocessing would not have.
 FIT_AGAIN = "This model keeps the scores that it was saved with; fit it again to change that"
 
@@ -45,8 +44,3 @@ class Embedder(Protocol):
 
     def embed(self, items: Sequence[Any], progress: ProgressCallback) -> Embedded:
         """Return the embedding of each item."""
-
-
-def summarize_error(error: BaseException) -> str:
-    """Return the start of the long message with which loading a pretrained network failed."""
-    return str(error).strip()[:MAX_QUOTED_ERROR_LENGTH]

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from nusa.preprocessing.embedder import summarize_error
-from nusa.support.errors import InputError, format_names
+from nusa.support.errors import InputError, format_names, summarize_error
 from nusa.support.optional import import_optional
 
 if TYPE_CHECKING:

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nusa.preprocessing.embedder import summarize_error
 from nusa.support.arrays import Array, State
-from nusa.support.errors import InputError
+from nusa.support.errors import InputError, summarize_error
 from nusa.support.optional import import_optional
 
 if TYPE_CHECKING:

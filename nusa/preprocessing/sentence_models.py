@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nusa.preprocessing.embedder import summarize_error
 from nusa.support.arrays import Array
 from nusa.support.devices import choose_device, float32_kernels
-from nusa.support.errors import InputError, spell_option
+from nusa.support.errors import InputError, spell_option, summarize_error
 from nusa.support.hashing import hash_arrays
 from nusa.support.optional import import_optional
 

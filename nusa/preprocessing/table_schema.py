@@ -11,11 +11,12 @@ from nusa.io.frames import check_labels, is_frame
 from nusa.io.libraries import frame_columns
 from nusa.io.options import DecimalMark, FileOptions, TableOptions, format_list
 from nusa.io.sources import open_source
-from nusa.preprocessing.column_inference import ColumnInference, TrainingTable, load_training_table
+from nusa.preprocessing.column_inference import ColumnInference
 from nusa.preprocessing.column_matching import name_columns_by_position
 from nusa.preprocessing.schema import Schema
 from nusa.preprocessing.table_transformer import TableBatch, TableTransformer
 from nusa.preprocessing.text_columns import possible_names
+from nusa.preprocessing.training_table import TrainingTable, load_training_table
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, spell_option
 from nusa.support.keywords import suggests_keywords

@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nusa.preprocessing.embedder import summarize_error
 from nusa.preprocessing.onnx_graph import StoredGraph, are_close, check_graph, trace_graph
 from nusa.preprocessing.sentence_models import PROBE_TEXT, TokenNetwork
 from nusa.preprocessing.text_windows import Tokens, Windows, WindowSplitter, unknown_share
 from nusa.support.arrays import Array, State
-from nusa.support.errors import InputError
+from nusa.support.errors import InputError, summarize_error
 from nusa.support.optional import import_optional
 
 TOKENIZER = "tokenizer"  # among the stored arrays: the bytes of its JSON

@@ -3,9 +3,8 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from nusa.preprocessing.embedder import summarize_error
 from nusa.preprocessing.patches import COLOURS, GRID, N_CHANNELS, N_PATCHES, PATCHES, middle_blocks
-from nusa.support.errors import InputError, spell_option
+from nusa.support.errors import InputError, spell_option, summarize_error
 from nusa.support.optional import import_optional
 
 if TYPE_CHECKING:

@@ -2,14 +2,13 @@
 
 import hashlib
 import inspect
-import sys
-import traceback
 from functools import cache
 from types import ModuleType
 from typing import Any
 
 from nusa.detectors.adapter import Adapter, is_scored_by_pyod
 from nusa.detectors.base import Detector
+from nusa.support.user_code import execute_module, failing_line
 
 MODULE_PREFIX = "nusa_method_"
 HASH_DIGITS = 8
@@ -27,9 +26,8 @@ def hash_code(code: bytes) -> str:
 
 def describe_failure(error: BaseException) -> str:
     """Return a method's error, with the line of the user's file if it arose there."""
-    frames = traceback.extract_tb(error.__traceback__)
-    lines = [frame.lineno for frame in frames if frame.filename.startswith(MODULE_PREFIX)]
-    place = f" (line {lines[-1]} of the method's file)" if lines else ""
+    line = failing_line(error, lambda file: file.startswith(MODULE_PREFIX))
+    place = f" (line {line} of the method's file)" if line else ""
     return f"{type(error).__name__}: {error}{place}"
 
 
@@ -83,7 +81,4 @@ class _UserEstimator(Adapter):
 
 @cache
 def _execute_module(code: bytes) -> ModuleType:
-    module = ModuleType(MODULE_PREFIX + hash_code(code))
-    sys.modules[module.__name__] = module
-    exec(compile(code, module.__name__, "exec", dont_inherit=True), module.__dict__)
-    return module
+    return execute_module(code, MODULE_PREFIX + hash_code(code))

@@ -1,10 +1,10 @@
-"""The splitting policy: no held-out sample may have a twin among the training samples.
+"""The splitting policy: no held-out sample may be a copy or near-copy of a training sample.
 
-A twin makes a held-out sample look too typical. Test results are then too good, and a threshold
+Such a held-out sample looks too typical. Test results are then too good, and a threshold
 that is calibrated on such samples flags too many new ones.
 
 1. Group identical training samples, and those that share a value of the user's `group` column.
-   A very common row, such as one of zeros, is no twin: new samples will repeat it too.
+   A very common row, such as one of zeros, is not grouped: new samples will repeat it too.
 2. Leave out a class that has fewer groups than there are splits.
 3. Group near-duplicates, if many samples have one.
 4. Group each class into blocks of consecutive samples, if there is a `time` column, if consecutive
@@ -28,6 +28,7 @@ from nusa.io.frames import check_labels
 from nusa.io.options import Divide
 from nusa.preprocessing.patches import PATCHES
 from nusa.splitting import dependence
+from nusa.splitting.near_duplicates import near_duplicate_groups, same_object_groups
 from nusa.splitting.stratified import merge_groups, stratified_split
 from nusa.support.arrays import Array, duplicate_ids, row_hashes
 from nusa.support.errors import InputError, format_names, spell_option
@@ -223,7 +224,7 @@ def _detect_dependence(train: DataSplit, divide: Divide, logger: ProgressLogger)
     if blocks is None:
         return near_duplicates
     if PATCHES in train.layers:
-        # The photos of a part are consecutive, so merging would chain each block to the next.
+        # The photos of one object are consecutive, so merging would chain each block to the next.
         return blocks[near_duplicates]
     return merge_groups(near_duplicates, blocks)
 
@@ -232,9 +233,9 @@ def _group_near_duplicates(x: Array, train: DataSplit, logger: ProgressLogger) -
     """Return the groups of near-duplicates and say so, or None if they are rare."""
     groups = None
     if PATCHES in train.layers:
-        groups = dependence.same_part_groups(train.layers[PATCHES], train.y)
+        groups = same_object_groups(train.layers[PATCHES], train.y)
     if groups is None:
-        groups = dependence.near_duplicate_groups(x, train.y)
+        groups = near_duplicate_groups(x, train.y)
     if groups is not None:
         n_grouped = (np.bincount(groups)[groups] > 1).sum()
         logger.warning(

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 MAX_CHOICES_LISTED = 30
+MAX_QUOTED_ERROR_LENGTH = 200
 # What a terminal obeys: control characters but tab and line feed, and changes of text direction.
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -66,3 +67,8 @@ def format_names(names: Iterable[object], limit: int = 8) -> str:
     if len(texts) > limit:
         return f"{shown} and {len(texts) - limit:,} more"
     return shown
+
+
+def summarize_error(error: BaseException) -> str:
+    """Return the start of another library's long error message, to quote in ours."""
+    return str(error).strip()[:MAX_QUOTED_ERROR_LENGTH]

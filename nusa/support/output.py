@@ -33,15 +33,16 @@ class Output:
         A JSON file of hashes, by each file's path from the record's folder.
     kind : str
         The kind of output, for messages, such as "a review".
-    is_ours : callable
+    is_ours : callable, optional
         Recognises a file that is not in the record, such as one from an earlier release.
+        By default none is ours.
     former_columns : sequence of list of str
         The columns with which earlier releases wrote these CSV files. Those are replaced too.
     """
 
     record: Path
     kind: str
-    is_ours: Recogniser
+    is_ours: Recogniser = lambda path: False
     former_columns: Sequence[list[str]] = ()
 
     @classmethod
@@ -94,6 +95,15 @@ class Output:
             accepted = [_columns(temporary), *self.former_columns]
             if needs_protection(path) and _columns(path) not in accepted:
                 raise overwrite_error(path, "has other columns than would be written")
+
+
+def remove_if_unchanged(path: Path, recorded_hash: str) -> bool:
+    """Remove an earlier output that nobody has changed, and return whether it was removed."""
+    with suppress(OSError):  # it may be gone, or open
+        if hash_file(path) == recorded_hash:
+            path.unlink()
+            return True
+    return False
 
 
 def hash_file(path: Path) -> str:

@@ -30,7 +30,7 @@ def build_from_file(name: str, option: str, is_built: Callable[[Any], bool]) -> 
         raise InputError(f"{spell_option(option, name)}: there is no file {path}.")
     with _as_a_script(path):
         with _explain_failure(f"{path} cannot be imported", path):
-            definitions = _execute(path)
+            definitions = vars(execute_module(path.read_bytes(), MODULE_NAME, str(path)))
         if attribute not in definitions:
             own = [k for k, v in definitions.items() if _is_defined_in_file(v) or is_built(v)]
             raise InputError(f"{path} defines no '{attribute}'. {did_you_mean(attribute, own)}")
@@ -41,19 +41,27 @@ def build_from_file(name: str, option: str, is_built: Callable[[Any], bool]) -> 
             return definition()
 
 
+def execute_module(code: bytes, name: str, file: str | None = None) -> ModuleType:
+    """Return the module that a user's code makes. Tracebacks show its `file`, or its name."""
+    module = ModuleType(name)
+    if file:
+        module.__file__ = file
+    sys.modules[name] = module  # a dataclass looks its module up
+    exec(compile(code, file or name, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def failing_line(error: BaseException, is_users_file: Callable[[str], bool]) -> int | None:
+    """Return the last line of a user's file that an error passed through, if there is one."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return next((frame.lineno for frame in frames[::-1] if is_users_file(frame.filename)), None)
+
+
 def describe_error(error: BaseException) -> str:
     """Return the start of an error from a user's code, with any key that was not found."""
     text = " ".join(str(error).split())[:MAX_ERROR_LENGTH].rstrip(".:")
     key = f" ({error.__cause__})" if isinstance(error.__cause__, KeyError) else ""
     return f"{type(error).__name__}: {text}{key}."
-
-
-def _execute(path: Path) -> dict[str, Any]:
-    module = ModuleType(MODULE_NAME)
-    module.__file__ = str(path)
-    sys.modules[MODULE_NAME] = module  # a dataclass looks its module up
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    return vars(module)
 
 
 def _is_defined_in_file(value: object) -> bool:
@@ -77,7 +85,6 @@ def _explain_failure(what: str, path: Path) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:  # a user's code may raise anything
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        place = f" at line {lines[-1]}" if lines else ""
+        line = failing_line(error, lambda file: file == str(path))
+        place = f" at line {line}" if line else ""
         raise InputError(f"{what}{place}: {describe_error(error)}") from error

@@ -7,7 +7,8 @@ import numpy as np
 
 from nusa.classifiers.stored_estimator import INPUT, open_session
 from nusa.export.estimators.columns import Columns, NotStorableError
-from nusa.export.graph import ML_OPSET, OPSET, Value
+from nusa.export.graph import ML_OPSET, Value
+from nusa.preprocessing.onnx_graph import OPSET
 from nusa.support.optional import import_optional
 from nusa.support.user_code import describe_error
 

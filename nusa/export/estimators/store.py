@@ -9,12 +9,7 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from nusa.classifiers.stored_estimator import CLASS_INDEX, INPUT, PROBABILITIES, StoredEstimator
-from nusa.classifiers.user_estimator import (
-    UserEstimator,
-    is_estimator,
-    library_of,
-    steps_of,
-)
+from nusa.classifiers.user_estimator import UserEstimator, is_estimator, library_of, steps_of
 from nusa.export.estimators.classifiers import classify
 from nusa.export.estimators.columns import Columns, NotStorableError
 from nusa.export.estimators.transformers import FUNCTIONS
@@ -32,7 +27,7 @@ MIN_TRIAL_SAMPLES_PER_CLASS = 10  # enough for a search with ten folds
 MAX_CHECKED_SAMPLES = 2000
 DIRTY_SHARE = 0.1  # of the made-up samples' cells that are missing, and that are unseen categories
 TOLERANCE = 1e-4  # of a probability, since some steps compute in float32
-WAY_ROUND = (
+WORKAROUND = (
     "Use other steps, or keep it in Python as nusa.OpenSetPipeline(classifier=...), which can be "
     "pickled."
 )
@@ -79,7 +74,7 @@ def store_estimator(estimator: UserEstimator, x: Array) -> StoredEstimator:
     except Exception as error:  # such as from a version of a library with other attributes
         is_expected = isinstance(error, NotStorableError)
         reason = f"{error}." if is_expected else f"converting it failed. {describe_error(error)}"
-        raise InputError(f"{estimator.name} cannot be stored: {reason} {WAY_ROUND}") from error
+        raise InputError(f"{estimator.name} cannot be stored: {reason} {WORKAROUND}") from error
     return stored
 
 
@@ -89,7 +84,7 @@ def _obstacle(step: Any) -> str:
     if library_of(step) not in LIBRARIES:
         return (
             f"a model file holds no code, and {name} is not from scikit-learn, LightGBM or "
-            f"XGBoost. {WAY_ROUND}"
+            f"XGBoost. {WORKAROUND}"
         )
     if name == "FrozenEstimator":
         return (
@@ -102,7 +97,7 @@ def _obstacle(step: Any) -> str:
         known = format_names(f"np.{function.__name__}" for function in FUNCTIONS)
         return (
             "a model file holds no code, and a FunctionTransformer's function is not one of "
-            f"{known}. Apply it to the table first. {WAY_ROUND.replace('Use', 'Or use')}"
+            f"{known}. Apply it to the table first. {WORKAROUND.replace('Use', 'Or use')}"
         )
     return ""
 
@@ -152,8 +147,8 @@ def _check_agreement(stored: StoredEstimator, estimator: UserEstimator, x: Array
     expected = estimator.forward(x)
     probabilities = np.exp(expected.logits)
     is_close = np.isclose(np.exp(actual.logits), probabilities, 0, TOLERANCE, equal_nan=True)
-    gap = np.abs(probabilities[np.arange(len(x)), actual.predicted] - expected.confidence)
-    same_class = (actual.predicted == expected.predicted) | (gap < TOLERANCE)
+    difference = np.abs(probabilities[np.arange(len(x)), actual.predicted] - expected.confidence)
+    same_class = (actual.predicted == expected.predicted) | (difference < TOLERANCE)
     if n_different := (~(same_class & is_close.all(axis=1))).sum():
         raise NotStorableError(
             f"as an ONNX graph it gives other answers for {n_different:,} of {len(x):,} samples"

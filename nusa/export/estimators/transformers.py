@@ -17,9 +17,8 @@ from sklearn.utils import _safe_indexing  # public, despite its name
 from nusa.export.estimators.columns import Columns
 from nusa.export.estimators.converter import convert_step
 from nusa.export.graph import Value
+from nusa.preprocessing.column_encoder import NO_FEATURE
 from nusa.support.arrays import Array
-
-NO_FEATURE = -1  # for a category whose one-hot features are all zero
 
 # What a `FunctionTransformer` may apply.
 FUNCTIONS: dict[Any, Callable[[Value], Value]] = {

@@ -46,7 +46,7 @@ def describe_comparison(comparison: Figures, models: list[Figures]) -> str:
     elif ours > theirs:
         opening = f"{leader} is ahead of {other}, but that may be chance."
     else:
-        opening = f"{leader} and {other} are level."
+        opening = f"{leader} and {other} are tied."
     sentences = [
         opening,
         f"It gives the right answer for {ours:.1%} of the same {headline['rows']:,} samples, "
