@@ -3,11 +3,7 @@
 Both are given the same four fifths of the samples, from which the model must also calibrate.
 """
 
-import argparse
-from pathlib import Path
-
 import numpy as np
-import pandas as pd
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
@@ -16,15 +12,8 @@ from sklearn.preprocessing import OrdinalEncoder
 
 from nusa import Dataset, Model
 from nusa.support.logger import SILENT
-from suite_data import (
-    BUSINESS_TABLES,
-    EMBEDDED,
-    HELD_OUT,
-    TABLES,
-    predict,
-    read,
-    train_test_split,
-)
+from suite_command import mean_over_seeds, suite_parser
+from suite_data import BUSINESS_TABLES, EMBEDDED, HELD_OUT, TABLES, predict, train_test_split
 
 N_SEEDS = 3  # of the split into training and test samples
 MAX_NATIVE_CATEGORIES = 255
@@ -69,21 +58,8 @@ def measure(data: Dataset, seed: int) -> dict[str, float]:
 
 def main() -> None:
     """Print the metrics of each data set, and their means over the tables that are not held out."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the suite's folder")
-    parser.add_argument(
-        "sets",
-        nargs="*",
-        default=[*(TABLES | BUSINESS_TABLES | HELD_OUT | EMBEDDED)],
-    )
-    args = parser.parse_args()
-    metrics = {}
-    for name in args.sets:
-        data = read(args.data, name)
-        by_seed = pd.DataFrame(measure(data, seed) for seed in range(N_SEEDS))
-        metrics[name] = by_seed.mean()
-        print(name, metrics[name].round(4).to_dict(), flush=True)
-    table = pd.DataFrame(metrics).T
+    args = suite_parser(__doc__, TABLES | BUSINESS_TABLES | HELD_OUT | EMBEDDED).parse_args()
+    table = mean_over_seeds(args, measure, N_SEEDS)
     print(table.round(3).to_string())
     means = table[table.index.isin([*TABLES, *BUSINESS_TABLES])].mean()
     print(f"Means over the tables:\n{means.round(4).to_string()}")

@@ -7,14 +7,13 @@ from itertools import product
 import numpy as np
 from scipy import stats
 
-from interval_coverage import as_study, numbered_classes
 from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.settings.settings import Selection
 from nusa_experiments.config.splits import select_splits
 from nusa_experiments.evaluation.advice import advise
-from nusa_experiments.evaluation.jobs import Job, Result
-from nusa_experiments.evaluation.metrics import evaluate
+from nusa_experiments.evaluation.jobs import Job
 from nusa_experiments.evaluation.ranking import Ranking
+from simulated_study import as_result, as_study, numbered_classes
 
 RIVALS = ("mahalanobis", "nusa", "knn", "lof", "cosine-knn", "vim", "energy")
 DEFAULT_AUROC = 0.75
@@ -83,13 +82,7 @@ def simulate(design, trial, lead=0):
             is_unknown = ~np.isin(labels, split)
             scores = noise + is_unknown * (class_shifts[labels] + seed_shifts[seed])
             job = Job(split=split, method=method, seed=seed)
-            results[job] = Result(
-                job=job,
-                evaluation=evaluate(scores, None, labels, split),
-                engine="fast",
-                seconds=0,
-                scores=scores if design.known else None,
-            )
+            results[job] = as_result(job, scores, labels, keep_scores=bool(design.known))
     settings = {method: {"method": method} for method in methods}
     return Ranking.from_study(as_study(results, labels, settings))
 

@@ -4,9 +4,7 @@ The first table is for models of the textures banded, blotchy and braided, which
 for blotchy. The second has the test metrics of the suite's embeddings, with and without the term.
 """
 
-import argparse
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +17,7 @@ from nusa.settings.settings import Selection
 from nusa.support.logger import SILENT
 from nusa_experiments.config.splits import select_splits
 from nusa_experiments.evaluation.metrics import ood_set_metrics
+from suite_command import suite_parser
 from suite_data import EMBEDDED, predict, read, read_subsampled, train_test_split
 
 KNOWN = ("banded", "blotchy", "braided")
@@ -66,7 +65,7 @@ def measure_class_split(data: Dataset, known: tuple[int, ...]) -> dict[tuple[str
         flagged = calibrator.predict(raw).outlier
         return {
             "auroc": ood_set_metrics(raw.score[is_known], raw.score[~is_known])["auroc"],
-            "caught": flagged[~is_known].mean(),
+            "true positive rate": flagged[~is_known].mean(),
             "false alarms": flagged[is_known].mean(),
         }
 
@@ -78,8 +77,7 @@ def measure_class_split(data: Dataset, known: tuple[int, ...]) -> dict[tuple[str
 
 def main() -> None:
     """Print both tables."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with text/ and photos/")
+    parser = suite_parser(__doc__)
     parser.add_argument("--sets", default=SETS, help="separated by commas")
     parser.add_argument("--first", type=int, help="use only this many class splits of each set")
     options = parser.parse_args()

@@ -4,9 +4,7 @@ In each class split, the examples are training samples of the largest unknown cl
 on the test samples, at a false-alarm setting of 5%.
 """
 
-import argparse
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,13 +12,8 @@ import pandas as pd
 from nusa import Dataset, Model
 from nusa.data.classes import ClassSplit
 from nusa.support.logger import SILENT
-from suite_data import (
-    EMBEDDED,
-    TABLES,
-    predict,
-    read_subsampled,
-    some_class_splits,
-)
+from suite_command import suite_parser
+from suite_data import EMBEDDED, TABLES, predict, read_subsampled, some_class_splits
 
 N_EXAMPLES = (0, 5, 20)
 N_CLASS_SPLITS = 3
@@ -52,10 +45,8 @@ def measure(data: Dataset, known: ClassSplit, n_examples: int) -> dict[str, floa
 
 def main() -> None:
     """Print the shares flagged on each data set, and their means by kind of data."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the suite's folder")
-    parser.add_argument("sets", nargs="*", default=[*TABLES, *EMBEDDED])
-    args = parser.parse_args()
+    args = suite_parser(__doc__, TABLES | EMBEDDED).parse_args()
+
     records = []
     for name in args.sets:
         data = read_subsampled(args.data, name)

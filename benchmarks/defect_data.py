@@ -30,16 +30,16 @@ def lay_out(data: Path, name: str, out: Path) -> Path:
     return folder
 
 
-def part_of(photo: Path) -> str:
-    """Return what tells the photographed part from others. Only a tile has several photos."""
+def object_of(photo: Path) -> str:
+    """Return what tells the photographed object from others. Only a tile has several photos."""
     tile, has_exposure, _ = photo.stem.partition("-")
     return tile if has_exposure else f"{photo.parent.name}/{photo.stem}"
 
 
 def is_held_back(photo: Path) -> bool:
     """Return whether a test photo is in the half that no choice was made on. Tiles stay whole."""
-    part = photo.stem.partition("-")[0]
-    return zlib.crc32(part.encode()) % 2 == 1
+    name = photo.stem.partition("-")[0]
+    return zlib.crc32(name.encode()) % 2 == 1
 
 
 def _bottle(root: Path) -> Iterator[tuple[Path, Path]]:

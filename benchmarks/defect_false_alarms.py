@@ -1,6 +1,6 @@
 """Measure the false-alarm rate of `nusa fit --defects` at its default of 5%.
 
-Each set's good training photos are split at random, by part, into those to fit on and those to
+Each set's good training photos are split at random, by object, into those to fit on and those to
 predict. Unlike the sets' own test photos, these are certain to be like the training photos.
 """
 
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import nusa
-from defect_data import SETS, lay_out, part_of
+from defect_data import SETS, lay_out, object_of
 from nusa.api.model import Model
 from nusa.data.reader import Batch
 from nusa.support.logger import SILENT
@@ -22,10 +22,10 @@ REPEATS_BY_SIZE = {40: 10, 150: 4}
 def false_alarm_rate(data: nusa.Dataset, n_photos: int, seed: int) -> float:
     """Return the share of the other good photos that a model of about `n_photos` flags."""
     good = data.parts["train"]
-    _, parts = np.unique([part_of(Path(name)) for name in good.ids], return_inverse=True)
-    order = np.random.default_rng(seed).permutation(parts.max() + 1)
-    n_parts = np.searchsorted(np.bincount(parts)[order].cumsum(), n_photos) + 1
-    is_fitted = np.isin(parts, order[:n_parts])
+    _, objects = np.unique([object_of(Path(name)) for name in good.ids], return_inverse=True)
+    order = np.random.default_rng(seed).permutation(objects.max() + 1)
+    n_objects = np.searchsorted(np.bincount(objects)[order].cumsum(), n_photos) + 1
+    is_fitted = np.isin(objects, order[:n_objects])
     model = Model.fit(replace(data, parts={"train": good.take(is_fitted)}), feedback=SILENT)
     others = good.take(~is_fitted)
     return model.pipeline.predict(Batch(others.x, layers=others.layers)).outlier.mean()

@@ -14,7 +14,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import nusa
-from defect_data import SETS, is_held_back, lay_out, part_of
+from defect_data import SETS, is_held_back, lay_out, object_of
 from nusa.api.model import Model
 from nusa.data.reader import Batch
 from nusa.io.masks import MASK_SIDE
@@ -91,14 +91,14 @@ def measure(answers: Answers, is_defect: Array, masks: Array, rows: Array) -> di
         by_set = pixel_metrics(maps[good], {"all": maps[defects]}, {"all": masks[defects]})
         metrics["Pixel AUROC"] = pooled_auroc(by_set)
     if (flagged := answers.flagged) is not None:
-        metrics |= {"False alarms": flagged[good].mean(), "Caught": flagged[defects].mean()}
+        metrics |= {"FPR": flagged[good].mean(), "TPR": flagged[defects].mean()}
     return metrics | {"MB": answers.n_bytes / 1e6}
 
 
-def resampled_leads(ours: Array, theirs: Array, is_defect: Array, parts: Array) -> Array:
-    """Return our lead in AUROC on bootstrap samples of the photographed parts."""
+def resampled_leads(ours: Array, theirs: Array, is_defect: Array, objects: Array) -> Array:
+    """Return our lead in AUROC on bootstrap samples of the photographed objects."""
     rng = np.random.default_rng(0)
-    members = [np.flatnonzero(parts == part) for part in np.unique(parts)]
+    members = [np.flatnonzero(objects == name) for name in np.unique(objects)]
     leads = []
     while len(leads) < N_BOOTSTRAPS:
         rows = np.concatenate([members[i] for i in rng.integers(len(members), size=len(members))])
@@ -129,9 +129,9 @@ def main() -> None:
         answers |= patchcore_answers(folder, photos, arguments.work / f"{name}-patchcore.npz")
         for method, of_method in answers.items():
             results[name, method] = measure(of_method, is_defect, masks, rows)
-        parts = np.array(list(map(part_of, photos)))
+        objects = np.array(list(map(object_of, photos)))
         ours, theirs = (answers[method].scores[rows] for method in ("nusa-auto", "PatchCore"))
-        leads.append(resampled_leads(ours, theirs, is_defect[rows], parts[rows]))
+        leads.append(resampled_leads(ours, theirs, is_defect[rows], objects[rows]))
 
     table = pd.DataFrame.from_dict(results, orient="index")
     print(table.round(3).to_string())

@@ -49,7 +49,7 @@ def shift_one_cell(x: Array, column_stds: Array, rng: np.random.Generator) -> Ar
 def without_range_guard(model: Model, data: Dataset, known: ClassSplit) -> OpenSetPipeline:
     """Return the model's pipeline without its range guard, calibrated on the same samples.
 
-    Switching the guard off is not enough, since the threshold allows for the guard's false alarms.
+    Switching it off is not enough, since the threshold allows for its false alarms.
     """
     data, _ = group_dependent_samples(data, len(SHARES), SILENT)  # as `Model.fit` did
     if model.pipeline.summary_.out_of_fold:

@@ -9,29 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.datasets import load_svmlight_file
 
 from nusa import Model
 from nusa.support.logger import SILENT
+from suite_data import GAS_COLUMNS, read_gas_batches
 
-N_SENSORS = 16
-FEATURES_PER_SENSOR = 8
-COLUMNS = [
-    f"sensor{sensor + 1}_{feature + 1}"
-    for sensor in range(N_SENSORS)
-    for feature in range(FEATURES_PER_SENSOR)
-]
 UNKNOWN_GAS = 6  # never trained on, to show what each model still catches
-
-
-def read_batches(folder: Path) -> dict[int, pd.DataFrame]:
-    """Return each batch in the folder as a table with the label "gas", in time order."""
-    batches = {}
-    for path in folder.glob("batch*.dat"):
-        x, y = load_svmlight_file(str(path), n_features=len(COLUMNS))
-        table = pd.DataFrame(x.toarray(), columns=COLUMNS).assign(gas=y.astype(int))
-        batches[int(path.stem.removeprefix("batch"))] = table
-    return dict(sorted(batches.items()))
 
 
 def measure(model: Model, known: pd.DataFrame, unknown: pd.DataFrame) -> dict[str, float]:
@@ -42,24 +25,24 @@ def measure(model: Model, known: pd.DataFrame, unknown: pd.DataFrame) -> dict[st
 
 
 def main() -> None:
-    """Print what each later batch shows, and what each cure restores.
+    """Print what each later batch shows, and what each update of the model restores.
 
-    A random half of the batch's known samples is for the cures, and all models are measured on
-    the other half. The cures of the batch before show how long they last.
+    A random half of the batch's known samples is for the updates, and all models are measured on
+    the other half. The updates of the batch before show how long they last.
     """
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of the batches")
     parser.add_argument("--train", type=int, nargs="+", default=[1], help="the training batches")
     parser.add_argument("--divide", default="auto", help="as for nusa fit")
     args = parser.parse_args()
-    batches = read_batches(args.data)
+    batches = read_gas_batches(args.data)
     train = pd.concat([batches.pop(number) for number in args.train])
     train = train[train.gas != UNKNOWN_GAS]
     fit = partial(Model.fit, label="gas", divide=args.divide, feedback=SILENT)
     model = fit(train)
 
     results = {}
-    previous_cures: dict[str, Model] = {}
+    previous_updates: dict[str, Model] = {}
     for number, batch in batches.items():
         known = batch[batch.gas != UNKNOWN_GAS]
         unknown = batch[batch.gas == UNKNOWN_GAS]
@@ -68,13 +51,13 @@ def main() -> None:
 
         is_recent = np.random.default_rng(number).permutation(len(known)) < len(known) / 2
         recent, test = known[is_recent], known[~is_recent]
-        cures = {
-            "calibrated": model.calibrate(recent[COLUMNS], feedback=SILENT),
+        updates = {
+            "calibrated": model.calibrate(recent[GAS_COLUMNS], feedback=SILENT),
             "fitted again": fit(pd.concat([train, recent])),
         }
-        for name, each in ({"unchanged": model} | cures | previous_cures).items():
+        for name, each in ({"unchanged": model} | updates | previous_updates).items():
             results[number, name] = measure(each, test, unknown)
-        previous_cures = {f"{name} on the batch before": each for name, each in cures.items()}
+        previous_updates = {f"{name} on the batch before": each for name, each in updates.items()}
     print(pd.DataFrame(results).T.astype(float).round(3).to_string(na_rep=""))
 
 

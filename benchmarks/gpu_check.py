@@ -99,7 +99,7 @@ def paint(n_images: int, size: tuple[int, int]) -> Iterable[tuple[Image.Image, i
         yield Image.fromarray(pixels).resize(size), int(label)
 
 
-class Samples(torch.utils.data.Dataset):
+class TorchImages(torch.utils.data.Dataset):
     """Files or PIL images, with their labels, as a plain torch program loads them."""
 
     def __init__(self, items: list, labels: Iterable[int], transform: Callable) -> None:
@@ -119,7 +119,7 @@ class Samples(torch.utils.data.Dataset):
 
 
 @dataclass
-class Check:
+class GpuCheck:
     """The files and the device of one run of this program."""
 
     folder: Path
@@ -128,7 +128,7 @@ class Check:
 
     @property
     def on_one_thread(self) -> bool:
-        """Whether all work is done by one thread, so that CPU time is the steadier clock."""
+        """Whether all work is done by one thread, so that CPU time is the less noisy clock."""
         return self.device.type == "cpu" and torch.get_num_threads() == 1
 
     def count(self, n_images: int, minimum: int = MIN_IMAGES) -> int:
@@ -171,7 +171,7 @@ class Check:
             torch.accelerator.synchronize()
         return clock() - start
 
-    def loader(self, samples: Samples, shuffle: bool = False) -> DataLoader:
+    def loader(self, samples: TorchImages, shuffle: bool = False) -> DataLoader:
         """Return the loader of a plain torch program."""
         n_workers = 0 if self.on_one_thread else min(cpu_count(), MAX_LOADER_WORKERS)
         is_cuda = self.device.type == "cuda"
@@ -181,7 +181,7 @@ class Check:
 # Plain torch, with its default settings
 
 
-def plain_network(check: Check, name: str) -> nn.Module:
+def plain_network(check: GpuCheck, name: str) -> nn.Module:
     """Return the network on the device."""
     net = NETWORKS[name].build()
     net.load_state_dict(torch.load(check.folder / f"{name}.pth"))
@@ -189,7 +189,7 @@ def plain_network(check: Check, name: str) -> nn.Module:
 
 
 @torch.no_grad()
-def plain_logits(check: Check, name: str, net: nn.Module, n_images: int) -> Tensor:
+def plain_logits(check: GpuCheck, name: str, net: nn.Module, n_images: int) -> Tensor:
     """Return the logits of a loop over a `DataLoader`."""
     network = NETWORKS[name]
     transform = transforms.Compose(
@@ -200,11 +200,11 @@ def plain_logits(check: Check, name: str, net: nn.Module, n_images: int) -> Tens
             transforms.Normalize(IMAGENET_PREPROCESSING["mean"], IMAGENET_PREPROCESSING["std"]),
         ]
     )
-    loader = check.loader(Samples(check.files(name, n_images), [0] * n_images, transform))
+    loader = check.loader(TorchImages(check.files(name, n_images), [0] * n_images, transform))
     return torch.cat([net(images.to(check.device)).cpu() for images, _ in loader])
 
 
-def plain_training(check: Check, images: Tensor, labels: Tensor) -> None:
+def plain_training(check: GpuCheck, images: Tensor, labels: Tensor) -> None:
     """Train the WideResNet with SGD, on images that a `DataLoader` crops and mirrors."""
     augment = transforms.Compose(
         [
@@ -213,7 +213,7 @@ def plain_training(check: Check, images: Tensor, labels: Tensor) -> None:
             np.array,
         ]
     )
-    samples = Samples(list(map(Image.fromarray, images.numpy())), labels.tolist(), augment)
+    samples = TorchImages(list(map(Image.fromarray, images.numpy())), labels.tolist(), augment)
     net = WideResNet(WRN, N_CLASSES).to(check.device)
     optimizer = torch.optim.SGD(net.parameters(), lr=0.1, momentum=0.9)
     for _ in range(EPOCHS):
@@ -233,7 +233,7 @@ def training_images(n_images: int) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(np.stack(images)), torch.tensor(labels)
 
 
-def train(check: Check, images: Tensor, labels: Tensor, device: torch.device) -> WideResNet:
+def train(check: GpuCheck, images: Tensor, labels: Tensor, device: torch.device) -> WideResNet:
     """Return the WideResNet that `extract-features` would train on this device."""
     checkpoint = check.folder / "training.checkpoint"
     checkpoint.unlink(missing_ok=True)
@@ -241,7 +241,7 @@ def train(check: Check, images: Tensor, labels: Tensor, device: torch.device) ->
     return train_backbone(WRN, images, labels, device=device, **options)
 
 
-def fit_energy_model(check: Check) -> Model:
+def fit_energy_model(check: GpuCheck) -> Model:
     """Return a model of the energy score on the small network's logits, fitted on the CPU."""
     backbone = check.backbone(SMALL, "cpu")
     classes, splits = read_folders(check.folder / SMALL, SILENT)
@@ -275,7 +275,7 @@ def relative_difference(found: np.ndarray, expected: np.ndarray) -> float:
     return float(np.abs(found - expected).max() / np.abs(expected).max())
 
 
-def compare_extraction(check: Check, name: str) -> Iterable[Difference]:
+def compare_extraction(check: GpuCheck, name: str) -> Iterable[Difference]:
     """Compare the device's features and layers with the CPU's, and with its own on a second run."""
     files = check.files(name, check.count(N_COMPARED))
     on_cpu = check.backbone(name, "cpu").embed(files, NO_PROGRESS)
@@ -300,18 +300,18 @@ def accuracy(net: WideResNet, images: Tensor, labels: Tensor) -> float:
     return float((predicted == labels).float().mean())
 
 
-def compare_training(check: Check) -> Iterable[Difference]:
+def compare_training(check: GpuCheck) -> Iterable[Difference]:
     """Compare the accuracy that training reaches on the device and the CPU, and repeat it."""
     images, labels = training_images(check.count(N_TRAINED_ON_CPU, MIN_TRAINING_IMAGES))
     devices = (torch.device("cpu"), check.device, check.device)
     on_cpu, first, second = (train(check, images, labels, device) for device in devices)
-    gap = abs(accuracy(first, images, labels) - accuracy(on_cpu, images, labels))
-    yield Difference("Trained accuracy, against the CPU", gap, ACCURACY_TOLERANCE)
+    difference = abs(accuracy(first, images, labels) - accuracy(on_cpu, images, labels))
+    yield Difference("Trained accuracy, against the CPU", difference, ACCURACY_TOLERANCE)
     weights = [net.head.weight.detach().cpu().numpy() for net in (first, second)]
     yield Difference("Trained weights, run twice", relative_difference(*weights), 0)
 
 
-def compare_scores(check: Check, model: Model) -> Iterable[Difference]:
+def compare_scores(check: GpuCheck, model: Model) -> Iterable[Difference]:
     """Compare one model's scores of images on the device and the CPU. It is left on the device."""
     files = check.files(SMALL, check.count(N_COMPARED))
     scores = []
@@ -322,7 +322,7 @@ def compare_scores(check: Check, model: Model) -> Iterable[Difference]:
     yield Difference("Scores, against the CPU", size, SCORE_TOLERANCE)
 
 
-def time_plain_inference(check: Check, name: str) -> dict[str, float]:
+def time_plain_inference(check: GpuCheck, name: str) -> dict[str, float]:
     """Return the seconds of extraction and of any scores, after a few images to warm up."""
     logits = partial(plain_logits, check, name, plain_network(check, name))
     logits(MIN_IMAGES)
@@ -333,7 +333,7 @@ def time_plain_inference(check: Check, name: str) -> dict[str, float]:
     return seconds
 
 
-def time_nusa(check: Check, images: Tensor, labels: Tensor, model: Model) -> dict[str, float]:
+def time_nusa(check: GpuCheck, images: Tensor, labels: Tensor, model: Model) -> dict[str, float]:
     """Return the seconds of each piece of work. The comparisons have warmed everything up."""
     seconds = {}
     for name, network in NETWORKS.items():
@@ -346,7 +346,7 @@ def time_nusa(check: Check, images: Tensor, labels: Tensor, model: Model) -> dic
     return seconds
 
 
-def run(check: Check) -> bool:
+def run(check: GpuCheck) -> bool:
     """Print the differences and the times, and return whether all results agree."""
     # Plain torch goes first, from small to large, so that it finds the memory allocator as a new
     # process does. nusa tunes the allocator for the whole process.
@@ -391,7 +391,7 @@ def main() -> None:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device
     print(f"{name}; torch {torch.__version__}; {torch.get_num_threads()} thread(s)\n", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        all_agree = run(Check(folder=Path(folder), device=device, share=args.share))
+        all_agree = run(GpuCheck(folder=Path(folder), device=device, share=args.share))
     sys.exit(0 if all_agree else 1)
 
 

@@ -4,18 +4,14 @@ import argparse
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import combinations
-from pathlib import Path
 
 import numpy as np
 
-from nusa.data.classes import Classes
 from nusa.settings.settings import Selection
-from nusa_experiments.config.description import Description
 from nusa_experiments.config.splits import select_splits
-from nusa_experiments.evaluation.jobs import Job, Result
-from nusa_experiments.evaluation.metrics import evaluate
+from nusa_experiments.evaluation.jobs import Job
 from nusa_experiments.evaluation.ranking import Ranking
-from nusa_experiments.evaluation.study import Study
+from simulated_study import as_result, as_study, numbered_classes
 
 METHODS = ("a", "b")
 METRICS = ("auroc", "aupr", "fpr95", "tpr_at_5")
@@ -105,16 +101,8 @@ def simulate(design, trial, skill_difference=SKILL_DIFFERENCE):
                 class_scores = skill * distances + class_offsets[number]
                 scores = class_scores[labels] + shared_noise + method_noise[number]
                 job = Job(split=split, method=method, seed=seed)
-                evaluation = evaluate(scores, None, labels, split)
-                results[job] = Result(
-                    job=job, evaluation=evaluation, engine="fast", seconds=0, scores=scores
-                )
+                results[job] = as_result(job, scores, labels)
     return Ranking.from_study(as_study(results, labels, {method: {} for method in METHODS}))
-
-
-def numbered_classes(n_classes):
-    """Return classes that are named by their numbers."""
-    return Classes(values=tuple(range(n_classes)), names=tuple(map(str, range(n_classes))))
 
 
 def _draw_splits(design, rng):
@@ -123,25 +111,6 @@ def _draw_splits(design, rng):
         return select_splits(selection, numbered_classes(design.n_classes))
     all_splits = list(combinations(range(design.n_classes), design.n_known))
     return [all_splits[index] for index in rng.permutation(len(all_splits))[: design.n_splits]]
-
-
-def as_study(results, labels, settings):
-    """Return a study of simulated results."""
-    run = Description.model_construct(
-        classes=numbered_classes(labels.max() + 1),
-        labels=labels,
-        data_options={},
-        outside={},
-        dependent_samples=False,
-        evaluate_on="test",
-    )
-    return Study(
-        title="",
-        protocol="not stated",
-        runs={Path(): run},
-        settings=settings,
-        results=results,
-    )
 
 
 def coverage(design, n_trials):

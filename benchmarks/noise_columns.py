@@ -1,8 +1,6 @@
 """Measure what 50 added columns of Gaussian noise cost a model, on the suite's tables."""
 
-import argparse
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +11,7 @@ from nusa.data.classes import ClassSplit
 from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.preprocessing.schema import Column
 from nusa.support.logger import SILENT
+from suite_command import suite_parser
 from suite_data import TABLES, predict, read_subsampled, some_class_splits, without_test
 
 N_NOISE_COLUMNS = 50
@@ -50,9 +49,7 @@ def measure(data: Dataset, known: ClassSplit, method: str) -> dict[str, float]:
 
 def main() -> None:
     """Print each table's metrics without and with the noise, and their means."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the suite's folder")
-    folder = parser.parse_args().data
+    folder = suite_parser(__doc__).parse_args().data
     records = []
     for name in TABLES:
         clean = read_subsampled(folder, name)

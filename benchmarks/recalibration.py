@@ -5,7 +5,6 @@ the other rows, at most 2,000. The rest is changed in one of the ways below, and
 up to 1,000 rows calibrate the model again, and up to 2,000 others measure it.
 """
 
-import argparse
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import pandas as pd
 
 from nusa import Model, ProgressLogger
 from nusa.support.logger import SILENT
+from suite_command import suite_parser
 from suite_data import read
 
 TABLES = ("dry-beans", "pendigits", "frogs", "obesity", "segment")
@@ -24,8 +24,8 @@ MAX_TRAINING_ROWS = 2000
 MAX_RECENT_ROWS = 1000
 MAX_TEST_ROWS = 2000
 MISSING_SHARE = 0.3
-FAR_IN_STDS = 1000
-N_FAR_ROWS = 50
+SHIFT_IN_STDS = 1000
+N_OUT_OF_RANGE_ROWS = 50
 
 Change = Callable[[pd.DataFrame], pd.DataFrame]
 
@@ -77,12 +77,12 @@ def cases(train: pd.DataFrame, rng: np.random.Generator) -> Iterator[tuple[str, 
     yield "20% unknown, and 1 sd", shift(1), 0.2
 
 
-def far_out(rows: pd.DataFrame, stds: pd.Series, rng: np.random.Generator) -> pd.DataFrame:
-    """Return some rows, each with one cell far out."""
-    rows = rows[:N_FAR_ROWS].fillna(rows.median(numeric_only=True))
+def out_of_range(rows: pd.DataFrame, stds: pd.Series, rng: np.random.Generator) -> pd.DataFrame:
+    """Return some rows, each with one cell far out of range."""
+    rows = rows[:N_OUT_OF_RANGE_ROWS].fillna(rows.median(numeric_only=True))
     stds = stds[stds > 0]
     steps = np.eye(len(stds))[rng.integers(len(stds), size=len(rows))] * stds.to_numpy()
-    rows[stds.index] += FAR_IN_STDS * steps * rng.choice([-1, 1], (len(rows), 1))
+    rows[stds.index] += SHIFT_IN_STDS * steps * rng.choice([-1, 1], (len(rows), 1))
     return rows
 
 
@@ -112,17 +112,17 @@ def measure(frame: pd.DataFrame, y: np.ndarray, hidden: int) -> Iterator[dict[st
                 "case": case,
                 "rate before": newer.metadata["calibrated_again"]["flagged_before"],
                 "rate after": flagged(newer, test),
-                "caught after": flagged(newer, change(unknown[:MAX_RECENT_ROWS])),
-                "far out caught": flagged(newer, far_out(test, train.std(numeric_only=True), rng)),
+                "TPR after": flagged(newer, change(unknown[:MAX_RECENT_ROWS])),
+                "TPR out of range": flagged(
+                    newer, out_of_range(test, train.std(numeric_only=True), rng)
+                ),
                 "warned": warnings.of_unknown_samples,
             }
 
 
 def main() -> None:
     """Print the means by case, and the rate after calibrating by case and table."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of the benchmark suite's data")
-    folder = parser.parse_args().data
+    folder = suite_parser(__doc__).parse_args().data
     rows = []
     for name in TABLES:
         frame, y = read_frame(folder, name)

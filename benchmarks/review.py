@@ -15,10 +15,9 @@ from nusa.data.reader import Batch
 from nusa.detectors.base import Savable
 from nusa.detectors.registry import methods_that_are
 from nusa.monitoring.review import Review, review_samples
-from nusa.splitting.policy import group_dependent_samples, split_dataset
 from nusa.support.arrays import Array
 from nusa.support.logger import SILENT
-from suite_data import read, stratified_subsample, train_test_split
+from suite_data import as_batch, read, stratified_subsample, train_test_split
 
 SETS = ("dry-beans", "pendigits", "frogs", "segment", "obesity", "banking77", "trashnet")
 BATCH_SIZE = 1000
@@ -26,7 +25,7 @@ SHARES = {"train": 0.6, "test": 0.4}
 MAX_TRAINING_SAMPLES = 8000
 N_TRIALS = 14  # for each data set
 MIN_HIDDEN_SAMPLES = 50
-MIN_CAUGHT = 0.5
+MIN_TPR = 0.5
 MAX_KNOWN_BATCHES = 3  # in each trial
 NEW_SHARES = (0.05, 0.05, 0.2)  # of each trial's other batches
 
@@ -58,23 +57,19 @@ def trials(data: Dataset, n_trials: int, n_hidden: int) -> Iterator[Trial]:
     labels, sizes = np.unique(data.parts["train"].y, return_counts=True)
     candidates = np.random.default_rng(0).permutation(labels[sizes >= MIN_HIDDEN_SAMPLES])
     for seed, hidden in enumerate(np.resize(candidates, (n_trials, n_hidden)).tolist()):
-        n_splits = 3  # the model will split its share again, to calibrate
-        grouped, _ = group_dependent_samples(replace(data, division_seed=seed), n_splits, SILENT)
-        splits = split_dataset(grouped, SHARES).parts
-        train = splits["train"].take(stratified_subsample(splits["train"].y, MAX_TRAINING_SAMPLES))
-        classes = grouped.classes.others(hidden)
+        split = train_test_split(data, seed, SHARES)
+        train = split.train.parts["train"]
+        train = train.take(stratified_subsample(train.y, MAX_TRAINING_SAMPLES))
+        classes = split.train.classes.others(hidden)
         model = Model.fit(
-            replace(grouped, parts={"train": train}),
-            known=grouped.classes.label_texts(classes),
+            replace(split.train, parts={"train": train}),
+            known=split.train.classes.label_texts(classes),
             seed=seed,
             feedback=SILENT,
         )
-        known = splits["test"].select_classes(classes)
-        unknown = grouped.parts["train"].select_classes(hidden)
-        batches = [
-            Batch(model.schema.recode(part.x, grouped.schema), layers=part.layers)
-            for part in (known, unknown)
-        ]
+        known = split.test.select_classes(classes)
+        unknown = split.all_samples.select_classes(hidden)
+        batches = [as_batch(model, split.train, samples) for samples in (known, unknown)]
         y = np.concatenate([known.y, unknown.y])
         indices = np.split(np.arange(len(y)), [len(known.y)])
         yield Trial(model, Batch.concatenate(batches), y, *indices)
@@ -131,9 +126,9 @@ def hidden_batches(trial: Trial, rng: np.random.Generator) -> Iterator[Record]:
     Where there are groups, the purity is the share of their samples that are of that class, and
     the coverage is the share of that class's samples that are in them.
     """
-    caught = trial.model.pipeline.predict(trial.samples.take(trial.unknown)).outlier.mean()
-    yield {"class is caught": caught >= MIN_CAUGHT}
-    for share in NEW_SHARES if caught >= MIN_CAUGHT else ():
+    tpr = trial.model.pipeline.predict(trial.samples.take(trial.unknown)).outlier.mean()
+    yield {"class is caught": tpr >= MIN_TPR}
+    for share in NEW_SHARES if tpr >= MIN_TPR else ():
         indices = draw(trial, share, rng)
         result = review(trial.model, trial.samples.take(indices))
         record = {"new_class": result.new_class, "shift": result.shift, "size": result.rows}

@@ -13,6 +13,7 @@ from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.settings.methods import SHORTLIST
 from nusa_experiments import compare
 from nusa_experiments.report import style
+from suite_command import suite_parser
 from suite_data import (
     CIFAR,
     EMBEDDED,
@@ -122,9 +123,7 @@ def print_summary(table: pd.DataFrame, means: pd.DataFrame) -> None:
 
 def main() -> None:
     """Run the suite, print the results, and for the test split save means.csv and the figure."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with tables/, text/, photos/ and other/")
-    parser.add_argument("sets", nargs="*", default=[*SUITE, *HELD_OUT])
+    parser = suite_parser(__doc__, SUITE | HELD_OUT)
     parser.add_argument("--out", type=Path, default=Path("results/suite"))
     parser.add_argument("--evaluate-on", choices=["test", "val"], default="test")
     parser.add_argument("--workers", type=int)

@@ -1,15 +1,15 @@
 """The benchmark suite's data sets: where they are, and how to read and split them."""
 
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.datasets import load_svmlight_file
 
-from gas_drift import read_batches
 from nusa import Dataset, Model, Prediction
 from nusa.api.reading import read_dataset
 from nusa.data.classes import ClassSplit
@@ -28,7 +28,16 @@ FEATURES_FOLDER = Path("results/suite/features")  # unpacked photos, and CIFAR-1
 MAX_TRAINING_SAMPLES = 3000
 FEW_TRAINING_SAMPLES = 100
 MIN_SAMPLES_PER_CLASS = 2
+FIT_SHARES = {"train": 0.8, "test": 0.2}
 MIN_SUBSAMPLE_SHARE = 1e-6
+
+N_SENSORS = 16
+FEATURES_PER_SENSOR = 8
+GAS_COLUMNS = [
+    f"sensor{sensor + 1}_{feature + 1}"
+    for sensor in range(N_SENSORS)
+    for feature in range(FEATURES_PER_SENSOR)
+]
 
 
 class Source(NamedTuple):
@@ -46,9 +55,19 @@ def load_loans(path: Path) -> pd.DataFrame:
     return loans.assign(**{"Interest.Rate": pd.qcut(rates, 4, labels=False)})
 
 
+def read_gas_batches(folder: Path) -> dict[int, pd.DataFrame]:
+    """Return each batch in the folder as a table with the label "gas", in time order."""
+    batches = {}
+    for path in folder.glob("batch*.dat"):
+        x, y = load_svmlight_file(str(path), n_features=len(GAS_COLUMNS))
+        table = pd.DataFrame(x.toarray(), columns=GAS_COLUMNS).assign(gas=y.astype(int))
+        batches[int(path.stem.removeprefix("batch"))] = table
+    return dict(sorted(batches.items()))
+
+
 def load_gas(folder: Path) -> pd.DataFrame:
     """Return the gas sensor batches as one table, in time order."""
-    return pd.concat(read_batches(folder).values(), ignore_index=True)
+    return pd.concat(read_gas_batches(folder).values(), ignore_index=True)
 
 
 TABLES = {
@@ -178,12 +197,14 @@ class TrainTestSplit(NamedTuple):
     all_samples: DataSplit
 
 
-def train_test_split(data: Dataset, seed: int) -> TrainTestSplit:
-    """Hold out a fifth of the samples as `nusa fit` would, keeping dependent samples together."""
+def train_test_split(
+    data: Dataset, seed: int, shares: Mapping[str, float] = FIT_SHARES
+) -> TrainTestSplit:
+    """Hold out some of the samples as `nusa fit` would, keeping dependent samples together."""
     data, _ = data.without_outliers("train")
     n_splits = 3  # the model will split its share again, to calibrate
     grouped, _ = group_dependent_samples(replace(data, division_seed=seed), n_splits, SILENT)
-    splits = split_dataset(grouped, {"train": 0.8, "test": 0.2}).parts
+    splits = split_dataset(grouped, shares).parts
     return TrainTestSplit(
         train=replace(grouped, parts={"train": splits["train"]}),
         test=splits["test"],

@@ -4,20 +4,19 @@ cleanlab (`pip install cleanlab`) gets five-fold probabilities of HistGradientBo
 At its defaults that diverges on classes of a few samples, so it also runs with an L2 penalty.
 """
 
-import argparse
 import warnings
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import numpy as np
-import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from nusa import Dataset, find_suspects
 from nusa.support.arrays import Array
 from nusa.support.logger import SILENT
-from suite_data import MAX_TRAINING_SAMPLES, TABLES, read, stratified_subsample
+from suite_command import mean_over_seeds, suite_parser
+from suite_data import MAX_TRAINING_SAMPLES, TABLES, stratified_subsample
 
 FLIPPED_SHARE = 0.03
 N_FOLDS = 5
@@ -69,19 +68,11 @@ def measure(data: Dataset, seed: int, tools: list[str]) -> dict[str, float]:
 
 def main() -> None:
     """Print the precisions on each table, and their means."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the suite's folder")
-    parser.add_argument("sets", nargs="*", default=list(TABLES))
+    parser = suite_parser(__doc__, TABLES)
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
     args = parser.parse_args()
-    precisions = {}
-    for name in args.sets:
-        data = read(args.data, name)
-        by_seed = pd.DataFrame(measure(data, seed, args.tools) for seed in range(args.seeds))
-        precisions[name] = by_seed.mean()
-        print(name, precisions[name].round(3).to_dict(), flush=True)
-    table = pd.DataFrame(precisions).T
+    table = mean_over_seeds(args, partial(measure, tools=args.tools), args.seeds)
     table.loc["mean"] = table.mean()
     print(table.round(3).to_string())
 

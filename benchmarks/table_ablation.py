@@ -4,7 +4,6 @@ It uses only samples that the recipe was chosen on: the validation splits of the
 and ADBench's development sets. The AUROCs are those of the raw score.
 """
 
-import argparse
 from collections.abc import Iterator
 from copy import copy
 from pathlib import Path
@@ -25,6 +24,7 @@ from nusa.preprocessing.encoder import WITH_CODES
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array
 from nusa.support.logger import SILENT
+from suite_command import suite_parser
 from suite_data import BUSINESS_TABLES, TABLES, read_subsampled, some_class_splits
 
 N_CLASS_SPLITS = 3
@@ -123,8 +123,7 @@ def print_losses(title: str, records: list[Any]) -> None:
 
 def main() -> None:
     """Print the ablation of the score, and of the class."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the suite's folder")
+    parser = suite_parser(__doc__)
     parser.add_argument("adbench", type=Path, help="ADBench's folder datasets/Classical")
     args = parser.parse_args()
 

@@ -156,6 +156,11 @@ def paint_scenes(root, classes=3, count=12, size=(48, 40), seed=0):
     return Path(root)
 
 
+def file_contents(folder="."):
+    """Return the bytes of every file below a folder, by its path."""
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def damaged(content, position, flip):
     """Return a file's bytes, damaged at a `position` from 0 (the start) to 1 (the end).
 

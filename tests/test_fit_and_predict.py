@@ -10,7 +10,16 @@ import pandas as pd
 import pytest
 
 from nusa import InputError, Model, read
-from support import COMMAND, blob_table, blobs, predictions, refused, save_features, succeeded
+from support import (
+    COMMAND,
+    blob_table,
+    blobs,
+    file_contents,
+    predictions,
+    refused,
+    save_features,
+    succeeded,
+)
 
 FIT = ["fit", "--features", "t.csv", "--label", "kind", "--out", "m.safetensors"]
 
@@ -193,10 +202,6 @@ def test_a_refused_predict_leaves_the_earlier_output_and_no_temporary_file(
 
 
 # Overwriting
-
-
-def file_contents():
-    return {path: path.read_bytes() for path in Path().rglob("*.*")}
 
 
 def test_a_command_overwrites_only_its_own_kind_of_output(nusa, table, features):

@@ -16,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 
 from nusa import InputError, Model
 from nusa_experiments.report.output import write_files
-from support import ROOT, refused, study, succeeded, trees
+from support import ROOT, file_contents, refused, study, succeeded, trees
 
 FIT = ["fit", "--features", "t.csv", "--method", "cosine-mean", "--out", "m.safetensors"]
 PREDICT = ["predict", "m.safetensors", "new.csv", "--out", "out/p.csv"]
@@ -40,10 +40,6 @@ def model():
     fitted = Model.fit("t.csv", method="mahalanobis")
     fitted.save("m.safetensors")
     return fitted
-
-
-def contents(folder="."):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def remove_hidden_files():
@@ -70,10 +66,10 @@ def test_an_edited_output_is_replaced_only_with_overwrite(nusa, model, command, 
     succeeded(nusa(*command))
     written = path.read_bytes()
     edit(path)
-    before = contents()
+    before = file_contents()
 
     refused(nusa(*command), str(path), "changed since", "--overwrite")
-    assert contents() == before
+    assert file_contents() == before
 
     succeeded(nusa(*command, "--overwrite"))
     assert path.read_bytes() == written
@@ -135,14 +131,14 @@ def test_overwrite_replaces_neither_an_input_nor_a_folder(nusa, model, features)
     Path("out/p.csv").mkdir(parents=True)
     Path("blobs.safetensors").write_text("the weights that made the features")
     extract = ["extract-features", "--weights", "blobs.safetensors", "--out", "blobs.npz"]
-    before = contents()
+    before = file_contents()
     refused(nusa(*PREDICT, "--overwrite"), "is a folder")
     refused(nusa(*PREDICT, "--out", "new.csv", "--overwrite"), "the input")
     refused(
         nusa(*FIT, "--features", features, "--out", "blobs.safetensors", "--overwrite"), "input"
     )
     refused(nusa(*extract, "--data", "none", "--overwrite"), "the input")
-    assert contents() == before
+    assert file_contents() == before
 
 
 @pytest.mark.parametrize(
@@ -178,11 +174,11 @@ def test_a_replaced_file_keeps_its_mode(nusa, model, mode):
 @pytest.mark.parametrize("name", ["review.json", "groups.csv", "review.html"])
 def test_a_review_that_cannot_replace_one_file_replaces_none(model, name):
     model.review("t.csv").save("out")
-    before = contents()
+    before = file_contents()
     review = model.review("new.csv")
     with Path("out", name).open(), pytest.raises(InputError, match="close it there"):
         review.save("out")
-    assert contents() == before
+    assert file_contents() == before
 
 
 def test_a_first_review_that_fails_leaves_no_file(model, monkeypatch):
@@ -196,7 +192,7 @@ def test_a_first_review_that_fails_leaves_no_file(model, monkeypatch):
     monkeypatch.setattr(Path, "replace", replace_all_but_the_page)
     with pytest.raises(OSError, match="No space"):
         model.review("new.csv").save("out")
-    assert contents("out") == {}
+    assert file_contents("out") == {}
 
 
 # Reports
@@ -207,10 +203,10 @@ def test_an_edited_file_of_a_report_is_kept(name):
     files = {"report.html": PAGE, "tables/ranking.csv": b"a,b\n1,2\n", "figures/ablation.pdf": b"%"}
     write_files(Path("out"), files)
     edit(Path("out", name))
-    before = contents()
+    before = file_contents()
     with pytest.raises(InputError, match="changed since"):
         write_files(Path("out"), files)
-    assert contents() == before
+    assert file_contents() == before
 
 
 def test_a_reports_table_without_a_hash_is_replaced_only_if_it_has_the_same_columns():
@@ -254,13 +250,13 @@ def test_the_hashes_that_release_0_2_kept_for_a_report_are_understood():
 
 
 def test_a_model_whose_header_is_too_large_is_refused(model, monkeypatch):
-    before = contents()
+    before = file_contents()
     header_size = int.from_bytes(Path("m.safetensors").read_bytes()[:8], "little")
     limit = "nusa.persistence.tensor_file.MAX_HEADER_BYTES"
     monkeypatch.setattr(limit, header_size - 1, raising=False)
     with pytest.raises(InputError, match="header"):
         model.save("m.safetensors")
-    assert contents() == before
+    assert file_contents() == before
 
 
 def test_a_graph_that_is_too_large_is_refused(nusa, model, monkeypatch):

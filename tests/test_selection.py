@@ -18,14 +18,10 @@ from nusa_experiments.benchmark.run import BASELINES
 from nusa_experiments.benchmark.specification import load_specification
 from nusa_experiments.config.splits import select_splits
 from nusa_experiments.extraction.extract import DEFAULT_BACKBONE
+from simulated_study import numbered_classes
 from support import NAMES, ROOT
 
 TEN_CLASSES = Classes(values=tuple(range(10)), names=tuple(NAMES))
-
-
-def numbered_classes(n_classes):
-    values = tuple(range(n_classes))
-    return Classes(values=values, names=tuple(map(str, values)))
 
 
 def class_splits(classes=TEN_CLASSES, **flags):
