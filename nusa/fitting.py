@@ -286,7 +286,7 @@ def _should_calibrate_out_of_fold(train: DataSplit, scale: Scale, config: ModelC
 
 
 def new_range_guard(data: Dataset, held_out: DataSplit | None) -> RangeGuard:
-    """Return the unfitted guard for these calibration samples, or for out-of-fold ones if None."""
+    """Return the unfitted range guard for these calibration samples. None means out of fold."""
     cv_samples = 0  # calibrating out of fold cross-validates all samples anyway
     if held_out is not None:
         n_groups = len(np.unique(group_indices(held_out.x, held_out.group)))
@@ -303,7 +303,9 @@ def _log_what_the_detector_reads(
     detector = pipeline.detector_
     if isinstance(detector, NullSpaceDetector):
         assert isinstance(pipeline.encoder_, ColumnEncoder)
-        size = Size(n_samples, pipeline.encoder_.n_features_out, len(pipeline.classes_))
+        size = Size(
+            rows=n_samples, columns=pipeline.encoder_.n_features_out, classes=len(pipeline.classes_)
+        )
         logger.info(detector.describe_null_spaces(method, [size]))
     if isinstance(detector, BuiltInDetector):
         detector.log_fit(pipeline.schema_, logger)

@@ -5,24 +5,31 @@
 
 from copy import copy, deepcopy
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from nusa.calibrating import (
+    Calibration,
+    CalibrationSamples,
+    calibrate_range_guard,
+    fit_calibrators,
+    samples_to_keep,
+)
 from nusa.calibration.calibrator import ConformalCalibrator, RawScores
 from nusa.calibration.conformal import check_enough_samples
 from nusa.calibration.loosening import recalibrate_guard
-from nusa.calibration.range_guard import RangeGuard, false_alarm_budget
+from nusa.calibration.range_guard import RangeGuard
 from nusa.calibration.scores import CalibrationScores
 from nusa.calibration.summary import CalibrationSummary
 from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.linear import LinearHead
 from nusa.data.reader import Batch, Reader
 from nusa.detectors.auto.defects import Defects
-from nusa.detectors.auto.layer_term import LayerTerm, select_layers, take_rows
-from nusa.detectors.base import Detector, HasClassicalThreshold, LearnsFromOutliers
+from nusa.detectors.auto.layer_term import select_layers, take_rows
+from nusa.detectors.base import Detector, LearnsFromOutliers
 from nusa.detectors.classifier_based import UsesConfirmedOutliers
-from nusa.detectors.encoder_layers import UsesEncoderLayers
+from nusa.detectors.encoder_layers import UsesEncoderLayers, layer_terms_of
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
 from nusa.forward_pass import FittedParts, ForwardPass
 from nusa.io.frames import as_float_matrix, check_labels, has_named_columns, is_invalid
@@ -48,13 +55,6 @@ from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
 from nusa.support.optional import explain_missing_libraries
 
 Auto = Literal["auto"]
-
-
-class Calibration(NamedTuple):
-    """A fitted calibrator, and its results on the calibration samples."""
-
-    calibrator: ConformalCalibrator
-    summary: CalibrationSummary | None
 
 
 class OpenSetPipeline:
@@ -215,7 +215,9 @@ class OpenSetPipeline:
             x = x.astype(np.float64, copy=False)
         labels = np.zeros(len(x), int) if y is None else check_labels(y, len(x))
         self.classes_, class_indices = np.unique(labels, return_inverse=True)
-        self.estimator_ = self.estimator and deepcopy(self.estimator).fit(x, class_indices)
+        self.estimator_ = None
+        if self.estimator is not None:
+            self.estimator_ = deepcopy(self.estimator).fit(x, class_indices)
 
         self.corrupt_cells_ = CorruptCells().fit(
             x, class_indices, self.schema_, self._has_embeddings
@@ -227,7 +229,9 @@ class OpenSetPipeline:
 
         outlier_x = None if outliers is None else self.read(outliers).x
         parts = self._part_fitter().fit(repaired, class_indices, batch.layers, outlier_x)
-        self.encoder_, self.classifier_, self.detector_ = parts
+        self.encoder_ = parts.encoder
+        self.classifier_ = parts.classifier
+        self.detector_ = parts.detector
         uses_outliers = isinstance(self.detector_, LearnsFromOutliers | UsesConfirmedOutliers)
         if outlier_x is not None and not uses_outliers:
             logger.warning(
@@ -285,18 +289,16 @@ class OpenSetPipeline:
         x = x[is_new]
         check_enough_samples(x, calibrator.false_alarm_rate)
 
-        distance = np.zeros(len(x))
-        if self.range_guard_ is not None:
-            self.range_guard_.calibrate(x, groups, calibrator.false_alarm_rate)
-            distance = self.range_guard_.distance(x)
-            # A category that only calibration samples have is in the schema, so it has no distance.
-            # But these samples stand for future ones with a new category, which will be flagged.
-            distance[self.range_guard_.calibration_flags_ & (distance == 0)] = 1
         new_x = batch.original_x[is_new].astype(np.float64, copy=False)
-        samples = Batch(new_x, layers=take_rows(batch.layers, is_new))
-        scores = self._calibration_scores(samples, external and external.select(is_new))
-        scores = scores.replace_in_both(guard_distance=distance)
-        self._fit_calibrator(calibrator, scores, true_classes, groups, out_of_fold=False)
+        new_samples = Batch(new_x, layers=take_rows(batch.layers, is_new))
+        if external is not None:
+            external = external.select(is_new)
+        scores = self._calibration_scores(new_samples, external)
+        if self.range_guard_ is not None:
+            rate = calibrator.false_alarm_rate
+            distance = calibrate_range_guard(self.range_guard_, x, groups, rate)
+            scores = scores.replace_in_both(guard_distance=distance)
+        self._fit_calibrator(calibrator, CalibrationSamples(scores, true_classes, groups))
 
         predicted = scores.with_layers.predicted
         extremes = CorruptCells().fit(x, predicted, self.schema_, self._has_embeddings)
@@ -368,7 +370,9 @@ class OpenSetPipeline:
             rate = calibrator.false_alarm_rate
             out_of_range = self.range_guard_.calibrate_out_of_fold(x, repaired, groups, rate)
             scores = scores.replace_in_both(guard_distance=out_of_range.astype(float))
-        self._fit_calibrator(calibrator, scores, true_classes, groups, out_of_fold=True)
+        self._fit_calibrator(
+            calibrator, CalibrationSamples(scores, true_classes, groups, out_of_fold=True)
+        )
         return self
 
     def recalibrated(
@@ -425,15 +429,9 @@ class OpenSetPipeline:
                 embeddings=self._has_embeddings,
             )
             scores = scores.replace_in_both(guard_distance=distance)
-            if is_far_out.sum() > false_alarm_budget(rate, len(x)):
-                kept = ~is_far_out
-                logger.warning(
-                    f"{is_far_out.sum():,} of the {len(x):,} samples lie very far from all others. "
-                    "They are taken as unknown ones and left out, so their like stays flagged."
-                )
-        true_classes = None if true_classes is None else true_classes[kept]
+            kept = samples_to_keep(is_far_out, rate, logger)
         renewed._fit_calibrator(
-            calibrator, scores.take(kept), true_classes, groups[kept], out_of_fold=False
+            calibrator, CalibrationSamples(scores, true_classes, groups).take(kept)
         )
         return renewed
 
@@ -455,7 +453,8 @@ class OpenSetPipeline:
     @property
     def defect_term(self) -> Defects | None:
         """The detector's term that scores the patches of photos, if it has one."""
-        return next((term for term in self._layer_terms if isinstance(term, Defects)), None)
+        terms = layer_terms_of(self.detector_)
+        return next((term for term in terms if isinstance(term, Defects)), None)
 
     def without_layers(self) -> Self:
         """Return the calibrated pipeline for samples that come without the encoder's layers.
@@ -477,7 +476,8 @@ class OpenSetPipeline:
         assert self.calibration_without_layers_ is not None
         reduced = copy(self)
         reduced.detector_ = self.detector_.without_layers()
-        reduced.calibrator_, reduced.summary_ = self.calibration_without_layers_
+        reduced.calibrator_ = self.calibration_without_layers_.calibrator
+        reduced.summary_ = self.calibration_without_layers_.summary
         reduced.calibration_without_layers_ = None
         return reduced
 
@@ -603,17 +603,15 @@ class OpenSetPipeline:
     def _forward(self, batch: Batch, external: Classification | None = None) -> ForwardPass:
         if external is None and self.estimator_ is not None:
             external = self.estimator_.classify(batch.original_x)
-        parts = FittedParts(self.encoder_, self.classifier_, self.detector_)
+        parts = FittedParts(
+            encoder=self.encoder_, classifier=self.classifier_, detector=self.detector_
+        )
         return parts.forward(batch.x, batch.layers, external)
 
     def _calibration_scores(
         self, samples: Batch, external: Classification | None = None
     ) -> CalibrationScores:
         return self._forward(self.read(samples), external).calibration_scores(len(self.classes_))
-
-    @property
-    def _layer_terms(self) -> list[LayerTerm]:
-        return self.detector_.layer_terms if isinstance(self.detector_, UsesEncoderLayers) else []
 
     @property
     def _has_embeddings(self) -> bool:
@@ -673,37 +671,9 @@ class OpenSetPipeline:
             raise InputError("A pipeline with calibrator=None cannot be calibrated.")
         return copy_of(self.calibrator, auto=ConformalCalibrator)
 
-    def _fit_calibrator(
-        self,
-        calibrator: ConformalCalibrator,
-        scores: CalibrationScores,
-        true_classes: Array | None,
-        groups: Array,
-        *,
-        out_of_fold: bool,
-    ) -> None:
-        n_classes = len(self.classes_)
-        classical_threshold = None
-        if calibrator.threshold == "classical":
-            if not isinstance(self.detector_, HasClassicalThreshold):
-                raise InputError(f"{method_name(self.detector_)} has no classical threshold.")
-            classical_threshold = self.detector_.classical_threshold(calibrator.false_alarm_rate)
-
-        def calibrate(raw: RawScores) -> Calibration:
-            fitted = copy(calibrator).fit(
-                raw,
-                n_classes,
-                groups=groups,
-                embeddings=self._has_embeddings,
-                widen_rare=self.detector_.protects_rare_classes,
-                classical_threshold=classical_threshold,
-            )
-            flagged = fitted.flag_calibration_samples(raw)
-            summary = CalibrationSummary.count(
-                true_classes, raw.predicted, flagged, n_classes, out_of_fold
-            )
-            return Calibration(calibrator=fitted, summary=summary)
-
-        self.calibrator_, self.summary_ = calibrate(scores.with_layers)
-        if self._layer_terms and all(term.is_optional for term in self._layer_terms):
-            self.calibration_without_layers_ = calibrate(scores.without_layers)
+    def _fit_calibrator(self, calibrator: ConformalCalibrator, samples: CalibrationSamples) -> None:
+        calibration, self.calibration_without_layers_ = fit_calibrators(
+            calibrator, samples, self.detector_, len(self.classes_), self._has_embeddings
+        )
+        self.calibrator_ = calibration.calibrator
+        self.summary_ = calibration.summary

@@ -89,7 +89,7 @@ def test_with_a_last_layer_the_score_is_a_sum_of_four_standardized_components():
 def early_term(layer, last_layer=None):
     unused = dict.fromkeys(["x", "head", "parameters"]) | {"last_layer": last_layer}
     y = np.arange(len(layer)) % 2
-    return EarlyLayers.fitted(TermSamples(layers={"a": layer}, y=y, kind="image", seed=0, **unused))
+    return EarlyLayers().fit(TermSamples(layers={"a": layer}, y=y, kind="image", seed=0, **unused))
 
 
 def test_the_early_layers_are_standardized_as_if_each_sample_were_left_out():

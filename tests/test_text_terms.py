@@ -35,7 +35,7 @@ def counts(telling):
 
 
 def test_the_middle_term_weighs_the_null_space_shares_of_the_predicted_class_and_its_rival():
-    term = MiddleLayer.fitted(samples(NOISE, middle=in_own_subspace(Y, seed=0)))
+    term = MiddleLayer().fit(samples(NOISE, middle=in_own_subspace(Y, seed=0)))
     new = {"middle": in_own_subspace(Y, seed=1)}
     # The shares are near 0 for the true class, and near 1 for the others.
     assert np.median(term.score(new, Y)) == pytest.approx(-middle_layer.RIVAL_WEIGHT, rel=0.1)
@@ -47,7 +47,7 @@ def test_the_middle_term_weighs_the_null_space_shares_of_the_predicted_class_and
 def test_the_directions_of_a_small_class_do_not_span_its_texts():
     y = np.arange(12) % 3
     middle = np.random.default_rng(0).normal(size=(12, 60))
-    term = MiddleLayer.fitted(samples(NOISE[:12], y, middle=middle))
+    term = MiddleLayer().fit(samples(NOISE[:12], y, middle=middle))
     points = (middle[y == 0] - term.mean_).T
     residuals = points - term.bases_[:, 0] @ np.linalg.lstsq(term.bases_[:, 0], points)[0]
     assert (np.linalg.norm(residuals, axis=0) > 0.1 * np.linalg.norm(points, axis=0)).all()
@@ -58,23 +58,23 @@ def test_the_middle_term_is_the_same_if_the_fast_svd_does_not_converge(monkeypat
         raise np.linalg.LinAlgError
 
     given = samples(NOISE[:30], Y[:30], middle=in_own_subspace(Y[:30], seed=0))
-    expected = MiddleLayer.fitted(given).score(given.layers, given.y)
+    expected = MiddleLayer().fit(given).score(given.layers, given.y)
     monkeypatch.setattr(np.linalg, "svd", fail)
-    np.testing.assert_allclose(MiddleLayer.fitted(given).score(given.layers, given.y), expected)
+    np.testing.assert_allclose(MiddleLayer().fit(given).score(given.layers, given.y), expected)
 
 
 @pytest.mark.parametrize(("cls", "name"), [(MiddleLayer, "middle"), (WordCounts, "words")])
 @pytest.mark.parametrize("value", [0, 1])
 def test_texts_that_are_all_the_same_add_a_constant(cls, name, value):
     layers = {name: np.full((len(Y), 8), float(value))}
-    term = cls.fitted(samples(NOISE, **layers))
+    term = cls().fit(samples(NOISE, **layers))
     assert np.ptp(term.score(layers, Y)) < 1e-6
     assert np.isfinite(term.revise_logits(layers, NOISE[:, :3])).all()
 
 
 def test_the_words_vote_as_a_ridge_regression_on_tfidf_does():
     words = counts(telling=3)
-    term = WordCounts.fitted(samples(NOISE, words=words))
+    term = WordCounts().fit(samples(NOISE, words=words))
     tfidf = TfidfTransformer().fit_transform(words).toarray()
     expected = Ridge(word_counts.RIDGE_PENALTY).fit(tfidf, np.eye(3)[Y]).predict(tfidf)
     found = term.revise_logits({"words": words}, np.zeros((len(Y), 3)))
@@ -84,18 +84,18 @@ def test_the_words_vote_as_a_ridge_regression_on_tfidf_does():
 def test_words_that_tell_nothing_leave_the_classes_to_the_kernel_head():
     given = samples(NOISE + 2 * np.eye(6)[Y], words=counts(telling=0))
     own = given.head.classify(given.x)
-    revised = WordCounts.fitted(given).revise_logits(given.layers, own.logits)
+    revised = WordCounts().fit(given).revise_logits(given.layers, own.logits)
     assert (revised.argmax(axis=1) == own.predicted).mean() > 0.97
 
 
 def test_a_text_without_the_words_of_its_class_gets_a_higher_score():
-    term = WordCounts.fitted(samples(NOISE, words=counts(telling=3)))
+    term = WordCounts().fit(samples(NOISE, words=counts(telling=3)))
     with_words, without = (term.score({"words": counts(telling)}, Y) for telling in (3, 0))
     assert (without > with_words).all()
 
 
 def test_a_word_of_a_single_text_leaves_no_trace():
     words = np.column_stack([counts(telling=3), np.arange(len(Y)) == 7])
-    term = WordCounts.fitted(samples(NOISE, words=words))
+    term = WordCounts().fit(samples(NOISE, words=words))
     assert term.idf_[-1] == 0
     assert not term.coef_[-1].any()

@@ -66,8 +66,10 @@ def evaluate_models(
 
 def name_models(first: Any, others: Any, name: str) -> dict[str, Any]:
     """Return the models by name. `others` is None, a model, a sequence of them or a mapping."""
+    if others is None:
+        return {name: first}
     if not isinstance(others, Mapping):
-        listed = others if isinstance(others, list | tuple) else [others] * (others is not None)
+        listed = others if isinstance(others, list | tuple) else [others]
         others = {f"model {number}": other for number, other in enumerate(listed, start=2)}
     if name in others:
         raise InputError(f"Two models are named '{name}'. Give each its own name.")

@@ -21,7 +21,7 @@ NAMES = Disclosure(
     "single values",
     "The names of the classes, of the training data's file and columns, and of every category.",
 )
-ANSWERS: dict[Level, str] = {
+ADVICE: dict[Level, str] = {
     "samples": "It holds training samples. Share it only as you would share the data.",
     "unknown": "It may hold training samples. Share it only as you would share the data.",
     "mixtures": "It holds mixtures of a few training samples each, which can be close to them.",
@@ -114,8 +114,10 @@ def _describe_training_data(model: "Model", parts: dict[str, Any]) -> dict[str, 
             entries.append({"part": name, **disclosure._asdict(), "bytes": n_bytes})
     entries.sort(key=lambda entry: -get_args(Level).index(entry["level"]))
     level = entries[0]["level"]
-    is_unmasked = level == "mixtures" and not model.metadata.get("masked", True)
-    return {"level": level, "text": ANSWERS[level] + UNMASKED * is_unmasked, "parts": entries}
+    text = ADVICE[level]
+    if level == "mixtures" and not model.metadata.get("masked", True):
+        text += UNMASKED
+    return {"level": level, "text": text, "parts": entries}
 
 
 def _find_part(model: "Model", name: str) -> object:

@@ -10,10 +10,7 @@ from nusa.calibration.conformal import check_enough_samples, check_rate
 from nusa.data.calibration_labels import CALIBRATION_SPLITS, read_known_samples
 from nusa.data.classes import Classes
 from nusa.data.dataset import Dataset, DataSplit
-from nusa.data.labelled import (
-    LabelledSource,
-    LabelMatcher,
-)
+from nusa.data.labelled import LabelledSource, LabelMatcher
 from nusa.data.reader import Reader
 from nusa.io.options import Divide
 from nusa.monitoring.calibration_checks import check_recent_samples, describe_loosening
@@ -42,7 +39,7 @@ def recalibrate(
     logger = reader.logger
     rate = model.calibrator.false_alarm_rate if false_alarm_rate is None else false_alarm_rate
     check_rate(rate)
-    divide = _choose_divide(divide, model)
+    divide = _how_to_split(divide, model)
 
     # The new range guard decides which missing values are accepted.
     reader = replace(reader, schema=replace(reader.schema, allows_missing=True))
@@ -64,8 +61,7 @@ def recalibrate(
     pipeline = model.pipeline.recalibrated(
         batch, labels, groups=groups, false_alarm_rate=rate, logger=logger
     )
-    assert pipeline.calibrator_ is not None
-    threshold = pipeline.calibrator_.overall_threshold_
+    threshold = pipeline.fitted_calibrator().overall_threshold_
     for sentence in _describe_changes(model, pipeline):
         logger.warning(sentence)
     usual = model.reference or ReferenceStatistics.approximate(model.pipeline, model.profile)
@@ -87,7 +83,7 @@ def recalibrate(
     return {"pipeline": pipeline, "metadata": metadata, "reference": reference}
 
 
-def _choose_divide(divide: Divide | None, model: "Model") -> Divide:
+def _how_to_split(divide: Divide | None, model: "Model") -> Divide:
     """Return how to find dependent samples: by default as when the model was fitted."""
     if divide is None:
         options = model.metadata.get("data_options", {})
@@ -109,8 +105,8 @@ def _group_samples(
         )
     classes = Classes(values=tuple(range(len(model.classes))), names=tuple(map(str, model.classes)))
     data = Dataset(parts={"train": recent}, classes=classes, schema=model.schema, divide=divide)
-    grouped, divided = group_dependent_samples(data, n_splits=1, logger=SILENT)
-    if divided == "blocks":
+    grouped, how_split = group_dependent_samples(data, n_splits=1, logger=SILENT)
+    if how_split == "blocks":
         logger.warning(
             "Near-duplicates and consecutive samples are taken as dependent, so they count as "
             f"fewer. Pass {spell_option('divide', 'random')} if they are independent."
@@ -122,8 +118,7 @@ def _group_samples(
 
 def _describe_changes(model: "Model", pipeline: OpenSetPipeline) -> list[str]:
     """Return a sentence on each choice that was made for the user, and on a rough threshold."""
-    calibrator = pipeline.calibrator_
-    assert calibrator is not None
+    calibrator = pipeline.fitted_calibrator()
     assert pipeline.range_guard_ is not None
     sentences = describe_loosening(model.pipeline.range_guard_, pipeline.range_guard_, model.schema)
     if model.calibrator.threshold == "classical":

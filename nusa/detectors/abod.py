@@ -12,19 +12,19 @@ from nusa.support.neighbours import nearest
 COPIES_PER_NEIGHBOUR = 8  # a generous allowance for temporary arrays, which sizes the batches
 
 
-def angle_scores(queries: Array, rows: Array, neighbours: Array) -> Array:
-    """Return the ABOD score of each query, given its neighbours' indices in `rows` (n, k)."""
+def angle_scores(queries: Array, train_x: Array, neighbours: Array) -> Array:
+    """Return the ABOD score of each query, given its neighbours' indices in `train_x` (n, k)."""
     k = neighbours.shape[1]
     a, b = np.triu_indices(k, 1)  # all pairs of neighbours
 
     def angle_variance(batch: Array) -> Array:
-        offsets = rows[neighbours[batch]].astype(np.float64) - queries[batch, None]
+        offsets = train_x[neighbours[batch]].astype(np.float64) - queries[batch, None]
         products = offsets @ offsets.mT  # (queries, k, k)
         squared_norms = np.einsum("qkk->qk", products)
         weighted_cosines = products[:, a, b] / squared_norms[:, a] / squared_norms[:, b]
         return weighted_cosines.var(axis=1)
 
-    values_per_query = COPIES_PER_NEIGHBOUR * k * rows.shape[1]
+    values_per_query = COPIES_PER_NEIGHBOUR * k * train_x.shape[1]
     return -apply_in_batches(angle_variance, np.arange(len(queries)), values_per_query)
 
 

@@ -50,7 +50,7 @@ class Reconstruction(Adapter):
 class AutoEncoder(Reconstruction):
     """The reconstruction error of an autoencoder.
 
-    Source: Aggarwal (2015), computed by PyOD. With z the standardised sample::
+    Source: Aggarwal (2015), computed by PyOD. With z the standardized sample::
 
         score(x) = ‖z − decoder(encoder(z))‖
 
@@ -69,7 +69,7 @@ class AutoEncoder(Reconstruction):
     hidden_neuron_list : tuple of int, default=(64, 32)
         The widths of the encoder's layers. The decoder mirrors them.
     batch_norm : bool, default=True
-        Whether the hidden layers have batch normalisation.
+        Whether the hidden layers have batch normalization.
     """
 
     source = "Aggarwal, 2015 (PyOD)"
@@ -86,7 +86,7 @@ class AutoEncoder(Reconstruction):
 class VAE(Reconstruction):
     """The reconstruction error of a variational autoencoder.
 
-    Source: Kingma and Welling (2014), computed by PyOD. With z the standardised sample::
+    Source: Kingma and Welling (2014), computed by PyOD. With z the standardized sample::
 
         loss = mean squared error + beta · min(KL divergence, capacity)
         score(x) = ‖z − decoder(h)‖      with h drawn from encoder(z)
@@ -112,7 +112,7 @@ class VAE(Reconstruction):
     latent_dim : int, default=2
         The dimension of h.
     batch_norm : bool, default=False
-        Whether the hidden layers have batch normalisation.
+        Whether the hidden layers have batch normalization.
     beta : float, default=1.0
         The weight of the KL term.
     capacity : float, default=0.0

@@ -211,7 +211,9 @@ class BuiltInDetector(Detector):
         n_samples, self.n_features_in_ = samples.shape
         labels = np.zeros(n_samples, int) if y is None else check_labels(y, n_samples)
         self.classes_, class_indices = np.unique(labels, return_inverse=True)
-        self.check_size(Size(n_samples, self.n_features_in_, len(self.classes_)))
+        self.check_size(
+            Size(rows=n_samples, columns=self.n_features_in_, classes=len(self.classes_))
+        )
         self._is_fitted = True
         return samples, class_indices
 

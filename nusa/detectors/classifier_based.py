@@ -104,10 +104,11 @@ class ClassifierDetector(BuiltInDetector, Generic[C]):
         return scores
 
     def _score_and_classify(self, x: Array) -> tuple[Array, Classification]:
+        classifier = self.classifier_
         scores = []
         classifications = []
-        for rows in self.classifier_.batches(len(x)):
-            output = self.classifier_.forward(x[rows])
+        for rows in classifier.batches(len(x)):
+            output = classifier.forward(x[rows])
             scores.append(self._score_output(x[rows], output))
             classifications.append(output.without_intermediates())
         return np.concatenate(scores), Classification.concatenate(classifications)

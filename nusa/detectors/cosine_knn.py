@@ -1,4 +1,4 @@
-"""Nearest-neighbour distance between L2-normalised samples."""
+"""Nearest-neighbour distance between L2-normalized samples."""
 
 from typing import ClassVar
 
@@ -16,9 +16,9 @@ MAX_DEFAULT_NEIGHBOURS = 50
 
 
 class CosineKNN(Savable):
-    """The distance to the k-th nearest training sample, after L2 normalisation.
+    """The distance to the k-th nearest training sample, after L2 normalization.
 
-    Source: Sun, Ming, Zhu and Li (2022). With z = x / ‖x‖, and zₖ the k-th nearest normalised
+    Source: Sun, Ming, Zhu and Li (2022). With z = x / ‖x‖, and zₖ the k-th nearest normalized
     training sample::
 
         score(x) = ‖z − zₖ‖
@@ -35,7 +35,7 @@ class CosineKNN(Savable):
     Attributes
     ----------
     train_samples_ : array of shape (n_samples, n_features)
-        The normalised training samples. Very large ones are not copied, but normalised in use.
+        The normalized training samples. Very large ones are not copied, but normalized in use.
     k_ : array of shape (1,)
         The k in use, at most the number of training samples.
     """

@@ -12,7 +12,7 @@ class Directional(Savable):
     """The cosine distance to the mean direction of the training samples.
 
     Source: the von Mises-Fisher model, whose negative log-likelihood is linear in this score. With
-    μ the mean of the L2-normalised training samples, itself normalised::
+    μ the mean of the L2-normalized training samples, itself normalized::
 
         score(x) = 1 − ⟨μ, x / ‖x‖⟩
 

@@ -9,6 +9,7 @@ import numpy as np
 from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.linear import LinearHead
 from nusa.detectors.auto.layer_term import Layers, LayerTerm, select_layers
+from nusa.detectors.base import Detector
 from nusa.detectors.classifier_based import ClassifierDetector
 from nusa.support.arrays import Array, batch_slices
 
@@ -60,3 +61,8 @@ class UsesEncoderLayers(ClassifierDetector[Classifier[Any]]):
         for name, _ in self.layer_term_parts:
             setattr(reduced, name, None)
         return reduced
+
+
+def layer_terms_of(detector: Detector) -> list[LayerTerm]:
+    """Return any fitted detector's terms on the encoder's layers. Most have none."""
+    return detector.layer_terms if isinstance(detector, UsesEncoderLayers) else []

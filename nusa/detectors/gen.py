@@ -1,4 +1,4 @@
-"""Generalised entropy (GEN)."""
+"""Generalized entropy (GEN)."""
 
 from typing import ClassVar
 
@@ -12,7 +12,7 @@ from nusa.support.arrays import Array
 
 
 class GEN(LogitDetector):
-    """The generalised entropy of the class probabilities p = softmax(logits).
+    """The generalized entropy of the class probabilities p = softmax(logits).
 
     With a sum over the M likeliest classes k::
 
@@ -43,7 +43,7 @@ class GEN(LogitDetector):
         min_probability: float = Field(default=0.0, ge=0, lt=0.5)
 
     def score(self, features: Array, logits: Array) -> Array:
-        """Return the generalised entropy."""
+        """Return the generalized entropy."""
         ascending = np.sort(softmax(logits, axis=1), axis=1)
         complements = 1 - ascending
         complements[:, -1] = ascending[:, :-1].sum(axis=1)  # where 1 − p would round to 0

@@ -121,11 +121,14 @@ class LogitDetector(LastLayerDetector):
             The features and logits are float64.
         """
         for rows, batch in float64_batches(features, values_per_row=len(self.bias)):
-            yield batch, batch @ self.weight.T + self.bias, labels[rows]
+            yield batch, self._logits(batch), labels[rows]
+
+    def _logits(self, features: Array) -> Array:
+        return features @ self.weight.T + self.bias
 
     def _energy(self, features: Array) -> Array:
         """Return −log Σ exp(logits), for the logits that these features give."""
-        return -logsumexp(features @ self.weight.T + self.bias, axis=1)
+        return -logsumexp(self._logits(features), axis=1)
 
     def _means_of_correct(self, features: Array, labels: Array) -> tuple[Array, Array]:
         """Return each class's mean over its correctly classified samples, and a mask of those.

@@ -151,7 +151,8 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
                     parameters=self.parameters,
                     seed=self.seed,
                 )
-                setattr(self, name, cls.fitted(samples))
+                if cls.applies_to(samples):
+                    setattr(self, name, cls().fit(samples))
 
     def log_fit(self, schema: Schema, logger: ProgressLogger) -> None:
         """Name the columns that were found irrelevant, and count the confirmed outliers."""

@@ -34,6 +34,11 @@ COSINE_DISTANCE_OFFSET = 1e-4
 MIN_COMPONENT_STD = 0.05
 
 
+def log_null_space_share(null_space_share: Array) -> Array:
+    """Return `NuSAKernel`'s score component 1."""
+    return np.log(null_space_share.clip(min=MIN_NULL_SPACE_SHARE))
+
+
 def log_landmark_distance(squared_landmark_distance: Array) -> Array:
     """Return `NuSAKernel`'s score component 2."""
     return np.log(squared_landmark_distance.clip(min=0) + LANDMARK_DISTANCE_OFFSET)
@@ -148,7 +153,7 @@ class NuSAKernel(ClassifierDetector[KernelHead], Savable, UsesBackboneLayer):
         backbone_logits = x @ self.backbone_weight_.T + self.backbone_bias_
         return np.column_stack(
             [
-                np.log(null_space_share.clip(min=MIN_NULL_SPACE_SHARE)),
+                log_null_space_share(null_space_share),
                 log_landmark_distance(squared_landmark_distance),
                 one_hot_distance(regression),
                 np.log(1 - cosines.max(axis=1) + COSINE_DISTANCE_OFFSET),

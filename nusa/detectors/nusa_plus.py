@@ -9,7 +9,7 @@ from nusa.classifiers.base import Classification
 from nusa.classifiers.training import NuSAHyperparameters
 from nusa.detectors.base import Size
 from nusa.detectors.classifier_based import NullSpaceDetector
-from nusa.support.arrays import Array, class_means, normalize_rows
+from nusa.support.arrays import Array, class_means, normalize_rows, softplus
 from nusa.support.disclosure import Disclosure
 from nusa.support.errors import UnsuitableError
 
@@ -102,7 +102,7 @@ class NuSAPlus(NullSpaceDetector):
         self.null_whitening_ = eigenvectors / np.sqrt(eigenvalues + ridge)
 
         predicted = self.classifier_.classify(x).predicted
-        share, negative_projection, squared_distance = self._measure(x, predicted)
+        share, negative_projection, squared_distance = self._raw_components(x, predicted)
         # A training sample lies nearer than a new one would, so take its leave-one-out distance.
         leverage = squared_distance / n_samples
         squared_distance = squared_distance / np.maximum(1 - leverage, MIN_ONE_MINUS_LEVERAGE)
@@ -111,13 +111,12 @@ class NuSAPlus(NullSpaceDetector):
         self.component_std_ = np.maximum(components.std(axis=1), EPSILON)
 
     def _score_output(self, x: Array, output: Classification) -> Array:
-        share, negative_projection, squared_distance = self._measure(x, output.predicted)
+        share, negative_projection, squared_distance = self._raw_components(x, output.predicted)
         components = np.column_stack([share, negative_projection, np.log(squared_distance)])
         z = (components - self.component_mean_) / self.component_std_
-        softplus = np.logaddexp(0, 2 * z)
-        return softplus @ np.array(self.parameters.weights)
+        return softplus(2 * z) @ np.array(self.parameters.weights)
 
-    def _measure(self, x: Array, predicted: Array) -> tuple[Array, Array, Array]:
+    def _raw_components(self, x: Array, predicted: Array) -> tuple[Array, Array, Array]:
         """Return the three components, the last before its logarithm."""
         null_part = normalize_rows(x) @ self.null_basis_
         is_nonzero = x.any(axis=1)  # as in NuSA, a zero vector lies wholly in the null space

@@ -44,7 +44,7 @@ class OpenMax(LogitDetector):
     def setup(self, features: Array, labels: Array) -> None:
         """Find each class's mean logits and Weibull distribution."""
         means, is_used = self._means_of_correct(features, labels)
-        self.mean_logits_ = means @ self.weight.T + self.bias
+        self.mean_logits_ = self._logits(means)
         batches = self.training_batches(features, labels)
         distances = np.concatenate([self._distances(logits, y) for _, logits, y in batches])
         tails = [
@@ -80,7 +80,7 @@ class OpenMax(LogitDetector):
 def fit_weibull(values: Array) -> tuple[float, float]:
     """Return the maximum-likelihood shape and scale of a Weibull distribution.
 
-    A general optimiser stops early at the shapes of thousands that a shifted tail has. So this
+    A general optimizer stops early at the shapes of thousands that a shifted tail has. So this
     solves the likelihood equation of the shape k: Σ xᵏ log x / Σ xᵏ − mean(log x) − 1 / k = 0.
     """
     from scipy.optimize import brentq  # slow to import

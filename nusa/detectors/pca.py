@@ -10,7 +10,7 @@ class PCA(Adapter):
     """PyOD's principal component score, which is not a reconstruction error.
 
     Source: Shyu, Chen, Sarinnapakorn and Chang (2003), as PyOD computes it. With z the
-    standardised sample, vⱼ the unit eigenvectors and wⱼ their shares of the variance::
+    standardized sample, vⱼ the unit eigenvectors and wⱼ their shares of the variance::
 
         score(x) = Σⱼ ‖z − vⱼ‖ / wⱼ
 

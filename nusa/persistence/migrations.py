@@ -138,7 +138,7 @@ def _model_1_to_2(header: Header, parts: Parts) -> tuple[Header, Parts]:
     added = {
         "layout": layout,
         "about": about,
-        "embedder": backbone and backbone | FORMAT_1_PREPROCESSING,
+        "embedder": backbone | FORMAT_1_PREPROCESSING if backbone else None,
         "clump": 1,
         "far_share": 0.0,
     }
@@ -167,7 +167,7 @@ def _model_2_to_3(header: Header, parts: Parts) -> tuple[Header, Parts]:
             "classical_threshold": header["classical_threshold"],
             "design_effect": header["clump"],
             "out_of_range_share": header["far_share"],
-            "summary": counts and _summary_2_to_3(counts),
+            "summary": _summary_2_to_3(counts) if counts else None,
         },
         "metadata": about | {"masked": False},  # the kernel head did not yet mask repeated values
     }
@@ -178,7 +178,7 @@ def _model_2_to_3(header: Header, parts: Parts) -> tuple[Header, Parts]:
         "classifier": classifier_state,
         "detector": _detector_2_to_3(header["scorer"]["method"], detector_state),
         "range_guard": _renamed(parts.get("guard", {}), RANGE_GUARD_KEYS),
-        "calibration": _renamed(parts["calibration"], CALIBRATION_KEYS),
+        "calibration": _calibration_2_to_3(parts["calibration"]),
         "profile": _renamed(parts.get("profile", {}), {"usual": "usual_values"}),
         "backbone": parts.get("backbone", {}),
     }
@@ -201,6 +201,12 @@ def _detector_2_to_3(method: str, state: State) -> State:
     if "usual" in state:
         state["component_mean"], state["component_std"] = state.pop("usual")
     return state
+
+
+def _calibration_2_to_3(state: State) -> State:
+    """Format 2 has the predicted classes only where each class has a threshold of its own."""
+    state = _renamed(state, CALIBRATION_KEYS)
+    return state | {"predicted": state["classes"]}
 
 
 def _schema_2_to_3(header: Header, has_range_guard: bool) -> dict[str, Any]:

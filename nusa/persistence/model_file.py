@@ -36,7 +36,7 @@ def write_model(path: Path, contents: ModelContents) -> None:
 def model_to_state(contents: ModelContents) -> tuple[Header, Parts]:
     """Return all that a model file holds: its header, and the arrays of each part."""
     header, parts = pipeline_to_state(contents.pipeline, contents.classes)
-    header["embedder"] = contents.embedder and contents.embedder.header
+    header["embedder"] = contents.embedder.header if contents.embedder else None
     header["metadata"] = contents.metadata
     if contents.embedder:
         parts["backbone"] = contents.embedder.weights()

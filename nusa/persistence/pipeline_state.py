@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nusa.calibrating import Calibration
 from nusa.calibration.calibrator import ConformalCalibrator
 from nusa.calibration.class_scaling import ClassScaling
 from nusa.calibration.conformal import ConformalThreshold
@@ -16,7 +17,7 @@ from nusa.detectors.base import Savable
 from nusa.detectors.classifier_based import ClassifierDetector
 from nusa.detectors.registry import make_detector, method_name
 from nusa.persistence.migrations import Header, Parts
-from nusa.pipeline import Calibration, OpenSetPipeline
+from nusa.pipeline import OpenSetPipeline
 from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.preprocessing.corrupt_cells import CorruptCells
 from nusa.preprocessing.schema import Schema
@@ -32,11 +33,11 @@ def pipeline_to_state(pipeline: OpenSetPipeline, classes: list[Any]) -> tuple[He
     encoder = pipeline.encoder_
     classifier = pipeline.classifier_
     detector = pipeline.detector_
-    calibrator = pipeline.calibrator_
     assert isinstance(encoder, ColumnEncoder)
     assert isinstance(detector, Savable)
-    assert calibrator is not None
-    settings, calibration = _calibration_to_state(Calibration(calibrator, pipeline.summary_))
+    settings, calibration = _calibration_to_state(
+        Calibration(calibrator=pipeline.fitted_calibrator(), summary=pipeline.summary_)
+    )
     if pipeline.calibration_without_layers_ is not None:
         settings[WITHOUT_LAYERS], second = _calibration_to_state(
             pipeline.calibration_without_layers_
@@ -46,7 +47,7 @@ def pipeline_to_state(pipeline: OpenSetPipeline, classes: list[Any]) -> tuple[He
         "classes": classes,
         "schema": pipeline.schema_.to_dict(),
         "scale": pipeline.scale,
-        "classifier": classifier and classifier_name(classifier),
+        "classifier": classifier_name(classifier) if classifier else None,
         "detector": {
             "method": method_name(detector),
             "seed": detector.seed,
@@ -80,8 +81,8 @@ def pipeline_from_state(header: Header, parts: Parts) -> OpenSetPipeline:
     pipeline.schema_ = Schema.from_dict(header["schema"])
     pipeline.corrupt_cells_ = CorruptCells()
     pipeline.corrupt_cells_.restore(parts["corrupt_cells"])
-    pipeline.encoder_ = encoder = ColumnEncoder(header["scale"])
-    encoder.restore(parts["encoder"])
+    pipeline.encoder_ = ColumnEncoder(header["scale"])
+    pipeline.encoder_.restore(parts["encoder"])
     pipeline.classifier_ = None
     if header["classifier"]:
         pipeline.classifier_ = CLASSIFIERS[header["classifier"]].from_state(parts["classifier"])
@@ -94,8 +95,11 @@ def pipeline_from_state(header: Header, parts: Parts) -> OpenSetPipeline:
     if "range_guard" in parts:
         pipeline.range_guard_ = RangeGuard()
         pipeline.range_guard_.restore(parts["range_guard"])
-    settings, state = header["calibration"], parts["calibration"]
-    pipeline.calibrator_, pipeline.summary_ = _calibration_from_state(settings, state)
+    settings = header["calibration"]
+    state = parts["calibration"]
+    calibration = _calibration_from_state(settings, state)
+    pipeline.calibrator_ = calibration.calibrator
+    pipeline.summary_ = calibration.summary
     if WITHOUT_LAYERS in settings:
         pipeline.calibration_without_layers_ = _calibration_from_state(
             settings[WITHOUT_LAYERS], arrays_with_prefix(state, f"{WITHOUT_LAYERS}_")
@@ -104,14 +108,15 @@ def pipeline_from_state(header: Header, parts: Parts) -> OpenSetPipeline:
 
 
 def _calibration_to_state(calibration: Calibration) -> tuple[dict[str, Any], State]:
-    calibrator, summary = calibration
+    calibrator = calibration.calibrator
+    summary = calibration.summary
     threshold = calibrator.overall_threshold_
     settings = {
         "false_alarm_rate": threshold.false_alarm_rate,
         "classical_threshold": threshold.classical_threshold,
         "design_effect": threshold.design_effect,
         "out_of_range_share": calibrator.out_of_range_share_,
-        "summary": summary and asdict(summary),
+        "summary": asdict(summary) if summary else None,
     }
     state = {
         "scores": threshold.scores,
@@ -138,10 +143,10 @@ def _calibration_from_state(settings: dict[str, Any], state: State) -> Calibrati
             design_effect=settings["design_effect"],
         ),
         calibration_classes=state["classes"],
-        predicted_classes=state.get("predicted", state["classes"]),
+        predicted_classes=state["predicted"],
         out_of_range_share=settings["out_of_range_share"],
     )
-    summary = settings["summary"] and CalibrationSummary(**settings["summary"])
+    summary = CalibrationSummary(**settings["summary"]) if settings["summary"] else None
     return Calibration(calibrator=calibrator, summary=summary)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nusa.classifiers.linear import LinearHead
-from nusa.detectors.nusa_kernel import MIN_COMPONENT_STD, MIN_NULL_SPACE_SHARE
+from nusa.detectors.nusa_kernel import MIN_COMPONENT_STD, log_null_space_share
 from nusa.support.arrays import Array
 from nusa.support.state import StoresArrays
 
@@ -70,7 +70,7 @@ class BackboneScore(StoresArrays):
         lead = largest - logits.mean(axis=1)
         return np.column_stack(
             [
-                np.log(null_space_share.clip(min=MIN_NULL_SPACE_SHARE)),
+                log_null_space_share(null_space_share),
                 -largest,
                 -lead / np.linalg.norm(x - self.centre_, axis=1).clip(min=MIN_LENGTH),
                 -np.log(np.linalg.norm(x, axis=1).clip(min=MIN_LENGTH)),

@@ -72,12 +72,13 @@ class Defects(LayerTerm):
     mean_: Array
     std_: Array
 
-    @classmethod
-    def fitted(cls, samples: TermSamples) -> Self | None:
-        """Return the fitted term, or None if the photos were not read for defects."""
-        if not {PATCHES, COLOURS} <= samples.layers.keys():
-            return None
-        self = cls()
+    @staticmethod
+    def applies_to(samples: TermSamples) -> bool:
+        """Return whether the photos were read for defects."""
+        return {PATCHES, COLOURS} <= samples.layers.keys()
+
+    def fit(self, samples: TermSamples) -> Self:
+        """Find the mean photos and the two null spaces, and the scale of their scores."""
         self.widths_ = {name: samples.layers[name].shape[1] for name in (PATCHES, COLOURS)}
         self.token_means_ = class_means(samples.layers[PATCHES], samples.y).astype(np.float16)
         self.colour_means_ = class_means(samples.layers[COLOURS], samples.y).astype(np.float32)

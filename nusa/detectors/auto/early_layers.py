@@ -56,12 +56,13 @@ class EarlyLayers(LayerTerm):
     std_: Array
     hinge_weights_: Array
 
-    @classmethod
-    def fitted(cls, samples: TermSamples) -> Self | None:
-        """Return the fitted term, or None for text."""
-        if samples.kind == "text":
-            return None
-        self = cls()
+    @staticmethod
+    def applies_to(samples: TermSamples) -> bool:
+        """Return whether the samples are not texts."""
+        return samples.kind != "text"
+
+    def fit(self, samples: TermSamples) -> Self:
+        """Find the mean and the covariance of all the layers."""
         self.widths_ = {name: layer.shape[1] for name, layer in samples.layers.items()}
         n_columns = sum(self.widths_.values())
         if n_columns > MAX_COLUMNS:

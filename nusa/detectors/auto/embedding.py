@@ -48,7 +48,10 @@ class EmbeddingRecipe(NuSAKernel):
 
     def geometry(self, x: Array, output: KernelOutput) -> Geometry:
         """Return where the samples of a forward pass lie, for comparing them with outliers."""
-        return Geometry(self.classifier_.space_.transform(x), output.squared_landmark_distance)
+        return Geometry(
+            points=self.classifier_.space_.transform(x),
+            squared_landmark_distance=output.squared_landmark_distance,
+        )
 
     def leave_one_out_geometry(self, x: Array) -> Geometry:
         """Return the same for some of the training samples `x`, as if they were new."""

@@ -41,17 +41,21 @@ class LayerTerm(StoresArrays, ABC):
         Whether a model may leave the term out for samples that come without their layers. It then
         uses a second calibration, which was made without the term.
     widths_ : dict of str to int
-        The number of columns of each layer that the term reads. `fitted` sets it.
+        The number of columns of each layer that the term reads. `fit` sets it.
     """
 
     is_optional: ClassVar[bool] = True
     disclosure: Disclosure
     widths_: dict[str, int]
 
-    @classmethod
+    @staticmethod
     @abstractmethod
-    def fitted(cls, samples: TermSamples) -> Self | None:
-        """Return the fitted term, or None if it is not for such samples."""
+    def applies_to(samples: TermSamples) -> bool:
+        """Return whether the term is for such samples."""
+
+    @abstractmethod
+    def fit(self, samples: TermSamples) -> Self:
+        """Learn from samples that the term applies to."""
 
     @abstractmethod
     def score(self, layers: Layers, predicted: Array) -> Array:

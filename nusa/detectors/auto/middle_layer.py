@@ -43,16 +43,17 @@ class MiddleLayer(LayerTerm):
     mean_: Array
     bases_: Array
 
-    @classmethod
-    def fitted(cls, samples: TermSamples) -> Self | None:
-        """Return the fitted term, or None without a text encoder's middle layer."""
-        if samples.kind != "text" or MIDDLE_LAYER not in samples.layers:
-            return None
+    @staticmethod
+    def applies_to(samples: TermSamples) -> bool:
+        """Return whether the samples have a text encoder's middle layer."""
+        return samples.kind == "text" and MIDDLE_LAYER in samples.layers
+
+    def fit(self, samples: TermSamples) -> Self:
+        """Find each class's principal directions."""
         x = np.asarray(samples.layers[MIDDLE_LAYER], np.float64)
         n_features = x.shape[1]
         n_classes = samples.y.max() + 1
         rank = min(MAX_RANK, n_features, np.bincount(samples.y).max())
-        self = cls()
         self.widths_ = {MIDDLE_LAYER: n_features}
         self.mean_ = np.zeros(n_features)
         self.bases_ = np.zeros((n_features, n_classes, rank), np.float32)

@@ -4,6 +4,7 @@ Each looks where the score components are blind. As a plain component it would a
 sample's score, and so hide other outliers.
 """
 
+from abc import ABC, abstractmethod
 from typing import ClassVar, Self
 
 import numpy as np
@@ -31,7 +32,7 @@ RELATION_PENALTY_START = 1.0  # the log squared length beyond that of the high q
 RELATION_PENALTY_SLOPE = 8.0
 
 
-class Penalty(StoresArrays):
+class Penalty(StoresArrays, ABC):
     """The term slope · max(0, log(statistic) − start), up to `MAX_PENALTY`.
 
     Attributes
@@ -44,9 +45,9 @@ class Penalty(StoresArrays):
     start_: Array
     slope_: Array
 
+    @abstractmethod
     def statistic(self, x: Array) -> Array:
         """Return a number for each sample that is not negative, and is large for an outlier."""
-        raise NotImplementedError
 
     def penalty(self, x: Array) -> Array:
         """Return the term of each sample."""

@@ -49,18 +49,19 @@ class WordCounts(LayerTerm):
     head_weight_: Array
     inverse_temperature_: Array
 
-    @classmethod
-    def fitted(cls, samples: TermSamples) -> Self | None:
-        """Return the fitted term, or None without a text encoder's word counts or for one class."""
-        if samples.kind != "text" or WORDS_LAYER not in samples.layers or not samples.y.any():
-            return None
+    @staticmethod
+    def applies_to(samples: TermSamples) -> bool:
+        """Return whether the samples have a text encoder's word counts, and several classes."""
+        return samples.kind == "text" and WORDS_LAYER in samples.layers and bool(samples.y.any())
+
+    def fit(self, samples: TermSamples) -> Self:
+        """Fit the ridge regression, and its blend with the kernel head."""
         from scipy import optimize, sparse  # slow to import, and not needed to predict
         from sklearn.preprocessing import normalize
 
         counts = sparse.csr_array(samples.layers[WORDS_LAYER])
         n_texts, n_buckets = counts.shape
         frequencies = np.bincount(counts.indices, minlength=n_buckets)
-        self = cls()
         self.widths_ = {WORDS_LAYER: n_buckets}
         self.idf_ = 1 + np.log((1 + n_texts) / (1 + frequencies))
         self.idf_[frequencies < MIN_TEXTS_PER_BUCKET] = 0
