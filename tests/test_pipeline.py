@@ -58,7 +58,7 @@ def count_rows(monkeypatch, owner, name, position):
 def test_predicting_encodes_a_sample_once_and_computes_its_kernel_once(monkeypatch, method):
     model = Model.fit(X, Y, HELD_OUT, method=method)
     encoded = count_rows(monkeypatch, ColumnEncoder, "_unscaled", position=1)
-    kernel_rows = count_rows(monkeypatch, kernel, "squared_distances", position=0)
+    kernel_rows = count_rows(monkeypatch, kernel.KernelHead, "_squared_landmark_distances", 1)
     model.predict(QUERIES)
     assert sum(encoded) == len(QUERIES)
     assert sum(kernel_rows) == len(QUERIES)
