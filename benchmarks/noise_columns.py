@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from nusa import Dataset, Model
 from nusa.data.classes import ClassSplit
 from nusa.detectors.registry import DEFAULT_METHOD
-from nusa.preprocessing.schema import Column
+from nusa.preprocessing.schema import FeatureColumn
 from nusa.support.logger import SILENT
 from suite_command import suite_parser
 from suite_data import TABLES, predict, read_subsampled, some_class_splits, without_test
@@ -22,7 +22,7 @@ METHODS = (DEFAULT_METHOD, "nusa-kernel")
 def with_noise(data: Dataset) -> Dataset:
     """Return a table with standard normal columns after its own."""
     rng = np.random.default_rng(0)
-    noise_columns = tuple(Column(f"noise {number}") for number in range(N_NOISE_COLUMNS))
+    noise_columns = tuple(FeatureColumn(f"noise {number}") for number in range(N_NOISE_COLUMNS))
     schema = replace(
         data.schema,
         n_features=data.schema.n_features + N_NOISE_COLUMNS,

@@ -59,12 +59,12 @@ def measure(data: nusa.Dataset, known_share: float, seed: int, method: str) -> d
     nearest_class = np.take(model.classes, raw.predicted)
     figures = {}
     for rate in FALSE_ALARM_RATES:
-        decisions = model.calibrator.with_rate(rate).predict(raw)
-        answers = np.where(decisions.outlier, UNKNOWN, nearest_class)
+        calibrated = model.calibrator.with_rate(rate).predict(raw)
+        answers = np.where(calibrated.outlier, UNKNOWN, nearest_class)
         f1 = f1_score(np.where(is_known, labels, UNKNOWN), answers, average="macro")
         figures[f"F1 at {rate:.0%}"] = 100 * f1
-        figures[f"false alarms at {rate:.0%}"] = decisions.outlier[is_known].mean()
-    return figures | {"AUROC": roc_auc_score(~is_known, decisions.score)}
+        figures[f"false alarms at {rate:.0%}"] = calibrated.outlier[is_known].mean()
+    return figures | {"AUROC": roc_auc_score(~is_known, calibrated.score)}
 
 
 def read_published(path: Path) -> pd.DataFrame:

@@ -302,9 +302,9 @@ class OpenSetPipeline:
 
         predicted = scores.with_layers.predicted
         extremes = CorruptCells().fit(x, predicted, self.schema_, self._has_embeddings)
-        if extremes.slips_:
+        if extremes.stray_cells_:
             logger.warning(
-                extremes.describe_slips(self.schema_, "calibration", "count as they are")
+                extremes.describe_stray_cells(self.schema_, "calibration", "count as they are")
             )
         return self
 
@@ -513,8 +513,10 @@ class OpenSetPipeline:
         raw, confidence = self.raw_scores(
             Batch(X.original_x[readable], blank_or_noise=kinds, layers=take_rows(layers, readable))
         )
-        decisions = calibrator.predict(raw)
-        return prediction.with_scores(readable, self.classes_, raw.predicted, confidence, decisions)
+        calibrated = calibrator.predict(raw)
+        return prediction.with_scores(
+            readable, self.classes_, raw.predicted, confidence, calibrated
+        )
 
     def read(self, X: Any) -> Batch:
         """Return the samples as the encoder and the range guard get them.

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from nusa.calibration.calibrator import Decisions
+from nusa.calibration.calibrator import CalibratedScores
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, printable
 
@@ -80,9 +80,14 @@ class Prediction:
         )
 
     def with_scores(
-        self, rows: Array, classes: Array, predicted: Array, confidence: Array, decisions: Decisions
+        self,
+        rows: Array,
+        classes: Array,
+        predicted: Array,
+        confidence: Array,
+        calibrated: CalibratedScores,
     ) -> Self:
-        """Return a copy with the classes and the decisions of these rows filled in.
+        """Return a copy with the classes and the calibrated scores of these rows filled in.
 
         :meta private:
         """
@@ -97,9 +102,9 @@ class Prediction:
         return replace(
             self,
             nearest_class=filled(self.nearest_class, classes[predicted]),
-            outlier=filled(self.outlier, decisions.outlier),
-            score=filled(self.score, decisions.score),
-            p_value=filled(self.p_value, decisions.p_value),
+            outlier=filled(self.outlier, calibrated.outlier),
+            score=filled(self.score, calibrated.score),
+            p_value=filled(self.p_value, calibrated.p_value),
             confidence=filled(self.confidence, confidence),
             class_index=filled(self.class_index, predicted),
         )

@@ -99,10 +99,10 @@ def test_a_sentinel_that_is_rare_in_each_column_but_common_in_the_table_is_a_cod
     x[np.arange(60), np.arange(60) % 20] = -99
     found = find(x)
     assert found.code_columns_.tolist() == list(range(20))
-    assert found.slips_ == []
+    assert found.stray_cells_ == []
 
 
-def test_slips_on_both_sides_become_the_median_of_the_rest():
+def test_stray_cells_on_both_sides_become_the_median_of_the_rest():
     x = np.random.default_rng(0).normal(size=(600, 1))
     dirty = np.concatenate([x, [[-1e9], [-500], [1e4]]])
     assert find(dirty).repair(dirty)[600:, 0].tolist() == [np.median(x)] * 3
@@ -122,7 +122,7 @@ def test_real_extremes_stay(column):
     assert not find(column.astype(float)[:, None]).changes_samples
 
 
-def test_a_jump_that_is_a_slip_among_even_values_is_natural_in_a_heavy_tail():
+def test_a_jump_that_is_stray_among_even_values_is_natural_in_a_heavy_tail():
     def with_next(values, next_value):
         return find(np.append(values, next_value)[:, None]).changes_samples
 

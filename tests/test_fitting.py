@@ -6,11 +6,13 @@ import pytest
 
 from nusa import Model, OpenSetPipeline
 from nusa.preprocessing.column_encoder import ColumnEncoder
-from nusa.preprocessing.schema import Column, Schema
+from nusa.preprocessing.schema import FeatureColumn, Schema
 
 
 def test_the_encoder_standardizes_numbers_but_only_centres_indicators():
-    schema = Schema(n_features=2, columns=(Column("size"), Column("bark", ("rough", "smooth"))))
+    schema = Schema(
+        n_features=2, columns=(FeatureColumn("size"), FeatureColumn("bark", ("rough", "smooth")))
+    )
     x = np.array([[2, 0], [6, 0], [4, 0], [np.nan, 1]])  # once filled, size has mean 4, variance 2
     encoder = ColumnEncoder("standard").fit(x, None, schema)
     # The features: size, "size is missing", "bark is rough", "bark is smooth".

@@ -10,7 +10,7 @@ import pytest
 
 import nusa
 from nusa import InputError, TableSchema
-from nusa.preprocessing.schema import Column, Schema
+from nusa.preprocessing.schema import FeatureColumn, Schema
 
 EUROS = "amount;rate\n164 €;5,5\n2.480 €;7,25\n9.143 €;1,5\n"
 DOLLARS = 'amount,rate\n"$1,365.19",5.5\n$210.50,7.25\n$980.00,1.5\n'
@@ -122,10 +122,10 @@ def test_percent_cells_are_fitted_beside_text_with_decimal_commas():
 @pytest.mark.parametrize(
     ("column", "expected"),
     [
-        (Column("rate"), FRACTIONS),
-        (Column("rate", digits=(0, 1)), FRACTIONS),
-        (Column("rate", ("0.007", "0.01125", "0.172", "3")), [2, 0, 3, 1]),
-        (Column("rate", ("0.7%", "1.125%", "17.2%", "300%")), [2, 0, 3, 1]),
+        (FeatureColumn("rate"), FRACTIONS),
+        (FeatureColumn("rate", digits=(0, 1)), FRACTIONS),
+        (FeatureColumn("rate", ("0.007", "0.01125", "0.172", "3")), [2, 0, 3, 1]),
+        (FeatureColumn("rate", ("0.7%", "1.125%", "17.2%", "300%")), [2, 0, 3, 1]),
     ],
 )
 @pytest.mark.parametrize("decimal", [None, "point"])

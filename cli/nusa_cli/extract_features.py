@@ -88,7 +88,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
 def _protect_checkpoint(weights: Path, out: Path | None) -> None:
     """Refuse to save the weights over the user's own checkpoint that they come from."""
     from nusa.persistence.tensor_file import kind_of
-    from nusa.preprocessing.backbone import weights_path_for
+    from nusa.persistence.weights_file import weights_path_for
     from nusa.settings.paths import DEFAULT_FEATURES
 
     if weights.is_file() and kind_of(weights) != "backbone":
@@ -96,7 +96,7 @@ def _protect_checkpoint(weights: Path, out: Path | None) -> None:
 
 
 def _print_summary(path: Path, dataset: "Dataset") -> None:
-    from nusa.preprocessing.backbone import weights_path_for
+    from nusa.persistence.weights_file import weights_path_for
 
     sizes = [f"{len(split.y):,} {name}" for name, split in dataset.parts.items()]
     sizes += [f"{len(x):,} {name}" for name, x in dataset.ood_sets.items()]

@@ -138,7 +138,7 @@ def _check_arguments(settings: "Settings", out: Path) -> None:
 def _protect_weights(out: Path, source: Path) -> None:
     """Refuse to write over the weights beside a feature file, which the model is built from."""
     from nusa.persistence.tensor_file import kind_of
-    from nusa.preprocessing.backbone import weights_path_for
+    from nusa.persistence.weights_file import weights_path_for
 
     if source.suffix == ".npz" and out.is_file() and kind_of(out) != "model":
         protect_inputs(out, weights_path_for(source))

@@ -1,26 +1,16 @@
 """The command `nusa predict`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import Annotated
 
 import typer
 
-from nusa.support.errors import InputError
-from nusa.support.files import allow_overwrite, protect_inputs
+from nusa.support.files import protect_inputs
 from nusa_cli import options
 from nusa_cli.options import option, switch
-from nusa_cli.terminal import (
-    EXIT_FAILED,
-    STOPPED_WITHOUT_CHANGES,
-    count_samples,
-    terminal_logger,
-    write_data,
-)
+from nusa_cli.terminal import EXIT_FAILED, command_context, count_samples, write_data
 
 EXAMPLES = ("nusa predict model.safetensors new-beans.csv --why --out predictions.csv",)
-
-if TYPE_CHECKING:
-    from nusa.io.options import DecimalMark
 
 
 def command(  # noqa: PLR0913 (one parameter for each flag)
@@ -34,11 +24,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         Path | None,
         option("DIR", "For a model of --defects: draw where each flagged photo is odd."),
     ] = None,
-    no_header: options.NoHeader = None,
-    encoding: options.Encoding = None,
-    decimal: options.Decimal = None,
-    backbone: options.TextEncoderCopy = None,
-    device: options.Device = None,
+    reading: options.ReadingFlags,
     workers: Annotated[
         int | None,
         option("N", "The number of processes for a large table (default: the cores, up to 4)."),
@@ -51,18 +37,13 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     """Classify each sample, or flag it as an outlier."""
     if out:
         protect_inputs(out, model, source)
-        if out.suffix.lower() != ".csv":
-            raise InputError(f"--out {out} must name a .csv file.")
-    with (
-        allow_overwrite(overwrite),
-        terminal_logger(on_interrupt=STOPPED_WITHOUT_CHANGES) as logger,
-    ):
-        from nusa.api.model import Model
+        options.check_suffix("--out", out, ".csv", any_case=True)
+    with command_context(overwrite) as logger:
         from nusa.api.prediction_csv import save_predictions, write_predictions
         from nusa.support.devices import keep_freed_memory
 
         keep_freed_memory()
-        batches = Model.load(model, device=device or "auto", backbone=backbone).stream(
+        batches = reading.load_model(model).stream(
             source,
             false_alarm_rate=false_alarm,
             carry=",".join(carry or ()),
@@ -70,9 +51,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
             heatmaps=heatmaps,
             workers="auto" if workers is None else workers,
             feedback=logger,
-            no_header=bool(no_header),
-            encoding=encoding,
-            decimal=cast("DecimalMark | None", decimal),  # `Model` validates it
+            **reading.file_options(),
         )
         counts = save_predictions(batches, out) if out else write_predictions(batches, write_data)
     n_scored = counts.samples - counts.problems

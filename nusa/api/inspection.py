@@ -10,7 +10,7 @@ import pandas as pd
 from nusa.calibration.range_guard import RangeGuard
 from nusa.calibration.summary import CalibrationSummary
 from nusa.persistence.model_file import ModelContents, model_to_state
-from nusa.preprocessing.schema import Column
+from nusa.preprocessing.schema import FeatureColumn
 from nusa.support.disclosure import Disclosure, Level, disclosure_of
 from nusa.support.errors import InputError
 
@@ -90,7 +90,7 @@ def _describe_columns(model: "Model") -> list[dict[str, Any]]:
     return columns
 
 
-def _describe_values(column: Column, index: int, guard: RangeGuard | None) -> dict[str, Any]:
+def _describe_values(column: FeatureColumn, index: int, guard: RangeGuard | None) -> dict[str, Any]:
     if column.categories is not None:
         return {
             "type": "category",

@@ -239,8 +239,7 @@ def _find_backbone(feature_file: Path, weights_hash: str, device: str) -> Embedd
     Without it the features can still be used, but a model of them cannot take images.
     """
     # Imported here, so that reading a table does not load the image code.
-    from nusa.persistence.weights_file import load_backbone
-    from nusa.preprocessing.backbone import weights_path_for
+    from nusa.persistence.weights_file import load_backbone, weights_path_for
 
     try:
         backbone = load_backbone(weights_path_for(feature_file), device)

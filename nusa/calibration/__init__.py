@@ -1,1 +1,1 @@
-"""The calibration step: raw outlier scores to decisions at a chosen false-alarm rate."""
+"""The calibration step: raw outlier scores to p-values and flags, at a chosen false-alarm rate."""

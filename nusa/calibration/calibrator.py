@@ -1,4 +1,4 @@
-"""The conformal calibrator: one decision rule over the detector's score and the range guard."""
+"""The conformal calibrator: one threshold for both the detector's score and the range guard."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -32,8 +32,8 @@ class RawScores(NamedTuple):
     guard_distance: Array  # the range guard's; above 0 for a sample that is out of range
 
 
-class Decisions(NamedTuple):
-    """What the calibrator decides for some samples."""
+class CalibratedScores(NamedTuple):
+    """The outlier flags, the scores and the p-values of some samples."""
 
     outlier: Array
     score: Array  # after steps 1 and 2 of `ConformalCalibrator`; compared with the threshold
@@ -199,7 +199,7 @@ class ConformalCalibrator:
         """The number of calibration samples that a class needs for a threshold of its own."""
         return min_calibration_samples(self.false_alarm_rate, self.overall_threshold_.design_effect)
 
-    def predict(self, raw: RawScores) -> Decisions:
+    def predict(self, raw: RawScores) -> CalibratedScores:
         """Return the outlier flag, the scaled score and the p-value of each sample.
 
         Parameters
@@ -209,7 +209,7 @@ class ConformalCalibrator:
 
         Returns
         -------
-        Decisions
+        CalibratedScores
             The arrays `outlier`, `score` and `p_value`, each of shape (n_samples,).
         """
         scores = self.scaling_.transform(raw.score, raw.predicted)
@@ -312,7 +312,7 @@ class ConformalCalibrator:
             f"{format_names(sharing)}."
         )
 
-    def rank(self, scores: Array, predicted: Array) -> Decisions:
+    def rank(self, scores: Array, predicted: Array) -> CalibratedScores:
         """Take step 3 alone, for scores that have been through steps 1 and 2.
 
         :meta private:
@@ -323,4 +323,4 @@ class ConformalCalibrator:
             in_class = predicted == label
             outlier[in_class] = scores[in_class] > threshold.value
             p_value[in_class] = threshold.p_values(scores[in_class])
-        return Decisions(outlier=outlier, score=scores, p_value=p_value)
+        return CalibratedScores(outlier=outlier, score=scores, p_value=p_value)

@@ -9,7 +9,7 @@ import pandas as pd
 from nusa.io.cells import cell_text
 from nusa.preprocessing.categories import CategoryMatcher
 from nusa.preprocessing.column_encoder import MISSING
-from nusa.preprocessing.schema import Column, Schema
+from nusa.preprocessing.schema import FeatureColumn, Schema
 from nusa.support.arrays import Array
 
 UNSEEN_TEXT = "\tunseen"  # no category has a tab
@@ -37,7 +37,7 @@ class InputColumn:
     unseen: Any = np.nan
 
     @classmethod
-    def like(cls, column: Column, cells: pd.Series | None) -> Self:
+    def like(cls, column: FeatureColumn, cells: pd.Series | None) -> Self:
         """Describe a column as the user's `cells` are, or else as `pandas.read_csv` would."""
         name = cells.name if cells is not None and isinstance(cells.name, str) else column.name
         if column.categories is None:

@@ -40,7 +40,7 @@ def embed_images(
     root: Path | None = None,
 ) -> Dataset:
     """Return the data set of these images' embeddings, by split. Their ids start below `root`."""
-    from nusa.preprocessing.backbone import choose_bit_depth, pretrained_backbone
+    from nusa.preprocessing.backbone import pretrained_backbone
 
     ids = {name: _image_ids(images.sources, root) for name, images in splits.items()}
     if options.images_per_class:
@@ -81,6 +81,19 @@ def embed_images(
         embedder=backbone,
         content_hash=content_hash,
     )
+
+
+def choose_bit_depth(train_images: Sequence[Any], logger: ProgressLogger) -> int | None:
+    """Return the "depth" for a backbone's header, and tell the user of it."""
+    from nusa.io.images import find_bit_depth
+
+    depth = find_bit_depth(train_images)
+    if depth:
+        logger.warning(
+            f"All 16-bit images are read as {depth} bits, from 0 for black to {2**depth - 1:,} for "
+            "white. For another range, convert them to 8 bits first."
+        )
+    return depth
 
 
 def _image_ids(sources: Sequence[Any], root: Path | None) -> Array:

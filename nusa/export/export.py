@@ -122,7 +122,7 @@ def _build_graph(
     blank_or_noise = embedded.blank_or_noise if embedded else None
     distance = steps.guard_distance(x, pipeline.range_guard_, blank_or_noise)
     calibrator = pipeline.fitted_calibrator()
-    outlier, score, p_value = steps.decide(raw_score, predicted, distance, calibrator)
+    outlier, score, p_value = steps.calibrate(raw_score, predicted, distance, calibrator)
 
     has_problem = steps.has_problem(inputs, pipeline.schema_)
     for layer in layers.values():

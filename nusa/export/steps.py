@@ -19,7 +19,7 @@ from nusa.preprocessing.categories import CategoryMatcher
 from nusa.preprocessing.column_encoder import MISSING, ColumnEncoder
 from nusa.preprocessing.corrupt_cells import CorruptCells
 from nusa.preprocessing.encoder import WITH_CODES
-from nusa.preprocessing.schema import UNSEEN, Column, Schema
+from nusa.preprocessing.schema import UNSEEN, FeatureColumn, Schema
 
 OUTPUTS = ("nearest_class", "outlier", "score", "p_value")
 MATRIX_INPUT = "x"  # an embedding, or numbers without column names
@@ -132,7 +132,7 @@ def guard_distance(
     return distance
 
 
-def decide(
+def calibrate(
     raw_score: Value, predicted: Value, distance: Value, calibrator: ConformalCalibrator
 ) -> tuple[Value, Value, Value]:
     """Mirror `ConformalCalibrator.predict`: return the outlier flag, the score and the p-value."""
@@ -163,7 +163,7 @@ def decide(
     return score > predicted.index_into(values[threshold_of_class]), score, p_value
 
 
-def _category_codes(cells: Value, column: Column) -> Value:
+def _category_codes(cells: Value, column: FeatureColumn) -> Value:
     """Look each cell up among likely spellings of the categories, since ONNX cannot fold case."""
     categories = column.categories or ()
     spellings = {*MISSING_VALUES, *categories}

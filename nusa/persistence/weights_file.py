@@ -16,3 +16,10 @@ def load_backbone(path: Path, device: str = "auto") -> Backbone:
     """Return the backbone in a file that `save_backbone` wrote, in this or an earlier release."""
     header, weights = migrate_backbone(read_tensors(path, "backbone"))
     return Backbone(header, weights, device)
+
+
+def weights_path_for(features: Path) -> Path:
+    """Return the path of the weights file that belongs to a feature file or folder."""
+    if features.suffix.lower() == ".npz":
+        return features.with_suffix(".safetensors")
+    return features / "weights.safetensors"

@@ -10,14 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from nusa.io.bit_depth import depth_of_brightest_pixel
-from nusa.io.images import (
-    ImageSource,
-    OpenedImage,
-    blank_or_noise,
-    check_image,
-    find_bit_depth,
-    read_image,
-)
+from nusa.io.images import ImageSource, OpenedImage, blank_or_noise, check_image, read_image
 from nusa.preprocessing.architectures import (
     Architecture,
     CroppingArchitecture,
@@ -46,7 +39,7 @@ from nusa.support.devices import NETWORK_LOCK, choose_device, has_cuda
 from nusa.support.disclosure import Disclosure
 from nusa.support.errors import InputError, spell_option
 from nusa.support.hashing import hash_arrays
-from nusa.support.logger import ProgressCallback, ProgressLogger
+from nusa.support.logger import ProgressCallback
 from nusa.support.optional import explain_missing_libraries, is_installed
 
 if TYPE_CHECKING:
@@ -330,21 +323,3 @@ def pretrained_backbone(name: str | None, device: str, defects: bool = False) ->
         return Backbone.from_network(*download_for_patches(name), device)
     image_size = DEFAULT_BACKBONE_IMAGE_SIZE if name == DEFAULT_BACKBONE else None
     return Backbone.pretrained(name, image_size, device)
-
-
-def choose_bit_depth(train_images: Sequence[ImageSource], logger: ProgressLogger) -> int | None:
-    """Return the "depth" for a backbone's header, and tell the user of it."""
-    depth = find_bit_depth(train_images)
-    if depth:
-        logger.warning(
-            f"All 16-bit images are read as {depth} bits, from 0 for black to {2**depth - 1:,} for "
-            "white. For another range, convert them to 8 bits first."
-        )
-    return depth
-
-
-def weights_path_for(features: Path) -> Path:
-    """Return the path of the weights file that belongs to a feature file or folder."""
-    if features.suffix.lower() == ".npz":
-        return features.with_suffix(".safetensors")
-    return features / "weights.safetensors"

@@ -8,7 +8,7 @@ import numpy as np
 from nusa.io.cells import MISSING_VALUES
 from nusa.io.names import fold_case
 from nusa.io.numbers import DECIMAL_MARKS, parse_number
-from nusa.preprocessing.schema import UNSEEN, Column
+from nusa.preprocessing.schema import UNSEEN, FeatureColumn
 from nusa.support.arrays import Array
 
 MAX_EXACT_INTEGER = 2**53  # larger codes that differ could be the same float
@@ -48,7 +48,7 @@ def find_categories(texts: Sequence[str], merge_spellings: bool) -> tuple[str, .
 class CategoryMatcher:
     """Matches a text to its exact category, or else to the only one of its canonical form."""
 
-    def __init__(self, column: Column) -> None:
+    def __init__(self, column: FeatureColumn) -> None:
         categories = column.categories or ()
         self._by_text = {category: float(code) for code, category in enumerate(categories)}
         self._by_text |= dict.fromkeys(missing_values(column.only_empty_is_missing), np.nan)

@@ -19,7 +19,7 @@ from nusa.preprocessing.column_types import (
 from nusa.preprocessing.dates import holds_numeric_dates
 from nusa.preprocessing.identifiers import names_people
 from nusa.preprocessing.row_numbers import RowNumbers, detect_row_numbers
-from nusa.preprocessing.schema import Column
+from nusa.preprocessing.schema import FeatureColumn
 from nusa.preprocessing.training_table import TrainingTable
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, format_names, spell_option
@@ -42,7 +42,7 @@ class ColumnInference:
         self.dropped: dict[str, str] = {}  # the reason, by column name
         self._warnings: dict[str, list[str]] = defaultdict(list)  # column names, by template
 
-    def infer_columns(self) -> tuple[Column, ...]:
+    def infer_columns(self) -> tuple[FeatureColumn, ...]:
         """Return the feature columns, in the table's order.
 
         One `InputError` names all the columns that the user must decide on.
@@ -81,10 +81,10 @@ class ColumnInference:
         details = " ".join(shown[:MAX_QUESTIONS_SHOWN])
         return f"{source}: {len(questions)} columns need a decision: {names}. {details}"
 
-    def _numeric_column(self, position: int) -> Column | None:
+    def _numeric_column(self, position: int) -> FeatureColumn | None:
         name = self.table.source.header[position]
         values = self.table.columns.numbers[position]
-        column = Column(name, digits=_digit_range(values))
+        column = FeatureColumn(name, digits=_digit_range(values))
         if position in self.table.forced_kept or position in self.table.forced_numeric:
             return column
         if column.digits is None:
@@ -110,7 +110,7 @@ class ColumnInference:
             return None
         return column
 
-    def _text_column(self, position: int) -> Column | None:
+    def _text_column(self, position: int) -> FeatureColumn | None:
         name = self.table.source.header[position]
         is_forced = position in self.table.forced_categorical
         texts, counts = self.table.columns.texts[position].value_counts(missing_values(is_forced))
@@ -126,9 +126,11 @@ class ColumnInference:
             self._drop(name, ColumnType.IDS)
             return None
         categories = find_categories(texts, merge_spellings=False)
-        return Column(name, categories, only_empty_is_missing=True)
+        return FeatureColumn(name, categories, only_empty_is_missing=True)
 
-    def _inferred_column(self, position: int, texts: list[str], counts: Array) -> Column | None:
+    def _inferred_column(
+        self, position: int, texts: list[str], counts: Array
+    ) -> FeatureColumn | None:
         name = self.table.source.header[position]
         column_type = infer_column_type(name, texts, counts)
         if column_type is ColumnType.NUMBERS:
@@ -143,7 +145,7 @@ class ColumnInference:
             return None
         return self._categorical_column(position, texts)
 
-    def _categorical_column(self, position: int, texts: list[str]) -> Column:
+    def _categorical_column(self, position: int, texts: list[str]) -> FeatureColumn:
         name = self.table.source.header[position]
         categories = find_categories(texts, merge_spellings=True)
         if len(categories) < len(texts):
@@ -152,9 +154,9 @@ class ColumnInference:
         if words := MISSING_VALUES.intersection(self.table.columns.texts[position].texts) - {""}:
             advice = f"Under {spell_option('categories')} only an empty cell is missing."
             self._warn("Read as missing: {}.", advice, f"{' and '.join(sorted(words))} in {name}")
-        return Column(name, categories)
+        return FeatureColumn(name, categories)
 
-    def _parse_numbers(self, position: int, unit: str | None) -> Column | None:
+    def _parse_numbers(self, position: int, unit: str | None) -> FeatureColumn | None:
         """Parse a column of text as numbers, or raise `InputError` for its first other cell."""
         parser = self.table.parser
         parsed = self.table.columns
@@ -181,7 +183,7 @@ class ColumnInference:
             return self._numeric_column(position)
         advice = f"{spell_option('categories')} reads one as categories."
         self._warn("Read as numbers with a unit: {}.", advice, f"{name} ({unit})")
-        return Column(name, unit=unit, digits=_digit_range(values))
+        return FeatureColumn(name, unit=unit, digits=_digit_range(values))
 
     def _advise(self, position: int, cell: str) -> str:
         """Return what to do about a cell of a numeric column that could not be read."""

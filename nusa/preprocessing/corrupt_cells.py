@@ -22,16 +22,16 @@ from nusa.support.state import StoresArrays
 JUMP = 3
 HEAVY_TAIL_JUMP = 10  # where the ordinary values have a heavy tail, smaller jumps are natural
 HEAVY_TAIL_IN_IQRS = 4  # a Gaussian's extremes stay this close to its median
-# On one side of a column, up to this share of the cells, or MAX_SLIPS, are isolated slips.
+# On one side of a column, up to this share of the cells, or MAX_STRAY_CELLS, are stray.
 # More are a real tail or cluster.
-MAX_SLIP_SHARE = 0.005
-MAX_SLIPS = 2
+MAX_STRAY_SHARE = 0.005
+MAX_STRAY_CELLS = 2
 MAX_CODES = 2  # on one side of a column, such as -9999 and -9998
 MIN_CONTINUOUS_VALUES = 10
 MIN_CLASS_CELLS = 2
 
 
-class Slip(NamedTuple):
+class StrayCell(NamedTuple):
     """A training cell that is replaced by the median of its column within its class."""
 
     row: int
@@ -58,7 +58,7 @@ class CorruptCells(StoresArrays):
     on either side, until a jump of more than three times their range; ten times, if they have a
     heavy tail. The values beyond are *extreme*, and are treated by how many cells have them:
 
-    - A few cells are slips. In the training samples they become their class's median. In a new
+    - A few cells are stray. In the training samples they become their class's median. In a new
       sample such a value stays as it is, and so is out of range.
     - One value in many cells is a code for "missing". It becomes NaN, in new samples too.
     - Many different values are a real tail or cluster, and stay. So do the cells that make up most
@@ -70,8 +70,8 @@ class CorruptCells(StoresArrays):
     ----------
     code_columns_, code_values_ : ndarray of shape (n_codes,)
         Each code for "missing", and the column in which it is one.
-    slips_ : list of Slip
-        The slips in the training samples. They are not saved.
+    stray_cells_ : list of StrayCell
+        The stray cells in the training samples. They are not saved.
     """
 
     stored_attributes = ("code_columns_", "code_values_")
@@ -79,33 +79,33 @@ class CorruptCells(StoresArrays):
 
     def fit(self, x: Array, y: Array, schema: Schema, embeddings: bool) -> Self:
         """Find the extreme cells of the training samples."""
-        max_slips = max(MAX_SLIPS, int(MAX_SLIP_SHARE * len(x)))
+        max_stray = max(MAX_STRAY_CELLS, int(MAX_STRAY_SHARE * len(x)))
         columns = [] if x.size > MAX_CELLS else _measured_columns(schema, embeddings)
         tails = [
-            tail for column in columns for tail in _extreme_tails(x[:, column], column, max_slips)
+            tail for column in columns for tail in _extreme_tails(x[:, column], column, max_stray)
         ]
         # A code is the same in all columns, and may be rare in each of them.
         n_cells: Counter[float] = Counter()
         for tail in tails:
             n_cells.update(dict(zip(tail.values.tolist(), tail.counts.tolist(), strict=True)))
 
-        self.slips_: list[Slip] = []
+        self.stray_cells_: list[StrayCell] = []
         codes: list[tuple[int, float]] = []
         for tail in tails:
-            is_code = np.array([n_cells[value] > max_slips for value in tail.values.tolist()])
+            is_code = np.array([n_cells[value] > max_stray for value in tail.values.tolist()])
             # Among few distinct values, a frequent far one may be just another.
-            is_code &= tail.is_continuous | (tail.counts <= max_slips)
-            if is_code.sum() <= MAX_CODES and tail.counts[~is_code].sum() <= max_slips:
+            is_code &= tail.is_continuous | (tail.counts <= max_stray)
+            if is_code.sum() <= MAX_CODES and tail.counts[~is_code].sum() <= max_stray:
                 codes += [(tail.column, value) for value in tail.values[is_code]]
-                self.slips_ += _slips(x[:, tail.column], y, tail, tail.values[~is_code])
+                self.stray_cells_ += _stray_cells(x[:, tail.column], y, tail, tail.values[~is_code])
         self.code_columns_ = np.array([column for column, _ in codes], int)
         self.code_values_ = np.array([value for _, value in codes], float)
         return self
 
     @property
     def changes_samples(self) -> bool:
-        """Whether `fit` found any code or slip."""
-        return bool(len(self.code_columns_) or self.slips_)
+        """Whether `fit` found any code or stray cell."""
+        return bool(len(self.code_columns_) or self.stray_cells_)
 
     def transform(self, x: Array) -> Array:
         """Return any samples with NaN in place of each code for "missing"."""
@@ -117,30 +117,32 @@ class CorruptCells(StoresArrays):
         return x
 
     def repair(self, x: Array) -> Array:
-        """Return the samples that `fit` was given, with the slips replaced."""
-        if not self.slips_:
+        """Return the samples that `fit` was given, with the stray cells replaced."""
+        if not self.stray_cells_:
             return x
         x = x.copy()
-        for cell in self.slips_:
+        for cell in self.stray_cells_:
             x[cell.row, cell.column] = cell.replacement
         return x
 
     def describe(self, schema: Schema) -> list[str]:
-        """Return a sentence on the codes and one on the slips, where there are any."""
+        """Return a sentence on the codes and one on the stray cells, where there are any."""
         sentences = []
         if len(self.code_columns_):
             codes = _format_cells(zip(self.code_columns_, self.code_values_, strict=True), schema)
             sentences.append(f"Read as missing, being repeated and far from all others: {codes}.")
-        if self.slips_:
-            sentences.append(self.describe_slips(schema, "training", "become their class's median"))
+        if self.stray_cells_:
+            sentences.append(
+                self.describe_stray_cells(schema, "training", "become their class's median")
+            )
         return sentences
 
-    def describe_slips(self, schema: Schema, split_name: str, consequence: str) -> str:
-        """Return a sentence that names the slips, and says what comes of them."""
-        cells = _format_cells(((slip.column, slip.value) for slip in self.slips_), schema)
+    def describe_stray_cells(self, schema: Schema, split_name: str, consequence: str) -> str:
+        """Return a sentence that names the stray cells, and says what comes of them."""
+        cells = _format_cells(((cell.column, cell.value) for cell in self.stray_cells_), schema)
         return (
-            f"{len(self.slips_):,} {split_name} cell(s) lie far from all others in their column, "
-            f"and {consequence}: {cells}."
+            f"{len(self.stray_cells_):,} {split_name} cell(s) lie far from all others in their "
+            f"column, and {consequence}: {cells}."
         )
 
 
@@ -151,27 +153,27 @@ def _format_cells(columns_and_values: Iterable[tuple[int, float]], schema: Schem
     return format_names(f"{value:.10g} in {name(column)}" for column, value in columns_and_values)
 
 
-def _slips(cells: Array, y: Array, tail: _Tail, values: Array) -> list[Slip]:
+def _stray_cells(cells: Array, y: Array, tail: _Tail, values: Array) -> list[StrayCell]:
     """Return the cells of a column that have these values, unless they make up most of a class."""
     rows = np.flatnonzero(np.isin(cells, values))
     n_extreme = np.bincount(y[rows], minlength=y.max() + 1)
     if ((n_extreme >= MIN_CLASS_CELLS) & (2 * n_extreme > np.bincount(y))).any():
         return []
     is_ordinary = (tail.lowest_ordinary <= cells) & (cells <= tail.highest_ordinary)
-    slips = []
+    stray = []
     for row in rows.tolist():
         in_class = is_ordinary & (y == y[row])
         median = float(np.median(cells[in_class if in_class.any() else is_ordinary]))
-        slips.append(Slip(row=row, column=tail.column, value=cells[row], replacement=median))
-    return slips
+        stray.append(StrayCell(row=row, column=tail.column, value=cells[row], replacement=median))
+    return stray
 
 
-def _extreme_tails(cells: Array, column: int, max_slips: int) -> list[_Tail]:
+def _extreme_tails(cells: Array, column: int, max_stray: int) -> list[_Tail]:
     """Return the extreme values below and above a column's ordinary ones, where there are any."""
     values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
     if len(values) <= 1:
         return []
-    max_extreme = max_slips + MAX_CODES
+    max_extreme = max_stray + MAX_CODES
     first, last = _ordinary_span(values, counts, max_extreme, JUMP)
     if (first, last) == (0, len(values) - 1):
         return []

@@ -20,7 +20,7 @@ UNSEEN = -1  # the code of a category that was not seen in training
 
 
 @dataclass(frozen=True)
-class Column:
+class FeatureColumn:
     """A named feature column.
 
     Attributes
@@ -74,7 +74,7 @@ class Schema:
     ----------
     n_features : int
         The number of columns of the matrix.
-    columns : tuple of Column
+    columns : tuple of FeatureColumn
         The named columns, which come first. Any others are an embedding, or unnamed numbers.
     text_column : str or None
         The table column whose embedding follows the named columns.
@@ -98,7 +98,7 @@ class Schema:
     """
 
     n_features: int
-    columns: tuple[Column, ...] = ()
+    columns: tuple[FeatureColumn, ...] = ()
     text_column: str | None = None
     other_text_columns: tuple[str, ...] = ()
     header: tuple[str, ...] = ()
@@ -119,7 +119,7 @@ class Schema:
         """Return the schema that `to_dict` described."""
         return cls(
             n_features=stored["n_features"],
-            columns=tuple(map(Column.from_dict, stored["columns"])),
+            columns=tuple(map(FeatureColumn.from_dict, stored["columns"])),
             text_column=stored["text_column"],
             other_text_columns=tuple(stored.get("other_text_columns", ())),
             header=tuple(stored["header"]),

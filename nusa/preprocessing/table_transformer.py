@@ -12,7 +12,7 @@ from nusa.io.percentages import as_fractions
 from nusa.preprocessing.categories import CategoryMatcher
 from nusa.preprocessing.column_matching import locate_columns
 from nusa.preprocessing.parsing import ParsedColumns, parse_batch
-from nusa.preprocessing.schema import Column, Schema
+from nusa.preprocessing.schema import FeatureColumn, Schema
 from nusa.preprocessing.text_columns import join_texts
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, spell_option
@@ -135,7 +135,7 @@ class TableTransformer:
             yield from find_mixed_marks(batch.columns, parsed.numbers, self.parser)
 
 
-def _may_hold_fractions(column: Column) -> bool:
+def _may_hold_fractions(column: FeatureColumn) -> bool:
     """Return whether the training cells may have been percentages stored as fractions."""
     if column.categories is not None:
         return not any(category.endswith("%") for category in column.categories)

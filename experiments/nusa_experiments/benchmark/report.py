@@ -46,7 +46,7 @@ def write_outputs(result: BenchmarkResult, command: str) -> None:
 
 def _output(folder: Path) -> Output:
     # No release wrote these files without a record, so a file that it lacks is a user's.
-    return Output(record=folder / RECORD, kind="a benchmark's file", is_ours=lambda path: False)
+    return Output(record=folder / RECORD, kind="a benchmark's file")
 
 
 def _format_records(records: list[dict[str, Any]]) -> str:

@@ -9,10 +9,15 @@ import numpy as np
 
 from nusa.data.classes import Classes
 from nusa.data.dataset import Dataset, DataSplit, LastLayer
-from nusa.data.embedding import MAX_PROBLEM_SHARE, blank_and_noise_shares, report_image_problems
+from nusa.data.embedding import (
+    MAX_PROBLEM_SHARE,
+    blank_and_noise_shares,
+    choose_bit_depth,
+    report_image_problems,
+)
 from nusa.io.images import ImageSource
 from nusa.preprocessing.architectures import LinearLayer
-from nusa.preprocessing.backbone import Backbone, choose_bit_depth
+from nusa.preprocessing.backbone import Backbone
 from nusa.preprocessing.embedder import Embedded
 from nusa.preprocessing.schema import Schema
 from nusa.preprocessing.user_network import is_user_architecture

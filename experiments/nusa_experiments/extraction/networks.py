@@ -6,16 +6,12 @@ from typing import Any, NamedTuple
 
 from nusa.data.embedding import report_image_problems
 from nusa.persistence.tensor_file import kind_of
-from nusa.persistence.weights_file import load_backbone
+from nusa.persistence.weights_file import load_backbone, weights_path_for
 from nusa.preprocessing.architectures import LinearLayer
-from nusa.preprocessing.backbone import Backbone, weights_path_for
+from nusa.preprocessing.backbone import Backbone
 from nusa.preprocessing.hf_models import HF_PREFIX
 from nusa.preprocessing.timm_models import TIMM_PREFIX
-from nusa.preprocessing.user_network import (
-    is_network_file,
-    is_user_architecture,
-    load_user_network,
-)
+from nusa.preprocessing.user_network import is_network_file, is_user_architecture, load_user_network
 from nusa.settings.paths import BUNDLED_FEATURES
 from nusa.settings.settings import Extraction
 from nusa.support.arrays import Array

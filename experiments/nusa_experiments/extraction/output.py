@@ -14,8 +14,8 @@ from nusa.data.feature_files import feature_arrays, read_meta, write_features
 from nusa.io.limits import MAX_CELLS
 from nusa.io.npz import array_names, npy_path
 from nusa.persistence.tensor_file import check_overwrite_tensors
-from nusa.persistence.weights_file import save_backbone
-from nusa.preprocessing.backbone import Backbone, weights_path_for
+from nusa.persistence.weights_file import save_backbone, weights_path_for
+from nusa.preprocessing.backbone import Backbone
 from nusa.settings.paths import DEFAULT_FEATURES
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
@@ -139,7 +139,7 @@ class FeatureFolder(FeatureOutput):
 
     def _output(self) -> Output:
         record = self.path / FOLDER_RECORD
-        return Output(record=record, kind="an array of features", is_ours=lambda path: False)
+        return Output(record=record, kind="an array of features")
 
 
 def choose_output(out: Path | None, has_known_classes: bool) -> FeatureOutput:

@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 
 from nusa.data.classes import Classes, ClassSplit
-from nusa.data.embedding import report_image_problems
+from nusa.data.embedding import choose_bit_depth, report_image_problems
 from nusa.io.images import read_image
-from nusa.preprocessing.backbone import Backbone, choose_bit_depth
+from nusa.preprocessing.backbone import Backbone
 from nusa.preprocessing.wideresnet import SIDE
 from nusa.settings.settings import Extraction
 from nusa.support.devices import choose_device
