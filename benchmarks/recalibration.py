@@ -14,7 +14,7 @@ import pandas as pd
 from nusa import Model, ProgressLogger
 from nusa.support.logger import SILENT
 from suite_command import suite_parser
-from suite_data import read
+from suite_data import as_frame, read
 
 TABLES = ("dry-beans", "pendigits", "frogs", "obesity", "segment")
 N_HIDDEN_CLASSES = 3
@@ -44,9 +44,7 @@ def read_frame(folder: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
     """Return a table's distinct rows, with its categories as text, and their labels."""
     data = read(folder, name)
     train = data.parts["train"]
-    frame = pd.DataFrame(train.x, columns=data.schema.names)
-    for index, categories in data.schema.categorical.items():
-        frame[frame.columns[index]] = np.array(categories, object)[train.x[:, index].astype(int)]
+    frame = as_frame(data.schema, train.x)
     is_first = ~frame.duplicated().to_numpy()
     return frame[is_first].reset_index(drop=True), train.y[is_first]
 

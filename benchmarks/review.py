@@ -17,7 +17,7 @@ from nusa.detectors.registry import methods_that_are
 from nusa.monitoring.review import Review, review_samples
 from nusa.support.arrays import Array
 from nusa.support.logger import SILENT
-from suite_data import as_batch, read, stratified_subsample, train_test_split
+from suite_data import as_batch, as_frame, read, stratified_subsample, train_test_split
 
 SETS = ("dry-beans", "pendigits", "frogs", "segment", "obesity", "banking77", "trashnet")
 BATCH_SIZE = 1000
@@ -82,15 +82,6 @@ def review(model: Model, samples: Batch) -> Review:
     return review_samples(
         predicted, model.pipeline, model.profile, model.classes, reference=model.reference
     )
-
-
-def as_frame(model: Model, x: Array) -> pd.DataFrame:
-    """Return rows of the schema's matrix as a table."""
-    frame = pd.DataFrame(x, columns=model.columns)
-    for column, categories in model.schema.categorical.items():
-        names = dict(enumerate(categories)) | {-1: "an unseen category"}
-        frame.isetitem(column, frame.iloc[:, column].map(names))
-    return frame
 
 
 def draw(trial: Trial, unknown_share: float, rng: np.random.Generator) -> Array:
@@ -160,7 +151,7 @@ def shifted_batches(trial: Trial, rng: np.random.Generator) -> Iterator[Record]:
     names = {model.schema.names[column] for column in columns}
     is_found = names <= set(result.shifted_columns) and not result.new_class
     recent, later = np.split(shifted, [min(BATCH_SIZE, len(shifted) // 2)])
-    calibrated = model.calibrate(as_frame(model, recent), feedback=SILENT)
+    calibrated = model.calibrate(as_frame(model.schema, recent), feedback=SILENT)
     yield {
         "shift: both columns": is_found,
         "shift: no other column": is_found and len(result.shifted_columns) == len(names),

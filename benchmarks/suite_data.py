@@ -16,6 +16,7 @@ from nusa.data.classes import ClassSplit
 from nusa.data.dataset import DataSplit
 from nusa.data.reader import Batch
 from nusa.io.options import DataOptions
+from nusa.preprocessing.schema import UNSEEN, Schema
 from nusa.settings.paths import BUNDLED_FEATURES
 from nusa.settings.settings import Experiment, Selection
 from nusa.splitting.policy import group_dependent_samples, split_dataset
@@ -217,6 +218,15 @@ def as_batch(model: Model, data: Dataset, samples: DataSplit | Array) -> Batch:
     if isinstance(samples, DataSplit):
         return Batch(model.schema.recode(samples.x, data.schema), layers=samples.layers)
     return Batch(model.schema.recode(samples, data.schema))
+
+
+def as_frame(schema: Schema, x: Array) -> pd.DataFrame:
+    """Return rows of the schema's matrix as a table, with its categories as text."""
+    frame = pd.DataFrame(x, columns=schema.names)
+    for column, categories in schema.categorical.items():
+        names = dict(enumerate(categories)) | {UNSEEN: "an unseen category"}
+        frame.isetitem(column, frame.iloc[:, column].map(names))
+    return frame
 
 
 def predict(model: Model, data: Dataset, samples: DataSplit | Array) -> Prediction:
