@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score, confusion_matrix, f1_score, roc_auc_score
 
+from browser import chromium, open_self_contained
 from nusa import InputError, Model
 from nusa.monitoring import statistics
 from support import (
@@ -346,30 +346,15 @@ def test_memory_does_not_grow_with_the_width_of_the_rows(monkeypatch):
 @pytest.fixture
 def open_page(program):
     """A function that opens an evaluation's page, and checks it at desktop and phone width."""
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program("chromium"), args=["--disable-quic"]
-        )
+    with chromium(program) as browser:
 
         def open_and_check(evaluation):
             evaluation.save("e")
-            url = Path("e/evaluation.html").resolve().as_uri()
             page = browser.new_page()
-            problems = []
-            requested = []
-            for event in ("console", "pageerror", "dialog"):
-                page.on(event, lambda problem: problems.append(problem))
-            page.on("request", lambda request: requested.append(request.url))
-            page.goto(url)
-            for width in (1280, 360):
-                page.set_viewport_size({"width": width, "height": 800})
-                assert page.evaluate("document.documentElement.scrollWidth") <= width
-            assert problems == []
-            assert [address for address in requested if not address.startswith("data:")] == [url]
+            open_self_contained(page, "e/evaluation.html")
             return page
 
         yield open_and_check
-        browser.close()
 
 
 def test_the_page_of_two_models_shows_users_text_as_text(open_page, trees_train, weak_model):

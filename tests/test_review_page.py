@@ -9,41 +9,24 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
+from browser import chromium, open_self_contained
 from nusa import Model
 from support import mixed_trees, paint_scenes, requests, succeeded, trees_with_new_classes
 
 MARKUP = "<img src=x onerror=alert(1)>"
-PHONE = {"width": 360, "height": 700}
-DESKTOP = {"width": 1280, "height": 800}
 
 
 @pytest.fixture
 def page(program):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program("chromium"), args=["--disable-quic"]
-        )
+    with chromium(program) as browser:
         yield browser.new_page()
-        browser.close()
 
 
 def open_and_check(page):
     """Open the page in the folder "review", check what holds for every kind, and end on a phone."""
-    url = Path("review/review.html").resolve().as_uri()
-    problems = []
-    requested = []
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda problem: problems.append(problem))
-    page.on("request", lambda request: requested.append(request.url))
-    page.goto(url)
-    for viewport in (DESKTOP, PHONE):
-        page.set_viewport_size(viewport)
-        assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
+    open_self_contained(page, "review/review.html")
     assert page.locator("svg circle").count() >= 6
-    assert problems == []
-    assert [address for address in requested if not address.startswith("data:")] == [url]
 
 
 def run_command_on_page(nusa, page, verb):
