@@ -4,6 +4,7 @@ The attribute names of these modules are the keys of stored weights, and cannot 
 """
 
 import re
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,13 @@ STEM_CHANNELS = 16
 N_STAGES = 3
 DEPTHS = range(10, 203, 6)  # 6 n + 4, for n blocks in each stage
 WIDEN_FACTORS = range(1, 21)
+
+Activation = Callable[[nn.BatchNorm2d, Tensor], Tensor]
+
+
+def normalize_and_rectify(norm: nn.BatchNorm2d, x: Tensor) -> Tensor:
+    """Return the ReLU of the batch normalization of `x`."""
+    return norm(x).relu_()
 
 
 class Convolution(nn.Module):
@@ -43,8 +51,11 @@ class Convolution(nn.Module):
 class ResidualBlock(nn.Module):
     """A pre-activation residual block."""
 
-    def __init__(self, in_channels: int, out_channels: int, stride: int) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, stride: int, activate: Activation
+    ) -> None:
         super().__init__()
+        self.activate = activate
         self.norm1 = nn.BatchNorm2d(in_channels)
         self.conv1 = Convolution(in_channels, out_channels, kernel_size=3, stride=stride)
         self.norm2 = nn.BatchNorm2d(out_channels)
@@ -55,8 +66,8 @@ class ResidualBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the residual plus the input, which is projected if the channels change."""
-        activated = self.norm1(x).relu_()
-        hidden = self.norm2(self.conv1(activated)).relu_()
+        activated = self.activate(self.norm1, x)
+        hidden = self.activate(self.norm2, self.conv1(activated))
         residual: Tensor = self.conv2(hidden)
         skipped = x if self.shortcut is None else self.shortcut(activated)
         return residual.add_(skipped)
@@ -77,9 +88,14 @@ def parse_name(name: str) -> tuple[int, int]:
 
 
 class WideResNet(nn.Module):
-    """`wrn-D-K`: three stages of (D − 4) / 6 residual blocks, which give 64 × K features."""
+    """`wrn-D-K`: three stages of (D − 4) / 6 residual blocks, which give 64 × K features.
 
-    def __init__(self, name: str, n_classes: int) -> None:
+    Training may pass a quicker `activate`, which must compute what the default does.
+    """
+
+    def __init__(
+        self, name: str, n_classes: int, activate: Activation = normalize_and_rectify
+    ) -> None:
         super().__init__()
         depth, widen_factor = parse_name(name)
         blocks_per_stage = (depth - 4) // 6
@@ -90,7 +106,7 @@ class WideResNet(nn.Module):
             for block in range(blocks_per_stage):
                 downsamples = stage > 0 and block == 0
                 stride = 2 if downsamples else 1
-                layers.append(ResidualBlock(channels, stage_channels, stride))
+                layers.append(ResidualBlock(channels, stage_channels, stride, activate))
                 channels = stage_channels
         self.body = nn.Sequential(*layers, nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
         self.head = nn.Linear(channels, n_classes)

@@ -13,7 +13,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nusa.preprocessing.wideresnet import SIDE, Convolution, WideResNet
+from nusa.preprocessing.wideresnet import (
+    SIDE,
+    Activation,
+    Convolution,
+    WideResNet,
+    normalize_and_rectify,
+)
 from nusa.support.devices import float32_kernels
 from nusa.support.errors import InputError
 from nusa.support.files import atomic_write
@@ -25,6 +31,7 @@ WARMUP_SHARE = 0.03  # of all steps
 MUON_OPTIONS: dict[str, Any] = {"lr": 0.015, "momentum": 0.9, "weight_decay": 0.08}  # convolutions
 ADAMW_OPTIONS: dict[str, Any] = {"lr": 0.005, "weight_decay": 0.02}  # all other parameters
 SEED_STRIDE = 100_003  # more than any number of epochs, so that no two seeds share a stream
+MAX_THREADS_FOR_FUSED_NORM = 2  # it uses one, and torch's own layers use them all
 
 CHECKPOINT_ERRORS = (
     pickle.UnpicklingError,
@@ -76,7 +83,8 @@ def train_backbone(
     job = {"backbone": name, "epochs": epochs, "seed": seed, "images": data_hash}
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        net = WideResNet(name, n_classes=int(labels.max()) + 1).to(device)
+        n_classes = int(labels.max()) + 1
+        net = WideResNet(name, n_classes, _quickest_activation(device)).to(device)
     trainer = _Trainer(net, device)
 
     first_epoch = 0
@@ -149,7 +157,7 @@ class _Trainer:
             torch.optim.AdamW(others, **ADAMW_OPTIONS),
         ]
         self.device = device
-        self.dtype = _native_16_bit_type(device)
+        self.dtype = native_16_bit_type(device)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
 
     def step(self, images: Tensor, labels: Tensor, learning_rate_factor: float) -> None:
@@ -190,7 +198,7 @@ def _pad_by_reflection(images: Tensor) -> Tensor:
     return images[:, reflected][:, :, reflected]
 
 
-def _native_16_bit_type(device: torch.device) -> torch.dtype | None:
+def native_16_bit_type(device: torch.device) -> torch.dtype | None:
     """Return the 16-bit type that the device computes in without emulation, if it has one."""
     if device.type == "cuda":
         has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -198,6 +206,15 @@ def _native_16_bit_type(device: torch.device) -> torch.dtype | None:
     if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16"):
         return torch.bfloat16
     return None
+
+
+def _quickest_activation(device: torch.device) -> Activation:
+    has_few_threads = torch.get_num_threads() <= MAX_THREADS_FOR_FUSED_NORM
+    if device.type == "cpu" and has_few_threads and native_16_bit_type(device):
+        from nusa_experiments.extraction.fused_norm import fused_normalize_and_rectify
+
+        return fused_normalize_and_rectify
+    return normalize_and_rectify
 
 
 def _read_checkpoint(path: Path, job: dict[str, object]) -> dict[str, Any]:
