@@ -5,6 +5,7 @@ as in the repository.
 """
 
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ SIDEBAR = {
 # The reports link to their figures and to each other, so their folders are copied whole.
 PUBLISHED_REPORTS = ["results/paper", "results/open-set", "results/benchmark"]
 UNPUBLISHED_FILES = shutil.ignore_patterns(".*", "features", "*.sqlite")
+LINK_TO_MARKDOWN = re.compile(r'(href="[./]*docs/[\w-]+)\.md\b')
 INDEX_PAGE = '<!doctype html><meta http-equiv="refresh" content="0; url=README.html">\n'
 
 project = "nusa"
@@ -96,6 +98,9 @@ def add_index_and_reports(app: Sphinx, error: Exception | None) -> None:
         shutil.copytree(
             ROOT / name, app.outdir / name, ignore=UNPUBLISHED_FILES, dirs_exist_ok=True
         )
+        for report in (app.outdir / name).rglob("report.html"):
+            page = report.read_text(encoding="utf-8")
+            report.write_text(LINK_TO_MARKDOWN.sub(r"\1.html", page), encoding="utf-8")
 
 
 def setup(app: Sphinx) -> None:

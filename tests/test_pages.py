@@ -1,8 +1,10 @@
 """The components that all pages share."""
 
+import io
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from nusa.pages.rendering import page_environment
@@ -24,12 +26,28 @@ TABLE = Table(
     ],
     notes=["† 5% are missing."],
 )
+GROUPED_TABLE = Table(
+    name="grouped",
+    caption="",
+    columns=[
+        Column("name", "Method"),
+        *(
+            Column(f"{group} {metric}", f"{group} {metric}", number_format=".1f", group=group)
+            for group in ("Near", "Far", "Further")
+            for metric in ("AUROC", "FPR95")
+        ),
+        Column("accuracy", "Accuracy", number_format=".1f"),
+    ],
+    rows=[{"name": "a", "Far AUROC": 1.0}, {"name": "b", "Far AUROC": 2.0}],
+)
+COMMANDS = [f"nusa fit {'a' * length} --false-alarm 0.1 --out b" for length in range(20, 32)]
 PAGE = """{% extends "base.html" %}{% import "components.html" as components %}
 {% block title %}Example{% endblock %}
 {% block body %}
 {{ components.contents({"end": "The end"}) }}
 {{ components.table(table) }}
-{{ components.commands("nusa fit " ~ "folder/" * 40) }}
+{{ components.table(grouped_table) }}
+{{ components.commands(commands + ["nusa fit " ~ "folder/" * 40]) }}
 <div style="height: 200vh"></div><h2 id="end">The end</h2><div style="height: 200vh"></div>
 {% endblock %}"""
 
@@ -59,6 +77,12 @@ def test_only_latex_prints_shares_in_percent():
     assert table.to_csv().splitlines()[1] == "0.9561,0.9,1,,0.5"
 
 
+def test_latex_has_a_rule_below_the_title_of_each_group():
+    rules = r"\cmidrule(lr){2-3} \cmidrule(lr){4-5} \cmidrule(lr){6-7}"
+    assert rules in GROUPED_TABLE.to_latex().splitlines()
+    assert "cmidrule" not in TABLE.to_latex()
+
+
 def test_notes_are_printed_below_the_table():
     assert r"\footnotesize \dag{} 5\% are missing." in TABLE.to_latex()
     assert TABLE.to_markdown().endswith("† 5% are missing.\n")
@@ -72,7 +96,8 @@ def test_a_deviation_has_its_own_column_in_csv():
 
 @pytest.fixture
 def phone(program):
-    html = page_environment("nusa.pages").from_string(PAGE).render(table=TABLE)
+    template = page_environment("nusa.pages").from_string(PAGE)
+    html = template.render(table=TABLE, grouped_table=GROUPED_TABLE, commands=COMMANDS)
     Path("page.html").write_text(html, encoding="utf-8")
     chromium = program("chromium", "chromium-browser")
     with sync_playwright() as playwright:
@@ -84,7 +109,7 @@ def phone(program):
 
 
 def test_a_phone_shows_the_numbers_the_whole_command_and_the_heading(phone):
-    last_number = phone.locator("tbody tr:first-child td:last-child").bounding_box()
+    last_number = phone.locator(".example tbody tr:first-child td:last-child").bounding_box()
     assert last_number["x"] + last_number["width"] <= PHONE["width"]
     assert phone.locator("pre").evaluate("pre => pre.scrollWidth <= pre.clientWidth")
 
@@ -94,8 +119,48 @@ def test_a_phone_shows_the_numbers_the_whole_command_and_the_heading(phone):
 
 
 def test_a_heading_shows_that_it_sorts_and_which_way(phone):
-    heading = phone.get_by_role("button", name="FPR95")
+    heading = phone.locator(".example").get_by_role("button", name="FPR95")
     arrow = "button => getComputedStyle(button, '::after').content"
     assert "↕" in heading.evaluate(arrow)
     heading.click()
     assert "▲" in heading.evaluate(arrow)
+
+
+def test_a_column_under_a_groups_title_sorts_by_its_own_values(phone):
+    phone.get_by_role("button", name="Far AUROC").click()
+    assert phone.locator(".grouped tbody td:first-child").all_inner_texts() == ["b", "a"]
+
+
+def test_no_flag_is_broken_across_lines(phone):
+    n_lines_of_each_flag = """pre => {
+      const counts = [];
+      const texts = document.createTreeWalker(pre, NodeFilter.SHOW_TEXT);
+      while (texts.nextNode()) {
+        for (const flag of texts.currentNode.data.matchAll(/--\\S+/g)) {
+          const range = new Range();
+          range.setStart(texts.currentNode, flag.index);
+          range.setEnd(texts.currentNode, flag.index + flag[0].length);
+          counts.push(range.getClientRects().length);
+        }
+      }
+      return counts;
+    }"""
+    assert phone.locator("pre").evaluate(n_lines_of_each_flag) == [1] * 2 * len(COMMANDS)
+
+
+def test_wrapped_commands_are_copied_as_they_were_written(phone):
+    copy = "pre => (getSelection().selectAllChildren(pre), getSelection().toString())"
+    copied = phone.locator("pre").evaluate(copy)
+    assert copied.splitlines() == [*COMMANDS, "nusa fit " + "folder/" * 40]
+
+
+def test_a_shadow_shows_that_a_table_scrolls_until_its_end(phone):
+    wide = phone.get_by_role("region", name="grouped")
+
+    def top_right_brightness():
+        image = Image.open(io.BytesIO(wide.screenshot())).convert("L")
+        return image.getpixel((image.width - 2, 2))
+
+    assert top_right_brightness() < 200
+    wide.evaluate("region => { region.scrollLeft = region.scrollWidth; }")
+    assert top_right_brightness() == 255

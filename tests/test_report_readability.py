@@ -1,28 +1,33 @@
 """What a reader needs of a report: names and lines that differ, short tables, and explanations."""
 
 import html
+import io
 import json
 import re
+import runpy
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from nusa.detectors.registry import METHODS
+from nusa.pages.names import shorten_all
 from nusa_experiments.evaluation.ranking import Ranking
-from nusa_experiments.report import paper_figures, study_figures
-from nusa_experiments.report.names import METHOD_TITLES, shorten_all
+from nusa_experiments.report import explanations, paper_figures, study_figures
+from nusa_experiments.report.method_titles import METHOD_TITLES
 from nusa_experiments.report.page import write_report
 from nusa_experiments.report.section import Section
-from nusa_experiments.report.style import MethodStyles, drawing_style
+from nusa_experiments.report.style import MethodStyles, drawing_style, render_figure, render_plot
 from nusa_experiments.report.unknown_classes import UnknownClassResults
 from nusa_experiments.store.loading import load_studies
 from support import blobs, save_features, study
 
-PAPER_RESULTS = Path(__file__).parents[1] / "results/paper"
+ROOT = Path(__file__).parents[1]
+PAPER_RESULTS = ROOT / "results/paper"
 LONG_NAMES = [f"balance_not_updated_after_{number}_bank_transfers" for number in range(77)]
 A4_IN_PIXELS = {"width": 718, "height": 1047}  # within margins of 1 cm
 
@@ -76,6 +81,43 @@ def test_the_figures_of_one_class_split_print_their_numbers(features):
     assert texts(axes.get_yticklabels()) == ["NuSA", "NuSA, λ = 0"]
     assert texts(axes.child_axes[0].get_yticklabels()) == [f"{each:.3f}" for each in accuracies]
     assert texts(curves.figure.legends[0].texts) == [f"NuSA ({metrics.auroc['nusa']:.3f})"]
+
+
+def test_a_variant_is_explained_by_what_it_changes():
+    studies = load_studies([PAPER_RESULTS / "ablation"])
+    lines = explanations.explain_methods(studies, MethodStyles(studies[0].methods))
+    assert lines["hidden-5"] == "A variant of nusa, with hidden: 5."
+
+
+# Small files
+
+
+def test_a_plots_png_is_much_smaller_and_looks_the_same():
+    [results] = load_studies([PAPER_RESULTS / "ablation"])
+    ranking = Ranking.from_study(results)
+    with drawing_style():
+        curves = paper_figures.figure_3(
+            results, ranking, results.methods, MethodStyles(results.methods)
+        )
+        files = [render(curves.figure, "png") for render in (render_figure, render_plot)]
+    assert len(files[1]) < len(files[0]) / 2
+    full, small = (np.asarray(Image.open(io.BytesIO(file)).convert("RGB"), int) for file in files)
+    assert np.abs(full - small).mean() < 1
+
+
+def test_a_store_without_scores_is_smaller_and_gives_the_same_tables(features):
+    study(features, methods="knn,msp", known=["0,1,2", "0,1,3"])
+    write_report([Path("run")], Path("before"))
+    size = Path("run/store.sqlite").stat().st_size
+    runpy.run_path(str(ROOT / "benchmarks/drop_scores.py"))["drop_scores"](Path("run"))
+    write_report([Path("run")], Path("after"))
+
+    assert Path("run/store.sqlite").stat().st_size < size
+    before, after = (
+        {path.name: path.read_bytes() for path in Path(folder, "tables").iterdir()}
+        for folder in ("before", "after")
+    )
+    assert after == before
 
 
 # Many classes with long names

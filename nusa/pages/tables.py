@@ -78,7 +78,7 @@ class Column:
     wraps : bool
         Whether it holds long text, to be broken into lines.
     group : str
-        A prefix of the title that neighbouring columns share. LaTeX sets it once above them.
+        A prefix of the title that neighbouring columns share. Pages and LaTeX set it above them.
     best : {"highest", "lowest"}, optional
         Which value is the best. It is set in bold, and a page sorts it first.
     latex_percent : bool
@@ -98,6 +98,11 @@ class Column:
     def is_numeric(self) -> bool:
         """Whether the column holds numbers."""
         return bool(self.number_format)
+
+    @property
+    def title_in_group(self) -> str:
+        """The title without the group's prefix."""
+        return self.title.removeprefix(self.group).lstrip()
 
     def format_value(self, cell: Cell) -> str:
         """Return a cell's text or number, without any interval."""
@@ -159,6 +164,13 @@ class Table:
         columns = [column for column in self.columns if column.key in keys]
         return replace(self, name=name, columns=columns, show_intervals=not narrow)
 
+    def column_groups(self) -> list[tuple[str, int]]:
+        """Return the title and the number of columns of each group, or nothing without groups."""
+        if not any(column.group for column in self.columns):
+            return []
+        runs = groupby(self.columns, key=lambda column: column.group)
+        return [(group, len(list(columns))) for group, columns in runs]
+
     def formatted_rows(self) -> list[list[str]]:
         """Return the rows with each cell formatted, but not escaped."""
         return [[self._format_cell(row, column) for column in self.columns] for row in self.rows]
@@ -219,12 +231,8 @@ class Table:
         alignments = "".join(map(_latex_alignment, self.columns))
         lines = [f"% {_one_line(self.caption)}", rf"\begin{{tabular}}{{{alignments}}}", r"\toprule"]
 
-        groups = [
-            _latex_multicolumn(len(list(columns)), "c", _escape_latex(group))
-            for group, columns in groupby(self.columns, key=lambda column: column.group)
-        ]
-        if len(groups) > 1:
-            lines.append(_latex_row(groups))
+        if groups := self.column_groups():
+            lines += _latex_group_headings(groups)
         lines.append(_latex_row(map(_latex_heading, self.columns)))
         lines.append(r"\midrule")
         for texts, is_best in zip(self.formatted_rows(), self._best_cells(), strict=True):
@@ -315,8 +323,21 @@ def _latex_alignment(column: Column) -> str:
     return r"p{0.26\linewidth}" if column.wraps else "l"
 
 
+def _latex_group_headings(groups: Sequence[tuple[str, int]]) -> list[str]:
+    """Return the row of the groups' titles, and a line with a rule below each title."""
+    titles = []
+    rules = []
+    first_column = 1
+    for title, n_columns in groups:
+        titles.append(_latex_multicolumn(n_columns, "c", _escape_latex(title)))
+        if title:
+            rules.append(rf"\cmidrule(lr){{{first_column}-{first_column + n_columns - 1}}}")
+        first_column += n_columns
+    return [_latex_row(titles), " ".join(rules)]
+
+
 def _latex_heading(column: Column) -> str:
-    title = column.title.removeprefix(column.group)
+    title = column.title_in_group
     lines = textwrap.wrap(
         title, LATEX_HEADING_WIDTH, break_long_words=False, break_on_hyphens=False
     )

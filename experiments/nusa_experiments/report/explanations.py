@@ -1,21 +1,21 @@
 """What a page tells a newcomer: its terms, its methods, and the setting of each study."""
 
 import inspect
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from nusa.detectors.registry import METHODS, detector_class
+from nusa.pages.names import abridge
 from nusa.settings.paths import BUNDLED_FEATURES, features_path
 from nusa_experiments.config.description import Description
 from nusa_experiments.evaluation.ranking import format_count
 from nusa_experiments.evaluation.study import PROTOCOL_EXPLANATIONS, Study
-from nusa_experiments.report.names import abridge
 from nusa_experiments.report.style import MethodStyles
 
-BACKBONE_TERMS = {
-    "backbone": "The network that turns each sample into the features that all methods work on.",
-    "fair": "Said of a backbone that was not trained on any unknown class, and of a test with one.",
-}
+BACKBONE = "The network that turns each sample into the features that all methods work on."
+FAIR = "Said of a backbone that was not trained on any unknown class, and of a test with one."
 PLAIN = "NuSA's network and score, but trained without NuSA's term in the loss (λ = 0)."
 PRINTED = (
     "The sign of NuSA's term as the paper prints it in Eq. 8: added to the loss. The default, "
@@ -27,7 +27,9 @@ def explain_terms(studies: Sequence[Study]) -> dict[str, str]:
     """Return the meaning of each special term that a page on these studies uses."""
     terms: dict[str, str] = {}
     if any(map(has_backbone, studies)):
-        terms |= BACKBONE_TERMS
+        terms["backbone"] = BACKBONE
+    if any(study.protocol != "not stated" for study in studies):
+        terms["fair"] = FAIR
     settings = [study.settings[method] for study in studies for method in study.methods]
     if any(setting["method"] == "plain" for setting in settings):
         terms["plain"] = PLAIN
@@ -43,13 +45,14 @@ def has_backbone(study: Study) -> bool:
 
 def explain_methods(studies: Sequence[Study], styles: MethodStyles) -> dict[str, str]:
     """Return a line on each method: its title in the figures, what it does, and its source."""
-    kinds = {name: study.settings[name]["method"] for study in studies for name in study.methods}
+    settings = {name: study.settings[name] for study in studies for name in study.methods}
     lines = {}
-    for name, kind in kinds.items():
+    for name, setting in settings.items():
+        kind = setting["method"]
         if kind not in METHODS:
             lines[name] = "Not a built-in method."
         elif name != kind:
-            lines[name] = f"A variant of {kind}."
+            lines[name] = _explain_variant(setting, unchanged=settings.get(kind, {}))
         else:
             detector = detector_class(kind)
             summary = (inspect.getdoc(detector) or "").partition("\n")[0].replace("`", "")
@@ -57,6 +60,16 @@ def explain_methods(studies: Sequence[Study], styles: MethodStyles) -> dict[str,
                 summary = f"{styles.title(name)}. {summary}"
             lines[name] = f"{summary} Source: {detector.source}."
     return lines
+
+
+def _explain_variant(setting: Mapping[str, Any], unchanged: Mapping[str, Any]) -> str:
+    changes = ", ".join(
+        f"{key}: {json.dumps(value)}"
+        for key, value in setting.items()
+        if key != "method" and value != unchanged.get(key)
+    )
+    variant = f"A variant of {setting['method']}"
+    return f"{variant}, with {changes}." if changes else f"{variant}."
 
 
 def explain_setting(study: Study) -> str:

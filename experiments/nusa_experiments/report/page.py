@@ -16,7 +16,7 @@ from nusa_experiments.evaluation.study import PROTOCOL_EXPLANATIONS, Study
 from nusa_experiments.report import explanations, tables
 from nusa_experiments.report.output import PAGE, write_files
 from nusa_experiments.report.section import Section, build_section
-from nusa_experiments.report.style import MethodStyles, MissingFigure, drawing_style, render_figure
+from nusa_experiments.report.style import MethodStyles, MissingFigure, drawing_style, render_plot
 from nusa_experiments.store.loading import load_studies, pool_backbones
 
 Files = dict[str, bytes]  # contents, by path within the report's folder
@@ -144,7 +144,7 @@ def _section_files(section: Section, subfolder: str) -> Files:
     for figure in section.figures:
         for file_format in FIGURE_FORMATS:
             name = f"figures/{subfolder}{figure.name}.{file_format}"
-            files[name] = render_figure(figure.figure, file_format)
+            files[name] = render_plot(figure.figure, file_format)
     for table in section.tables.values():
         for printable in tables.printable_tables(table):
             files |= _table_files(printable, subfolder)

@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FormatStrFormatter, NullFormatter, PercentFormatter
 
 from nusa.io.options import format_list
+from nusa.pages.names import shorten_all
 from nusa.support.arrays import Array
 from nusa_experiments.evaluation.ablation import ParameterEffect
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.report import style
-from nusa_experiments.report.names import shorten_all
 from nusa_experiments.report.style import MethodStyles, MissingFigure, ReportFigure
 from nusa_experiments.report.unknown_classes import UnknownClassResults
 
@@ -117,6 +117,7 @@ def unknown_classes(ranking: Ranking, results: UnknownClassResults) -> ReportFig
         figure = style.new_figure(height + 0.4 + names_height)  # with room for the colour bar
         auroc_axes, confusion_axes = figure.subplots(1, 2, sharey=True, width_ratios=(1, 2))
         _plot_confusion(confusion_axes, results.confusion[hardest], names)
+        caption += " A cell is white if no class split has that pair."
         if len(ranking.study.classes.values) > MAX_PREDICTED_CLASSES_SHOWN:
             caption += f" At most {MAX_PREDICTED_CLASSES_SHOWN} known classes are shown."
 
@@ -177,8 +178,7 @@ def ablation(ranking: Ranking, effects: Sequence[ParameterEffect]) -> ReportFigu
         title="Ablation, one parameter at a time",
         caption=(
             f"{ranking.describe_averaging()} A line shows the range over the seeds. "
-            "Black is the unchanged "
-            "method."
+            "Black is the unchanged method."
         ),
         figure=figure,
     )

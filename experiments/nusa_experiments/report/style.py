@@ -13,10 +13,12 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from PIL import Image
 
 from nusa.detectors.registry import DEFAULT_METHOD, METHODS
+from nusa.pages.names import MAX_LABEL_LENGTH, shorten_all
 from nusa.support.arrays import Array
-from nusa_experiments.report.names import MAX_LABEL_LENGTH, METHOD_TITLES, shorten_all
+from nusa_experiments.report.method_titles import METHOD_TITLES
 
 # Sizes are in inches.
 FIGURE_WIDTH = 3.4
@@ -32,7 +34,7 @@ ORANGE = "#E69F00"
 PURPLE = "#CC79A7"
 SKY_BLUE = "#56B4E9"
 COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY_BLUE)
-INDIGO = "#332288"
+VIOLET = "#6A3DE8"
 GREY = "#777777"
 
 SOLID = "-"
@@ -52,7 +54,7 @@ GRID_LINES: dict[str, Any] = {"color": "#E5E5E5", "linewidth": 0.6}
 
 FIXED_LINES: dict[str, dict[str, Any]] = {
     "nusa": {"color": "black", **BOLD_LINE},
-    DEFAULT_METHOD: {"color": INDIGO, **BOLD_LINE},
+    DEFAULT_METHOD: {"color": VIOLET, **BOLD_LINE},
     "plain": {"color": GREY, "linestyle": DASHED},
 }
 FIXED_MARKERS = {"nusa": "o", "plain": "s"}
@@ -240,4 +242,19 @@ def render_figure(figure: Figure, file_format: str, title: str = "") -> bytes:
         metadata["Title"] = title
     file = io.BytesIO()
     figure.savefig(file, format=file_format, metadata=metadata)
+    return file.getvalue()
+
+
+def render_plot(figure: Figure, file_format: str) -> bytes:
+    """Return `render_figure` of a figure without photos. Its PNG has a palette of 256 colours.
+
+    A plot looks the same with those, and its file is a third of the size.
+    """
+    content = render_figure(figure, file_format)
+    if file_format != "png":
+        return content
+    image = Image.open(io.BytesIO(content))
+    with_palette = image.convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
+    file = io.BytesIO()
+    with_palette.save(file, format="png", dpi=image.info["dpi"])
     return file.getvalue()

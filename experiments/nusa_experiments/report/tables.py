@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nusa.pages.names import abridge, distinct_names
 from nusa.pages.tables import Abridged, Cell, Column, Estimate, Row, Table
 from nusa.support.arrays import Array
 from nusa_experiments.evaluation.ablation import ParameterEffect
@@ -12,7 +13,6 @@ from nusa_experiments.evaluation.intervals import NoIntervals
 from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study
 from nusa_experiments.paper.claims import Claim, methods_with_changed_parameters
-from nusa_experiments.report.names import abridge, distinct_names
 from nusa_experiments.report.unknown_classes import UnknownClassResults
 
 METRIC_TITLES = {
@@ -292,11 +292,14 @@ def comparison_table(studies: Sequence[Study]) -> Table:
     """Return the mean AUROC of each method, with a column for each study."""
     columns = [METHOD_COLUMN]
     rows: dict[str, dict[str, Cell]] = {}  # by method
+    pooled_titles = {member.title for study in studies for member in study.members}
     for title, study in comparison_columns(studies).items():
         ranking = Ranking.from_study(study)
         if ranking is None:
             continue
-        columns.append(replace(RANKED_COLUMNS["auroc"], key=title, title=title))
+        # The titles of pooled backbones differ only after their first word.
+        group = title.split()[0] if study.title in pooled_titles else ""
+        columns.append(replace(RANKED_COLUMNS["auroc"], key=title, title=title, group=group))
         for method in ranking.methods:
             row = rows.setdefault(method, {"method": method})
             row[title] = ranking.mean(method)

@@ -46,12 +46,37 @@ for (const checkbox of document.querySelectorAll(".curves input")) {
   addEventListener("pageshow", updateCurves); // a browser may restore the checkboxes on reload
 }
 
-// Collapsed studies are opened while the page is printed.
-let collapsedStudies = [];
+function newElement(tag, children) {
+  const element = document.createElement(tag);
+  element.append(...children);
+  return element;
+}
+
+// A browser would break a command's line inside a flag, after a hyphen, so each word gets a box.
+// Each command gets one too, which indents its further lines.
+for (const block of document.querySelectorAll("pre")) {
+  const commands = block.textContent.split(/^/m).map((command) => {
+    const wordsAndSpaces = command.split(/(\s+)/);
+    const boxed = wordsAndSpaces.map((text) => (text.trim() ? newElement("span", [text]) : text));
+    return newElement("div", boxed);
+  });
+  block.replaceChildren(...commands);
+}
+
+// A long name or path breaks after an underscore, a slash or a comma, and not in the middle of a word.
+for (const element of document.querySelectorAll(".name, .wraps, .matrix span, dd, b, h3, pre span")) {
+  for (const node of [...element.childNodes].filter((child) => child instanceof Text)) {
+    const parts = node.data.match(/.+?(?:[_/,](?=\p{L})|$)/gsu) ?? [];
+    node.replaceWith(...parts.flatMap((part) => [document.createElement("wbr"), part]).slice(1));
+  }
+}
+
+// Collapsed parts that belong on paper are opened while the page is printed.
+let collapsed = [];
 addEventListener("beforeprint", () => {
-  collapsedStudies = [...document.querySelectorAll("details.study:not([open])")];
-  for (const details of collapsedStudies) details.open = true;
+  collapsed = [...document.querySelectorAll("details.printed:not([open])")];
+  for (const details of collapsed) details.open = true;
 });
 addEventListener("afterprint", () => {
-  for (const details of collapsedStudies) details.open = false;
+  for (const details of collapsed) details.open = false;
 });

@@ -1,4 +1,4 @@
-"""The names of methods and classes as a report shows them: short, but never two alike."""
+"""The names of classes and methods as a page shows them: short, but never two alike."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -11,51 +11,6 @@ MAX_LABEL_LENGTH = 24
 KEPT_SUFFIX_LENGTH = 8  # at the end of a shortened name, where variants differ
 KEPT_PREFIX_LENGTH = 5  # at its start, if its middle must be shown
 MAX_LIST_LENGTH = 120
-
-# As the literature writes them. Any other method is shown by its name.
-METHOD_TITLES = {
-    "nusa": "NuSA",
-    "plain": "NuSA, λ = 0",
-    "abod": "ABOD",
-    "hbos": "HBOS",
-    "iforest": "Isolation forest",
-    "knn": "KNN",
-    "lof": "LOF",
-    "mcd": "MCD",
-    "ocsvm": "One-class SVM",
-    "pca": "PCA",
-    "autoencoder": "Autoencoder",
-    "vae": "VAE",
-    "hotelling": "Hotelling's T²",
-    "directional": "Directional",
-    "knn-ratio": "KNN ratio",
-    "msp": "MSP",
-    "max-logit": "MaxLogit",
-    "energy": "Energy",
-    "vim": "ViM",
-    "mahalanobis": "Mahalanobis",
-    "cosine-knn": "Cosine KNN",
-    "cosine-mean": "Cosine to mean",
-    "nusa-plus": "NuSA-plus",
-    "nusa-kernel": "NuSA-kernel",
-    "nusa-auto": "NuSA-auto",
-    "gen": "GEN",
-    "fdbd": "fDBD",
-    "nci": "NCI",
-    "nnguide": "NNGuide",
-    "she": "SHE",
-    "dice": "DICE",
-    "react": "ReAct",
-    "ash": "ASH",
-    "scale": "SCALE",
-    "kl-matching": "KL matching",
-    "openmax": "OpenMax",
-    "mds": "MDS",
-    "rmds": "RMDS",
-    "mahalanobis++": "Mahalanobis++",
-    "neco": "NECO",
-    "kernel-pca": "Kernel PCA",
-}
 
 
 def shorten(name: str, max_length: int = MAX_LABEL_LENGTH) -> str:
