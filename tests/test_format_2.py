@@ -1,17 +1,19 @@
 """Files that release 0.2 wrote can still be read, and give the results that it recorded."""
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from nusa import Model
-from support import ROOT, paint_scenes, predictions, stored, succeeded
+from recorded import (
+    assert_recorded_predictions,
+    assert_run_is_extended,
+    copy_run_folder,
+    table_models,
+)
+from support import ROOT, paint_scenes, succeeded
 
 V2 = ROOT / "tests/fixtures/v2"
-TABLE_MODELS = [f"models/{path.stem}" for path in sorted(V2.glob("models/*.safetensors"))]
+TABLE_MODELS = table_models(V2)
 
 
 @pytest.mark.parametrize(
@@ -26,19 +28,13 @@ TABLE_MODELS = [f"models/{path.stem}" for path in sorted(V2.glob("models/*.safet
 def test_a_model_gives_its_recorded_output_before_and_after_saving_it_again(
     nusa, model, samples, options, tolerance
 ):
-    original = V2 / f"{model}.safetensors"
-    Model.load(original).save("again.safetensors")
-    expected = pd.read_csv(V2 / f"{model}.csv")
-    for path in (original, "again.safetensors"):
-        found = predictions(nusa("predict", path, V2 / samples, *options))
-        pd.testing.assert_frame_equal(found, expected, rtol=1e-6, atol=tolerance)
+    assert_recorded_predictions(nusa, V2 / model, [V2 / samples, *options], tolerance)
 
 
 @pytest.fixture
 def run_folder():
     """Copy the recorded run folder, "run", and its data into the working directory."""
-    shutil.copytree(V2, ".", ignore=shutil.ignore_patterns("*.safetensors"), dirs_exist_ok=True)
-    return Path("run")
+    return copy_run_folder(V2)
 
 
 def test_a_run_folder_can_be_reported(nusa, run_folder):
@@ -48,14 +44,7 @@ def test_a_run_folder_can_be_reported(nusa, run_folder):
 
 
 def test_a_run_folder_is_extended_by_a_method_and_keeps_its_results(nusa, run_folder):
-    run = ["run", "--features", "table.csv", "--outside", "odd=new.csv", "--unknown", "ash"]
-    result = nusa(*run, "--methods", "nusa-kernel,nusa,knn,pca", "--out", run_folder)
-    assert "1 of 4 results" in result.stderr  # only pca is new
-    assert len(stored(run_folder)) == 4
-    for name in ("metrics.csv", "outside.csv"):
-        found = pd.read_csv(run_folder / name).query("method != 'pca'").reset_index(drop=True)
-        recorded = pd.read_csv(V2 / "run" / name)
-        pd.testing.assert_frame_equal(found.iloc[:, : recorded.shape[1]], recorded)
+    assert_run_is_extended(nusa, V2, stored_methods="nusa-kernel,nusa,knn")
     heads = pd.read_csv(run_folder / "metrics.csv").dropna(subset="head")
     assert heads[["method", "head"]].to_numpy().tolist() == [["nusa", "trained"]]
 
