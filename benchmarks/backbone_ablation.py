@@ -33,7 +33,7 @@ def ablated_scores(pipeline: nusa.OpenSetPipeline, samples: Batch) -> dict[str, 
     x = np.asarray(samples.x, np.float64)
     output = detector.classifier_.forward(x)
     share = detector.classifier_.nystroem_.null_space_share(output.kernel)
-    weighted = detector.recipe.backbone_score_.standardized_components(x, share) * WEIGHTS
+    weighted = detector.chosen.backbone_score_.standardized_components(x, share) * WEIGHTS
     terms = dict(zip(ComponentWeights._fields, weighted.T, strict=True))
     terms["early_layers"], _ = detector.read_layers(samples.layers, output.logits)
     whole = pipeline.outlier_score(samples)

@@ -12,7 +12,7 @@ import pandas as pd
 from nusa import ConformalCalibrator, Dataset, Model
 from nusa.calibration.calibrator import RawScores
 from nusa.data.dataset import DataSplit
-from nusa.detectors.auto.embedding import EmbeddingRecipe
+from nusa.detectors.auto.embedding import EmbeddingDetector
 from nusa.settings.settings import Selection
 from nusa.support.logger import SILENT
 from nusa_experiments.config.splits import select_splits
@@ -53,10 +53,10 @@ def measure_class_split(data: Dataset, known: tuple[int, ...]) -> dict[tuple[str
     train, val = (data.parts[name].select_classes(known) for name in ("train", "val"))
     test = data.parts["test"]
     is_known = np.isin(test.y, known)
-    recipe = EmbeddingRecipe(unit_length=True).fit(train.x, train.y)
+    detector = EmbeddingDetector(unit_length=True).fit(train.x, train.y)
 
     def raw_scores(samples: DataSplit) -> RawScores:
-        scores, classification = recipe.score_and_classify(samples.x)
+        scores, classification = detector.score_and_classify(samples.x)
         return RawScores(scores, classification.predicted, guard_distance=np.zeros(len(scores)))
 
     def measure() -> dict[str, float]:
@@ -70,7 +70,7 @@ def measure_class_split(data: Dataset, known: tuple[int, ...]) -> dict[tuple[str
         }
 
     with_term = measure()
-    recipe.broad_classes_.slope_ = np.zeros(1)
+    detector.broad_classes_.slope_ = np.zeros(1)
     results = {"without": measure(), "with": with_term}
     return {(metric, name): results[name][metric] for metric in with_term for name in results}
 

@@ -1,6 +1,6 @@
-"""Measure what each part of `nusa-auto`'s recipe for tables adds, by leaving it out.
+"""Measure what each part of `nusa-auto`'s detector for tables adds, by leaving it out.
 
-It uses only samples that the recipe was chosen on: the validation splits of the suite's tables,
+It uses only samples that the detector was chosen on: the validation splits of the suite's tables,
 and ADBench's development sets. The AUROCs are those of the raw score.
 """
 
@@ -19,7 +19,7 @@ from nusa import Dataset, OpenSetPipeline
 from nusa.classifiers.table.classifier import MemberWeights
 from nusa.data.classes import ClassSplit
 from nusa.data.reader import Batch
-from nusa.detectors.auto.table import TableRecipe
+from nusa.detectors.auto.table import TableDetector
 from nusa.preprocessing.encoder import WITH_CODES
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array
@@ -34,11 +34,11 @@ NEIGHBOUR_COMPONENTS = {"nearest landmark": 0, "local null space": 1, "local den
 SEVERAL_CLASS_COMPONENTS = NEIGHBOUR_COMPONENTS | {"kernel landmark": 3, "one-hot distance": 4}
 ONE_CLASS_COMPONENTS = NEIGHBOUR_COMPONENTS | {"linear local null space": 4}
 PENALTIES = ("far_samples_", "irrelevant_columns_", "linear_relations_")
-WHOLE = "whole recipe"
+WHOLE = "whole detector"
 
 
-def fit_recipe(schema: Schema, x: Array, y: Array, new_x: Array) -> tuple[TableRecipe, Array]:
-    """Return the fitted recipe, and the new samples as it reads them."""
+def fit_detector(schema: Schema, x: Array, y: Array, new_x: Array) -> tuple[TableDetector, Array]:
+    """Return the fitted detector, and the new samples as it reads them."""
     pipeline = OpenSetPipeline(schema=schema, range_guard=None, calibrator=None)
     pipeline.fit(Batch(x), y, logger=SILENT)
     features = pipeline.encoder_.encode(pipeline.read(Batch(new_x)).x, {WITH_CODES})
@@ -52,45 +52,45 @@ def replaced(fitted: Any, **attributes: Any) -> Any:
     return changed
 
 
-def without_each_term(recipe: TableRecipe) -> Iterator[tuple[str, TableRecipe]]:
-    """Yield the whole recipe, and copies that each lack one term of the score."""
-    yield WHOLE, recipe
-    is_one_class = recipe.classifier_.kernel_head_ is None
+def without_each_term(detector: TableDetector) -> Iterator[tuple[str, TableDetector]]:
+    """Yield the whole detector, and copies that each lack one term of the score."""
+    yield WHOLE, detector
+    is_one_class = detector.classifier_.kernel_head_ is None
     for name, index in (ONE_CLASS_COMPONENTS if is_one_class else SEVERAL_CLASS_COMPONENTS).items():
-        coef = recipe.component_coef_.copy()
+        coef = detector.component_coef_.copy()
         coef[index] = 0
-        yield name, replaced(recipe, component_coef_=coef)
-    coef = recipe.component_coef_.copy()
+        yield name, replaced(detector, component_coef_=coef)
+    coef = detector.component_coef_.copy()
     coef[list(NEIGHBOUR_COMPONENTS.values())] = 0
-    yield "the first three together", replaced(recipe, component_coef_=coef)
-    yield "forest", replaced(recipe, forest_weight_=np.zeros(1))
+    yield "the first three together", replaced(detector, component_coef_=coef)
+    yield "forest", replaced(detector, forest_weight_=np.zeros(1))
     for name in PENALTIES:
-        yield name.replace("_", " ") + "penalty", replaced(recipe, **{name: None})
+        yield name.replace("_", " ") + "penalty", replaced(detector, **{name: None})
 
 
-def aurocs(recipe: TableRecipe, x: Array, is_outlier: Array) -> dict[str, float]:
+def aurocs(detector: TableDetector, x: Array, is_outlier: Array) -> dict[str, float]:
     """Return the AUROC of the whole score, and that without each term."""
-    output = recipe.classifier_.forward(x)
+    output = detector.classifier_.forward(x)
     return {
         name: roc_auc_score(is_outlier, reduced._score_output(x, output))
-        for name, reduced in without_each_term(recipe)
+        for name, reduced in without_each_term(detector)
     }
 
 
-def fit_on_classes(data: Dataset, known: ClassSplit) -> tuple[TableRecipe, Array, Array]:
-    """Return the recipe for some known classes, and validation samples with their labels."""
+def fit_on_classes(data: Dataset, known: ClassSplit) -> tuple[TableDetector, Array, Array]:
+    """Return the detector for some known classes, and validation samples with their labels."""
     train, val = data.parts["train"].select_classes(known), data.parts["val"]
     val = val.take(np.random.default_rng(0).permutation(len(val.y))[:MAX_SCORED_ROWS])
-    return *fit_recipe(data.schema, train.x, np.searchsorted(known, train.y), val.x), val.y
+    return *fit_detector(data.schema, train.x, np.searchsorted(known, train.y), val.x), val.y
 
 
 def open_set(data: Dataset) -> pd.Series:
     """Return the mean AUROCs over some class splits of a table."""
     records = []
     for known in some_class_splits(data, N_CLASS_SPLITS):
-        recipe, x, y = fit_on_classes(data, known)
+        detector, x, y = fit_on_classes(data, known)
         if not np.isin(y, known).all():
-            records.append(aurocs(recipe, x, ~np.isin(y, known)))
+            records.append(aurocs(detector, x, ~np.isin(y, known)))
     return pd.DataFrame(records).mean()
 
 
@@ -98,24 +98,24 @@ def one_class(path: Path, seed: int) -> dict[str, float]:
     """Return the AUROCs on one of ADBench's sets."""
     train, test, is_anomaly = adbench.split(path, seed)
     schema = Schema.for_array(train.shape[1])
-    return aurocs(*fit_recipe(schema, train, np.zeros(len(train), int), test), is_anomaly)
+    return aurocs(*fit_detector(schema, train, np.zeros(len(train), int), test), is_anomaly)
 
 
 def accuracies(data: Dataset) -> dict[str, float]:
     """Return the accuracy with all classes known, and that without each member of the vote."""
     classes = tuple(np.unique(data.parts["train"].y))
-    recipe, x, y = fit_on_classes(data, classes)
-    weights = recipe.classifier_.member_weights
+    detector, x, y = fit_on_classes(data, classes)
+    weights = detector.classifier_.member_weights
     variants = {name: weights._replace(**{name: 0.0}) for name in MemberWeights._fields[:3]}
     results = {}
     for name, variant in {WHOLE: weights, **variants}.items():
-        classifier = replaced(recipe.classifier_, member_weights_=np.array(variant))
+        classifier = replaced(detector.classifier_, member_weights_=np.array(variant))
         results[name] = np.mean(np.array(classes)[classifier.forward(x).predicted] == y)
     return results
 
 
 def print_losses(title: str, records: list[Any]) -> None:
-    """Print the whole recipe's mean, and how much lower it is without each part."""
+    """Print the whole detector's mean, and how much lower it is without each part."""
     means = pd.DataFrame(records).mean()
     losses = means[WHOLE] - means.drop(WHOLE)
     print(f"{title}: {means[WHOLE]:.4f}. Lost without\n{losses.round(4).to_string()}\n", flush=True)

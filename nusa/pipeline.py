@@ -505,18 +505,21 @@ class OpenSetPipeline:
             for name, layer in layers.items()
             for row in np.flatnonzero(is_invalid(layer).any(axis=1)).tolist()
         }
-        prediction = Prediction.unscored(len(X.x), problems | (X.problems or {}), X.files)
-        readable = np.flatnonzero(prediction.problem == "")
+        problems |= X.problems or {}
+        readable = np.arange(len(X.x))
+        if problems:
+            readable = np.delete(readable, list(problems))
         if len(readable) == 0:
-            return prediction
+            return Prediction.unscored(len(X.x), problems, X.files)
         kinds = None if X.blank_or_noise is None else X.blank_or_noise[readable]
         raw, confidence = self.raw_scores(
             Batch(X.original_x[readable], blank_or_noise=kinds, layers=take_rows(layers, readable))
         )
         calibrated = calibrator.predict(raw)
-        return prediction.with_scores(
-            readable, self.classes_, raw.predicted, confidence, calibrated
-        )
+        scored = Prediction.scored(self.classes_, raw.predicted, confidence, calibrated, X.files)
+        if not problems:
+            return scored
+        return Prediction.unscored(len(X.x), problems, X.files).with_scores(readable, scored)
 
     def read(self, X: Any) -> Batch:
         """Return the samples as the encoder and the range guard get them.

@@ -79,35 +79,39 @@ class Prediction:
             files=files,
         )
 
-    def with_scores(
-        self,
-        rows: Array,
+    @classmethod
+    def scored(
+        cls,
         classes: Array,
         predicted: Array,
         confidence: Array,
         calibrated: CalibratedScores,
+        files: list[str] | None,
     ) -> Self:
-        """Return a copy with the classes and the calibrated scores of these rows filled in.
+        """Return a prediction in which every sample has a class and a score.
 
         :meta private:
         """
-
-        def filled(unscored: Array, values: Array) -> Array:
-            if len(rows) == len(self):  # which also keeps the labels' own dtype
-                return values
-            merged = unscored.copy()
-            merged[rows] = values
-            return merged
-
-        return replace(
-            self,
-            nearest_class=filled(self.nearest_class, classes[predicted]),
-            outlier=filled(self.outlier, calibrated.outlier),
-            score=filled(self.score, calibrated.score),
-            p_value=filled(self.p_value, calibrated.p_value),
-            confidence=filled(self.confidence, confidence),
-            class_index=filled(self.class_index, predicted),
+        return cls(
+            nearest_class=classes[predicted],
+            outlier=calibrated.outlier,
+            score=calibrated.score,
+            p_value=calibrated.p_value,
+            confidence=confidence,
+            problem=np.full(len(predicted), "", object),
+            class_index=predicted,
+            files=files,
         )
+
+    def with_scores(self, rows: Array, scored: "Prediction") -> Self:
+        """Return a copy in which these rows have the predictions `scored`.
+
+        :meta private:
+        """
+        arrays = {name: getattr(self, name).copy() for name in (*ARRAY_COLUMNS, "class_index")}
+        for name, array in arrays.items():
+            array[rows] = getattr(scored, name)
+        return replace(self, **arrays)
 
     @classmethod
     def concatenate(cls, batches: Sequence[Self]) -> Self:

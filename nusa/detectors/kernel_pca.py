@@ -9,7 +9,7 @@ from nusa.classifiers.nystroem import gaussian_kernel_in_place, squared_distance
 from nusa.classifiers.training import NetworkHyperparameters
 from nusa.detectors.logit_detector import LogitDetector
 from nusa.support.arrays import Array, apply_in_batches, float64_batches, normalize_rows
-from nusa.support.moments import principal_axes
+from nusa.support.moments import n_axes_explaining, principal_axes
 
 MIN_EIGENVALUE = 1e-12  # of the landmarks' kernel matrix, as in the authors' code
 
@@ -64,8 +64,7 @@ class KernelPCA(LogitDetector):
             products += mapped.T @ mapped
         self.mean_ = total / len(features)
         variances, axes = principal_axes(products - np.outer(total, self.mean_))
-        to_explain = self.parameters.explained_variance * variances.sum()
-        n_principal = np.searchsorted(variances.cumsum(), to_explain) + 1
+        n_principal = n_axes_explaining(variances, self.parameters.explained_variance)
         self.components_ = np.ascontiguousarray(axes[:, :n_principal])
 
     def score(self, features: Array, logits: Array) -> Array:

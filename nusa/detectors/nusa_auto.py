@@ -1,4 +1,4 @@
-"""The default method, which has one fixed recipe for each kind of input."""
+"""The default method, which has one fixed detector for each kind of input."""
 
 from typing import Any, Self, get_args
 
@@ -9,11 +9,11 @@ from nusa.classifiers.kernel import KernelHyperparameters
 from nusa.classifiers.linear import LinearHead
 from nusa.detectors.auto.defects import Defects
 from nusa.detectors.auto.early_layers import EarlyLayers
-from nusa.detectors.auto.embedding import EmbeddingRecipe
+from nusa.detectors.auto.embedding import EmbeddingDetector
 from nusa.detectors.auto.layer_term import Layers, TermSamples
 from nusa.detectors.auto.middle_layer import MiddleLayer
 from nusa.detectors.auto.outlier_examples import EMBEDDING_HINGE, TABLE_HINGE, OutlierExamples
-from nusa.detectors.auto.table import TableRecipe
+from nusa.detectors.auto.table import TableDetector
 from nusa.detectors.auto.word_counts import WordCounts
 from nusa.detectors.base import Savable, Size, UsesFeatureLayout, require_samples
 from nusa.detectors.classifier_based import UsesConfirmedOutliers
@@ -28,7 +28,7 @@ from nusa.support.optional import explain_missing_libraries
 
 
 class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutliers):
-    """The score of a recipe that the kind of input decides. Nothing is searched or tuned.
+    """One fixed score for each kind of input. Nothing is searched or tuned.
 
     - For tables and plain arrays: null-space and nearest-neighbour score components, with the
       classes from a kernel head, a forest and gradient-boosted trees.
@@ -41,9 +41,9 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
 
     Attributes
     ----------
-    table_ : TableRecipe or None
-    embedding_ : EmbeddingRecipe or None
-        One of the two is the fitted recipe.
+    table_ : TableDetector or None
+    embedding_ : EmbeddingDetector or None
+        One of the two is fitted.
     outlier_examples_ : OutlierExamples or None
         The term from the confirmed outliers, if there were any.
     """
@@ -51,7 +51,7 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
     source = "This project, after NuSA"
     Parameters = KernelHyperparameters
     fits_in_batches = True
-    protects_rare_classes = True  # until a fit chooses the recipe for embeddings
+    protects_rare_classes = True  # until a fit chooses the detector for embeddings
     # Each is offered the layers that those before it have left.
     layer_term_parts = (
         ("middle_layer_", MiddleLayer),
@@ -60,28 +60,28 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
         ("early_layers_", EarlyLayers),
     )
     stored_parts = (
-        ("table_", TableRecipe),
-        ("embedding_", EmbeddingRecipe),
+        ("table_", TableDetector),
+        ("embedding_", EmbeddingDetector),
         ("outlier_examples_", OutlierExamples),
         *layer_term_parts,
     )
 
-    table_: TableRecipe | None = None
-    embedding_: EmbeddingRecipe | None = None
+    table_: TableDetector | None = None
+    embedding_: EmbeddingDetector | None = None
     outlier_examples_: OutlierExamples | None = None
     _layout: FeatureLayout | None = None
 
     @property
-    def recipe(self) -> TableRecipe | EmbeddingRecipe:
-        """The fitted recipe."""
-        recipe = self.table_ or self.embedding_
-        assert recipe is not None
-        return recipe
+    def chosen(self) -> TableDetector | EmbeddingDetector:
+        """The fitted detector for this kind of input."""
+        chosen = self.table_ or self.embedding_
+        assert chosen is not None
+        return chosen
 
     @property
     def disclosure(self) -> Disclosure:
         """What the stored state shows of the training data."""
-        parts = [self.recipe.disclosure, *(term.disclosure for term in self.layer_terms)]
+        parts = [self.chosen.disclosure, *(term.disclosure for term in self.layer_terms)]
         if self.outlier_examples_ is not None:
             examples = "Also the confirmed outliers, with every value moved by a random offset."
             parts.append(Disclosure("mixtures", examples))
@@ -90,15 +90,15 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
 
     @property
     def classifier_(self) -> Any:
-        """The recipe's classifier."""
-        return self.recipe.classifier_
+        """That detector's classifier."""
+        return self.chosen.classifier_
 
     @classifier_.setter
     def classifier_(self, classifier: Any) -> None:
-        self.recipe.classifier_ = classifier
+        self.chosen.classifier_ = classifier
 
     def use_layout(self, layout: FeatureLayout) -> None:
-        """Take the encoder's description of the features, which decides the recipe."""
+        """Take the encoder's description of the features, which decides the detector."""
         self._layout = layout
         self.encoder_output = WITH_CODES if self._is_table(layout) else OUTPUT
 
@@ -124,11 +124,11 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
         for name, _ in self.stored_parts:
             setattr(self, name, None)
         if self._is_table(layout):
-            self.table_ = TableRecipe(**arguments).fit_columns(x, y, layout, outliers)
+            self.table_ = TableDetector(**arguments).fit_columns(x, y, layout, outliers)
         elif layer is None:
-            self.embedding_ = EmbeddingRecipe(**arguments).fit(x, y)
+            self.embedding_ = EmbeddingDetector(**arguments).fit(x, y)
         else:
-            self.embedding_ = EmbeddingRecipe(**arguments).fit_with_layer(x, y, layer)
+            self.embedding_ = EmbeddingDetector(**arguments).fit_with_layer(x, y, layer)
         self.protects_rare_classes = self.table_ is not None
         if len(outliers):
             self._fit_outlier_examples(x, outliers)
@@ -137,7 +137,7 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
     def fit_layers(
         self, x: Array, y: Array, layers: Layers, kind: str, last_layer: LinearHead | None
     ) -> None:
-        """Fit the terms that suit these layers of the samples that the recipe was fitted on."""
+        """Fit the terms that suit these layers of the samples that `fit` was given."""
         for name, cls in self.layer_term_parts:
             unread = {key: layer for key, layer in layers.items() if key not in self.layer_widths}
             if unread and self.embedding_ is not None:
@@ -169,8 +169,8 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
             logger.info(f"nusa-auto has learned from {n_examples:,} confirmed outlier(s).")
 
     def new_classifier(self) -> Classifier[Any]:
-        """Return an unfitted classifier like that of the fitted recipe."""
-        return self.recipe.new_classifier()
+        """Return an unfitted classifier like that of the chosen detector."""
+        return self.chosen.new_classifier()
 
     def check_size(self, size: Size) -> None:
         """Refuse a single sample, from which no landmark can be mixed."""
@@ -187,10 +187,10 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
 
     def _fit_outlier_examples(self, x: Array, outliers: Array) -> None:
         points = [
-            self.recipe.geometry(outliers[rows], self.classifier_.forward(outliers[rows])).points
+            self.chosen.geometry(outliers[rows], self.classifier_.forward(outliers[rows])).points
             for rows in self.classifier_.batches(len(outliers))
         ]
-        known = self.recipe.leave_one_out_geometry(x)
+        known = self.chosen.leave_one_out_geometry(x)
         hinge = TABLE_HINGE if self.table_ else EMBEDDING_HINGE
         features_at = self.table_.blended_view_at if self.table_ else np.asarray
         self.outlier_examples_ = OutlierExamples().fit(
@@ -198,9 +198,9 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
         )
 
     def _score_output(self, x: Array, output: Any) -> Array:
-        scores = self.recipe._score_output(x, output)
+        scores = self.chosen._score_output(x, output)
         if self.outlier_examples_ is None:
             return scores
-        geometry = self.recipe.geometry(x, output)
+        geometry = self.chosen.geometry(x, output)
         features = output.views.blended if self.table_ else geometry.points
         return scores + self.outlier_examples_.penalty(geometry, features)

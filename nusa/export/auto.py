@@ -17,7 +17,7 @@ from nusa.detectors.auto.defects import Defects
 from nusa.detectors.auto.early_layers import EarlyLayers
 from nusa.detectors.auto.layer_term import LayerTerm
 from nusa.detectors.auto.middle_layer import MiddleLayer
-from nusa.detectors.auto.table import MIN_VOTE_SHARE, TableRecipe
+from nusa.detectors.auto.table import MIN_VOTE_SHARE, TableDetector
 from nusa.detectors.auto.word_counts import WordCounts
 from nusa.detectors.nusa_auto import NuSAAuto
 from nusa.export import embedding, kernel, layer_terms
@@ -33,10 +33,10 @@ LAYER_TERMS: dict[type[LayerTerm], Callable[[Any, Mapping[str, Value], Value], V
 }
 
 
-class _RecipeValues(NamedTuple):
+class _DetectorValues(NamedTuple):
     score: Value
     outputs: Value  # the largest is at the predicted class
-    points: Value  # these two are the recipe's `Geometry`
+    points: Value  # these two are the detector's `Geometry`
     squared_landmark_distance: Value
     features: Value  # what the confirmed outliers' logistic regression reads
 
@@ -56,13 +56,13 @@ class _Neighbourhood(NamedTuple):
 
 def nusa_auto(detector: NuSAAuto, x: Value) -> tuple[Value, Value]:
     """Return the scores of encoded samples, and values whose largest is at the predicted class."""
-    recipe = detector.recipe
-    if isinstance(recipe, TableRecipe):
-        values = _table_recipe(recipe, x)
+    chosen = detector.chosen
+    if isinstance(chosen, TableDetector):
+        values = _table_detector(chosen, x)
     else:
-        head = kernel.forward(recipe.classifier_, x)
-        values = _RecipeValues(
-            score=embedding.score(recipe, x, head),
+        head = kernel.forward(chosen.classifier_, x)
+        values = _DetectorValues(
+            score=embedding.score(chosen, x, head),
             outputs=head.logits,
             points=head.points,
             squared_landmark_distance=head.squared_landmark_distance,
@@ -85,9 +85,9 @@ def read_layers(
     return reduce(add, added), logits
 
 
-def _table_recipe(recipe: TableRecipe, x: Value) -> _RecipeValues:
-    """Mirror `TableClassifier.forward` and `TableRecipe._score_output`."""
-    classifier = recipe.classifier_
+def _table_detector(detector: TableDetector, x: Value) -> _DetectorValues:
+    """Mirror `TableClassifier.forward` and `TableDetector._score_output`."""
+    classifier = detector.classifier_
     views = _views(classifier.features_, x)
     weighted = _search(classifier.neighbours_, views.blended * classifier.feature_weights_)
     votes = _tree_outputs(classifier.forest_, views.blended) / float(len(classifier.forest_.roots_))
@@ -105,18 +105,18 @@ def _table_recipe(recipe: TableRecipe, x: Value) -> _RecipeValues:
         outputs = _summed_probabilities(classifier, views, head.logits, votes, weighted.nearest)
         points, squared_distance = head.points, head.squared_landmark_distance
 
-    centred = x.graph.column_stack(weighted.components, *components) - recipe.component_mean_
-    score = centred @ recipe.component_coef_[:, None] + forest_component * recipe.forest_weight_
-    if far := recipe.far_samples_:
+    centred = x.graph.column_stack(weighted.components, *components) - detector.component_mean_
+    score = centred @ detector.component_coef_[:, None] + forest_component * detector.forest_weight_
+    if far := detector.far_samples_:
         score += _hinge(squared_distance.at_least(0.0), far)
-    if (noise := recipe.irrelevant_columns_) and views.irrelevant:
+    if (noise := detector.irrelevant_columns_) and views.irrelevant:
         statistic = (views.irrelevant * views.irrelevant).squared_length()
         score += _hinge(statistic, noise)
-    if relations := recipe.linear_relations_:
+    if relations := detector.linear_relations_:
         numbers = x.column_range(0, len(relations.mean_))
         statistic = ((numbers - relations.mean_) @ relations.whitening_).squared_length()
         score += _hinge(statistic, relations)
-    return _RecipeValues(
+    return _DetectorValues(
         score=score,
         outputs=outputs,
         points=points,
@@ -220,7 +220,7 @@ def _hinge(statistic: Value, penalty: penalties.Penalty) -> Value:
     return (excess * penalty.slope_).at_least(0.0).op("Min", penalties.MAX_PENALTY)
 
 
-def _outlier_penalty(examples: outlier_examples.OutlierExamples, values: _RecipeValues) -> Value:
+def _outlier_penalty(examples: outlier_examples.OutlierExamples, values: _DetectorValues) -> Value:
     """Mirror `OutlierExamples.penalty`."""
     to_outliers = values.points.squared_distances(examples.points_).min().at_least(0.0)
     to_known = values.squared_landmark_distance
@@ -230,5 +230,5 @@ def _outlier_penalty(examples: outlier_examples.OutlierExamples, values: _Recipe
     )
     z = (components - examples.mean_) @ examples.coef_[:, None]
     weight, start = examples.hinge_
-    excess = (z - start) * outlier_examples.SHARPNESS
+    excess = (z - start) * outlier_examples.SOFTPLUS_BETA
     return excess.softplus() * weight

@@ -1,20 +1,20 @@
-"""The recipe of `nusa-auto` for embeddings, as part of an ONNX graph."""
+"""The detector of `nusa-auto` for embeddings, as part of an ONNX graph."""
 
 from nusa.detectors.auto import backbone_score, broad_classes
-from nusa.detectors.auto.embedding import EmbeddingRecipe
+from nusa.detectors.auto.embedding import EmbeddingDetector
 from nusa.export import kernel
 from nusa.export.graph import Value
 
 
-def score(recipe: EmbeddingRecipe, x: Value, head: kernel.HeadValues) -> Value:
-    """Mirror `EmbeddingRecipe._score_output`."""
-    if recipe.backbone_score_ is not None:
-        log_share = kernel.log_null_space_share(recipe.classifier_, head)
-        return _backbone_score(recipe.backbone_score_, x, log_share)
-    assert recipe.broad_classes_ is not None
-    largest_cosine = (x.normalize_rows() @ recipe.class_directions_.T).max()
-    penalty = (broad_classes.START - largest_cosine).at_least(0.0) * recipe.broad_classes_.slope_
-    return kernel.score(recipe, x, head) + penalty
+def score(detector: EmbeddingDetector, x: Value, head: kernel.HeadValues) -> Value:
+    """Mirror `EmbeddingDetector._score_output`."""
+    if detector.backbone_score_ is not None:
+        log_share = kernel.log_null_space_share(detector.classifier_, head)
+        return _backbone_score(detector.backbone_score_, x, log_share)
+    assert detector.broad_classes_ is not None
+    largest_cosine = (x.normalize_rows() @ detector.class_directions_.T).max()
+    penalty = (broad_classes.START - largest_cosine).at_least(0.0) * detector.broad_classes_.slope_
+    return kernel.score(detector, x, head) + penalty
 
 
 def _backbone_score(fitted: backbone_score.BackboneScore, x: Value, log_share: Value) -> Value:

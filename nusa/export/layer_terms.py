@@ -19,7 +19,9 @@ def early_layers(term: early.EarlyLayers, layers: Mapping[str, Value], predicted
     scaled = x * term.scale_
     centred = _arcsinh(scaled * early.STEEPNESS_AT_ZERO) + scaled * early.TAIL_SLOPE - term.centre_
     z = (((centred @ term.whitening_).squared_length() + 1.0).log() - term.mean_) / term.std_
-    return ((z - early.HINGE_STARTS) * early.SHARPNESS).softplus() @ term.hinge_weights_[:, None]
+    return ((z - early.HINGE_STARTS) * early.SOFTPLUS_BETA).softplus() @ term.hinge_weights_[
+        :, None
+    ]
 
 
 def _arcsinh(x: Value) -> Value:

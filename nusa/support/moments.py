@@ -32,6 +32,11 @@ def principal_axes(covariance: Array) -> tuple[Array, Array]:
     return eigenvalues[::-1].clip(min=0), np.ascontiguousarray(eigenvectors[:, ::-1])
 
 
+def n_axes_explaining(variances: Array, share: float) -> int:
+    """Return how many of the `principal_axes` it takes to explain this share of the variance."""
+    return int(np.searchsorted(variances.cumsum(), share * variances.sum())) + 1
+
+
 def pseudo_whitening(covariance: Array) -> Array:
     """Return W such that W Wᵀ is the covariance's pseudo-inverse, as in `scipy.linalg.pinvh`."""
     variances, axes = principal_axes(covariance)

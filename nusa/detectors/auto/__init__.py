@@ -1,1 +1,1 @@
-"""The recipes of `nusa-auto`, and the terms that it adds to their scores."""
+"""The detectors of `nusa-auto`, and the terms that it adds to their scores."""

@@ -8,7 +8,7 @@ from nusa.detectors.auto.layer_term import Layers, LayerTerm, TermSamples
 from nusa.preprocessing.patches import COLOURS, GRID, N_CHANNELS, N_PATCHES, PATCHES
 from nusa.support.arrays import Array, batch_slices, class_means, softplus, subsample_evenly
 from nusa.support.disclosure import Disclosure
-from nusa.support.moments import principal_axes
+from nusa.support.moments import n_axes_explaining, principal_axes
 
 WEIGHT = 6.0  # twice the standard deviation of the score that the term is added to
 COLOUR_SLOPE = 2.0
@@ -119,7 +119,7 @@ class Defects(LayerTerm):
 
         scatters = np.stack([batch.T @ batch for batch in map(offsets, batches)])
         variances, axes = principal_axes(scatters.sum(axis=0, dtype=np.float64))
-        n_explaining = np.searchsorted(variances.cumsum(), EXPLAINED_VARIANCE * variances.sum()) + 1
+        n_explaining = n_axes_explaining(variances, EXPLAINED_VARIANCE)
         self.null_basis_ = axes[:, min(n_explaining, len(axes) - 1) :].astype(np.float32)
         return np.concatenate([_by_patch(offsets(rows) @ self.null_basis_) for rows in batches])
 

@@ -14,7 +14,7 @@ from nusa.support.errors import UnsuitableError
 HINGE_STARTS = np.array([0.5, 3.0])
 HINGE_WEIGHTS = np.array([0.375, 1.0])
 HINGE_WEIGHTS_WITHOUT_LAST_LAYER = np.array([0.0, 1.0])
-SHARPNESS = 2.0
+SOFTPLUS_BETA = 2.0
 STEEPNESS_AT_ZERO = 3.0
 TAIL_SLOPE = 0.25  # so that a far value stays far
 MAX_COLUMNS = 8192  # whose covariance takes 0.5 GB
@@ -83,7 +83,7 @@ class EarlyLayers(LayerTerm):
         """Return the term of each sample of a batch."""
         centred = self._compressed(self._joined(layers)) - self.centre_
         z = (np.log1p(self._squared_lengths(centred)) - self.mean_) / self.std_
-        return softplus(SHARPNESS * (z[:, None] - HINGE_STARTS)) @ self.hinge_weights_
+        return softplus(SOFTPLUS_BETA * (z[:, None] - HINGE_STARTS)) @ self.hinge_weights_
 
     def _fit(self, x: Array) -> None:
         from scipy.linalg import cholesky, solve_triangular  # slow to import

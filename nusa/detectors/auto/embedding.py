@@ -1,4 +1,4 @@
-"""The recipe of `nusa-auto` for embeddings."""
+"""The detector of `nusa-auto` for embeddings."""
 
 from typing import Self
 
@@ -14,7 +14,7 @@ from nusa.support.arrays import Array, balanced_subset, normalize_rows
 from nusa.support.disclosure import Disclosure
 
 
-class EmbeddingRecipe(NuSAKernel):
+class EmbeddingDetector(NuSAKernel):
     """The score of `nusa-kernel` plus `BroadClassPenalty`; with a last layer, `BackboneScore`.
 
     Attributes

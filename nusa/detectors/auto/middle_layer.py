@@ -12,7 +12,7 @@ from nusa.preprocessing.text_encoder import MIDDLE_LAYER
 from nusa.support.arrays import Array, apply_in_batches, is_varying, normalize_rows, thin_svd
 from nusa.support.disclosure import Disclosure
 
-# A share has a standard deviation of about 0.14, and the recipe's score one of about 3.
+# A share has a standard deviation of about 0.14, and the detector's score one of about 3.
 OWN_WEIGHT = 16.0
 RIVAL_WEIGHT = 8.0
 MAX_RANK = 64

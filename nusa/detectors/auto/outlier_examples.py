@@ -14,7 +14,7 @@ MAX_EXAMPLES = 500
 DISTANCE_OFFSET = 1e-3  # a share of the known samples' total variance
 LOGISTIC_C = 0.1  # for features whose largest variance is 1
 MIN_STD = 0.05
-SHARPNESS = 2.0
+SOFTPLUS_BETA = 2.0
 
 
 class Hinge(NamedTuple):
@@ -31,14 +31,14 @@ EMBEDDING_HINGE = Hinge(weight=2.0, start=2.5)
 
 
 class Geometry(NamedTuple):
-    """Some samples in a recipe's metric space."""
+    """Some samples in a detector's metric space."""
 
     points: Array  # (n_samples, n_features)
     squared_landmark_distance: Array  # (n_samples,): to the nearest landmark of a known class
 
 
 class OutlierExamples(StoresArrays):
-    """Adds weight · softplus(SHARPNESS · (z − start)) to the score.
+    """Adds weight · softplus(SOFTPLUS_BETA · (z − start)) to the score.
 
     z is the standardized sum of two standardized components:
 
@@ -88,7 +88,7 @@ class OutlierExamples(StoresArrays):
         """Return the term of each sample."""
         z = (self._components(geometry, features) - self.mean_) @ self.coef_
         weight, start = self.hinge_
-        return weight * softplus(SHARPNESS * (z - start))
+        return weight * softplus(SOFTPLUS_BETA * (z - start))
 
     def _components(self, geometry: Geometry, features: Array) -> Array:
         to_outliers = squared_distances(geometry.points, self.points_).min(axis=1).clip(min=0)

@@ -1,4 +1,4 @@
-"""The recipe of `nusa-auto` for tables and plain arrays."""
+"""The detector of `nusa-auto` for tables and plain arrays."""
 
 from typing import NamedTuple, Self
 
@@ -36,7 +36,7 @@ MIN_VOTE_SHARE = 1e-9  # keeps the logarithm finite
 MAX_RELATION_ROWS = 20_000
 
 
-class TableRecipe(ClassifierDetector[TableClassifier], Savable):
+class TableDetector(ClassifierDetector[TableClassifier], Savable):
     """A weighted sum of score components from the members of a `TableClassifier`.
 
     docs/methods.md has the formulas. Each distance is standardized by its leave-one-out values
