@@ -12,7 +12,7 @@ from support import ROOT, RecordingLogger, mixed_trees, paint_scenes, refused, s
 
 RECENT = mixed_trees(1500, seed=21)
 LATER = mixed_trees(3000, seed=22)
-STORED_MODELS = sorted((ROOT / "tests/fixtures").glob("v*/models/*.safetensors"))
+STORED_MODELS = sorted((ROOT / "tests/fixtures").glob("v[12]/models/*.safetensors"))
 
 CHANGES = {
     "two columns drift": lambda rows: rows.assign(a=rows.a - 1.5, c=rows.c - 1.5),
