@@ -1,16 +1,17 @@
 """Read new samples of any kind in batches, encoded as the training samples were."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nusa.data.batch import Batch as Batch
+from nusa.data.batch_embedder import BatchEmbedder
 from nusa.data.dataset import Dataset
 from nusa.data.feature_files import backbone_id, layer_arrays_of, read_meta, stream_features
 from nusa.io import npz
@@ -24,12 +25,11 @@ from nusa.io.frames import (
     is_record,
     is_text_or_image,
 )
-from nusa.io.image_paths import ImageCells, base_folder, find_image_cells
+from nusa.io.image_paths import base_folder, find_image_cells
 from nusa.io.options import FileOptions
 from nusa.io.sources import open_source
 from nusa.io.table_files import SUFFIXES as TABLE_SUFFIXES
 from nusa.io.table_files import is_table_file
-from nusa.preprocessing.cache import embed_cached
 from nusa.preprocessing.column_matching import name_columns_by_position
 from nusa.preprocessing.embedder import Embedder
 from nusa.preprocessing.schema import Schema
@@ -37,60 +37,11 @@ from nusa.preprocessing.table_schema import open_with_schema
 from nusa.preprocessing.table_transformer import TableTransformer
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, spell_option
-from nusa.support.hashing import hash_arrays
 from nusa.support.logger import SILENT, ProgressLogger
 
 IMAGES_PER_BATCH = 256
 MAX_PATH_SHOWN = 200  # characters, since the "path" may be a long text that was not put in a list
 MISSING_VALUE_PROBLEM = "a missing value, which this model cannot score; fit it again"
-
-
-class Batch(NamedTuple):
-    """Consecutive samples, encoded. Fields that do not apply to the kind of input are empty."""
-
-    x: Array  # (samples, features)
-    blank_or_noise: Array | None = None  # for each image or text: 0, BLANK or NOISE
-    layers: Mapping[str, Array] = MappingProxyType({})  # of the backbone, as in a `DataSplit`
-    files: list[str] | None = None  # the name of each image
-    content_hash: str = ""  # of the inputs, if they were embedded through the cache
-    problems: dict[int, str] | None = None  # why a sample cannot be scored, by its index
-    category_cells: dict[int, Array] | None = None  # the text of each categorical feature
-    carried: dict[str, Array] | None = None  # the text of the columns in `Reader.carry`
-    items: Sequence[Any] | None = None  # the texts or images themselves
-    roles: dict[str, Array] | None = None  # the text of the columns of `Reader.find_roles`
-    cells: dict[str, Array] | None = None  # every column as a table has it, by name
-    with_codes: Array | None = None  # `x` before its codes for "missing" became NaN, if they did
-
-    @property
-    def original_x(self) -> Array:
-        """The features as they were read, with any codes for "missing", such as -9999."""
-        return self.x if self.with_codes is None else self.with_codes
-
-    def take(self, rows: Array) -> "Batch":
-        """Return some of the samples, with only their roles and what a pipeline scores."""
-        return Batch(
-            x=self.original_x[rows],
-            blank_or_noise=None if self.blank_or_noise is None else self.blank_or_noise[rows],
-            layers={name: layer[rows] for name, layer in self.layers.items()},
-            roles={role: cells[rows] for role, cells in (self.roles or {}).items()},
-        )
-
-    @classmethod
-    def concatenate(cls, batches: Sequence["Batch"]) -> "Batch":
-        """Return consecutive batches as one, with their roles and the fields before `problems`."""
-        kinds = [batch.blank_or_noise for batch in batches if batch.blank_or_noise is not None]
-        return cls(
-            x=np.concatenate([batch.original_x for batch in batches]),
-            blank_or_noise=np.concatenate(kinds) if kinds else None,
-            layers=_concatenate_by_name([batch.layers for batch in batches]),
-            files=[name for batch in batches for name in batch.files or ()] or None,
-            content_hash="".join(batch.content_hash for batch in batches),
-            roles=_concatenate_by_name([batch.roles or {} for batch in batches]),
-        )
-
-
-def _concatenate_by_name(parts: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def as_image_sources(items: Sequence[Any], must_exist: bool = True) -> list[Any]:
@@ -117,7 +68,7 @@ class Reader:
     embedder : Embedder or None
         The network that embeds images or texts.
     backbone : str or None
-        The `backbone_id` the training features. A feature file from another backbone is refused.
+        The `backbone_id` of the training features. A feature file from another backbone is refused.
     file_options : FileOptions
         How a table file is written.
     logger : ProgressLogger
@@ -249,22 +200,9 @@ class Reader:
                     cells=rows.cells,
                     roles={role: rows.carried[name] for role, name in roles.items()},
                 )
-                has_text = self.schema.text_column
-                yield self._append_embeddings(batch, rows.texts) if has_text else batch
-
-    def _append_embeddings(self, batch: Batch, texts: list[str]) -> Batch:
-        embedded = self._embed(texts, self.logger)
-        content_hash = ""
-        if embedded.content_hash:
-            content_hash = hash_arrays({"": batch.x}, embedded.content_hash)
-        return batch._replace(
-            x=np.hstack([batch.x, embedded.x]),
-            layers=embedded.layers,
-            blank_or_noise=embedded.blank_or_noise,
-            content_hash=content_hash,
-            problems=(embedded.problems or {}) | (batch.problems or {}),
-            items=texts,
-        )
+                if self.schema.text_column:
+                    batch = self._batch_embedder().append_texts(batch, rows.texts)
+                yield batch
 
     def _read_feature_file(self, path: Path) -> Iterator[Batch]:
         if self.schema.categorical:
@@ -301,7 +239,7 @@ class Reader:
         progress = self.logger.progress("Images")
         for start in range(0, len(sources), IMAGES_PER_BATCH):
             rows = slice(start, start + IMAGES_PER_BATCH)
-            batch = self._embed_images(sources[rows])
+            batch = self._batch_embedder().embed_images(sources[rows])
             progress(start + len(batch.x), len(sources))
             yield batch._replace(files=names[rows] if names else None, items=sources[rows])
 
@@ -323,52 +261,12 @@ class Reader:
                 images = find_image_cells(table, cells, position, base_folder(source))
                 if not self.lenient:
                     refuse_row_problems(table, cells._replace(problems=images.problems))
-                yield self._embed_image_cells(images)._replace(
+                batch = self._batch_embedder().embed_image_cells(images)
+                yield batch._replace(
                     carried={table.header[p]: carried_text(cells.columns[p]) for p in carried},
                     cells=dict(zip(table.header, cells.columns, strict=True)),
                     roles={role: carried_text(cells.columns[p]) for role, p in roles.items()},
                 )
-
-    def _embed_image_cells(self, images: ImageCells) -> Batch:
-        """Embed the images of the rows that have one."""
-        n_rows = len(images.sources)
-        batch = Batch(x=np.zeros((n_rows, self.schema.n_features)), problems=images.problems)
-        layers = self._zero_layers(n_rows)
-        blank_or_noise = np.zeros(n_rows, np.uint8)
-        if found := [row for row in range(n_rows) if row not in images.problems]:
-            embedded = self._embed_images([images.sources[row] for row in found])
-            assert embedded.blank_or_noise is not None
-            x = batch.x.astype(embedded.x.dtype)
-            x[found] = embedded.x
-            for name, layer in layers.items():
-                layer[found] = embedded.layers[name]
-            blank_or_noise[found] = embedded.blank_or_noise
-            unreadable = {found[row]: why for row, why in (embedded.problems or {}).items()}
-            batch = embedded._replace(x=x, problems=images.problems | unreadable)
-        return batch._replace(
-            layers=layers, blank_or_noise=blank_or_noise, files=images.names, items=images.sources
-        )
-
-    def _embed_images(self, sources: Sequence[Any]) -> Batch:
-        """Embed all images at once; if that fails, find the damaged ones and embed the rest."""
-        try:
-            return self._embed(sources, SILENT)
-        except InputError:
-            problems = _find_damaged_images(sources) if self.lenient else {}
-            if not problems:
-                raise
-        x = np.zeros((len(sources), self.schema.n_features))
-        layers = self._zero_layers(len(sources))
-        blank_or_noise = np.zeros(len(sources), np.uint8)
-        if readable := [row for row in range(len(sources)) if row not in problems]:
-            embedded = self._embed([sources[row] for row in readable], SILENT)
-            assert embedded.blank_or_noise is not None
-            x[readable] = embedded.x
-            for name, layer in layers.items():
-                layer[readable] = embedded.layers[name]
-            blank_or_noise[readable] = embedded.blank_or_noise
-            problems |= {readable[row]: why for row, why in (embedded.problems or {}).items()}
-        return Batch(x=x, layers=layers, blank_or_noise=blank_or_noise, problems=problems)
 
     def check_takes_images(self) -> None:
         """Raise `InputError` unless the samples are images, and there is a backbone for them."""
@@ -378,26 +276,14 @@ class Reader:
                 "extract-features."
             )
 
-    def _zero_layers(self, n_rows: int) -> dict[str, Array]:
+    def _batch_embedder(self) -> BatchEmbedder:
         assert self.embedder is not None
-        widths = self.embedder.header.get("layers", {})
-        return {name: np.zeros((n_rows, width)) for name, width in widths.items()}
-
-    def _embed(self, items: Sequence[Any], logger: ProgressLogger) -> Batch:
-        assert self.embedder is not None
-        if self.cached:
-            embedded, content_hash = embed_cached(self.embedder, items, logger)
-        else:
-            embedded = self.embedder.embed(items, logger.progress("Embedding"))
-            content_hash = ""
-        for warning in embedded.warnings:
-            self.logger.warning(warning)
-        return Batch(
-            x=embedded.x,
-            layers=embedded.layers,
-            blank_or_noise=embedded.blank_or_noise,
-            content_hash=content_hash,
-            problems=dict(embedded.problems),
+        return BatchEmbedder(
+            embedder=self.embedder,
+            n_features=self.schema.n_features,
+            logger=self.logger,
+            cached=self.cached,
+            lenient=self.lenient,
         )
 
 
@@ -427,16 +313,3 @@ def array_to_score(path: Path) -> str:
     if len(present) == 1:
         return present[0]
     raise InputError(f"{path} has no array x or test_x. It has: {', '.join(present)}.")
-
-
-def _find_damaged_images(sources: Sequence[Any]) -> dict[int, str]:
-    """Return the error message of each image that cannot be opened, by its index."""
-    from nusa.io.images import open_image
-
-    problems = {}
-    for row, source in enumerate(sources):
-        try:
-            open_image(source, side=1)
-        except InputError as error:
-            problems[row] = str(error)
-    return problems
