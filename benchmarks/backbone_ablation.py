@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import nusa
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.detectors.auto.backbone_score import WEIGHTS, ComponentWeights
 from nusa.detectors.auto.layer_term import take_rows
 from nusa.fitting import backbone_heads

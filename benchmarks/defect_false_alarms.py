@@ -13,7 +13,7 @@ import numpy as np
 import nusa
 from defect_data import SETS, lay_out, object_of
 from nusa.api.model import Model
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.support.logger import SILENT
 
 REPEATS_BY_SIZE = {40: 10, 150: 4}

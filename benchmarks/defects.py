@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 import nusa
 from defect_data import SETS, is_held_back, lay_out, object_of
 from nusa.api.model import Model
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.io.masks import MASK_SIDE
 from nusa.persistence.model_file import model_to_state
 from nusa.support.arrays import Array

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import nusa
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.support.logger import SILENT
 
 METHODS = ("nusa-auto", "nusa-kernel")

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from nusa import Dataset, Model
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.detectors.base import Savable
 from nusa.detectors.registry import methods_that_are
 from nusa.monitoring.review import Review, review_samples

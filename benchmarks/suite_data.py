@@ -12,9 +12,9 @@ from sklearn.datasets import load_svmlight_file
 
 from nusa import Dataset, Model, Prediction
 from nusa.api.reading import read_dataset
+from nusa.data.batch import Batch
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import DataSplit
-from nusa.data.reader import Batch
 from nusa.io.options import DataOptions
 from nusa.preprocessing.schema import UNSEEN, Schema
 from nusa.settings.paths import BUNDLED_FEATURES

@@ -17,8 +17,8 @@ import adbench
 from noise_columns import with_noise
 from nusa import Dataset, OpenSetPipeline
 from nusa.classifiers.table.classifier import MemberWeights
+from nusa.data.batch import Batch
 from nusa.data.classes import ClassSplit
-from nusa.data.reader import Batch
 from nusa.detectors.auto.table import TableDetector
 from nusa.preprocessing.encoder import WITH_CODES
 from nusa.preprocessing.schema import Schema

@@ -18,7 +18,7 @@ import pandas as pd
 from sklearn.metrics import f1_score, roc_auc_score
 
 import nusa
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.support.logger import SILENT
 

@@ -13,10 +13,11 @@ from nusa.calibration.conformal import min_calibration_samples, threshold_rank
 from nusa.calibration.range_guard import DEFAULT_CV_SAMPLES, RangeGuard
 from nusa.classifiers.base import Classifier
 from nusa.classifiers.linear import LinearHead
+from nusa.data.batch import Batch
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset, DataSplit
 from nusa.data.feature_files import backbone_id
-from nusa.data.reader import Batch, Reader
+from nusa.data.reader import Reader
 from nusa.detectors.base import (
     BuiltInDetector,
     Detector,

@@ -8,7 +8,7 @@ import numpy as np
 from nusa.calibration.calibrator import RawScores
 from nusa.calibration.scores import CalibrationScores
 from nusa.classifiers.base import Classifier
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.detectors.auto.layer_term import take_rows
 from nusa.parts import PartFitter
 from nusa.support.arrays import Array

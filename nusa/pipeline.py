@@ -24,7 +24,8 @@ from nusa.calibration.scores import CalibrationScores
 from nusa.calibration.summary import CalibrationSummary
 from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.linear import LinearHead
-from nusa.data.reader import Batch, Reader
+from nusa.data.batch import Batch
+from nusa.data.reader import Reader
 from nusa.detectors.auto.defects import Defects
 from nusa.detectors.auto.layer_term import select_layers, take_rows
 from nusa.detectors.base import Detector, LearnsFromOutliers

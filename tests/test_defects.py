@@ -16,7 +16,7 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 from examples.made_up_parts import write_parts
 from nusa import Model, OpenSetPipeline, read
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.io.masks import find_masks, read_mask, to_pixels
 from nusa.preprocessing.backbone import pretrained_backbone
 from nusa.preprocessing.patches import COLOURS, PATCHES

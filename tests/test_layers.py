@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nusa
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.support.errors import InputError
 from nusa_experiments import compare
 

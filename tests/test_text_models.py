@@ -13,7 +13,8 @@ import tokenizers
 
 import nusa as library
 from nusa import InputError, Model, TableSchema
-from nusa.data.reader import Batch, Reader
+from nusa.data.batch import Batch
+from nusa.data.reader import Reader
 from nusa.preprocessing import text_encoder, text_graph
 from nusa.support.logger import SILENT
 from support import ROOT, RecordingLogger

@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from nusa.api.reading import read_dataset
 from nusa.calibration.calibrator import ConformalCalibrator
 from nusa.classifiers.base import Classification
+from nusa.data.batch import Batch
 from nusa.data.dataset import Dataset
-from nusa.data.reader import Batch
 from nusa.detectors.base import Detector, LearnsFromOutliers
 from nusa.fitting import ModelConfig
 from nusa.io.frames import (

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import Literal
 
 from nusa.api.predicting import predict_batches
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.monitoring.profile import ColumnProfile
 from nusa.pipeline import OpenSetPipeline
 from nusa.prediction import Prediction

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from nusa.data.batch import Batch
 from nusa.data.feature_files import backbone_id
-from nusa.data.reader import Batch, Reader
+from nusa.data.reader import Reader
 from nusa.io.options import FileOptions, parse_list
 from nusa.monitoring.explanation import explain_outliers
 from nusa.monitoring.profile import ColumnProfile

@@ -17,7 +17,7 @@ from nusa.calibration.range_guard import (
     margin_widening,
     rarely_violated,
 )
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.io.images import BLANK, NOISE
 from nusa.preprocessing.corrupt_cells import CorruptCells
 from nusa.preprocessing.schema import UNSEEN, Schema

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nusa.data.batch import Batch
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import Dataset
 from nusa.data.labelled import (
@@ -19,7 +20,7 @@ from nusa.data.labelled import (
     LabelMatcher,
     is_fitted_without_labels,
 )
-from nusa.data.reader import Batch, Reader
+from nusa.data.reader import Reader
 from nusa.io.limits import check_size
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, format_names

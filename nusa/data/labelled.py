@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from nusa.data.batch import Batch
 from nusa.data.classes import INTEGER_LABEL, ONE_CLASS
 from nusa.data.feature_files import read_label_names
 from nusa.data.loading import check_same_index_order
-from nusa.data.reader import Batch, Reader, array_to_score
+from nusa.data.reader import Reader, array_to_score
 from nusa.data.tables import DEFAULT_LABEL_NAMES, MISSING_LABELS
 from nusa.io.cells import OpenTable, cell_text
 from nusa.io.frames import check_labels

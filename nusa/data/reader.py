@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nusa.data.batch import Batch as Batch
+from nusa.data.batch import Batch
 from nusa.data.batch_embedder import BatchEmbedder
 from nusa.data.dataset import Dataset
 from nusa.data.feature_files import backbone_id, layer_arrays_of, read_meta, stream_features

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.export import steps
 from nusa.export.encoder import EncoderExport
 from nusa.monitoring.profile import TYPICAL, ColumnProfile

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from nusa.calibration.range_guard import RangeGuard
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.monitoring import statistics
 from nusa.monitoring.diagnosis import Diagnosis
 from nusa.monitoring.drift import SIGNIFICANCE_LEVEL

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.monitoring.profile import TYPICAL, ColumnProfile
 from nusa.pipeline import OpenSetPipeline
 from nusa.prediction import Prediction

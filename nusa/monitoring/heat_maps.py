@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.detectors.auto.defects import Defects
 from nusa.io.images import ImageSource, open_image
 from nusa.io.masks import to_pixels

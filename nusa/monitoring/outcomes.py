@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from nusa.calibration.calibrator import ConformalCalibrator
+from nusa.data.batch import Batch
 from nusa.data.labelled import UNKNOWN, UNLABELLED, GroupNumbers, LabelMatcher, canonical_label
-from nusa.data.reader import Batch
 from nusa.io.limits import MAX_CLASSES
 from nusa.monitoring.profile import ColumnProfile
 from nusa.pipeline import OpenSetPipeline

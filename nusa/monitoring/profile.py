@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.preprocessing.column_encoder import MISSING
 from nusa.preprocessing.schema import UNSEEN, Schema
 from nusa.support.arrays import Array, subsample_evenly

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.monitoring import page, review_wording
 from nusa.monitoring.diagnosis import Diagnosis
 from nusa.monitoring.group_files import bytes_writer, group_files

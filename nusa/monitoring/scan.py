@@ -6,7 +6,7 @@ from typing import IO, NamedTuple, Self
 
 import numpy as np
 
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.io.cells import carried_text
 from nusa.monitoring.drift import STOREY_CUTOFF
 from nusa.pipeline import OpenSetPipeline

@@ -27,8 +27,8 @@ import pandas as pd
 from scipy.special import log_softmax
 
 from nusa.calibration.class_scaling import ClassScaling
+from nusa.data.batch import Batch
 from nusa.data.dataset import Dataset, DataSplit
-from nusa.data.reader import Batch
 from nusa.fitting import SHARES, ModelConfig, new_range_guard, reader_like
 from nusa.io.limits import check_size
 from nusa.pipeline import OpenSetPipeline

@@ -12,7 +12,7 @@ import numpy as np
 
 from nusa import __version__
 from nusa.classifiers.linear import LinearHead
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.detectors.adapter import seeded
 from nusa.detectors.base import Size
 from nusa.pipeline import OpenSetPipeline

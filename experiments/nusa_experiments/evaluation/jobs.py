@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nusa.classifiers.linear import LinearHead
+from nusa.data.batch import Batch
 from nusa.data.classes import ClassSplit
 from nusa.data.dataset import DataSplit
-from nusa.data.reader import Batch
 from nusa.detectors.base import Detector
 from nusa.io.limits import MAX_CELLS
 from nusa.io.options import Scale

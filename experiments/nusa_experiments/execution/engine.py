@@ -15,7 +15,7 @@ import sklearn  # noqa: F401 (it brings thread pools, which must be loaded to be
 import torch
 from threadpoolctl import ThreadpoolController
 
-from nusa.data.reader import Batch
+from nusa.data.batch import Batch
 from nusa.detectors.adapter import seeded
 from nusa.detectors.base import HasReference
 from nusa.pipeline import OpenSetPipeline
