@@ -5,8 +5,8 @@ INSTALLED := .venv/installed
 # For make test-min. The oldest dependencies have no wheels for a Python after 3.12.
 MIN_VENV ?= .venv/min
 
-# The folders of the published results. With the default STUDY, make study only redraws the
-# report; name another folder to compute the results again.
+# The folders of the published results. With these defaults, make study, ablation and open-set
+# only redraw the reports; name another folder to compute the results again.
 STUDY ?= results/paper
 OPEN_SET ?= results/open-set
 SUITE := results/suite
@@ -16,7 +16,7 @@ DATA ?=
 # CIFAR-10's images, for make suite.
 CIFAR ?=
 IMAGES := $(if $(CIFAR)$(DATA),--data "$(or $(CIFAR),$(DATA))")
-# For make open-set, which skips the runs whose data is not given:
+# For computing the open-set runs, which skips the runs whose data is not given:
 # a folder with dry-beans.csv and pendigits.csv,
 TABLES ?=
 # and folders of out-of-distribution images, as in OUTSIDE="CIFAR-100=DIR MNIST=DIR".
@@ -31,7 +31,8 @@ ROOT ?= data/public-copies
 # that its fixtures are built once. Each process loads torch, so there are at most four.
 PARALLEL := -n logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install run test test-min test-skinny lint docs bench gpu-check study figure1 ablation open-set benchmark suite
+.PHONY: install run test test-min test-skinny lint docs bench gpu-check study figure1 ablation
+.PHONY: open-set open-set-features open-set-runs benchmark suite redraw
 
 install: $(INSTALLED)
 
@@ -96,7 +97,9 @@ figure1: install
 	$(NUSA) null-noise $(IMAGES) --out $(STUDY)/figures/figure1-null-noise.png
 
 ablation: install
+ifneq ($(STUDY),results/paper)
 	$(NUSA) run --features bundled --config configs/ablation.yaml --out $(STUDY)/ablation
+endif
 	$(NUSA) report $(STUDY)/ablation --link "the paper's study=../report.html"
 
 # The four distinct standard class splits of the open-set literature, named by their known classes.
@@ -106,7 +109,12 @@ FAIR_FEATURES := $(FAIR:%=$(SUITE)/features/known-%.npz)
 comma := ,
 FEATURES := $(OPEN_SET)/features
 TABLE_RUNS := $(if $(TABLES),dry-beans pendigits)
+ifeq ($(OPEN_SET),results/open-set)
+RUNS := $(FAIR:%=fair-%) outside seen pretrained dry-beans pendigits
+else
 RUNS := $(FAIR:%=fair-%) $(if $(OUTSIDE),outside) seen pretrained $(TABLE_RUNS)
+open-set: open-set-runs
+endif
 COMPARE := $(NUSA) run --config configs/open-set.yaml
 
 # Use the class split's backbone from results/suite/backbones if it is there, or else train one.
@@ -121,7 +129,11 @@ $(FEATURES)/resnet18.npz: | install
 $(FEATURES)/outside.npz: | install
 	$(NUSA) extract-features $(IMAGES) --weights bundled $(OUTSIDE:%=--outside %) --out $@
 
-open-set: install $(FAIR_FEATURES) $(FEATURES)/resnet18.npz $(if $(OUTSIDE),$(FEATURES)/outside.npz)
+open-set-features: $(FAIR_FEATURES) $(FEATURES)/resnet18.npz $(if $(OUTSIDE),$(FEATURES)/outside.npz)
+
+# To publish new runs: delete results/open-set/runs, make this, run benchmarks/drop_scores.py on
+# each folder (the scores take 80 MB), and make open-set.
+open-set-runs: install open-set-features
 	for split in $(FAIR); do \
 	  $(NUSA) run --config configs/fair.yaml --features $(SUITE)/features/known-$$split.npz \
 	    --known $$(echo $$split | tr - ,) --out $(OPEN_SET)/runs/fair-$$split || exit; \
@@ -135,9 +147,11 @@ open-set: install $(FAIR_FEATURES) $(FEATURES)/resnet18.npz $(if $(OUTSIDE),$(FE
 	  $(COMPARE) --features "$(TABLES)/$$table.csv" --n-unknown 2 --sample 10 \
 	    --out $(OPEN_SET)/runs/$$table || exit; \
 	done
+
+open-set: install
 	$(NUSA) report $(RUNS:%=$(OPEN_SET)/runs/%) $(STUDY) --baseline nusa-kernel --out $(OPEN_SET) \
 	  --link "the paper's study=../paper/report.html" \
-	  --link "make open-set, which makes the feature files=../../docs/results.md#cifar-10-under-a-fair-protocol"
+	  --link "where the tables come from, and how make open-set-features makes the .npz files below=../../docs/results.md#cifar-10-under-a-fair-protocol"
 
 RESNETS := docs/examples/cifar_resnet.py
 
@@ -148,6 +162,9 @@ benchmark: install $(ROOT)/cifar10/test.txt
 	$(NUSA) benchmark configs/cifar10-public-copies.yaml --root $(ROOT) --cache $(ROOT)/cache \
 	  --backbone $(RESNETS):resnet20,$(RESNETS):resnet56 \
 	  --weights $(ROOT)/resnet20-12fca82f.th,$(ROOT)/resnet56-4bfd9763.th --out results/benchmark
+
+# Redraw every published report from its stores. Figure 1 needs DATA, and the benchmark its cache.
+redraw: $(if $(DATA),figure1) study ablation open-set $(if $(wildcard $(ROOT)/cache),benchmark)
 
 suite: install $(if $(CIFAR),$(FAIR_FEATURES))
 	$(BIN)/python benchmarks/suite.py "$(DATA)"
