@@ -85,6 +85,7 @@ def test_the_loop_for_a_table(nusa, page):
     assert f"{size} are in a group and {flagged - size} are in none" in text
     assert f"is about {400 * summary['new_share']:.0f} samples" in text
 
+    assert "--parameters" not in page.inner_text("pre")  # the model has the defaults
     append_group("my trees.csv", "Tree", "yew")
     run_command_on_page(nusa, page, "fit")
     assert_the_new_class_is_learned(*evaluate_both(nusa, "test.csv", "--label", "Tree"))
@@ -161,6 +162,15 @@ def test_the_page_for_a_table_shows_markup_as_text_and_wraps_long_names(page):
     model.review(batch.rename(columns={"d": MARKUP})).save("review")
     open_and_check(page)
     assert MARKUP in page.locator("section").first.inner_text()
+
+
+def test_the_plot_tells_long_class_names_apart():
+    train = mixed_trees(450)
+    train["label"] = "a_tree_of_the_northern_forest_" + train.label
+    batch, _ = trees_with_new_classes(500)
+    review = Model.fit(train, label="label", method="mahalanobis").review(batch)
+    names = [label.text for label in review.plot.labels if "…" in label.text]
+    assert len(set(names)) == len(names) > 1
 
 
 def test_the_examples_of_a_group_run_from_its_centre_to_its_edge(tiny_timm):

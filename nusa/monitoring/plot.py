@@ -8,6 +8,7 @@ import pandas as pd
 
 from nusa.monitoring.diagnosis import Diagnosis, commonest_class
 from nusa.monitoring.outliers import UNGROUPED
+from nusa.pages.names import shorten_all
 from nusa.support.arrays import Array
 
 PASSED = -1  # a dot's `group`, like `UNGROUPED`, where it is not a group's number
@@ -113,7 +114,8 @@ def _class_centres(
         else:
             continue
         centres.append(_Centre(point, str(classes[label]), PASSED))
-    return centres
+    names = shorten_all((centre.text for centre in centres), MAX_LABEL_LENGTH)
+    return [centre._replace(text=name) for centre, name in zip(centres, names, strict=True)]
 
 
 def _projection(points: Array, centres: Array) -> Array:
@@ -131,12 +133,10 @@ def _without_overlaps(labels: Sequence[Label]) -> list[Label]:
     """Return the labels within the plot, moved by a few lines or left out so that none overlap."""
     placed: list[Label] = []
     for label in labels:
-        is_short = len(label.text) <= MAX_LABEL_LENGTH
-        text = label.text if is_short else f"{label.text[: MAX_LABEL_LENGTH - 1]}…"
-        half_width = HALF_CHARACTER_WIDTH * len(text)
+        half_width = HALF_CHARACTER_WIDTH * len(label.text)
         x = min(max(label.x, half_width), WIDTH - half_width)
         for lines in LABEL_MOVES:
-            candidate = Label(x, round(label.y + lines * LINE_HEIGHT, 1), text, label.group)
+            candidate = label._replace(x=x, y=round(label.y + lines * LINE_HEIGHT, 1))
             is_inside = LINE_HEIGHT / 2 <= candidate.y <= HEIGHT - LINE_HEIGHT / 2
             if is_inside and not any(_overlap(candidate, other) for other in placed):
                 placed.append(candidate)

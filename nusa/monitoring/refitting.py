@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nusa.data.tables import DEFAULT_LABEL_NAMES
+from nusa.detectors.registry import detector_class
 from nusa.fitting import ModelConfig
 from nusa.io.names import fold_case
 from nusa.io.options import format_list
@@ -71,6 +72,13 @@ def _options_from_schema(schema: Schema, label: str | None) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
 
 
+def _changed_parameters(method: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    defaults = detector_class(method).Parameters().model_dump(mode="json")
+    return {
+        name: value for name, value in parameters.items() if (name, value) not in defaults.items()
+    }
+
+
 def _method_options(metadata: Mapping[str, Any]) -> dict[str, Any]:
     defaults = ModelConfig().model_dump(mode="json")
     stored = metadata.get("settings", {})
@@ -80,7 +88,9 @@ def _method_options(metadata: Mapping[str, Any]) -> dict[str, Any]:
         if stored.get(name, defaults[name]) != defaults[name]
     }
     if "parameters" in options:
-        options["parameters"] = json.dumps(options["parameters"])
+        changed = _changed_parameters(stored["method"], options.pop("parameters"))
+        if changed:
+            options["parameters"] = json.dumps(changed)
     if "false_alarm_rate" in options:
         options["false_alarm"] = options.pop("false_alarm_rate")
     return options

@@ -135,10 +135,10 @@ def _lacking_for_samples(
         )
     for method in methods:
         if len(study.raw_scores(method, split)) < len(study.by_method[method][split]):
-            return (
-                f"each sample's score, and those of {method} were not stored: run it with the "
-                "class split named by --known"
-            )
+            lacking = f"each sample's score, and those of {method} were not stored"
+            if len(split) == len(study.classes.values):  # only OOD sets are unknown
+                return lacking
+            return f"{lacking}: run it with the class split named by --known"
     return None
 
 
