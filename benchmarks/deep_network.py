@@ -27,7 +27,7 @@ MAX_LEARNING_RATE = 0.003
 
 def load_split(images: Any, split_name: str, known: list[str]) -> tuple[Tensor, Tensor]:
     """Return the pixels of a split, and labels that are indices into `known` or `UNKNOWN`."""
-    split = images.parts[split_name]
+    split = images.splits[split_name]
     pixels = np.stack([thumbnail(source, SIDE) for source in split.sources])
     class_names = [images.classes.name_of[label] for label in split.y]
     labels = [known.index(name) if name in known else UNKNOWN for name in class_names]

@@ -47,7 +47,7 @@ def load(data, val_share, seed=0):
 
 
 def split_sizes(images):
-    return {split: len(part.y) for split, part in images.parts.items()}
+    return {split: len(part.y) for split, part in images.splits.items()}
 
 
 def test_extract_run_and_report_chain_through_their_default_paths(nusa):
@@ -93,8 +93,8 @@ def test_a_seed_holds_out_the_same_images_as_in_release_0_2(val_share, seed, val
     shutil.copy(photos / "ant/0.png", photos / "ant/copy.png")
     files = sorted(photos.glob("*/*"))
     images = load(photos, val_share, seed)
-    assert [files.index(path) for path in images.parts["val"].sources] == val
-    assert [files.index(path) for path in images.parts["test"].sources] == test
+    assert [files.index(path) for path in images.splits["val"].sources] == val
+    assert [files.index(path) for path in images.splits["test"].sources] == test
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -102,7 +102,7 @@ def test_copies_of_a_file_stay_in_one_split(seed):
     photos = paint_images("photos")
     for path in list(photos.glob("*/*")):
         shutil.copy(path, path.with_stem(f"{path.stem}-copy"))
-    for part in load(photos, val_share=0.25, seed=seed).parts.values():
+    for part in load(photos, val_share=0.25, seed=seed).splits.values():
         assert len({path.read_bytes() for path in part.sources}) == len(part.sources) / 2
 
 
@@ -111,7 +111,7 @@ def test_with_train_and_test_folders_only_validation_images_are_held_out():
     paint_images("data/set/test", count=5, seed=1)
     images = load("data", val_share=0.05)
     assert split_sizes(images) == {"train": 114, "val": 6, "test": 15}
-    assert all("test" in path.parts for path in images.parts["test"].sources)
+    assert all("test" in path.parts for path in images.splits["test"].sources)
 
 
 def test_copies_of_training_images_are_dropped_from_the_users_test_folder():
@@ -282,7 +282,7 @@ def test_cifar_is_read_from_its_archive_and_from_its_folder(binary):
     [batch_folder] = Path("unpacked").iterdir()
     for path in (archive, "unpacked", batch_folder):
         images = load(path, val_share=0.1)
-        test = images.parts["test"]
+        test = images.splits["test"]
         assert split_sizes(images) == {"train": 90, "val": 10, "test": 20}
         # Row 1, column 2 of the blue channel.
         assert test.sources[3][1, 2, 2] == CIFAR_PIXELS[5, 3, 2 * 1024 + 1 * 32 + 2]
@@ -379,7 +379,9 @@ def test_cifar_is_downloaded_and_verified(nusa, monkeypatch, local_server):
 
 def test_null_space_noise_changes_the_score_but_not_the_logits():
     images = load(paint_images("photos"), val_share=0)
-    example = null_noise(images.parts["train"], images.parts["test"], images.classes, images.source)
+    example = null_noise(
+        images.splits["train"], images.splits["test"], images.classes, images.source
+    )
     clean_score, noisy_score = example.scores
     assert np.abs(example.image + example.noise).max() > 0.5  # so clipping would have shown
     assert example.logit_change < 1e-9

@@ -52,7 +52,7 @@ def command(
         from nusa_experiments.report.style import drawing_style, render_figure
 
         images = load_images(data, 0, 0, IMAGES_PER_CLASS, logger)
-        train, test = images.parts["train"], images.parts["test"]
+        train, test = images.splits["train"], images.splits["test"]
         example = null_noise(train, test, images.classes, images.source, seed=seed, logger=logger)
         with drawing_style():
             figure = figure_1(example)

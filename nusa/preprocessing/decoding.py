@@ -1,6 +1,5 @@
 """Decode many images in parallel, in their order, with only a few batches in memory."""
 
-import multiprocessing
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -8,11 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from joblib import cpu_count
-
 from nusa.io.images import ImageSource
 from nusa.preprocessing import onnx_graph
 from nusa.support.errors import InputError
+from nusa.support.processes import can_fork
 
 Prepared = TypeVar("Prepared")
 
@@ -28,25 +26,22 @@ def decode_all(
     prepare: Callable[[ImageSource], Prepared], items: Sequence[ImageSource], on_cpu: bool
 ) -> Iterator[Prepared]:
     """Yield `prepare(item)` for each item. `on_cpu` says that the network needs the same cores."""
+    from joblib import cpu_count  # a table should not wait for it
+
     tasks = [items[i : i + IMAGES_PER_TASK] for i in range(0, len(items), IMAGES_PER_TASK)]
-    n_cores = _n_network_threads() if on_cpu else cpu_count()
+    n_cores = (_n_network_threads() if on_cpu else None) or cpu_count()
     has_spare_cores = not on_cpu or n_cores >= MIN_THREADS_FOR_PROCESSES
-    if has_spare_cores and len(items) >= MIN_IMAGES_FOR_PROCESSES and _can_fork():
+    if has_spare_cores and len(items) >= MIN_IMAGES_FOR_PROCESSES and can_fork():
         yield from _decode_in_processes(prepare, tasks, min(n_cores, MAX_PROCESSES))
         return
     for task in tasks:
         yield from _decode_in_threads(prepare, task, n_cores)
 
 
-def _n_network_threads() -> int:
-    """Return how many threads the network has: torch's, or else those of an ONNX graph."""
+def _n_network_threads() -> int | None:
+    """Return how many threads the network has: torch's, or else any set for ONNX graphs."""
     torch = sys.modules.get("torch")
-    return torch.get_num_threads() if torch else onnx_graph.n_threads() or cpu_count()
-
-
-def _can_fork() -> bool:
-    """Return whether workers can start without running the user's script again."""
-    return sys.platform == "linux" and not multiprocessing.current_process().daemon
+    return torch.get_num_threads() if torch else onnx_graph.n_threads()
 
 
 def _decode_in_threads(

@@ -105,14 +105,14 @@ def extract_features(
         backbone = existing
         # A depth that is stored with the weights stays, so that their features can be compared.
         if not backbone.header.get("depth"):
-            backbone.header["depth"] = choose_bit_depth(images.parts["train"].sources, logger)
+            backbone.header["depth"] = choose_bit_depth(images.splits["train"].sources, logger)
     else:
         name = plan.backbone or DEFAULT_BACKBONE
         backbone = train_new_backbone(name, plan, images, checkpoint, logger)
         configure(backbone, plan, logger)
 
     dataset = _embed_dataset(backbone, images, ood_images, output, logger)
-    stored = _without_code(backbone, images.parts["test"].sources, logger)
+    stored = _without_code(backbone, images.splits["test"].sources, logger)
     meta = dataset.meta | {"weights": hash_arrays((stored or backbone).weights())}
     dataset = replace(dataset, meta=meta, embedder=stored)
     output.write(dataset, stored)
@@ -165,7 +165,7 @@ def _load_images_for(
         name_classes(backbone, plan, images, logger)
         warn_of_enlarging(header, plan, images, logger)
     if backbone and backbone.is_user_classifier:  # only the user knows what it has seen
-        if "test" not in images.parts:
+        if "test" not in images.splits:
             splits = f"{data}/train and {data}/test"
             if images.is_numbered:
                 splits = "two image lists, named as train_NAME.txt and test_NAME.txt"
@@ -214,19 +214,19 @@ def _embed_dataset(
         return embedded
 
     # The test split goes first, so that a network with the wrong settings is refused early.
-    embedded = {"test": embed("test", images.parts["test"].sources)}
-    test = DataSplit(x=embedded["test"].x, y=images.parts["test"].y)
+    embedded = {"test": embed("test", images.splits["test"].sources)}
+    test = DataSplit(x=embedded["test"].x, y=images.splits["test"].y)
     layer = backbone.last_layer()
     training_meta = _training_meta(backbone.header, layer, images.classes, test) if layer else {}
     if layer and backbone.is_user_classifier:
         check_accuracy(backbone.header, training_meta.get("backbone_accuracy"))
         check_class_order(backbone.header["classes"], layer, images.classes, test)
 
-    parts = {}
-    for split, part in images.parts.items():
+    splits = {}
+    for split, labelled in images.splits.items():
         if split not in embedded:
-            embedded[split] = embed(split, part.sources)
-        parts[split] = DataSplit(x=embedded[split].x, y=part.y, layers=embedded[split].layers)
+            embedded[split] = embed(split, labelled.sources)
+        splits[split] = DataSplit(x=embedded[split].x, y=labelled.y, layers=embedded[split].layers)
 
     last_layer = None
     if layer and training_meta.get("backbone_classes"):
@@ -246,7 +246,7 @@ def _embed_dataset(
     }
     ood = {name: embed(name, sources) for name, sources in ood_images.items()}
     return Dataset(
-        parts=parts,
+        parts=splits,
         classes=images.classes,
         schema=Schema(n_features=test.x.shape[1], kind="image"),
         meta=meta,

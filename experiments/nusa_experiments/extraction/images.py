@@ -28,7 +28,7 @@ class _Source(NamedTuple):
     """The images as they were found. `ImageSet` describes the fields."""
 
     classes: Classes
-    parts: dict[str, LabelledImages]
+    splits: dict[str, LabelledImages]
     description: str
     is_numbered: bool = False
 
@@ -37,7 +37,7 @@ class _Source(NamedTuple):
 class ImageSet:
     """Labelled images in the splits "train" and, where present, "val" and "test"."""
 
-    parts: dict[str, LabelledImages]
+    splits: dict[str, LabelledImages]
     classes: Classes
     source: str  # a description, which is stored with the features and the weights
     hashes: dict[str, Array]  # by split, a hash of each image's bytes
@@ -47,10 +47,10 @@ class ImageSet:
         self, indices: Mapping[str, Array], images: LabelledImages, hashes: Array
     ) -> Self:
         """Return a copy in which each split in `indices` is a selection from `images`."""
-        parts = self.parts | {split: images.take(chosen) for split, chosen in indices.items()}
+        splits = self.splits | {split: images.take(chosen) for split, chosen in indices.items()}
         return replace(
             self,
-            parts={split: parts[split] for split in SPLITS if split in parts},
+            splits={split: splits[split] for split in SPLITS if split in splits},
             hashes=self.hashes | {split: hashes[chosen] for split, chosen in indices.items()},
         )
 
@@ -70,9 +70,9 @@ def load_images(
 
 def hold_out_missing_splits(images: ImageSet, val_share: float, seed: int) -> ImageSet:
     """Return the images with a test split, and with `val_share` of the rest for validation."""
-    train = images.parts["train"]
+    train = images.splits["train"]
     hashes = images.hashes["train"]
-    shares = hold_out_shares(images.parts.keys(), val_share)
+    shares = hold_out_shares(images.splits.keys(), val_share)
     indices = split_images(train.y, hashes, shares, seed, images.classes.name_of)
     return images.with_splits(indices, train, hashes)
 
@@ -104,20 +104,20 @@ def load_given_splits(
     root : Path, optional
         Where the paths in an image list start, and where torchvision keeps its data sets.
     """
-    classes, parts, source, is_numbered = _read_source(data, root, logger)
+    classes, splits, source, is_numbered = _read_source(data, root, logger)
     if per_class:
-        parts = {split: part.subsample(per_class, seed) for split, part in parts.items()}
-        source += f", at most {per_class} images a class in each of {' and '.join(parts)}"
-    hashes = {split: _content_hashes(part) for split, part in parts.items()}
+        splits = {split: each.subsample(per_class, seed) for split, each in splits.items()}
+        source += f", at most {per_class} images a class in each of {' and '.join(splits)}"
+    hashes = {split: _content_hashes(each) for split, each in splits.items()}
     images = ImageSet(
-        parts=parts, classes=classes, source=source, hashes=hashes, is_numbered=is_numbered
+        splits=splits, classes=classes, source=source, hashes=hashes, is_numbered=is_numbered
     )
 
     train_hashes = trained_on | set(hashes["train"].tolist())
-    for split in parts:
+    for split in splits:
         if split != "train":
             unseen = unseen_images(hashes[split], train_hashes, split, logger)
-            images = images.with_splits({split: unseen}, parts[split], hashes[split])
+            images = images.with_splits({split: unseen}, splits[split], hashes[split])
     return images
 
 
@@ -128,8 +128,8 @@ def pixel_hashes(images: LabelledImages) -> list[str]:
 
 def with_validation_split(images: ImageSet, val_pixel_hashes: Set[str]) -> ImageSet | None:
     """Return the images split anew, with exactly these as "val". Return None if any is missing."""
-    train = images.parts["train"]
-    val = images.parts["val"]
+    train = images.splits["train"]
+    val = images.splits["val"]
     pooled = LabelledImages(
         sources=[*train.sources, *val.sources], y=np.concatenate([train.y, val.y])
     )
@@ -166,22 +166,22 @@ def _read_source(data: Path | None, root: Path | None, logger: ProgressLogger) -
         return _read_lists(data, root, logger)
     if data is None or cifar.is_cifar(data):
         classes = Classes(values=tuple(range(len(cifar.CLASSES))), names=cifar.CLASSES)
-        parts = cifar.read(data or cifar.download(logger))
-        return _Source(classes=classes, parts=parts, description=cifar.NAME)
-    classes, parts = read_folders(data, logger)
-    description = _describe_folder(data, classes, parts["train"].sources[0])
-    return _Source(classes=classes, parts=parts, description=description)
+        splits = cifar.read(data or cifar.download(logger))
+        return _Source(classes=classes, splits=splits, description=cifar.NAME)
+    classes, splits = read_folders(data, logger)
+    description = _describe_folder(data, classes, splits["train"].sources[0])
+    return _Source(classes=classes, splits=splits, description=description)
 
 
 def _read_torchvision_set(name: str, root: Path | None) -> _Source:
     if name.count(":") > 1:
         raise InputError(f"--data {name}: name no split, since both train and test are read.")
     found = {split: open_images(f"{name}:{split}", root) for split in TORCHVISION_SPLITS}
-    parts = {split: LabelledImages(each.sources, y=each.labels) for split, each in found.items()}
+    splits = {split: LabelledImages(each.sources, y=each.labels) for split, each in found.items()}
     names = found["train"].class_names
     return _Source(
         classes=Classes(values=tuple(range(len(names))), names=names),
-        parts=parts,
+        splits=splits,
         description=cifar.NAME if names == cifar.CLASSES else name,
         is_numbered=True,
     )
@@ -195,7 +195,7 @@ def _read_lists(train: Path, root: Path | None, logger: ProgressLogger) -> _Sour
         if path != train and path.is_file():
             paths[split] = path
             logger.info(f"The {split} images are those of {path}.")
-    parts = {}
+    splits = {}
     for split, path in paths.items():
         files, labels = read_image_list(path, root)
         if NO_LABEL in labels:
@@ -203,12 +203,12 @@ def _read_lists(train: Path, root: Path | None, logger: ProgressLogger) -> _Sour
                 f"{path} gives no class number from 0 for {files[labels.argmin()]}. A list of "
                 "images without classes goes in --outside."
             )
-        parts[split] = LabelledImages(sources=files, y=labels)
-    values = np.unique(np.concatenate([part.y for part in parts.values()])).tolist()
+        splits[split] = LabelledImages(sources=files, y=labels)
+    values = np.unique(np.concatenate([each.y for each in splits.values()])).tolist()
     check_class_count(len(values), train)
     return _Source(
         classes=Classes(values=tuple(values), names=tuple(map(str, values))),
-        parts=parts,
+        splits=splits,
         description=f"images in {train.name}",
         is_numbered=True,
     )

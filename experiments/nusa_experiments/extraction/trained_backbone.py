@@ -36,7 +36,7 @@ def train_new_backbone(
 ) -> Backbone:
     """Return the WideResNet `name`, trained on the training images of the known classes."""
     known = _known_classes(plan, images.classes)
-    depth = choose_bit_depth(images.parts["train"].sources, logger)
+    depth = choose_bit_depth(images.splits["train"].sources, logger)
     pixels, labels = _read_training_images(images, known, depth, logger)
     if checkpoint.exists():
         logger.info(f"Resuming from {checkpoint}.")
@@ -50,7 +50,7 @@ def train_new_backbone(
         checkpoint=checkpoint,
         progress=logger.progress(f"Training {name}"),
     )
-    is_known = np.isin(images.parts["train"].y, known)
+    is_known = np.isin(images.splits["train"].y, known)
     header = {
         "backbone": name,
         "classes": [images.classes.name_of[label] for label in known],
@@ -64,7 +64,7 @@ def train_new_backbone(
         "trained_on": images.hashes["train"][is_known].tolist(),
     }
     if images.source == cifar.NAME:
-        header["val"] = pixel_hashes(images.parts["val"])
+        header["val"] = pixel_hashes(images.splits["val"])
     return Backbone.from_network(net, header, plan.device)
 
 
@@ -109,13 +109,13 @@ def _read_training_images(
     All other images are decoded too, so that a damaged one is found before the long training.
     """
     progress = logger.progress("Reading images")
-    n_images = sum(len(part.y) for part in images.parts.values())
+    n_images = sum(len(labelled.y) for labelled in images.splits.values())
     n_done = 0
     pixels = []
     labels = []
-    for split, part in images.parts.items():
+    for split, labelled in images.splits.items():
         problems = {}
-        for row, (source, label) in enumerate(zip(part.sources, part.y, strict=True)):
+        for row, (source, label) in enumerate(zip(labelled.sources, labelled.y, strict=True)):
             image, problem = read_image(source, depth, SIDE)
             if problem:
                 problems[row] = problem
@@ -125,5 +125,5 @@ def _read_training_images(
             n_done += 1
             progress(n_done, n_images)
         # This may refuse them. The warning of a few comes later, when they are embedded.
-        report_image_problems(problems, part.sources, SILENT)
+        report_image_problems(problems, labelled.sources, SILENT)
     return torch.from_numpy(np.stack(pixels)), torch.tensor(labels)

@@ -77,7 +77,7 @@ def warn_of_enlarging(
 ) -> None:
     """Warn if the default input size is far above that of the images, as for CIFAR's."""
     side = header["own"]["side"]
-    width, height = open_image(images.parts["train"].sources[0]).size
+    width, height = open_image(images.splits["train"].sources[0]).size
     if not plan.image_size and MAX_ENLARGEMENT * max(width, height) < side:
         logger.warning(
             f"The first image has {width} × {height} pixels, and is enlarged to {side} × {side}. "
