@@ -13,10 +13,10 @@ from peers import table as theirs
 from timed import inputs
 from timed.timing import SCRATCH, Row, command_seconds, cpu_seconds, script_seconds
 
-N_TRAINING_ROWS = (1000, 10_000)
+N_TRAINING_ROWS = (200, 10_000)
 N_BATCH_ROWS = (1000, 50_000)
 N_EXPLAINED_ROWS = (100, 10_000)
-N_SUSPECT_ROWS = (500, 5000)
+N_SUSPECT_ROWS = (200, 3000)
 OUT = SCRATCH / "out"
 OUT_MODEL = SCRATCH / "out.safetensors"
 
