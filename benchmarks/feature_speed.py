@@ -48,6 +48,7 @@ def main() -> None:
         parser.error(f"there is no feature {min(unknown)}; choose from {', '.join(FEATURES)}")
 
     os.environ.update(ONE_THREAD)  # before NumPy or torch is imported
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     for package in PACKAGES:  # pip compiles what it installs, and so the peers' libraries
         compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)
 

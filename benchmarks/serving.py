@@ -17,12 +17,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from timed.timing import ONE_THREAD
+
 N_TRAINING_TEXTS = 3000
 N_TIMED_TEXTS = 1000
 N_SINGLE_TEXTS = 50
 N_RUNS = 3
 GIGABYTES_PER_RSS_UNIT = (1 if sys.platform == "darwin" else 1024) / 1e9
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 FIT = """
 import nusa, pandas, sys

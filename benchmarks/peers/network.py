@@ -12,6 +12,7 @@ from torchvision.datasets import ImageFolder
 
 NETWORK_FILE = Path(__file__).parents[2] / "docs/examples/cifar_resnet.py"
 NETWORK_NAME = "resnet20"
+BACKBONE = f"{NETWORK_FILE}:{NETWORK_NAME}"  # as nusa names it
 SIDE = 32
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)

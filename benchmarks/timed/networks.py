@@ -10,6 +10,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from nusa.support.logger import SILENT
 from nusa_experiments import run_benchmark
 from peers import network, ood_benchmark
+from peers.network import BACKBONE
 from timed.inputs import write_images
 from timed.timing import SCRATCH, Row, command_seconds, cpu_seconds, script_seconds
 
@@ -18,7 +19,6 @@ N_EXTRACTED_IMAGES = (600, 10_000)
 N_BENCHMARK_IMAGES = (600, 3000)
 N_CHECKPOINT_IMAGES = 300
 IMAGE_SIZE = (network.SIDE, network.SIDE)
-BACKBONE = f"{network.NETWORK_FILE}:{network.NETWORK_NAME}"
 LABELS = {
     "train": range(N_CLASSES),
     "test": range(N_CLASSES),
