@@ -8,14 +8,15 @@ from numpy.testing import assert_allclose
 
 from nusa import make_detector
 from nusa.classifiers.autograd_trainer import nusa_loss, train
-from nusa.classifiers.compiled_trainer import Shape, loss_gradient, train_compiled, unflatten
+from nusa.classifiers.compiled_trainer import loss_gradient, train_compiled
 from nusa.classifiers.training import NuSAHyperparameters, Training, Weights
 from nusa.support.compiled import BETA1, compiled
 from nusa_experiments.fast import autoencoder_kernel as kernel
 from nusa_experiments.fast.autoencoders import Autoencoders, PackedModel, group_columns
-from nusa_experiments.fast.linear_kernels import GROUP_SIZE
+from nusa_experiments.fast.linear_kernels import FIRST_MOMENTS, GROUP_SIZE
 from support import blobs
 
+N_CLASSES = 3
 PYOD_RATES = kernel.Rates(learning_rate=0.001, weight_decay=1e-5, dropout=0.2)
 
 
@@ -30,28 +31,29 @@ def test_kernels_run_where_no_cache_can_be_written(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "shape",
+    ("n_features", "n_hidden"),
     [
-        Shape(n_features=12, n_hidden=8, n_classes=3),
-        Shape(n_features=4, n_hidden=8, n_classes=3),  # the first layer has no null space
-        Shape(n_features=12, n_hidden=3, n_classes=3),  # the second has none
+        (12, 8),
+        (4, 8),  # the first layer has no null space
+        (12, N_CLASSES),  # the second has none
     ],
 )
 @pytest.mark.parametrize("ratio_weight", [0.0, -0.1, 1.0])
 @pytest.mark.parametrize("n_samples", [9, 70])
-def test_the_compiled_gradient_equals_autograd(shape, ratio_weight, n_samples):
+def test_the_compiled_gradient_equals_autograd(n_features, n_hidden, ratio_weight, n_samples):
     rng = np.random.default_rng(0)
-    n_parameters = shape.n_hidden * (shape.n_features + 1) + shape.n_classes * (shape.n_hidden + 1)
-    parameters = rng.normal(size=n_parameters)
-    x = rng.normal(size=(n_samples, shape.n_features))
-    y = rng.integers(shape.n_classes, size=n_samples)
+    shapes = [(n_hidden, n_features), n_hidden, (N_CLASSES, n_hidden), N_CLASSES]
+    weights = Weights(*(rng.normal(size=shape) for shape in shapes))
+    x = rng.normal(size=(n_samples, n_features))
+    y = rng.integers(N_CLASSES, size=n_samples)
     x[0] = 0
-    gradient = np.empty_like(parameters)
-    loss_gradient(parameters, shape, x, y, ratio_weight, gradient)
+    gradients = Weights(*(np.full(shape, np.nan) for shape in shapes))
+    loss_gradient(weights, x, y, ratio_weight, gradients)
 
-    weights = Weights(*(torch.tensor(w, requires_grad=True) for w in unflatten(parameters, shape)))
-    nusa_loss(weights, torch.tensor(x), torch.tensor(y), ratio_weight).backward()
-    assert_allclose(gradient, np.concatenate([w.grad.ravel() for w in weights]), atol=1e-11)
+    tensors = Weights(*(torch.tensor(w, requires_grad=True) for w in weights))
+    nusa_loss(tensors, torch.tensor(x), torch.tensor(y), ratio_weight).backward()
+    for gradient, tensor in zip(gradients, tensors, strict=True):
+        assert_allclose(gradient, tensor.grad, atol=1e-11)
 
 
 def unequal_trainings(decay):
@@ -139,7 +141,7 @@ def test_a_step_of_the_autoencoder_kernel_equals_pyod(  # noqa: PLR0917 (pytest 
     pyod.training_prepare()
     pyod.training_forward(torch.tensor(x))
 
-    gradients = packed.network.parameters.first_moments / (1 - BETA1)
+    gradients = packed.network.parameters[:, FIRST_MOMENTS:] / (1 - BETA1)
     for actual, expected in zip(model.parameters(), pyod.model.parameters(), strict=True):
         location = packed.locations[actual]
         with_decay = expected.grad + PYOD_RATES.weight_decay * expected.data
@@ -161,10 +163,11 @@ def test_an_autoencoder_that_diverges_gives_scores_that_are_not_finite():
 
 @pytest.fixture(scope="module")
 def ones_after_dropout():
+    relu_dropout = compiled(kernel.relu_dropout)
     values = np.ones((200, 32 * GROUP_SIZE), np.float32)
     seeds = np.random.default_rng(0).integers(kernel.N_HASHES, size=len(values))
     for batch, seed in zip(values, seeds, strict=True):
-        kernel.relu_dropout(batch.reshape(-1, GROUP_SIZE), seed, 0.2)
+        relu_dropout(batch.reshape(-1, GROUP_SIZE), seed, 0.2)
     return values
 
 

@@ -11,7 +11,14 @@ import numpy as np
 
 from nusa.classifiers.training import Epoch, Training, Weights
 from nusa.support.arrays import Array
-from nusa.support.compiled import adam_factors, adam_update, aligned_zeros, compiled, inlined
+from nusa.support.compiled import (
+    adam_factors,
+    adam_update,
+    aligned_zeros,
+    compiled,
+    inlined,
+    subroutine,
+)
 
 # Below this relative pivot of W Wᵀ, the rows of W are too nearly dependent to do without QR.
 MIN_PIVOT = 1e-10
@@ -30,22 +37,26 @@ FLOAT64_EXPONENT_BIAS = 1023
 FLOAT64_FRACTION_BITS = 52
 
 
-class Shape(NamedTuple):
-    """The sizes of the network's layers."""
-
-    n_features: int
-    n_hidden: int
-    n_classes: int
-
-
 class _Network(NamedTuple):
-    """A network in training. Each array is flat, in the order that `unflatten` reads."""
+    """A network in training. `weights` and `gradients` are views of the first two flat arrays."""
 
-    shape: Shape
-    parameters: Array
-    gradient: Array
+    flat_weights: Array
+    flat_gradients: Array
     first_moments: Array
     second_moments: Array
+    weights: Weights[Array]
+    gradients: Weights[Array]
+
+
+class _Layer(NamedTuple):
+    """A layer's weight, its inputs on one batch and their product, with the loss's gradients."""
+
+    w: Array
+    x: Array
+    w_x: Array
+    d_w: Array
+    d_x: Array  # empty if it is not needed
+    d_w_x: Array
 
 
 def train_compiled(training: Training) -> Weights[Array] | None:
@@ -57,39 +68,29 @@ def train_compiled(training: Training) -> Weights[Array] | None:
         _train_epoch(
             network, training.x, y, epoch, hyperparameters.batch_size, hyperparameters.ratio_weight
         )
-    if not np.isfinite(network.parameters).all():
-        return None
-    return Weights(*unflatten(network.parameters, network.shape))
+    return network.weights if np.isfinite(network.flat_weights).all() else None
 
 
 def _new_network(weights: Weights[Array]) -> _Network:
     """Return a network with these weights, before Adam's first step."""
-    n_hidden, n_features = weights.w1.shape
     flat = np.concatenate([w.ravel() for w in weights])
     length = math.ceil(len(flat) / VECTOR_LENGTH) * VECTOR_LENGTH
-    parameters, gradient, first_moments, second_moments = aligned_zeros((4, length), np.float64)
-    parameters[: len(flat)] = flat
+    values, gradients, first_moments, second_moments = aligned_zeros((4, length), np.float64)
+    values[: len(flat)] = flat
     return _Network(
-        shape=Shape(n_features=n_features, n_hidden=n_hidden, n_classes=len(weights.b2)),
-        parameters=parameters,
-        gradient=gradient,
+        flat_weights=values,
+        flat_gradients=gradients,
         first_moments=first_moments,
         second_moments=second_moments,
+        weights=_unflatten(values, like=weights),
+        gradients=_unflatten(gradients, like=weights),
     )
 
 
-@compiled
-def unflatten(flat: Array, shape: Shape) -> tuple[Array, Array, Array, Array]:
-    """Return views of w1, b1, w2 and b2, which follow each other in `flat`."""
-    w1_end = shape.n_hidden * shape.n_features
-    b1_end = w1_end + shape.n_hidden
-    w2_end = b1_end + shape.n_classes * shape.n_hidden
-    return (
-        flat[:w1_end].reshape(shape.n_hidden, shape.n_features),
-        flat[w1_end:b1_end],
-        flat[b1_end:w2_end].reshape(shape.n_classes, shape.n_hidden),
-        flat[w2_end : w2_end + shape.n_classes],
-    )
+def _unflatten(flat: Array, like: Weights[Array]) -> Weights[Array]:
+    """Return views of consecutive parts of `flat`, with the shapes of `like`."""
+    *parts, _padding = np.split(flat, np.cumsum([w.size for w in like]))
+    return Weights(*(part.reshape(w.shape) for part, w in zip(parts, like, strict=True)))
 
 
 @compiled
@@ -99,14 +100,8 @@ def _train_epoch(  # noqa: PLR0917 (numba has no keyword-only arguments)
     """Take a step of Adam on each batch."""
     for step in range(len(epoch.learning_rates)):
         batch = epoch.order[step * batch_size : (step + 1) * batch_size]
-        loss_gradient(
-            network.parameters,
-            network.shape,
-            _take_rows(x, batch),
-            y[batch],
-            ratio_weight,
-            network.gradient,
-        )
+        batch_x = _take_rows(x, batch)
+        loss_gradient(network.weights, batch_x, y[batch], ratio_weight, network.gradients)
         _adam_step(network, epoch.steps_before + step + 1, epoch.learning_rates[step])
 
 
@@ -122,47 +117,52 @@ def _take_rows(x: Array, indices: Array) -> Array:
     return rows
 
 
-@compiled
+@subroutine
 def _adam_step(network: _Network, step: int, learning_rate: float) -> None:
     """Update the parameters by their gradient."""
     adam = adam_factors(step, learning_rate, np.float64)
-    values = network.parameters
+    values = network.flat_weights
+    gradients = network.flat_gradients
     first_moments = network.first_moments
     second_moments = network.second_moments
     for i in range(len(values)):
         values[i], first_moments[i], second_moments[i] = adam_update(
-            values[i], network.gradient[i], first_moments[i], second_moments[i], adam
+            values[i], gradients[i], first_moments[i], second_moments[i], adam
         )
 
 
-@compiled
-def loss_gradient(  # noqa: PLR0917 (numba has no keyword-only arguments)
-    parameters: Array, shape: Shape, x: Array, y: Array, ratio_weight: float, out: Array
+@inlined
+def loss_gradient(
+    weights: Weights[Array], x: Array, y: Array, ratio_weight: float, out: Weights[Array]
 ) -> None:
     """Write the gradient of `nusa_loss` (Eq. 8) on one batch to `out`.
 
     A name `d_v` is the gradient of the loss by `v`.
     """
-    w1, b1, w2, b2 = unflatten(parameters, shape)
-    d_w1, d_b1, d_w2, d_b2 = unflatten(out, shape)
-    weight_per_sample = ratio_weight / len(x)
+    w1_x = _product(x, weights.w1.T)
+    hidden = _add_bias(w1_x, weights.b1)
+    _sigmoid(hidden)
+    w2_hidden = _product(hidden, weights.w2.T)
 
-    w1_x = x @ w1.T
-    hidden = _add_bias(w1_x, b1)
-    _sigmoid(hidden.ravel())
-    w2_hidden = hidden @ w2.T
+    d_logits = _backward_cross_entropy(w2_hidden, weights.b2, y, out.b2)
+    d_hidden = _product(d_logits, weights.w2)
+    second = _Layer(w=weights.w2, x=hidden, w_x=w2_hidden, d_w=out.w2, d_x=d_hidden, d_w_x=d_logits)
+    first = _Layer(w=weights.w1, x=x, w_x=w1_x, d_w=out.w1, d_x=x[:0], d_w_x=d_hidden)
+    for layer in (second, first):  # in a loop, these steps are compiled only once
+        np.dot(layer.d_w_x.T, layer.x, layer.d_w)
+        n_outputs, n_inputs = layer.w.shape
+        if ratio_weight != 0 and n_outputs < n_inputs:
+            _add_ratio_gradient(layer, ratio_weight / len(x))
+        if len(layer.d_x) > 0:
+            _backward_sigmoid(d_hidden, hidden, out.b1)
 
-    d_logits = _backward_cross_entropy(w2_hidden, b2, y, d_b2)
-    np.dot(d_logits.T, hidden, d_w2)
-    d_hidden = d_logits @ w2
-    if ratio_weight != 0 and shape.n_classes < shape.n_hidden:
-        _add_ratio_gradient(w2, hidden, w2_hidden, weight_per_sample, d_w2, d_hidden)
 
-    _backward_sigmoid(d_hidden, hidden, d_b1)
-    np.dot(d_hidden.T, x, d_w1)
-    if ratio_weight != 0 and shape.n_hidden < shape.n_features:
-        no_gradient = x[:0]  # the data needs none
-        _add_ratio_gradient(w1, x, w1_x, weight_per_sample, d_w1, no_gradient)
+@inlined
+def _product(a: Array, b: Array) -> Array:
+    """Return `a @ b`, which takes numba longer to compile."""
+    product = np.empty((a.shape[0], b.shape[1]))
+    np.dot(a, b, product)
+    return product
 
 
 @inlined
@@ -175,14 +175,15 @@ def _add_bias(products: Array, bias: Array) -> Array:
     return sums
 
 
-@compiled
-def _sigmoid(values: Array) -> None:
+@inlined
+def _sigmoid(matrix: Array) -> None:
     """Replace each v by 1 / (1 + exp(−v)).
 
     The C library's exp does not vectorise. So exp(−v) = 2ᵖ is split into 2ⁿ, where n is the
     integer nearest to p, times a Taylor series for 2ᵖ⁻ⁿ.
     """
-    for i in range(len(values)):
+    values = matrix.flat
+    for i in range(matrix.size):
         power = min(max(-values[i] * LOG2_E, -MAX_EXPONENT), MAX_EXPONENT)
         integer = np.floor(power + 0.5)
         series = 0.0
@@ -227,10 +228,8 @@ def _backward_sigmoid(d_hidden: Array, hidden: Array, d_bias: Array) -> None:
             d_bias[j] += d_hidden[i, j]
 
 
-@compiled
-def _add_ratio_gradient(  # noqa: PLR0917 (numba has no keyword-only arguments)
-    w: Array, x: Array, w_x: Array, weight: float, d_w: Array, d_x: Array
-) -> None:
+@inlined
+def _add_ratio_gradient(layer: _Layer, weight: float) -> None:
     """Add the gradient of `weight` · Σ r over a batch to `d_w` and, unless it is empty, to `d_x`.
 
     Eq. 4 is r = ‖p‖ / ‖x‖. By Eq. 5, the projection is p = Wᵀ a, where a = (W Wᵀ)⁻¹ W x. Then
@@ -238,9 +237,14 @@ def _add_ratio_gradient(  # noqa: PLR0917 (numba has no keyword-only arguments)
         ∂r/∂W = a (x − p)ᵀ / (‖p‖ ‖x‖)
         ∂r/∂x = (p − r² x) / (‖p‖ ‖x‖)
     """
+    w = layer.w
+    x = layer.x
+    d_x = layer.d_x
     n_samples, n_inputs = x.shape
-    a = _cholesky_solve(w @ w.T, np.ascontiguousarray(w_x.T))  # a column for each sample
-    p = a.T @ w
+    a = _cholesky_solve(
+        _product(w, w.T), np.ascontiguousarray(layer.w_x.T)
+    )  # a column for each sample
+    p = _product(a.T, w)
     scaled_residuals = p  # each row of p is overwritten once it has been used
     for i in range(n_samples):
         p_squared = 0.0
@@ -256,18 +260,18 @@ def _add_ratio_gradient(  # noqa: PLR0917 (numba has no keyword-only arguments)
         for j in range(n_inputs):
             scaled_residuals[i, j] = scale * (x[i, j] - p[i, j])
 
-    change = (a @ scaled_residuals).ravel()
-    flat_d_w = d_w.ravel()
-    for j in range(len(flat_d_w)):
+    change = _product(a, scaled_residuals).flat
+    flat_d_w = layer.d_w.flat
+    for j in range(w.size):
         flat_d_w[j] += change[j]
 
 
-@compiled
+@inlined
 def _cholesky_solve(gram: Array, right: Array) -> Array:
     """Return gram⁻¹ right = L⁻ᵀ L⁻¹ right, and overwrite `gram`. LAPACK is slower at this size."""
     _cholesky(gram)
     inverse_transposed = _invert_factor(gram)
-    return inverse_transposed @ (inverse_transposed.T @ right)
+    return _product(inverse_transposed, _product(inverse_transposed.T, right))
 
 
 @inlined
@@ -277,14 +281,14 @@ def _cholesky(gram: Array) -> None:
     A pivot that is too small gives NaN, which spreads to the weights.
     """
     size = len(gram)
-    min_pivots = MIN_PIVOT * np.diag(gram)
     for j in range(size):
+        min_pivot = MIN_PIVOT * gram[j, j]
         for i in range(j, size):
             remainder = gram[i, j]
             for k in range(j):
                 remainder -= gram[i, k] * gram[j, k]
             if i == j:
-                gram[j, j] = 1 / np.sqrt(remainder) if remainder > min_pivots[j] else np.nan
+                gram[j, j] = 1 / np.sqrt(remainder) if remainder > min_pivot else np.nan
             else:
                 gram[i, j] = remainder * gram[j, j]
 

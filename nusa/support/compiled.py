@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 from numpy.typing import DTypeLike
 
 from nusa.support.arrays import Array
@@ -20,6 +21,7 @@ NUMBA_OPTIONS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz"},
+    "no_cfunc_wrapper": True,  # no kernel is passed as a value, and a wrapper is slow to compile
 }
 
 
@@ -47,9 +49,18 @@ def compiled_without_allocation(function: Callable[..., Any]) -> Any:
     Its array views then cost nothing. Neither it nor its callees can create an array, and only an
     `inlined` helper can return a view.
     """
+    return compiled(function, _nrt=False, forceinline=True)  # as for a `subroutine`
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """Return the function, which kernels can now call. From Python it runs uncompiled.
+
+    It needs neither an entry point for Python nor a cache file, so it compiles sooner.
+    Like its caller, it may or may not allocate.
+    """
     # Without `forceinline`, a caller runs a differently optimised copy of the function when it is
     # loaded from the cache than when it has just been compiled, and the results differ by rounding.
-    return compiled(function, _nrt=False, forceinline=True)
+    return register_jitable(forceinline=True, **NUMBA_OPTIONS)(function)
 
 
 class AdamFactors(NamedTuple):
@@ -63,7 +74,7 @@ class AdamFactors(NamedTuple):
     step_size: float  # the learning rate, with both bias corrections folded in
 
 
-@compiled
+@subroutine
 def adam_factors(step: int, learning_rate: float, dtype: Any) -> AdamFactors:
     """Return the factors of Adam's `step`, which counts from 1, in the parameters' `dtype`."""
     correction = np.sqrt(1 - BETA2**step)

@@ -9,19 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nusa.support.arrays import Array
-from nusa.support.compiled import adam_factors, compiled_without_allocation, inlined
+from nusa.support.compiled import adam_factors, compiled_without_allocation, inlined, subroutine
 from nusa_experiments.fast.linear_kernels import (
     GROUP_SIZE,
     Activations,
     Optimizer,
-    ParameterRows,
     backward_dense,
     backward_sparse,
     forward_dense,
     forward_sparse,
     mark_nonzero,
     slice_activations,
-    slice_parameters,
     update_row,
 )
 from nusa_experiments.fast.stack_array import stack_zeros
@@ -74,7 +72,7 @@ class Network(NamedTuple):
     """An autoencoder's parameters and working memory, in float32."""
 
     layers: Array  # of dtype LAYER
-    parameters: ParameterRows
+    parameters: Array  # (rows, ROW_LENGTH)
     activations: Activations
     gradients: Array  # (groups, batch, GROUP_SIZE): of the loss by the activations
     saved: Array  # the same shape: what batch norm and sampling keep for the backward pass
@@ -117,7 +115,7 @@ def train_epoch(
             _backward(network, number, noise.shape[1], rates.dropout, optimizer)
 
 
-@compiled_without_allocation
+@subroutine
 def _gather(x: Array, batch: Array, activations: Array) -> None:
     """Copy the samples of a batch to the input units."""
     for position in range(len(batch)):
@@ -128,17 +126,14 @@ def _gather(x: Array, batch: Array, activations: Array) -> None:
 
 
 @inlined
-def _group_parameters(
-    network: Network, layer: Any, group: int
-) -> tuple[ParameterRows, ParameterRows]:
+def _group_parameters(network: Network, layer: Any, group: int) -> tuple[Array, Array]:
     """Return the rows of weights, and the extra rows, of one group of a layer's outputs."""
     start = layer.first_row + (group - layer.first_group) * (layer.n_inputs + N_EXTRA_ROWS)
     end = start + layer.n_inputs
-    weights = slice_parameters(network.parameters, start, end)
-    return weights, slice_parameters(network.parameters, end, end + N_EXTRA_ROWS)
+    return network.parameters[start:end], network.parameters[end : end + N_EXTRA_ROWS]
 
 
-@compiled_without_allocation
+@inlined
 def _forward(network: Network, number: int, noise: Array, seed: int, dropout: float) -> None:
     """Compute the activations of layer `number` from those of the layer before."""
     layer = network.layers[number]
@@ -148,11 +143,11 @@ def _forward(network: Network, number: int, noise: Array, seed: int, dropout: fl
     for group in range(layer.first_group, layer.end_group):
         weights, extra_rows = _group_parameters(network, layer, group)
         outputs = network.activations.values[group]
-        _fill_rows(outputs, extra_rows.values[BIAS])
+        bias = extra_rows[BIAS]
         if number > 0:
-            forward_sparse(inputs, weights.values, outputs)
+            forward_sparse(inputs, weights, bias, outputs)
         else:
-            forward_dense(inputs.values, weights.values, outputs)
+            forward_dense(inputs.values, weights, bias, outputs)
         if layer.kind == BATCH_NORM_RELU:
             _batch_norm(outputs, network.saved[group], extra_rows, network.norm_statistics[group])
         if layer.kind in (RELU, BATCH_NORM_RELU):
@@ -162,7 +157,7 @@ def _forward(network: Network, number: int, noise: Array, seed: int, dropout: fl
         _sample_latent(network.activations.values[first:], network.saved[first:], noise)
 
 
-@compiled_without_allocation
+@inlined
 def _set_loss_gradient(network: Network) -> None:
     """Set the output's gradient of the mean squared error: 2 (output − input) / n_values."""
     values = network.activations.values
@@ -176,7 +171,7 @@ def _set_loss_gradient(network: Network) -> None:
                 network.gradients[group, sample, k] = factor * error
 
 
-@compiled_without_allocation
+@inlined
 def _backward(
     network: Network, number: int, n_latent: int, dropout: float, optimizer: Optimizer
 ) -> None:
@@ -206,25 +201,17 @@ def _backward(
             backward_dense(inputs.values, weights, gradients, optimizer)
 
 
-@compiled_without_allocation
-def _fill_rows(matrix: Array, row: Array) -> None:
-    """Do `matrix[:] = row`, which numba would not vectorise."""
-    for i in range(len(matrix)):
-        for k in range(len(row)):
-            matrix[i, k] = row[k]
-
-
-@compiled_without_allocation
-def _update_bias(extra_rows: ParameterRows, gradients: Array, optimizer: Optimizer) -> None:
+@subroutine
+def _update_bias(extra_rows: Array, gradients: Array, optimizer: Optimizer) -> None:
     """Update the bias, whose gradient is the sum of the outputs' gradients over the batch."""
     bias_gradient = stack_zeros()
     for sample in range(len(gradients)):
         for k in range(GROUP_SIZE):
             bias_gradient[k] += gradients[sample, k]
-    update_row(extra_rows, BIAS, bias_gradient, optimizer)
+    update_row(extra_rows[BIAS], bias_gradient, optimizer)
 
 
-@compiled_without_allocation
+@subroutine
 def relu_dropout(outputs: Array, seed: int, dropout: float) -> None:
     """Apply ReLU and dropout in place. Entry i is dropped if the hash of `seed + i` is low.
 
@@ -238,7 +225,7 @@ def relu_dropout(outputs: Array, seed: int, dropout: float) -> None:
         values[i] = ZERO if dropped | (values[i] <= 0) else scale * values[i]
 
 
-@compiled_without_allocation
+@inlined
 def _backward_relu_dropout(gradients: Array, dropout: float) -> None:
     """Scale the gradients as dropout scaled the units. Those of inactive units are zero already."""
     values = gradients.flat
@@ -261,7 +248,7 @@ def _index(sample: int, unit: int) -> tuple[int, int, int]:
     return unit // GROUP_SIZE, sample, unit % GROUP_SIZE
 
 
-@compiled_without_allocation
+@subroutine
 def _sample_latent(outputs: Array, slopes: Array, noise: Array) -> None:
     """Replace each mean μ by z = μ + noise · exp(log σ² / 2), and each log σ² by zero.
 
@@ -279,7 +266,7 @@ def _sample_latent(outputs: Array, slopes: Array, noise: Array) -> None:
             slopes[at_variance] = HALF * deviation if clamped == log_variance else ZERO
 
 
-@compiled_without_allocation
+@subroutine
 def _backward_sampling(gradients: Array, slopes: Array, n_latent: int) -> None:
     """Set the gradient of each log σ² from that of z. The gradient of μ is that of z."""
     for unit in range(n_latent):
@@ -288,10 +275,8 @@ def _backward_sampling(gradients: Array, slopes: Array, n_latent: int) -> None:
             gradients[at_variance] = gradients[_index(sample, unit)] * slopes[at_variance]
 
 
-@compiled_without_allocation
-def _batch_norm(
-    outputs: Array, normalized: Array, extra_rows: ParameterRows, statistics: Array
-) -> None:
+@subroutine
+def _batch_norm(outputs: Array, normalized: Array, extra_rows: Array, statistics: Array) -> None:
     """Replace x by scale · x̂ + shift, where x̂ = (x − mean) / √(variance + ε) over the batch.
 
     Saves x̂ in `normalized`, and updates the `statistics`.
@@ -317,19 +302,19 @@ def _batch_norm(
         running_variance[k] += NORM_MOMENTUM * (unbiased * variance[k] - running_variance[k])
         inverse_std[k] = ONE / np.sqrt(variance[k] + NORM_EPSILON)
 
-    scale = extra_rows.values[NORM_SCALE]
-    shift = extra_rows.values[NORM_SHIFT]
+    scale = extra_rows[NORM_SCALE]
+    shift = extra_rows[NORM_SHIFT]
     for sample in range(batch_size):
         for k in range(GROUP_SIZE):
             normalized[sample, k] = (outputs[sample, k] - mean[k]) * inverse_std[k]
             outputs[sample, k] = scale[k] * normalized[sample, k] + shift[k]
 
 
-@compiled_without_allocation
+@subroutine
 def _backward_batch_norm(
     gradients: Array,
     normalized: Array,
-    extra_rows: ParameterRows,
+    extra_rows: Array,
     inverse_std: Array,
     optimizer: Optimizer,
 ) -> None:
@@ -342,12 +327,12 @@ def _backward_batch_norm(
             shift_gradient[k] += gradients[sample, k]
             scale_gradient[k] += gradients[sample, k] * normalized[sample, k]
 
-    scale = extra_rows.values[NORM_SCALE]
+    scale = extra_rows[NORM_SCALE]
     per_sample = np.float32(1 / batch_size)
     for sample in range(batch_size):
         for k in range(GROUP_SIZE):
             through_statistics = shift_gradient[k] + normalized[sample, k] * scale_gradient[k]
             centred = gradients[sample, k] - per_sample * through_statistics
             gradients[sample, k] = scale[k] * inverse_std[k] * centred
-    update_row(extra_rows, NORM_SCALE, scale_gradient, optimizer)
-    update_row(extra_rows, NORM_SHIFT, shift_gradient, optimizer)
+    update_row(extra_rows[NORM_SCALE], scale_gradient, optimizer)
+    update_row(extra_rows[NORM_SHIFT], shift_gradient, optimizer)

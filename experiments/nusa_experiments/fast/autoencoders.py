@@ -19,9 +19,9 @@ from nusa_experiments.evaluation.jobs import Context
 from nusa_experiments.fast import autoencoder_kernel as kernel
 from nusa_experiments.fast.linear_kernels import (
     GROUP_SIZE,
+    ROW_LENGTH,
     SAMPLES_PER_MASK,
     Activations,
-    ParameterRows,
 )
 from nusa_experiments.fast.path import PerSplitPath
 
@@ -159,7 +159,7 @@ class PackedModel:
     def _locate(self, torch_layer: _TorchLayer, layer: Any) -> None:
         """Add the tensors of one layer to `locations`."""
         n_inputs = layer["n_inputs"]
-        parameters = partial(Location, array=self.network.parameters.values)
+        parameters = partial(Location, array=self.network.parameters)
         first_unit = 0
         for linear in torch_layer.linears:
             groups, columns = np.divmod(first_unit + np.arange(linear.out_features), GROUP_SIZE)
@@ -223,9 +223,7 @@ def _empty_network(torch_layers: list[_TorchLayer], batch_size: int) -> kernel.N
     n_masks = math.ceil(batch_size / SAMPLES_PER_MASK)
     return kernel.Network(
         layers=layers,
-        parameters=ParameterRows(
-            values=_zeros(n_rows), first_moments=_zeros(n_rows), second_moments=_zeros(n_rows)
-        ),
+        parameters=aligned_zeros((n_rows, ROW_LENGTH), np.float32),
         activations=Activations(
             values=_zeros(n_groups, batch_size),
             unit_masks=np.zeros((n_groups, batch_size), np.uint64),

@@ -7,7 +7,7 @@ Units come in groups of GROUP_SIZE, padded with zeros, so that each innermost lo
 length and compiles to a few vector instructions. A function handles one group of outputs:
 
 - `outputs` and `output_gradients` are (batch, GROUP_SIZE).
-- `weights` are (inputs, GROUP_SIZE): row j holds the weights from input j.
+- `weights` are (inputs, ROW_LENGTH): row j holds the weights from input j.
 
 Measure the speed after any change. Numba vectorises these loops only while they index arrays by
 `range` (iterating over an array loses its layout) and their helpers are `inlined`.
@@ -19,19 +19,17 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from nusa.support.arrays import Array
-from nusa.support.compiled import AdamFactors, adam_update, compiled_without_allocation, inlined
+from nusa.support.compiled import AdamFactors, adam_update, inlined, subroutine
 from nusa_experiments.fast.stack_array import LENGTH, stack_zeros
 
 GROUP_SIZE = LENGTH
 SAMPLES_PER_MASK = 32
 
-
-class ParameterRows(NamedTuple):
-    """Rows of trainable numbers, with Adam's moments. Each array is (rows, GROUP_SIZE)."""
-
-    values: Array
-    first_moments: Array
-    second_moments: Array
+# A row of parameters holds GROUP_SIZE values, followed by Adam's moments of them. These fixed
+# offsets show the compiler that the three do not overlap.
+FIRST_MOMENTS = GROUP_SIZE
+SECOND_MOMENTS = 2 * GROUP_SIZE
+ROW_LENGTH = 3 * GROUP_SIZE
 
 
 class Optimizer(NamedTuple):
@@ -50,16 +48,6 @@ class Activations(NamedTuple):
 
 
 @inlined
-def slice_parameters(parameters: ParameterRows, start: int, end: int) -> ParameterRows:
-    """Return a view of some rows."""
-    return ParameterRows(
-        values=parameters.values[start:end],
-        first_moments=parameters.first_moments[start:end],
-        second_moments=parameters.second_moments[start:end],
-    )
-
-
-@inlined
 def slice_activations(activations: Activations, start: int, end: int) -> Activations:
     """Return a view of some groups."""
     return Activations(
@@ -69,7 +57,7 @@ def slice_activations(activations: Activations, start: int, end: int) -> Activat
     )
 
 
-@compiled_without_allocation
+@subroutine
 def mark_nonzero(activations: Activations) -> None:
     """Set the bit masks from the values."""
     activations.sample_masks.fill(0)
@@ -87,9 +75,9 @@ def mark_nonzero(activations: Activations) -> None:
                 sample_masks[unit] |= bit if values[sample, unit] != 0 else np.uint32(0)
 
 
-@compiled_without_allocation
-def forward_sparse(inputs: Activations, weights: Array, outputs: Array) -> None:
-    """Add `inputs @ weights` to `outputs`."""
+@subroutine
+def forward_sparse(inputs: Activations, weights: Array, bias: Array, outputs: Array) -> None:
+    """Write `inputs @ weights + bias` to `outputs`."""
     # The input groups are outermost so that a group's weights stay in the L1 cache.
     for group in range(len(inputs.values)):
         values = inputs.values[group]
@@ -102,14 +90,15 @@ def forward_sparse(inputs: Activations, weights: Array, outputs: Array) -> None:
                 if unit >= len(group_weights):  # padding, which is NaN if training has diverged
                     break
                 _add_multiple(sums, values[sample, unit], group_weights[unit])
-            _add(outputs[sample], sums)
+            _add(sums, outputs[sample] if group > 0 else bias)
+            _copy(outputs[sample], sums)
 
 
-@compiled_without_allocation
+@subroutine
 def backward_sparse(
     inputs: Activations,
     input_gradients: Array,
-    weights: ParameterRows,
+    weights: Array,
     output_gradients: Array,
     optimizer: Optimizer,
 ) -> None:
@@ -117,8 +106,9 @@ def backward_sparse(
 
     The weights' gradient is `inputsᵀ @ output_gradients`. A row is updated once it is read.
     """
-    for row in range(len(weights.values)):
-        row_weights = weights.values[row]
+    for row in range(len(weights)):
+        row_weights = stack_zeros()  # a copy, which stays in registers
+        _copy(row_weights, weights[row])
         group, unit = divmod(row, GROUP_SIZE)
         weight_gradient = stack_zeros()
         for number in range(inputs.sample_masks.shape[1]):
@@ -132,12 +122,12 @@ def backward_sparse(
                     weight_gradient[k] += activation * output_gradients[sample, k]
                     input_gradient += row_weights[k] * output_gradients[sample, k]
                 input_gradients[group, sample, unit] += input_gradient
-        update_row(weights, row, weight_gradient, optimizer)
+        update_row(weights[row], weight_gradient, optimizer)
 
 
-@compiled_without_allocation
-def forward_dense(inputs: Array, weights: Array, outputs: Array) -> None:
-    """Add `inputs @ weights` to `outputs`, for `inputs` (groups, batch, GROUP_SIZE).
+@subroutine
+def forward_dense(inputs: Array, weights: Array, bias: Array, outputs: Array) -> None:
+    """Write `inputs @ weights + bias` to `outputs`, for `inputs` (groups, batch, GROUP_SIZE).
 
     Two samples at a time share each load of the weights, and their sums run side by side.
     """
@@ -150,17 +140,18 @@ def forward_dense(inputs: Array, weights: Array, outputs: Array) -> None:
             for unit in range(len(group_weights)):
                 _add_multiple(first_sums, inputs[group, first, unit], group_weights[unit])
                 _add_multiple(second_sums, inputs[group, second, unit], group_weights[unit])
-            _add(outputs[first], first_sums)
-            if second != first:
-                _add(outputs[second], second_sums)
+            _add(first_sums, outputs[first] if group > 0 else bias)
+            _add(second_sums, outputs[second] if group > 0 else bias)
+            _copy(outputs[first], first_sums)
+            _copy(outputs[second], second_sums)
 
 
-@compiled_without_allocation
+@subroutine
 def backward_dense(
-    inputs: Array, weights: ParameterRows, output_gradients: Array, optimizer: Optimizer
+    inputs: Array, weights: Array, output_gradients: Array, optimizer: Optimizer
 ) -> None:
     """Update the weights by their gradient, `inputsᵀ @ output_gradients`, two rows at a time."""
-    n_rows = len(weights.values)
+    n_rows = len(weights)
     for row in range(0, n_rows, 2):
         group, unit = divmod(row, GROUP_SIZE)
         first_gradient = stack_zeros()
@@ -169,21 +160,18 @@ def backward_dense(
             gradients = output_gradients[sample]
             _add_multiple(first_gradient, inputs[group, sample, unit], gradients)
             _add_multiple(second_gradient, inputs[group, sample, unit + 1], gradients)
-        update_row(weights, row, first_gradient, optimizer)
+        update_row(weights[row], first_gradient, optimizer)
         if row + 1 < n_rows:  # otherwise that input was padding
-            update_row(weights, row + 1, second_gradient, optimizer)
+            update_row(weights[row + 1], second_gradient, optimizer)
 
 
 @inlined
-def update_row(parameters: ParameterRows, row: int, gradient: Array, optimizer: Optimizer) -> None:
+def update_row(row: Array, gradient: Array, optimizer: Optimizer) -> None:
     """Take the optimizer's step on one row of parameters."""
-    values = parameters.values[row]
-    first_moments = parameters.first_moments[row]
-    second_moments = parameters.second_moments[row]
     for k in range(GROUP_SIZE):
-        with_decay = gradient[k] + optimizer.weight_decay * values[k]
-        values[k], first_moments[k], second_moments[k] = adam_update(
-            values[k], with_decay, first_moments[k], second_moments[k], optimizer.adam
+        with_decay = gradient[k] + optimizer.weight_decay * row[k]
+        row[k], row[FIRST_MOMENTS + k], row[SECOND_MOMENTS + k] = adam_update(
+            row[k], with_decay, row[FIRST_MOMENTS + k], row[SECOND_MOMENTS + k], optimizer.adam
         )
 
 
@@ -192,6 +180,13 @@ def _pop_lowest_bit(mask: np.uint64) -> tuple[np.int64, np.uint64]:
     """Return the position of the lowest bit that is set, and the mask without that bit."""
     position: Any = trailing_zeros(mask)  # type: ignore[call-arg]  # numba adds an argument
     return np.int64(position), mask & (mask - np.uint64(1))
+
+
+@inlined
+def _copy(target: Array, vector: Array) -> None:
+    """Do `target[:] = vector`."""
+    for k in range(GROUP_SIZE):
+        target[k] = vector[k]
 
 
 @inlined
