@@ -22,9 +22,14 @@ class _CompilationTimer(event.Listener):
         self._depth += 1
 
     def on_end(self, _: event.Event) -> None:
-        self._depth -= 1
-        if self._depth == 0:
+        if self._depth == 1:
             self.seconds += process_time() - self._started_at
+        self._depth -= 1
+
+    def other_seconds(self) -> float:
+        """Return the rest of the CPU time. It stands still while another thread compiles."""
+        now = self._started_at if self._depth > 0 else process_time()
+        return now - self.seconds
 
 
 _compilation = _CompilationTimer()
@@ -33,4 +38,4 @@ event.register("numba:compiler_lock", _compilation)
 
 def cpu_seconds() -> float:
     """Return the CPU time of this process so far, without the time spent compiling."""
-    return process_time() - _compilation.seconds
+    return _compilation.other_seconds()

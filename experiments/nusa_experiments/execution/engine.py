@@ -58,7 +58,7 @@ def plan_tasks(context: Context, jobs: Sequence[Job], logger: ProgressLogger) ->
         for job in split_jobs:
             path = path_of_method.get(job.method)
             seed = job.seed if is_stochastic[job.method] else None
-            if path is not None and fast_paths()[path].stacks:
+            if path is not None and fast_paths()[path].stacks(context.shared[path]):
                 jobs_by_task[path, split_number // MAX_SPLITS_PER_TASK, seed].append(job)
             else:
                 jobs_by_task[path, split_number, seed, job.method].append(job)

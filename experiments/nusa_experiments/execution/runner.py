@@ -35,6 +35,7 @@ from nusa_experiments.execution.workers import (
     ProcessWorkers,
     ThreadWorker,
     Workers,
+    WorkersOnDemand,
     affordable_workers,
     run_tasks,
 )
@@ -347,4 +348,10 @@ def _start_workers(
 
         return DaskWorkers(context, resources.scheduler, folder, logger)
     n_workers = min(resources.workers or affordable_workers(context), n_tasks)
-    return ProcessWorkers(context, n_workers) if n_workers > 1 else ThreadWorker(context)
+    if n_workers == 1:
+        return ThreadWorker(context)
+    # A user's method may crash its process, which must then not be the one that stores results.
+    has_user_code = any(method.code is not None for method in context.methods.values())
+    if resources.workers or has_user_code:
+        return ProcessWorkers(context, n_workers)
+    return WorkersOnDemand(context, n_workers, n_tasks)

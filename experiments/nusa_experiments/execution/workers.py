@@ -1,27 +1,28 @@
 """Run tasks on workers: a thread of this process, or local processes. `cluster` adds Dask."""
 
 import multiprocessing
-import os
-import signal
-import sys
 import threading
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from copy import copy
 from pathlib import Path
-from types import ModuleType
 from typing import Protocol
 
 import psutil
 from joblib import cpu_count
 
 from nusa.support.devices import keep_freed_memory
+from nusa.support.processes import follow_parent, starting_workers
+from nusa_experiments.evaluation.clock import cpu_seconds
 from nusa_experiments.evaluation.jobs import Context, Failure, Outcome
 from nusa_experiments.execution.engine import Task, run_task
 
 MAX_ATTEMPTS = 3  # for a task whose worker dies
 POLL_SECONDS = 1  # how often to look for workers that have joined
+# A process takes seconds to import the libraries, so less work than this is done without any.
+MIN_SECONDS_FOR_PROCESSES = 15
 
 # An estimate of the memory of one worker process.
 BASE_BYTES = 1.2e9  # the libraries, and a fast path's working arrays
@@ -159,7 +160,7 @@ class ProcessWorkers:
             mp_context=multiprocessing.get_context("spawn"),
             initializer=_initialise_worker,
         )
-        with _ignore_ctrl_c(), _hide_main_module():  # the first `submit` spawns the process
+        with starting_workers():  # the first `submit` spawns the process
             self._last_futures[pool] = pool.submit(_run_in_worker, task, self.context)
         return self._last_futures[pool]
 
@@ -171,28 +172,41 @@ class ProcessWorkers:
             pool.shutdown(cancel_futures=True)
 
 
-@contextmanager
-def _ignore_ctrl_c() -> Iterator[None]:
-    """Ignore Ctrl-C. A process spawned meanwhile inherits that, even while it is importing."""
-    if threading.current_thread() is not threading.main_thread():  # only it may set handlers
-        yield
-        return
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
+class WorkersOnDemand:
+    """Runs tasks on a thread, and starts processes once the tasks that are left look slow.
 
+    A short run then imports the libraries and compiles the kernels only once.
+    """
 
-@contextmanager
-def _hide_main_module() -> Iterator[None]:
-    """Keep a process spawned meanwhile from running the user's script again."""
-    main_module = sys.modules["__main__"]
-    sys.modules["__main__"] = ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main_module
+    def __init__(self, context: Context, n_workers: int, n_tasks: int) -> None:
+        self.n_tasks = n_tasks
+        self._n_submitted = 0
+        self._started_at = cpu_seconds()
+        self._processes = ProcessWorkers(context, n_workers)  # none starts before its first task
+        # The thread fills the cache of a copy, so that the cache is not sent to the processes.
+        self._current: Workers = ThreadWorker(copy(context))
+
+    def capacity(self) -> int:
+        """Return 1, or the number of processes from the moment that they are worth starting."""
+        if self._seconds_left() > MIN_SECONDS_FOR_PROCESSES:
+            self._current = self._processes
+        return self._current.capacity()
+
+    def submit(self, task: Task) -> TaskFuture:
+        """Start a task on the thread or in a process."""
+        self._n_submitted += 1
+        return self._current.submit(task)
+
+    def close(self) -> None:
+        """Kill any worker processes."""
+        self._current.close()
+
+    def _seconds_left(self) -> float:
+        """Estimate the time of the tasks that have not started from that of the others."""
+        if self._n_submitted == 0:
+            return 0
+        seconds_per_task = (cpu_seconds() - self._started_at) / self._n_submitted
+        return seconds_per_task * (self.n_tasks - self._n_submitted)
 
 
 # The rest of this module runs in the worker processes.
@@ -201,16 +215,8 @@ _worker_context: Context | None = None
 
 
 def _initialise_worker() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    follow_parent()
     keep_freed_memory()
-
-
-def _exit_with_parent() -> None:
-    """End this worker when its parent ends. A parent that was killed cannot do that itself."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
 
 
 def _run_in_worker(task: Task, context: Context | None = None) -> list[Outcome]:

@@ -106,6 +106,10 @@ class Neighbours(FastPath):
         _fill_tables(shared, context, len(splits), logger)
         return shared
 
+    def stacks(self, shared: SharedTables | None) -> bool:
+        """Return whether there are tables. Without them, each job is a slow search of its own."""
+        return shared is not None
+
     def run(
         self, context: Context, jobs: Sequence[Job], shared: SharedTables | None
     ) -> dict[Job, Scored]:

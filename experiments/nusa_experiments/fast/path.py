@@ -14,8 +14,6 @@ from nusa_experiments.evaluation.jobs import Context, Job, Scored
 class FastPath(ABC):
     """Gives the reference implementation's answers for a group of jobs, sooner."""
 
-    stacks = True  # whether one task should hold several class splits and methods
-
     @abstractmethod
     def serves(self, detector: Detector, context: Context) -> bool:
         """Return whether this path applies to the detector, with its parameters, in this run."""
@@ -23,6 +21,10 @@ class FastPath(ABC):
     def prepare(self, context: Context, jobs: Sequence[Job], logger: ProgressLogger) -> Any:
         """Do the work that all tasks share, once. `run` gets the result as `shared`."""
         return None
+
+    def stacks(self, shared: Any) -> bool:
+        """Return whether one task should hold several class splits and methods."""
+        return True
 
     @abstractmethod
     def run(self, context: Context, jobs: Sequence[Job], shared: Any) -> dict[Job, Scored]:
@@ -32,7 +34,9 @@ class FastPath(ABC):
 class PerSplitPath(FastPath):
     """A quicker algorithm for one method on one class split at a time."""
 
-    stacks = False
+    def stacks(self, shared: Any) -> bool:
+        """Return False, since the jobs share no work."""
+        return False
 
     @abstractmethod
     def score(self, detector: Any, x: Array, queries: Array) -> Array | None:
