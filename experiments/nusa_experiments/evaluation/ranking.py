@@ -12,11 +12,8 @@ from nusa.data.classes import ClassSplit
 from nusa.pages.tables import Estimate
 from nusa.settings.sweeps import is_swept
 from nusa.support.errors import format_names
-from nusa_experiments.evaluation.intervals import (
-    IntervalEstimator,
-    choose_estimator,
-    study_has_dependent_samples,
-)
+from nusa_experiments.evaluation.interval_selection import choose_estimator
+from nusa_experiments.evaluation.intervals import IntervalEstimator
 from nusa_experiments.evaluation.pixels import pooled_auroc
 from nusa_experiments.evaluation.significance import ASSUMED_DESIGN_EFFECT, Lead
 from nusa_experiments.evaluation.study import Study
@@ -222,7 +219,7 @@ class Ranking:
         sentences = []
         if self.eligible_methods:
             sentences.append(self._describe_first(self.eligible_methods))
-        if len(self.eligible_methods) > 1 and study_has_dependent_samples(self.study):
+        if len(self.eligible_methods) > 1 and self.study.has_dependent_samples:
             sentences.append(DEPENDENT_SAMPLES_NOTE)
         if len(self.eligible_methods) < len(self.methods):
             sentences.append(SWEEP_NOTE)

@@ -11,13 +11,8 @@ from scipy import stats
 
 from nusa.data.classes import ClassSplit
 from nusa.support.arrays import Array
-from nusa_experiments.evaluation.intervals import (
-    ClassJackknife,
-    ClassRoleIntervals,
-    DeLongIntervals,
-    IntervalEstimator,
-    study_has_dependent_samples,
-)
+from nusa_experiments.evaluation.class_intervals import ClassIntervals
+from nusa_experiments.evaluation.intervals import DeLongIntervals, IntervalEstimator
 from nusa_experiments.evaluation.study import Study
 
 SIGNIFICANCE_LEVEL = 0.025  # one-sided, for all comparisons together
@@ -111,7 +106,7 @@ class Lead:
             hanley_mcneil_variance(self._mean_auroc(name), n_known, n_unknown)
             for name in (self.method, self.other)
         )
-        if study_has_dependent_samples(self.study):
+        if self.study.has_dependent_samples:
             variance *= ASSUMED_DESIGN_EFFECT
         # Other classes would bring other samples, so their paired margin covers the samples too.
         return min(
@@ -121,7 +116,7 @@ class Lead:
     @cached_property
     def _estimators_class_margin(self) -> float:
         """The margin of error by the estimator of the intervals over classes, if there are any."""
-        if not isinstance(self.estimator, ClassJackknife | ClassRoleIntervals):
+        if not isinstance(self.estimator, ClassIntervals):
             return np.inf
         contrast = {self.method: 1, self.other: -1}
         error, degrees_of_freedom = self.estimator.standard_error(contrast, "auroc")

@@ -66,6 +66,12 @@ class Study:
         """The classes of the data set."""
         return self.description.classes
 
+    @property
+    def has_dependent_samples(self) -> bool:
+        """Whether the samples come in groups or time blocks."""
+        run = self.description
+        return run.dependent_samples or bool(run.data_options.get("group"))
+
     @cached_property
     def by_method(self) -> dict[str, dict[ClassSplit, list[Result]]]:
         """The results by method and class split, each list in the order of the seeds."""

@@ -30,7 +30,7 @@ VALUES_PER_QUERY = 2048  # sets the batches in which a VAE draws its noise while
 
 
 class Autoencoders(PerSplitPath):
-    """PyOD's models and training recipe, with other random draws than PyOD's."""
+    """PyOD's models and hyperparameters, with other random draws than PyOD's."""
 
     def serves(self, detector: Detector, context: Context) -> bool:
         """Return whether the detector is an autoencoder whose loss is the squared error."""
