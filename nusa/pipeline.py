@@ -383,6 +383,7 @@ class OpenSetPipeline:
         *,
         groups: Any = None,
         false_alarm_rate: float | None = None,
+        scores: CalibrationScores | None = None,
         logger: ProgressLogger = DEFAULT_LOGGER,
     ) -> Self:
         """Return a copy whose range guard and threshold suit recent known samples.
@@ -397,6 +398,8 @@ class OpenSetPipeline:
             As in `calibrate`.
         false_alarm_rate : float, optional
             By default the present one.
+        scores : CalibrationScores, optional
+            The samples' raw scores, if they are already computed.
         logger : ProgressLogger, optional
             Receives a warning if samples are left out for being far out of range.
 
@@ -417,7 +420,8 @@ class OpenSetPipeline:
         groups = group_indices(x, groups)
 
         renewed = copy(self)
-        scores = self._calibration_scores(batch)
+        if scores is None:
+            scores = self._calibration_scores(batch)
         kept = np.ones(len(x), bool)
         if self.range_guard is not None:
             renewed.schema_ = replace(self.schema_, allows_missing=True)
@@ -435,6 +439,19 @@ class OpenSetPipeline:
             calibrator, CalibrationSamples(scores, true_classes, groups).take(kept)
         )
         return renewed
+
+    def predict_for_calibration(self, batch: Batch) -> tuple[Prediction, CalibrationScores]:
+        """Return the prediction and `recalibrated`'s scores from one pass, for samples from `read`.
+
+        :meta private:
+        """
+        forward = self._forward(batch)
+        raw, confidence = self._raw_scores(batch, forward)
+        calibrated = self.fitted_calibrator().predict(raw)
+        scored = Prediction.scored(
+            self.classes_, raw.predicted, confidence, calibrated, batch.files
+        )
+        return scored, forward.calibration_scores(len(self.classes_))
 
     def fitted_calibrator(self) -> ConformalCalibrator:
         """Return `calibrator_`, or raise `InputError` if the pipeline is not calibrated.
@@ -599,7 +616,9 @@ class OpenSetPipeline:
             The probability of the predicted class among the known ones.
         """
         batch = self.read(X)
-        forward = self._forward(batch, external)
+        return self._raw_scores(batch, self._forward(batch, external))
+
+    def _raw_scores(self, batch: Batch, forward: ForwardPass) -> tuple[RawScores, Array]:
         raw = forward.raw_scores(len(self.classes_))
         if self.range_guard_ is not None:
             distance = self.range_guard_.distance(batch.x, batch.blank_or_noise)

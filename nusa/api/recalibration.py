@@ -48,7 +48,7 @@ def recalibrate(
     recent = read_known_samples(samples, reader, LabelMatcher(model.classes))
     batch = model.pipeline.read(recent.batch)
     check_enough_samples(batch.x, rate)
-    before = model.pipeline.predict(batch)
+    before, scores = model.pipeline.predict_for_calibration(batch)
     classes = before.class_index if recent.y is None else recent.y
     groups = _group_samples(
         DataSplit(x=batch.x.astype(np.float64, copy=False), y=classes, group=recent.groups),
@@ -59,7 +59,7 @@ def recalibrate(
 
     labels = None if recent.y is None else model.pipeline.classes_[recent.y]
     pipeline = model.pipeline.recalibrated(
-        batch, labels, groups=groups, false_alarm_rate=rate, logger=logger
+        batch, labels, groups=groups, false_alarm_rate=rate, scores=scores, logger=logger
     )
     threshold = pipeline.fitted_calibrator().overall_threshold_
     for sentence in _describe_changes(model, pipeline):

@@ -5,7 +5,6 @@ from itertools import combinations
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
 from scipy.spatial.distance import cdist
-from sklearn.metrics import euclidean_distances, silhouette_score
 
 from nusa.monitoring.space import ReviewSpace
 from nusa.support.arrays import Array, apply_in_batches
@@ -44,6 +43,8 @@ def flagged_neighbour_shares(flagged: Array, passed: Array, passed_weight: float
 
     `passed` is a subsample of the other points. Each stands for `passed_weight` flagged points.
     """
+    from sklearn.metrics import euclidean_distances  # slow to import, and seldom needed
+
     n_neighbours = min(N_NEIGHBOURS, len(flagged) + len(passed) - 1)
     if n_neighbours < 1:
         return np.zeros(len(flagged))
@@ -77,6 +78,8 @@ def nearest_indices(points: Array, references: Array) -> Array:
 
 
 def _best_ward_cut(points: Array) -> Array:
+    from sklearn.metrics import silhouette_score
+
     tree = ward(points)
     distances = cdist(points, points)
     # A finer cut would break one cluster into pieces that are too small to be merged again.

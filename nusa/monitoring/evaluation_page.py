@@ -9,9 +9,8 @@ import numpy as np
 from nusa.monitoring.evaluation_wording import describe_model, format_p_value
 from nusa.monitoring.metrics import METRICS, Figures
 from nusa.monitoring.outcomes import Mistake, MistakeKind, Outcomes, describe_key
-from nusa.monitoring.page import COLOURS
 from nusa.monitoring.thumbnails import image_url
-from nusa.pages.rendering import page_environment
+from nusa.pages.rendering import COLOURS, page_environment
 from nusa.pages.tables import Cell, Column, Estimate, Table
 from nusa.support.arrays import Array
 

@@ -53,14 +53,19 @@ def _find_causes(
 
     distances = pipeline.range_guard_.distance(x)
     occluded_distances = pipeline.range_guard_.distance(occluded).reshape(candidates.shape)
-    scores = pipeline.outlier_score(Batch(x))
-    occluded_scores = pipeline.outlier_score(Batch(occluded)).reshape(candidates.shape)
+
+    # Scoring takes most of the time, and counts only for an unusual value of a sample in range.
+    is_unusual = np.take_along_axis(deviations, candidates, axis=1) > 0
+    is_tried = is_unusual & (distances == 0)[:, None]
+    scores = pipeline.outlier_score(Batch(np.concatenate([x, occluded[is_tried.ravel()]])))
+    score_drops = np.zeros(candidates.shape)
+    score_drops[is_tried] = scores[is_tried.nonzero()[0]] - scores[n_samples:]
 
     causes = []
     for i, columns in enumerate(candidates):
         importance = _importance(
             deviation=deviations[i, columns],
-            score_drop=scores[i] - occluded_scores[i],
+            score_drop=score_drops[i],
             distance_drop=distances[i] - occluded_distances[i],
             out_of_range=distances[i] > 0,
         )
@@ -78,6 +83,6 @@ def _importance(
     if out_of_range:  # the detector's score may be blind to an extreme value
         importance = deviation * np.where(distance_drop > 0, 1, IN_RANGE_WEIGHT)
     else:
-        importance = np.where(deviation > 0, score_drop, 0)
+        importance = score_drop
     # If resetting one value does not help, as when several are unusual, each counts as it deviates.
     return importance if importance.max() > 0 else deviation

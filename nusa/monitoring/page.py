@@ -14,15 +14,13 @@ from nusa.monitoring.plot import HEIGHT, WIDTH
 from nusa.monitoring.refitting import NEW_CLASS, PLACEHOLDERS, fit_command
 from nusa.monitoring.review_wording import format_share
 from nusa.monitoring.thumbnails import image_url
-from nusa.pages.rendering import page_environment
+from nusa.pages.rendering import COLOURS, page_environment
 from nusa.support.errors import format_names
 
 if TYPE_CHECKING:
     from nusa.monitoring.review import Review
 
 OPENING = "<!doctype html>\n<!-- nusa review -->"
-# Okabe and Ito's palette, without its yellow.
-COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 # Many images are stored smaller, so that the page can still be sent by e-mail.
 LARGE_SIDE, SMALL_SIDE = 360, 160
 MAX_LARGE_IMAGES = 500

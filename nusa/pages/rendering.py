@@ -7,6 +7,9 @@ from pathlib import PurePath
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
+# Okabe and Ito's palette, without its yellow.
+COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+
 
 def page_environment(package: str) -> Environment:
     """Return the Jinja environment of the pages in a package's `templates` folder.
