@@ -236,7 +236,7 @@ class KernelHead(Classifier[KernelOutput]):
             kt_y += kernel.T @ (y[rows, None] == classes)
 
         identity = np.eye(n_landmarks)
-        kernel_to_features = self.nystroem_.transform(identity)  # L⁻ᵀ
+        kernel_to_features = self.nystroem_.matrix()
         phit_phi = self.nystroem_.transform(self.nystroem_.transform(kt_k).T)
         phit_y = kernel_to_features.T @ kt_y
         factor = cholesky(phit_phi + RIDGE_PENALTY * identity, lower=True, check_finite=False)

@@ -58,6 +58,14 @@ class NystroemMap:
         """Return φ(x) for each row k(x) of `kernel`. That is `kernel` times L⁻ᵀ."""
         return np.hstack(list(self._transform_by_block(kernel)))
 
+    def matrix(self) -> Array:
+        """Return L⁻ᵀ as a whole."""
+        n_landmarks = len(self.landmarks)
+        padded = [
+            np.pad(block, [(0, n_landmarks - len(block)), (0, 0)]) for block in self.column_blocks
+        ]
+        return np.hstack(padded)
+
     def null_space_share(self, kernel: Array) -> Array:
         """Return 1 − ‖φ(x)‖², the share of each sample that lies outside the landmarks' span."""
         by_block = [np.einsum("ij,ij->i", part, part) for part in self._transform_by_block(kernel)]
