@@ -10,9 +10,9 @@ import numpy as np
 from nusa.io.options import format_list
 from nusa.settings.settings import load_settings
 from nusa.support.logger import SILENT
-from nusa_experiments.comparison import read_data, run_settings
 from nusa_experiments.config.splits import select_splits
 from nusa_experiments.evaluation.jobs import Result
+from nusa_experiments.execution.launch import read_data, run_settings
 from nusa_experiments.store.database import open_store
 
 EXACT_METHODS = ("nusa", "plain", "knn", "lof", "abod", "ocsvm", "hbos", "iforest", "pca")

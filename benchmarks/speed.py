@@ -24,10 +24,10 @@ from nusa.support.arrays import Array
 from nusa.support.devices import keep_freed_memory
 from nusa.support.hashing import split_seed
 from nusa.support.logger import SILENT
-from nusa_experiments.comparison import read_data, run_settings
 from nusa_experiments.config.description import environment
 from nusa_experiments.config.splits import select_splits
 from nusa_experiments.evaluation.jobs import Result
+from nusa_experiments.execution.launch import read_data, run_settings
 from nusa_experiments.execution.preparation import prepare, unsuitable_methods
 from nusa_experiments.store.database import open_store
 

@@ -15,7 +15,7 @@ from nusa.detectors.base import Savable
 from nusa.detectors.registry import METHODS, methods_that_are
 from nusa.settings.settings import load_settings
 from nusa.support.logger import SILENT, ProgressLogger
-from nusa_experiments.comparison import run_settings
+from nusa_experiments.execution.launch import run_settings
 from nusa_experiments.store.database import open_store
 
 ROOT = Path(__file__).parents[1]

@@ -8,7 +8,7 @@ from distributed import LocalCluster
 from nusa import InputError
 from nusa.settings.settings import load_settings
 from nusa.support.logger import ProgressLogger
-from nusa_experiments.comparison import run_settings
+from nusa_experiments.execution.launch import run_settings
 from support import stored
 
 # Each fit waits a moment for another to start beside it, and fails if one does.

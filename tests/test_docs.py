@@ -105,7 +105,7 @@ def one_worker(monkeypatch):
 def users_files(monkeypatch, one_worker):
     """Write all the stand-ins, one for the bundled features too, and return beans.csv."""
     small = save_features("small.npz", blobs(classes=10, rows=(25, 20, 5)))
-    monkeypatch.setattr("nusa_experiments.comparison.BUNDLED_FEATURES", small)
+    monkeypatch.setattr("nusa_experiments.execution.launch.BUNDLED_FEATURES", small)
     write_texts()
     write_images()
     Path("mine.py").write_text(code_blocks("library.md", "python")[-1])

@@ -1,5 +1,6 @@
 """The entry point: registers the subcommands and turns errors into one-line messages."""
 
+import atexit
 import gc
 import inspect
 import io
@@ -96,6 +97,7 @@ def main() -> None:
         # On Windows, a pipe would otherwise get the locale's encoding.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     gc.set_threshold(GC_THRESHOLD)
+    atexit.register(gc.freeze)  # spares the exit a slow search for garbage among the libraries
     try:
         with options_as_flags(), explain_missing_libraries():
             app(prog_name="nusa")

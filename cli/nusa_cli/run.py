@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from nusa.settings.settings import Settings
     from nusa_experiments.evaluation.advice import Advice
     from nusa_experiments.evaluation.ranking import Ranking
-    from nusa_experiments.execution.runner import RunSummary
+    from nusa_experiments.execution.summary import RunSummary
 
 MAX_FAILURES_SHOWN = 10
 
@@ -99,9 +99,10 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     resume_hint = describe_resuming("results", has_redo=bool(redo))
     with command_context(overwrite, on_interrupt=resume_hint) as logger:
         from nusa.settings.settings import load_settings
-        from nusa_experiments.comparison import advised_studies, run_settings
         from nusa_experiments.config.description import Invocation
         from nusa_experiments.config.shell import nusa_command
+        from nusa_experiments.execution.launch import run_settings
+        from nusa_experiments.execution.summary import advised_studies
 
         settings = load_settings(**flags)
         invocation = Invocation(command=nusa_command(*sys.argv[1:]), config=general.config)

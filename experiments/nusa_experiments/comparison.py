@@ -1,34 +1,27 @@
-"""`compare`, the Python form of `nusa run`, and the steps that it shares with that command."""
+"""`compare`, the Python form of `nusa run`."""
 
 import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import pandas as pd
 
-from nusa.api.reading import read_dataset
-from nusa.data.dataset import Dataset
-from nusa.io.options import DataOptions, parse_list
-from nusa.settings.methods import check_methods
-from nusa.settings.paths import BUNDLED_FEATURES, DEFAULT_FEATURES
-from nusa.settings.settings import Experiment, Resources, Selection, Settings
+from nusa.io.options import parse_list
+from nusa.settings.settings import Settings
 from nusa.support.files import allow_overwrite
 from nusa.support.keywords import suggests_keywords
-from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
+from nusa.support.logger import DEFAULT_LOGGER
 from nusa.support.optional import explain_missing_libraries
-from nusa_experiments.config.description import Invocation
-from nusa_experiments.evaluation.advice import Advice, advise
 from nusa_experiments.evaluation.metrics import METRICS
 from nusa_experiments.evaluation.ranking import Ranking
-from nusa_experiments.evaluation.study import Study
-from nusa_experiments.execution.runner import RunSummary, run_study
+from nusa_experiments.execution.launch import run_settings
+from nusa_experiments.execution.summary import RunSummary, advised_studies
 from nusa_experiments.store.csv_files import metric_rows, ood_rows
-from nusa_experiments.store.loading import load_studies
 
 DECIMALS_SHOWN = 3
 
@@ -254,6 +247,7 @@ def compare(  # noqa: PLR0913 (the public signature lists every option)
         "auto", "cpu", "cuda", "cuda:N" or "mps", for the backbone. The methods run on the CPU.
     workers : int, optional
         The number of local processes. By default, as many as the cores and memory allow.
+        A short run then starts none.
     scheduler : str, optional
         The address of a Dask scheduler, to compute on its cluster.
 
@@ -335,66 +329,3 @@ def _ranking_frame(ranking: Ranking | None) -> pd.DataFrame:
     if ranking is not None and ranking.pixel_auroc:
         frame["pixel_auroc"] = [ranking.pixel_auroc.get(method, float("nan")) for method in rows]
     return frame.set_axis(pd.Index(list(rows), name="method"))
-
-
-def read_data(
-    settings: Settings, logger: ProgressLogger, data: Any = None, labels: Any = None
-) -> Dataset:
-    """Read `data`, else the setting `features`, else the last extraction, else the bundled data."""
-    if data is None:
-        data = settings.features or _default_features()
-    options = settings.only(DataOptions)
-    if isinstance(data, str) and data == "bundled":
-        dataset = read_dataset(BUNDLED_FEATURES, options, labels, settings.device, logger)
-        # The path depends on the installation, so the run records the word.
-        return replace(dataset, options=dataset.options | {"features": "bundled"})
-    return read_dataset(data, options, labels, settings.device, logger)
-
-
-def _default_features() -> str:
-    return str(DEFAULT_FEATURES) if DEFAULT_FEATURES.exists() else "bundled"
-
-
-def run_settings(
-    settings: Settings,
-    out: Path | None,
-    redo: Sequence[str],
-    logger: ProgressLogger,
-    invocation: Invocation | None = None,
-    *,
-    data: Any = None,
-    labels: Any = None,
-) -> RunSummary:
-    """Read the data with `read_data`, and carry out the run with `run_study`."""
-    experiment = settings.only(Experiment)
-    check_methods(experiment.methods, experiment.parameters)  # before the data, which may be slow
-    return run_study(
-        data=read_data(settings, logger, data, labels),
-        selection=settings.only(Selection),
-        experiment=experiment,
-        resources=settings.only(Resources),
-        out=out,
-        redo=redo,
-        logger=logger,
-        invocation=invocation,
-    )
-
-
-class AdvisedStudy(NamedTuple):
-    """A study, with its ranking and advice if some class split has a result from every method."""
-
-    study: Study
-    ranking: Ranking | None
-    advice: Advice | None
-
-
-def advised_studies(summary: RunSummary) -> list[AdvisedStudy]:
-    """Return a study for each protocol, of this run's jobs and no others in its folder."""
-    advised = []
-    for folder_study in load_studies([summary.folder]):
-        study = folder_study.restricted_to(summary.jobs)
-        if study.results:
-            ranking = Ranking.from_study(study)
-            advice = advise(ranking) if ranking else None
-            advised.append(AdvisedStudy(study=study, ranking=ranking, advice=advice))
-    return advised

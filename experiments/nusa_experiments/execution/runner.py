@@ -31,6 +31,7 @@ from nusa_experiments.execution.preparation import (
     summary_line,
     unsuitable_methods,
 )
+from nusa_experiments.execution.summary import RunSummary
 from nusa_experiments.execution.workers import (
     ProcessWorkers,
     ThreadWorker,
@@ -49,50 +50,6 @@ from nusa_experiments.store.folder import (
     was_begun_with_old_defaults,
 )
 from nusa_experiments.store.migrations import with_old_defaults
-
-
-@dataclass(frozen=True)
-class RunSummary:
-    """What a run did.
-
-    Attributes
-    ----------
-    folder : Path
-        The run folder.
-    description : Description
-        The data and settings of the run.
-    methods : dict
-        The methods that ran, by name.
-    jobs : list of Job
-        All jobs that were selected, including those that already had a result.
-    failures : list of Failure
-        The jobs that failed.
-    skipped : dict
-        The reason for each method that does not suit the data, by name.
-    requested_by_name : set of str
-        The methods that the user named, as opposed to those of a set such as "shortlist".
-    """
-
-    folder: Path
-    description: Description
-    methods: dict[str, Method]
-    jobs: list[Job]
-    failures: list[Failure]
-    skipped: dict[str, str]
-    requested_by_name: set[str]
-
-    def failed(self) -> list[tuple[str, str]]:
-        """Return what failed, and why. A skipped method counts only if the user named it."""
-        failed = [
-            (name, reason)
-            for name, reason in self.skipped.items()
-            if name in self.requested_by_name
-        ]
-        for failure in self.failures:
-            job = failure.job
-            known = self.description.classes.format_split(job.split)
-            failed.append((f"{job.method} on {known}, seed {job.seed}", failure.message))
-        return failed
 
 
 @dataclass(frozen=True)
