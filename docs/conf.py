@@ -51,6 +51,8 @@ toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_title = f"nusa {release}"
+html_static_path = ["manual.css"]
+html_css_files = ["manual.css"]
 html_copy_source = False
 html_show_copyright = False
 

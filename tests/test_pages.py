@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
+from browser import chromium
 from nusa.pages.rendering import page_environment
 from nusa.pages.tables import Column, Estimate, MeanAndSd, Table
 
@@ -99,13 +99,10 @@ def phone(program):
     template = page_environment("nusa.pages").from_string(PAGE)
     html = template.render(table=TABLE, grouped_table=GROUPED_TABLE, commands=COMMANDS)
     Path("page.html").write_text(html, encoding="utf-8")
-    chromium = program("chromium", "chromium-browser")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+    with chromium(program) as browser:
         page = browser.new_page(viewport=PHONE)
         page.goto(Path("page.html").resolve().as_uri())
         yield page
-        browser.close()
 
 
 def test_a_phone_shows_the_numbers_the_whole_command_and_the_heading(phone):

@@ -14,8 +14,8 @@ from urllib.request import urlopen
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
+from browser import chromium
 from nusa.pages.tables import Column, Estimate, Table
 from nusa_experiments.evaluation.jobs import Job
 from nusa_experiments.evaluation.ranking import Ranking
@@ -49,11 +49,8 @@ def report(tmp_path_factory):
 
 @pytest.fixture
 def browser(program):
-    chromium = program("chromium", "chromium-browser")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+    with chromium(program) as browser:
         yield browser
-        browser.close()
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
+from browser import chromium
 from nusa.detectors.registry import METHODS
 from nusa.pages.names import shorten_all
 from nusa_experiments.evaluation.ranking import Ranking
@@ -24,9 +24,8 @@ from nusa_experiments.report.section import Section
 from nusa_experiments.report.style import MethodStyles, drawing_style, render_figure, render_plot
 from nusa_experiments.report.unknown_classes import UnknownClassResults
 from nusa_experiments.store.loading import load_studies
-from support import blobs, save_features, study
+from support import ROOT, blobs, save_features, study
 
-ROOT = Path(__file__).parents[1]
 PAPER_RESULTS = ROOT / "results/paper"
 LONG_NAMES = [f"balance_not_updated_after_{number}_bank_transfers" for number in range(77)]
 A4_IN_PIXELS = {"width": 718, "height": 1047}  # within margins of 1 cm
@@ -161,13 +160,10 @@ def test_the_csv_files_hold_every_class(many_classes):
 
 @pytest.fixture
 def many_classes_page(many_classes, program):
-    chromium = program("chromium", "chromium-browser")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+    with chromium(program) as browser:
         page = browser.new_page(viewport=A4_IN_PIXELS)
         page.goto((many_classes / "report.html").as_uri())
         yield page
-        browser.close()
 
 
 def test_the_tables_of_77_classes_fit_on_one_printed_sheet(many_classes_page):

@@ -59,6 +59,7 @@ LATEX_HEADING_WIDTH = 12  # characters; a longer heading is broken into lines
 MIN_LATEX_NOTE_WIDTH = 72  # characters in a line of a note, which is otherwise as wide as its table
 LATEX_COLUMN_GAP = 3  # in characters
 UNCERTAINTY_FIELDS = ("low", "high", "sd")
+FILE_SUFFIXES = ("csv", "md", "tex")
 PERCENT = 100
 PERCENT_DIGITS = 2  # the decimals that move before the point
 
@@ -185,6 +186,12 @@ class Table:
                 best = max(values) if column.best == "highest" else min(values)
                 texts[column.key] = column.format_value(best)
         return texts
+
+    def to_files(self) -> dict[str, str]:
+        """Return the table as CSV, Markdown and LaTeX, by the names of their files."""
+        texts = (self.to_csv(), self.to_markdown(), self.to_latex())
+        names = [f"{self.name}.{suffix}" for suffix in FILE_SUFFIXES]
+        return dict(zip(names, texts, strict=True))
 
     def to_csv(self) -> str:
         """Return the table as CSV. Uncertainty gets the columns NAME_low, NAME_high or NAME_sd."""

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from nusa.pages.rendering import page_environment
+from nusa.pages.tables import FILE_SUFFIXES
 from nusa.support.output import Output
 from nusa.support.spreadsheet import escape_formula, format_csv
 from nusa_experiments.benchmark import tables
@@ -14,12 +15,11 @@ CSV = "benchmark.csv"
 PAGE = "report.html"
 RECORD = ".benchmark-files.json"
 TABLE_NAMES = ("summary", *tables.METRIC_COLUMNS, "checkpoints", "tuning")
-TABLE_SUFFIXES = ("csv", "md", "tex")
 
 
 def check_outputs(folder: Path) -> None:
     """Raise `InputError` if a user's file or edit is in the way. Call it before the long work."""
-    table_files = [f"tables/{name}.{suffix}" for name in TABLE_NAMES for suffix in TABLE_SUFFIXES]
+    table_files = [f"tables/{name}.{suffix}" for name in TABLE_NAMES for suffix in FILE_SUFFIXES]
     _output(folder).check(*(folder / name for name in (CSV, PAGE, *table_files)))
 
 
@@ -27,10 +27,8 @@ def write_outputs(result: BenchmarkResult, command: str) -> None:
     """Write all of the files, or none. The page shows `command`, if there is one."""
     all_tables = tables.all_tables(result)
     texts = {CSV: _format_records(result.records())}
-    for name, table in all_tables.items():
-        texts[f"tables/{name}.csv"] = table.to_csv()
-        texts[f"tables/{name}.md"] = table.to_markdown()
-        texts[f"tables/{name}.tex"] = table.to_latex()
+    for table in all_tables.values():
+        texts |= {f"tables/{name}": text for name, text in table.to_files().items()}
     template = page_environment(__package__).get_template("benchmark.html")
     texts[PAGE] = template.render(
         result=result,

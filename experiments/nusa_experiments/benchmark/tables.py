@@ -3,10 +3,9 @@
 from collections import Counter
 from dataclasses import replace
 
-from nusa.pages.tables import Cell, Column, MeanAndSd, Row, Table
+from nusa.pages.tables import PERCENT, Cell, Column, MeanAndSd, Row, Table
 from nusa_experiments.benchmark.results import BenchmarkResult, format_trial, over_checkpoints
 
-PERCENT = 100
 PARTIAL_MARK = "†"
 METHOD_COLUMN = Column("method", "Method")
 METRIC_COLUMNS = {

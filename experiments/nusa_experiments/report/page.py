@@ -152,12 +152,7 @@ def _section_files(section: Section, subfolder: str) -> Files:
 
 
 def _table_files(table: Table, subfolder: str) -> Files:
-    stem = f"tables/{subfolder}{table.name}"
-    return {
-        f"{stem}.csv": table.to_csv().encode(),
-        f"{stem}.md": table.to_markdown().encode(),
-        f"{stem}.tex": table.to_latex().encode(),
-    }
+    return {f"tables/{subfolder}{name}": text.encode() for name, text in table.to_files().items()}
 
 
 def _template_environment(embedded: Files, styles: MethodStyles) -> Environment:
