@@ -11,7 +11,6 @@ import argparse
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -24,8 +23,8 @@ from numpy.lib.format import open_memmap
 
 from nusa.detectors.registry import DEFAULT_METHOD
 from nusa.support.arrays import batch_slices
+from timed.timing import NUSA
 
-NUSA = (sys.executable, "-c", "from nusa_cli.main import main; main()")
 METHODS = f"msp,max-logit,energy,vim,mahalanobis,knn,{DEFAULT_METHOD}"
 POLL_SECONDS = 0.02
 BYTES_PER_GB = 1e9

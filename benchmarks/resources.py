@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 
 from nusa.settings.paths import BUNDLED_FEATURES
+from timed.timing import NUSA
 
 GIGABYTES_PER_RSS_UNIT = (1 if sys.platform == "darwin" else 1024) / 1e9
-NUSA = (sys.executable, "-c", "from nusa_cli.main import main; main()")
 IMPORT_TORCH = (sys.executable, "-c", "import torch")
 N_WORKER_RUNS = 3
 N_WORKER_SPLITS = 24
