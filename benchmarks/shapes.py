@@ -104,8 +104,8 @@ def many_classes(scratch: Path, suite_folder: Path | None) -> None:
     for n_splits in (1, 2):
         compare(data, n_unknown=300, sample=n_splits, out=out)
         megabytes[n_splits] = (out / "store.sqlite").stat().st_size / 1e6
-    growth = megabytes[2] - megabytes[1]
-    print(f"{megabytes[1]:.2f} MB with one class split, and {growth:.2f} MB more for the next.")
+    increase = megabytes[2] - megabytes[1]
+    print(f"{megabytes[1]:.2f} MB with one class split, and {increase:.2f} MB more for the next.")
 
 
 CASES = {

@@ -13,7 +13,7 @@ from nusa.classifiers.estimator import EstimatorClassifier
 from nusa.classifiers.kernel import KernelHead, KernelHyperparameters
 from nusa.classifiers.linear import LinearHead
 from nusa.detectors.auto.layer_term import Layers
-from nusa.detectors.base import Classifies, Detector, LearnsFromOutliers, UsesFeatureLayout
+from nusa.detectors.base import Classifies, Detector, LearnsFromOutliers, UsesFeatureSchema
 from nusa.detectors.classifier_based import (
     ClassifierDetector,
     LogitScore,
@@ -54,9 +54,9 @@ class PartFitter:
             encoder = TransformerEncoder(encoder)
         encoder.fit(x, y, self.schema)
         detector = self._new_detector()
-        if isinstance(detector, UsesFeatureLayout):
+        if isinstance(detector, UsesFeatureSchema):
             is_embedding = self.scale == "embedding" or self.schema.text_column is not None
-            detector.use_layout(encoder.layout(x, is_embedding))
+            detector.use_feature_schema(encoder.feature_schema(x, is_embedding))
         in_batches = detector.fits_in_batches and self.classifier in (AUTO, EXTERNAL, None)
         features = encoder.encode_for_fitting(x, {OUTPUT, detector.encoder_output}, in_batches)
 

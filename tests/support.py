@@ -15,8 +15,10 @@ from nusa.detectors.base import Savable
 from nusa.detectors.registry import METHODS, methods_that_are
 from nusa.settings.settings import load_settings
 from nusa.support.logger import SILENT, ProgressLogger
+from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.execution.launch import run_settings
 from nusa_experiments.store.database import open_store
+from nusa_experiments.store.loading import load_studies
 
 ROOT = Path(__file__).parents[1]
 V1 = ROOT / "tests/fixtures/v1"  # files that release 0.1 wrote
@@ -240,3 +242,9 @@ def stored(folder):
     """Return the results in a run folder by job."""
     with open_store(Path(folder)) as store:
         return {result.job: result for result in store.results()}
+
+
+def load_ranking(folder="run"):
+    """Return the ranking of the methods in a run folder."""
+    [results] = load_studies([Path(folder)])
+    return Ranking.from_study(results)

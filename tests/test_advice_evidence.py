@@ -2,7 +2,6 @@
 
 import csv
 import io
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,18 +14,11 @@ from nusa.detectors.auto.penalties import LinearRelationsPenalty
 from nusa.detectors.registry import DEFAULT_METHOD
 from nusa_experiments import compare
 from nusa_experiments.evaluation.advice import advise
-from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.report.tables import comparison_table, ood_table, ranking_table
-from nusa_experiments.store.loading import load_studies
-from support import blobs, save_features, study
+from support import blobs, load_ranking, save_features, study
 
 ONE_UNKNOWN_CLASS = advice_errors.Design(class_sizes=(300,) * 3, known=(0, 1))
 BETTER_RIVAL = advice_errors.RIVALS[0]
-
-
-def load_ranking(folder="run"):
-    [results] = load_studies([Path(folder)])
-    return Ranking.from_study(results)
 
 
 def csv_header(table):

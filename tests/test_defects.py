@@ -143,7 +143,7 @@ def grouped(tokens, x):
     return data.parts["train"].group
 
 
-def test_photos_of_one_part_stay_together_and_other_photos_do_not():
+def test_photos_of_one_object_stay_together_and_other_photos_do_not():
     rng = np.random.default_rng(0)
     part = rng.permutation(np.arange(60) // 4)
     x, own, shared = (rng.normal(size=shape) for shape in [(60, 8), (60, 500), (15, 500)])
@@ -151,7 +151,7 @@ def test_photos_of_one_part_stay_together_and_other_photos_do_not():
     assert len(set(grouped(own, x))) == 60
 
 
-def test_parts_that_straddle_blocks_do_not_chain_them_into_one():
+def test_objects_that_straddle_blocks_do_not_chain_them_into_one():
     rng = np.random.default_rng(0)
     part = np.arange(105) // 5  # none ends where a block of 21 photos does
     tokens = 0.6 * rng.normal(size=(105, 500)) + rng.normal(size=(21, 500))[part]

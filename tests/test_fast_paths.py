@@ -80,7 +80,7 @@ class Pair(NamedTuple):
     reference: Result
 
     @property
-    def auroc_gap(self):
+    def auroc_difference(self):
         return auroc(self.fast) - auroc(self.reference)
 
 
@@ -168,7 +168,7 @@ def test_neighbour_methods_agree_on_duplicate_samples(scale, path):
     options = {"methods": "knn,lof,abod", "known": OVERLAPPING_SPLITS, "scale": scale}
     for pair in run_both_engines(data, path, **options):
         assert_allclose(pair.fast.scores, pair.reference.scores, rtol=1e-6)
-        assert pair.auroc_gap == pytest.approx(0, abs=1e-4)
+        assert pair.auroc_difference == pytest.approx(0, abs=1e-4)
 
 
 # pca, iforest and hbos
@@ -221,7 +221,7 @@ def test_the_nystrom_svm_agrees(columns, spread, nu, monkeypatch):
     [pair] = run_both_engines(
         data, "ocsvm", methods="ocsvm", known=["0,1,2"], parameters={"ocsvm": {"nu": nu}}
     )
-    assert pair.auroc_gap == pytest.approx(0, abs=1e-3)
+    assert pair.auroc_difference == pytest.approx(0, abs=1e-3)
     mean_error = np.abs(pair.fast.scores - pair.reference.scores).mean()
     assert mean_error < 0.01 * pair.reference.scores.std()
 
@@ -339,9 +339,9 @@ def test_random_methods_agree_in_the_mean_of_ten_class_splits(
     data = classes_on_lines(n_per_class)
     pairs = run_both_engines(data, path, parameters={method: parameters}, **options)
     assert len(pairs) == 10
-    gaps = np.array([pair.auroc_gap for pair in pairs])
-    tolerance = max(0.01, 3 * gaps.std(ddof=1) / np.sqrt(len(gaps)))
-    assert abs(gaps.mean()) <= tolerance
+    differences = np.array([pair.auroc_difference for pair in pairs])
+    tolerance = max(0.01, 3 * differences.std(ddof=1) / np.sqrt(len(differences)))
+    assert abs(differences.mean()) <= tolerance
 
     # The tolerance is tight enough to catch a method that has learnt nothing.
     useless = study("data.npz", "useless", parameters={method: useless_parameters}, **options)

@@ -18,7 +18,6 @@ import pytest
 from browser import chromium
 from nusa.pages.tables import Column, Estimate, Table
 from nusa_experiments.evaluation.jobs import Job
-from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.paper import cifar
 from nusa_experiments.report.page import write_report
 from nusa_experiments.report.paper_figures import scale_for_histogram
@@ -26,7 +25,15 @@ from nusa_experiments.report.section import build_section
 from nusa_experiments.report.style import MethodStyles, drawing_style
 from nusa_experiments.report.tables import comparison_table
 from nusa_experiments.store.loading import load_studies, pool_backbones
-from support import QUICK_PARAMETERS, blobs, paint_images, refused, save_features, study
+from support import (
+    QUICK_PARAMETERS,
+    blobs,
+    load_ranking,
+    paint_images,
+    refused,
+    save_features,
+    study,
+)
 
 SCRIPT_NAME = "<script>alert(1)</script>"
 AWKWARD_CLASS_NAMES = ["a_b & 5%", SCRIPT_NAME, "=1+1", r"$\x{ #~^|", '[é]*--`"']
@@ -77,11 +84,6 @@ def commands_on_page(path):
     snippets = re.findall("<pre>(.*?)</pre>", read_text(path), re.DOTALL)
     lines = [line for snippet in snippets for line in html.unescape(snippet).splitlines()]
     return [shlex.split(line)[1:] for line in lines]
-
-
-def load_ranking(folder="run"):
-    [results] = load_studies([Path(folder)])
-    return Ranking.from_study(results)
 
 
 # Tables

@@ -6,8 +6,9 @@ import sys
 from urllib.parse import unquote
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from browser import chromium
 from support import ROOT
 
 
@@ -41,10 +42,7 @@ def test_the_reference_has_our_public_members_only(site):
 
 
 def test_a_search_from_the_first_page_finds_a_method_without_a_network(site, program):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program("chromium", "chromium-browser"), args=["--disable-quic"]
-        )
+    with chromium(program) as browser:
         page = browser.new_page(offline=True)
         requested = []
         page.on("request", lambda request: requested.append(request.url))
@@ -54,5 +52,4 @@ def test_a_search_from_the_first_page_finds_a_method_without_a_network(site, pro
         page.keyboard.press("Enter")
         page.get_by_role("link", name="nusa.Model.patch_scores").click()
         expect(page.locator("dt:target")).to_contain_text("patch_scores")
-        browser.close()
     assert [url for url in requested if not url.startswith("file:")] == []

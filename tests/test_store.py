@@ -1,4 +1,4 @@
-"""The SQLite store of a run folder: its layout, its migration, and damaged files."""
+"""The SQLite store of a run folder: its schema, its migration, and damaged files."""
 
 import json
 import shlex
@@ -28,7 +28,7 @@ def query(path, sql):
         return connection.execute(sql).fetchall()
 
 
-def layout(path):
+def schema(path):
     """Return the format version, the columns of each table, and the keys of the description."""
     tables = query(path, "SELECT name FROM sqlite_master WHERE type = 'table'")
     return {
@@ -51,9 +51,9 @@ def format_1_run():
     return shlex.split("run --features table.csv --label kind --unknown dog --workers 1 --out run")
 
 
-def test_a_new_store_has_the_layout_of_format_2(features):
+def test_a_new_store_has_the_schema_of_format_2(features):
     study(features, methods="pca", known=["0,1"])
-    assert layout(STORE) == layout(FORMAT_2_STORE)
+    assert schema(STORE) == schema(FORMAT_2_STORE)
     assert first_format(STORE) == 2
 
 
@@ -74,7 +74,7 @@ def test_extending_a_store_of_format_1_migrates_it_and_keeps_its_defaults(nusa, 
         status, _, err = nusa(*format_1_run, "--methods", "knn", "--seed", seed)
         assert status == 0
         assert "keeps the train/test split and the scaling" in err
-        assert layout(STORE) == layout(FORMAT_2_STORE)
+        assert schema(STORE) == schema(FORMAT_2_STORE)
         assert first_format(STORE) == 1
 
 

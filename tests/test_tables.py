@@ -237,7 +237,7 @@ def test_duplicates_and_groups_stay_in_one_split():
 
 
 @given(st.integers(0, 999), st.integers(20, 400))
-def test_a_stratified_split_keeps_every_row_and_divides_no_group(seed, n_groups):
+def test_a_stratified_split_keeps_every_row_and_cuts_no_group(seed, n_groups):
     rng = np.random.default_rng(seed)
     labels = rng.integers(3, size=300)
     groups = rng.integers(n_groups, size=300)

@@ -11,7 +11,7 @@ from nusa.calibration.range_guard import RangeGuard
 from nusa.calibration.summary import CalibrationSummary
 from nusa.persistence.model_file import ModelContents, model_to_state
 from nusa.preprocessing.schema import FeatureColumn
-from nusa.support.disclosure import Disclosure, Level, disclosure_of
+from nusa.support.disclosure import Disclosure, DisclosureLevel, disclosure_of
 from nusa.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ NAMES = Disclosure(
     "single values",
     "The names of the classes, of the training data's file and columns, and of every category.",
 )
-ADVICE: dict[Level, str] = {
+ADVICE: dict[DisclosureLevel, str] = {
     "samples": "It holds training samples. Share it only as you would share the data.",
     "unknown": "It may hold training samples. Share it only as you would share the data.",
     "mixtures": "It holds mixtures of a few training samples each, which can be close to them.",
@@ -112,7 +112,7 @@ def _describe_training_data(model: "Model", parts: dict[str, Any]) -> dict[str, 
         if n_bytes := sum(array.nbytes for array in state.values()):
             disclosure = disclosure_of(_find_part(model, name))
             entries.append({"part": name, **disclosure._asdict(), "bytes": n_bytes})
-    entries.sort(key=lambda entry: -get_args(Level).index(entry["level"]))
+    entries.sort(key=lambda entry: -get_args(DisclosureLevel).index(entry["level"]))
     level = entries[0]["level"]
     text = ADVICE[level]
     if level == "mixtures" and not model.metadata.get("masked", True):

@@ -35,7 +35,7 @@ class DataSplit:
     y : ndarray of shape (n_samples,)
         The class of each sample, as one of the data set's `classes.values`.
     group : ndarray of shape (n_samples,) or None
-        A group id for each sample. A group is never divided between splits.
+        A group id for each sample. A group is always within one split.
     time : ndarray of shape (n_samples,) or None
         Numbers that put the samples in time order.
     ids : ndarray of shape (n_samples,) or None

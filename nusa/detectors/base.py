@@ -14,7 +14,7 @@ from nusa.io.frames import (
     select_columns,
 )
 from nusa.io.limits import MAX_CELLS
-from nusa.preprocessing.encoder import OUTPUT, FeatureLayout
+from nusa.preprocessing.encoder import OUTPUT, FeatureSchema
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array, State, is_large
 from nusa.support.config import Hyperparameters
@@ -260,11 +260,11 @@ class LearnsFromOutliers(Savable):
         return validated
 
 
-class UsesFeatureLayout(BuiltInDetector):
+class UsesFeatureSchema(BuiltInDetector):
     """A detector that treats each kind of feature in its own way."""
 
     @abstractmethod
-    def use_layout(self, layout: FeatureLayout) -> None:
+    def use_feature_schema(self, feature_schema: FeatureSchema) -> None:
         """Take the encoder's description of the features, before `encoder_output` is read."""
 
 

@@ -15,19 +15,19 @@ from nusa.detectors.auto.middle_layer import MiddleLayer
 from nusa.detectors.auto.outlier_examples import EMBEDDING_HINGE, TABLE_HINGE, OutlierExamples
 from nusa.detectors.auto.table import TableDetector
 from nusa.detectors.auto.word_counts import WordCounts
-from nusa.detectors.base import Savable, Size, UsesFeatureLayout, require_samples
+from nusa.detectors.base import Savable, Size, UsesFeatureSchema, require_samples
 from nusa.detectors.classifier_based import UsesConfirmedOutliers
 from nusa.detectors.encoder_layers import UsesEncoderLayers
-from nusa.preprocessing.encoder import OUTPUT, WITH_CODES, FeatureLayout
+from nusa.preprocessing.encoder import OUTPUT, WITH_CODES, FeatureSchema
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array, State
-from nusa.support.disclosure import Disclosure, Level
+from nusa.support.disclosure import Disclosure, DisclosureLevel
 from nusa.support.errors import format_names, spell_option
 from nusa.support.logger import ProgressLogger
 from nusa.support.optional import explain_missing_libraries
 
 
-class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutliers):
+class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureSchema, UsesConfirmedOutliers):
     """One fixed score for each kind of input. Nothing is searched or tuned.
 
     - For tables and plain arrays: null-space and nearest-neighbour score components, with the
@@ -69,7 +69,7 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
     table_: TableDetector | None = None
     embedding_: EmbeddingDetector | None = None
     outlier_examples_: OutlierExamples | None = None
-    _layout: FeatureLayout | None = None
+    _feature_schema: FeatureSchema | None = None
 
     @property
     def chosen(self) -> TableDetector | EmbeddingDetector:
@@ -85,7 +85,7 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
         if self.outlier_examples_ is not None:
             examples = "Also the confirmed outliers, with every value moved by a random offset."
             parts.append(Disclosure("mixtures", examples))
-        level = max((part.level for part in parts), key=get_args(Level).index)
+        level = max((part.level for part in parts), key=get_args(DisclosureLevel).index)
         return Disclosure(level, " ".join(part.text for part in parts))
 
     @property
@@ -97,10 +97,10 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
     def classifier_(self, classifier: Any) -> None:
         self.chosen.classifier_ = classifier
 
-    def use_layout(self, layout: FeatureLayout) -> None:
+    def use_feature_schema(self, feature_schema: FeatureSchema) -> None:
         """Take the encoder's description of the features, which decides the detector."""
-        self._layout = layout
-        self.encoder_output = WITH_CODES if self._is_table(layout) else OUTPUT
+        self._feature_schema = feature_schema
+        self.encoder_output = WITH_CODES if self._is_table(feature_schema) else OUTPUT
 
     @explain_missing_libraries()
     def fit(self, x: Any, y: Any = None, classifier: Any = None) -> Self:
@@ -117,14 +117,14 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
         """Fit, with any confirmed outliers, and with the backbone's last layer if there is one."""
         x, y = self._validate_training_data(x, y)
         outliers = x[:0] if outliers is None else outliers
-        layout = self._layout or FeatureLayout.of_numbers(
+        feature_schema = self._feature_schema or FeatureSchema.of_numbers(
             x.shape[1], is_embedding=layer is not None
         )
         arguments = {"seed": self.seed, **self.parameters.model_dump()}
         for name, _ in self.stored_parts:
             setattr(self, name, None)
-        if self._is_table(layout):
-            self.table_ = TableDetector(**arguments).fit_columns(x, y, layout, outliers)
+        if self._is_table(feature_schema):
+            self.table_ = TableDetector(**arguments).fit_columns(x, y, feature_schema, outliers)
         elif layer is None:
             self.embedding_ = EmbeddingDetector(**arguments).fit(x, y)
         else:
@@ -182,8 +182,8 @@ class NuSAAuto(UsesEncoderLayers, Savable, UsesFeatureLayout, UsesConfirmedOutli
         self.encoder_output = WITH_CODES if self.table_ else OUTPUT
         self.protects_rare_classes = self.table_ is not None
 
-    def _is_table(self, layout: FeatureLayout) -> bool:
-        return not layout.is_embedding and self.parameters.unit_length is not True
+    def _is_table(self, feature_schema: FeatureSchema) -> bool:
+        return not feature_schema.is_embedding and self.parameters.unit_length is not True
 
     def _fit_outlier_examples(self, x: Array, outliers: Array) -> None:
         points = [

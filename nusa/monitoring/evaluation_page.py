@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # The false-alarm axis shows the square root of the rate, which spreads out the small ones.
 CURVE_RATES = np.linspace(0, 1, 201) ** 2
 RATE_TICKS = (0, 0.01, 0.05, 0.1, 0.2, 0.5, 1)
-CAUGHT_TICKS = (0, 0.2, 0.4, 0.6, 0.8, 1)
+TPR_TICKS = (0, 0.2, 0.4, 0.6, 0.8, 1)
 PLOT_LEFT, PLOT_TOP, PLOT_WIDTH, PLOT_HEIGHT = 52, 10, 290, 240
 MAX_MATRIX_CLASSES = 30  # with more, the page lists the largest cells of the confusion matrix
 MAX_CONFUSIONS_LISTED = 30
@@ -37,7 +37,7 @@ CLASS_TABLES = (  # the name, the first column's title, the metrics and the capt
 class ModelDetails(NamedTuple):
     """What the page shows of a model besides its figures."""
 
-    curve: Array | None  # the share caught at each of `CURVE_RATES`
+    curve: Array | None  # the true positive rate at each of `CURVE_RATES`
     mistakes: dict[MistakeKind, list[Mistake]]
     has_groups: bool
     per_class: bool
@@ -74,7 +74,7 @@ def render(evaluation: "Evaluation", details: Sequence[ModelDetails], day: date)
         models=models,
         overview=_overview(evaluation.models, has_groups),
         comparisons=[(each, _comparison(each)) for each in evaluation.comparisons],
-        plot={"x": _x, "y": _y, "x_ticks": RATE_TICKS, "y_ticks": CAUGHT_TICKS},
+        plot={"x": _x, "y": _y, "x_ticks": RATE_TICKS, "y_ticks": TPR_TICKS},
         per_class=any(each.per_class for each in details),
         describe_key=describe_key,
         thumbnail=lambda source: image_url(source, THUMBNAIL_SIDE),
@@ -86,15 +86,15 @@ def _x(false_alarm_rate: float) -> float:
     return round(PLOT_LEFT + PLOT_WIDTH * false_alarm_rate**0.5, 1)
 
 
-def _y(caught: float) -> float:
-    return round(PLOT_TOP + PLOT_HEIGHT * (1 - caught), 1)
+def _y(tpr: float) -> float:
+    return round(PLOT_TOP + PLOT_HEIGHT * (1 - tpr), 1)
 
 
 def _model_section(figures: Figures, details: ModelDetails, colour: str) -> dict[str, Any]:
     points = ""
     if details.curve is not None:
         pairs = zip(CURVE_RATES.tolist(), details.curve.tolist(), strict=True)
-        points = " ".join(f"{_x(rate)},{_y(caught)}" for rate, caught in pairs)
+        points = " ".join(f"{_x(rate)},{_y(tpr)}" for rate, tpr in pairs)
     classes = [str(entry["class"]) for entry in figures["by_class"] if entry["kind"] == "known"]
     names = [*classes, UNKNOWN_TITLE]
     is_small = len(classes) <= MAX_MATRIX_CLASSES

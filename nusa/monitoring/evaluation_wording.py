@@ -8,7 +8,7 @@ MIN_RATE_FACTOR = 1.5  # a real false-alarm rate this many times the setting is 
 METRIC_NAMES = {
     "accuracy": "accuracy",
     "false_alarm_rate": "false-alarm rate",
-    "caught": "share caught",
+    "caught": "true positive rate",
     "auroc": "AUROC",
     "macro_f1": "macro F1",
 }

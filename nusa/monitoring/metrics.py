@@ -56,7 +56,7 @@ METRICS = {
     "false_alarm_rate": Metric(
         "False-alarm rate", lambda outcomes: outcomes.is_known, _share_flagged, False
     ),
-    "caught": Metric("Caught", lambda outcomes: outcomes.is_unknown, _share_flagged),
+    "caught": Metric("True positive rate", lambda outcomes: outcomes.is_unknown, _share_flagged),
     "auroc": Metric("AUROC", lambda outcomes: outcomes.is_usable, _auroc),
     "macro_f1": Metric("Macro F1", lambda outcomes: outcomes.is_usable, _macro_f1),
     HEADLINE: Metric("Open-set accuracy", lambda outcomes: outcomes.is_usable, _open_set_accuracy),

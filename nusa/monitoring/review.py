@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from nusa.data.batch import Batch
-from nusa.monitoring import page, review_wording
+from nusa.monitoring import review_page, review_wording
 from nusa.monitoring.diagnosis import Diagnosis
 from nusa.monitoring.group_files import bytes_writer, group_files
 from nusa.monitoring.groups import Group, describe_groups, distinct_items, items_from_centre
@@ -118,7 +118,7 @@ class Review:
     first_problem: str
     limits: str
     plot: Plot | None
-    details: page.PageDetails
+    details: review_page.PageDetails
 
     @property
     def drift(self) -> bool:
@@ -200,7 +200,7 @@ class Review:
         overwrite : bool, default=False
             Replace those files whatever they hold.
         """
-        texts = {"review.json": self._to_json(), "review.html": page.render(self)}
+        texts = {"review.json": self._to_json(), "review.html": review_page.render(self)}
         writers = {
             name: bytes_writer(text.encode(errors="backslashreplace"))
             for name, text in texts.items()
@@ -215,7 +215,7 @@ class Review:
         return f"{self.answer} {self.evidence}"
 
     def _repr_html_(self) -> str:
-        return in_frame(page.render(self))
+        return in_frame(review_page.render(self))
 
     def _to_json(self) -> str:
         groups = []
@@ -265,7 +265,7 @@ def review_samples(
     grouped_keys = members[scan.key_name][numbers != UNGROUPED]
     flagged = scan.flagged.samples
     ungrouped = flagged.select(~pd.Series(flagged.keys).isin(grouped_keys).to_numpy())
-    details = page.PageDetails(
+    details = review_page.PageDetails(
         batch=str(source) if isinstance(source, str | Path) else "",
         model="",
         date=datetime.now().astimezone().date().isoformat(),

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from nusa.monitoring import group_files, page
+from nusa.monitoring import group_files, review_page
 from nusa.support.errors import InputError, spell_option
 from nusa.support.files import protect_inputs, starts_with
 from nusa.support.output import Output, remove_if_unchanged
@@ -14,7 +14,7 @@ RECORD = ".review-files.json"
 # How each of the three files of every review begins, in every release.
 OPENINGS = {
     "review.json": ('{\n "rows":',),
-    "review.html": (page.OPENING,),
+    "review.html": (review_page.OPENING,),
     "groups.csv": ("row,group", "file,group"),
 }
 

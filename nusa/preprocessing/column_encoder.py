@@ -7,7 +7,7 @@ import numpy as np
 
 from nusa.io.limits import check_size
 from nusa.io.options import Scale
-from nusa.preprocessing.encoder import OUTPUT, UNCENTRED, WITH_CODES, Encoder, FeatureLayout
+from nusa.preprocessing.encoder import OUTPUT, UNCENTRED, WITH_CODES, Encoder, FeatureSchema
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array, is_large, is_varying
 from nusa.support.disclosure import Disclosure
@@ -123,7 +123,7 @@ class ColumnEncoder(Encoder, StoresArrays):
         has_only_numbers = self.n_features_out == len(self.numeric_columns_)
         return has_only_numbers and self.scale != "standard"
 
-    def layout(self, x: Array, is_embedding: bool) -> FeatureLayout:
+    def feature_schema(self, x: Array, is_embedding: bool) -> FeatureSchema:
         """Describe the features that the fitted encoder makes."""
         sources = np.empty(self.n_features_out, int)
         not_one_hot = np.r_[self.numeric_columns_, self.indicator_columns_]
@@ -131,7 +131,7 @@ class ColumnEncoder(Encoder, StoresArrays):
         n_codes = np.diff(self.one_hot_offsets_)
         is_set = self.one_hot_table_ != NO_FEATURE
         sources[self.one_hot_table_[is_set]] = self.categorical_columns_.repeat(n_codes)[is_set]
-        return FeatureLayout(
+        return FeatureSchema(
             n_numeric=len(self.numeric_columns_),
             sources=sources,
             code_sources=self.categorical_columns_,

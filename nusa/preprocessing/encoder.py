@@ -16,7 +16,7 @@ UNCENTRED = "uncentred"  # the same without the mean subtracted, for detectors o
 WITH_CODES = "with codes"  # `OUTPUT`, followed by a code from 0 for each categorical column
 
 
-class FeatureLayout(NamedTuple):
+class FeatureSchema(NamedTuple):
     """What an encoder's `WITH_CODES` features stand for."""
 
     n_numeric: int  # the features that are numbers, which come first
@@ -27,7 +27,7 @@ class FeatureLayout(NamedTuple):
 
     @classmethod
     def of_numbers(cls, n_features: int, is_embedding: bool = False) -> Self:
-        """Return the layout of features that are all numbers."""
+        """Return the schema of features that are all numbers."""
         none = np.zeros(0, int)
         return cls(n_features, np.arange(n_features), none, none, is_embedding)
 
@@ -53,9 +53,9 @@ class Encoder(ABC):
             raise InputError(f"The detector needs '{others[0]}' features, which the encoder lacks.")
         return dict.fromkeys([OUTPUT, WITH_CODES], self.transform(x))
 
-    def layout(self, x: Array, is_embedding: bool) -> FeatureLayout:
+    def feature_schema(self, x: Array, is_embedding: bool) -> FeatureSchema:
         """Describe the features that the fitted encoder makes of samples such as `x`."""
-        return FeatureLayout.of_numbers(self.transform(x[:1]).shape[1], is_embedding)
+        return FeatureSchema.of_numbers(self.transform(x[:1]).shape[1], is_embedding)
 
     def encode_for_fitting(
         self, x: Array, names: Collection[str], in_batches: bool

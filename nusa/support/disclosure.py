@@ -4,13 +4,13 @@ from typing import Literal, NamedTuple
 
 # From the least to the most: averages and fitted weights; cells that are not joined into samples;
 # averages of a few samples; whatever a part of the user's holds; the samples themselves.
-Level = Literal["summaries", "single values", "mixtures", "unknown", "samples"]
+DisclosureLevel = Literal["summaries", "single values", "mixtures", "unknown", "samples"]
 
 
 class Disclosure(NamedTuple):
     """A part's statement, which it keeps in its attribute `disclosure`."""
 
-    level: Level
+    level: DisclosureLevel
     text: str
 
 

@@ -131,7 +131,9 @@ class Description(BaseModel):
         return nusa_command("run", *as_flags(options), *words)
 
 
-def describe(data: Dataset, fingerprint: str, experiment: Experiment, related: bool) -> Description:
+def describe(
+    data: Dataset, fingerprint: str, experiment: Experiment, has_dependent_samples: bool
+) -> Description:
     """Return the description of a run, without a history.
 
     Parameters
@@ -142,7 +144,7 @@ def describe(data: Dataset, fingerprint: str, experiment: Experiment, related: b
         The fingerprint of the data before duplicates were removed.
     experiment : Experiment
         The settings of the run.
-    related : bool
+    has_dependent_samples : bool
         Whether the samples are dependent: in groups or time blocks.
     """
     head_classes = None
@@ -169,7 +171,7 @@ def describe(data: Dataset, fingerprint: str, experiment: Experiment, related: b
         n_train=len(data.parts["train"].y),
         n_columns=data.n_columns,
         labels=data.parts[experiment.evaluate_on].y.tolist(),
-        dependent_samples=related,
+        dependent_samples=has_dependent_samples,
         embeddings=data.scale == "embedding",
     )
 

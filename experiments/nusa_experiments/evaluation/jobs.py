@@ -18,7 +18,7 @@ from nusa.preprocessing.schema import Schema
 from nusa.settings.methods import Method
 from nusa.support.arrays import Array
 from nusa.support.hashing import split_seed
-from nusa_experiments.evaluation.metrics import Evaluation
+from nusa_experiments.evaluation.metrics import JobMetrics
 
 
 class Job(NamedTuple):
@@ -43,7 +43,7 @@ class Result:
     """The metrics of a job that succeeded."""
 
     job: Job
-    evaluation: Evaluation
+    evaluation: JobMetrics
     engine: str  # "fast" or "reference"
     seconds: float
     scores: Array | None  # of each query, if the run keeps them

@@ -35,7 +35,7 @@ SMALLEST_RECALL = 1e-300  # stands for a recall of zero, at which precision is u
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class JobMetrics:
     """What is stored of one method's scores on one class split.
 
     Unknown classes are in the order of their labels.
@@ -182,7 +182,7 @@ def ood_set_metrics(
 
 def evaluate(
     scores: Array, predicted: Array | None, labels: Array, known: tuple[int, ...]
-) -> Evaluation:
+) -> JobMetrics:
     """Return the metrics and curves of labelled samples.
 
     Parameters
@@ -215,7 +215,7 @@ def evaluate(
         if predicted is not None:
             confusion.append(np.bincount(predicted[in_class], minlength=len(known)))
 
-    return Evaluation(
+    return JobMetrics(
         metrics=counts.metrics(),
         roc=counts.tpr_at(GRID),
         pr=counts.precision_at(GRID),
@@ -233,7 +233,7 @@ def evaluate_with_ood_sets(
     *,
     ood_sizes: Mapping[str, int],
     embeddings: bool,
-) -> tuple[Evaluation, Array]:
+) -> tuple[JobMetrics, Array]:
     """Evaluate labelled samples together with the OOD sets that follow them.
 
     Each OOD set gets its own metrics against the known samples. The sets count in the main metrics
@@ -252,7 +252,7 @@ def evaluate_with_ood_sets(
 
     Returns
     -------
-    evaluation : Evaluation
+    evaluation : JobMetrics
         With `ood_metrics` and `calibrated_tpr` filled in.
     scores : array
         The scores that the main metrics are computed from.

@@ -11,7 +11,7 @@ import numpy as np
 
 from nusa.io.masks import to_pixels
 from nusa.support.arrays import Array
-from nusa_experiments.evaluation.metrics import Evaluation
+from nusa_experiments.evaluation.metrics import JobMetrics
 
 PIXEL_AUROC = "pixel_auroc"
 N_PIXELS = "defect_pixels"
@@ -51,11 +51,11 @@ def pooled_auroc(by_set: MetricsBySet) -> float | None:
 
 
 def with_pixel_metrics(
-    evaluation: Evaluation,
+    evaluation: JobMetrics,
     patch_scores: Array,
     ood_sizes: Mapping[str, int],
     masks: Mapping[str, Array],
-) -> Evaluation:
+) -> JobMetrics:
     """Return the evaluation with `pixel_metrics`, from the good photos and then each OOD set."""
     n_good = len(patch_scores) - sum(ood_sizes.values())
     good, *sets = np.split(patch_scores, np.cumsum([n_good, *ood_sizes.values()])[:-1])

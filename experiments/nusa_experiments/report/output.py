@@ -50,7 +50,7 @@ def _figures_and_tables(out: Path) -> set[Path]:
 
 
 def _files_of_unrecorded_report(out: Path) -> set[Path]:
-    """Return the figures and tables of an earlier report that has no record, judged by name."""
+    """Return the figures and tables of an earlier report that has no record, by their names."""
     if (out / RECORD).exists() or not (out / PAGE).is_file() or not _is_report_page(out / PAGE):
         return set()
     return {

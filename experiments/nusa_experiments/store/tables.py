@@ -7,7 +7,7 @@ import numpy as np
 
 from nusa.support.arrays import Array
 from nusa_experiments.evaluation.jobs import Job, Result
-from nusa_experiments.evaluation.metrics import METRICS, Evaluation
+from nusa_experiments.evaluation.metrics import METRICS, JobMetrics
 
 Row = dict[str, Any]  # by column
 
@@ -87,7 +87,7 @@ def decode_result(
     metrics = {name: row[name] for name in METRICS if row[name] is not None}
     class_auroc = np.frombuffer(row["class_auroc"], METRIC_DTYPE).astype(np.float64)
     without_class = np.frombuffer(row["without_class"], METRIC_DTYPE).astype(np.float64)
-    evaluation = Evaluation(
+    evaluation = JobMetrics(
         metrics=metrics,
         roc=_decode_curve(row["roc"]),
         pr=_decode_curve(row["pr"]),

@@ -17,7 +17,7 @@ MAX_NATIVE_CATEGORIES = 255  # the limit of scikit-learn's gradient boosting
 class TargetEncoding(StoresArrays):
     """Replaces a category by the smoothed share of each class in it, as `TargetEncoder` does.
 
-    Its input is the codes of `FeatureLayout`. Columns with few categories are left out.
+    Its input is the codes of `FeatureSchema`. Columns with few categories are left out.
 
     Attributes
     ----------

@@ -24,7 +24,7 @@ from nusa.classifiers.table.training import (
     fit_forest_against_noise,
     stratified_subsample,
 )
-from nusa.preprocessing.encoder import FeatureLayout
+from nusa.preprocessing.encoder import FeatureSchema
 from nusa.support.arrays import Array, batch_slices, position_in_class, softmax
 from nusa.support.disclosure import Disclosure
 
@@ -138,17 +138,21 @@ class TableClassifier(Classifier[TableOutput]):
         self.seed = seed
 
     def fit(
-        self, x: Array, y: Array, layout: FeatureLayout | None = None, outliers: Array | None = None
+        self,
+        x: Array,
+        y: Array,
+        feature_schema: FeatureSchema | None = None,
+        outliers: Array | None = None,
     ) -> Self:
         """Fit on `WITH_CODES` features. Columns in which confirmed `outliers` differ are kept."""
         rng = np.random.default_rng(self.seed)
         if len(x) > MAX_ROWS:
             rows = stratified_subsample(y, MAX_ROWS, rng)
             x, y = x[rows], y[rows]
-        layout = layout or FeatureLayout.of_numbers(x.shape[1])
+        feature_schema = feature_schema or FeatureSchema.of_numbers(x.shape[1])
         outliers = x[:0] if outliers is None else outliers
         self.features_ = TableFeatures()
-        cross_fitted = self.features_.fit_transform(x, y, layout, outliers, rng)
+        cross_fitted = self.features_.fit_transform(x, y, feature_schema, outliers, rng)
         views = self.features_.transform(x)
 
         self.feature_weights_ = np.ones(cross_fitted.shape[1])

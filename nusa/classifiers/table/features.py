@@ -7,7 +7,7 @@ import numpy as np
 from nusa.classifiers.table.categories import FrequencyRanks, TargetEncoding
 from nusa.classifiers.table.quantiles import QuantileBlend
 from nusa.classifiers.table.relevance import find_irrelevant, would_tie_often
-from nusa.preprocessing.encoder import FeatureLayout
+from nusa.preprocessing.encoder import FeatureSchema
 from nusa.support.arrays import Array
 from nusa.support.state import StoresArrays
 
@@ -57,37 +57,44 @@ class TableFeatures(StoresArrays):
     )
 
     def fit_transform(
-        self, x: Array, y: Array, layout: FeatureLayout, outliers: Array, rng: np.random.Generator
+        self,
+        x: Array,
+        y: Array,
+        feature_schema: FeatureSchema,
+        outliers: Array,
+        rng: np.random.Generator,
     ) -> Array:
         """Fit, and return the `blended` view with target encodings from the other folds' labels."""
-        n_encoded = len(layout.sources)
+        n_encoded = len(feature_schema.sources)
         codes = x[:, n_encoded:].astype(np.intp)
-        self.ranks_ = FrequencyRanks().fit(codes, layout.n_codes)
+        self.ranks_ = FrequencyRanks().fit(codes, feature_schema.n_codes)
         self.target_encoding_ = TargetEncoding()
         seed = int(rng.integers(2**31))
-        targets = self.target_encoding_.fit_transform(codes, y, layout.n_codes, seed)
-        target_sources = layout.code_sources[self.target_encoding_.columns_]
+        targets = self.target_encoding_.fit_transform(codes, y, feature_schema.n_codes, seed)
+        target_sources = feature_schema.code_sources[self.target_encoding_.columns_]
         sources = np.r_[
-            layout.sources, target_sources.repeat(self.target_encoding_.table_.shape[1])
+            feature_schema.sources, target_sources.repeat(self.target_encoding_.table_.shape[1])
         ]
 
-        quantiles = QuantileBlend().fit(x[:, : layout.n_numeric])
+        quantiles = QuantileBlend().fit(x[:, : feature_schema.n_numeric])
         blended = _blend(np.hstack([x[:, :n_encoded], targets]), quantiles)
         is_irrelevant = find_irrelevant(
             blended, y, sources, _blend(self._extended(outliers), quantiles), rng
         )
         if is_irrelevant.any() and would_tie_often(self._extended(x), is_irrelevant):
             is_irrelevant[:] = False
-        is_numeric = np.arange(len(sources)) < layout.n_numeric
+        is_numeric = np.arange(len(sources)) < feature_schema.n_numeric
         self.irrelevant_columns_ = np.unique(sources[is_irrelevant])
         self.relevant_ = np.flatnonzero(~is_irrelevant)
         self.irrelevant_ = np.flatnonzero(is_irrelevant & is_numeric)
         self.quantiles_ = quantiles.select(np.flatnonzero(~is_irrelevant & is_numeric))
         self.irrelevant_quantiles_ = quantiles.select(self.irrelevant_)
 
-        self.native_codes_ = np.flatnonzero(np.isin(layout.code_sources, sources[self.relevant_]))
+        self.native_codes_ = np.flatnonzero(
+            np.isin(feature_schema.code_sources, sources[self.relevant_])
+        )
         self.native_features_ = self.relevant_[
-            ~np.isin(sources[self.relevant_], layout.code_sources)
+            ~np.isin(sources[self.relevant_], feature_schema.code_sources)
         ]
         return blended[:, self.relevant_]
 

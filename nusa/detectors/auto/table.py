@@ -15,7 +15,7 @@ from nusa.detectors.auto.penalties import (
 from nusa.detectors.base import Savable
 from nusa.detectors.classifier_based import ClassifierDetector
 from nusa.detectors.nusa_kernel import MIN_COMPONENT_STD, log_landmark_distance, one_hot_distance
-from nusa.preprocessing.encoder import FeatureLayout
+from nusa.preprocessing.encoder import FeatureSchema
 from nusa.support.arrays import Array, subsample_evenly
 from nusa.support.disclosure import Disclosure
 
@@ -74,9 +74,11 @@ class TableDetector(ClassifierDetector[TableClassifier], Savable):
         """Return the unfitted table classifier."""
         return TableClassifier(self.parameters, self.seed)
 
-    def fit_columns(self, x: Array, y: Array, layout: FeatureLayout, outliers: Array) -> Self:
+    def fit_columns(
+        self, x: Array, y: Array, feature_schema: FeatureSchema, outliers: Array
+    ) -> Self:
         """Fit on the encoder's `WITH_CODES` features, with any confirmed outliers."""
-        return self.fit(x, y, classifier=self.new_classifier().fit(x, y, layout, outliers))
+        return self.fit(x, y, classifier=self.new_classifier().fit(x, y, feature_schema, outliers))
 
     def geometry(self, x: Array, output: TableOutput) -> Geometry:
         """Return where the samples of a forward pass lie, for comparing them with outliers."""
