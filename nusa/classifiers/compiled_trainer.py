@@ -117,7 +117,7 @@ def _take_rows(x: Array, indices: Array) -> Array:
     return rows
 
 
-@subroutine
+@subroutine  # `inlined`, its products would be reordered, which changes the rounding
 def _adam_step(network: _Network, step: int, learning_rate: float) -> None:
     """Update the parameters by their gradient."""
     adam = adam_factors(step, learning_rate, np.float64)
