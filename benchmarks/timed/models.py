@@ -164,19 +164,21 @@ def time_table() -> Iterator[Row]:
 
 def time_estimator() -> Iterator[Row]:
     """Time a table's model with the peer's own classifier as the user's estimator."""
-    import peers.table
+    from sklearn.ensemble import HistGradientBoostingClassifier
 
-    estimator = peers.table.HistGradientBoostingClassifier
+    from peers.table import TablePeer
+
+    Path("mine.py").write_text("from sklearn.ensemble import HistGradientBoostingClassifier\n")
     kind = Kind(
         name="Own estimator",
-        peer=peers.table.TablePeer,
+        peer=TablePeer,
         peer_name="The same boosting, isolation forest",
         write=inputs.table,
         unit="row",
         train_sizes=(500, 12_000),
         batch_size=20_000,
-        flags=("--estimator", f"{peers.table.__file__}:{estimator.__name__}"),
-        options={"estimator": estimator()},
+        flags=("--estimator", "mine.py:HistGradientBoostingClassifier"),
+        options={"estimator": HistGradientBoostingClassifier()},
         feeder=column_feeder,
     )
     return time_model(kind)
