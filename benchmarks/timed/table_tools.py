@@ -18,6 +18,8 @@ N_BATCH_ROWS = (1000, 50_000)
 N_EXPLAINED_ROWS = (100, 10_000)
 N_SUSPECT_ROWS = (200, 3000)
 OUT = SCRATCH / "out"
+OUT_CSV = SCRATCH / "out.csv"
+OUT_ONNX = SCRATCH / "out.onnx"
 OUT_MODEL = SCRATCH / "out.safetensors"
 
 
@@ -57,7 +59,7 @@ def time_suspects() -> Iterator[Row]:
         train = inputs.table("train", n_rows)
         yield row(
             "command",
-            command_seconds("fit", "--features", train, "--suspects", OUT, "--out", OUT_MODEL),
+            command_seconds("fit", "--features", train, "--suspects", OUT_CSV, "--out", OUT_MODEL),
             script_seconds(theirs.suspects_file, train, OUT),
         )
         x, y = theirs.TablePeer.read(train)
@@ -76,7 +78,7 @@ def time_why() -> Iterator[Row]:
         new = inputs.table("mixed", n_rows, with_unknown=True)
         yield row(
             "command",
-            command_seconds("predict", models.file, new, "--why", "--out", f"{OUT}.csv"),
+            command_seconds("predict", models.file, new, "--why", "--out", OUT_CSV),
             script_seconds(theirs.why_file, models.peer_file, new, OUT),
         )
         x, _ = theirs.TablePeer.read(new)
@@ -152,11 +154,11 @@ def time_export() -> Iterator[Row]:
         models = fitted(n_rows)
         yield row(
             "command",
-            command_seconds("export", models.file, "--out", f"{OUT}.onnx"),
+            command_seconds("export", models.file, "--out", OUT_ONNX),
             script_seconds(theirs.export_file, models.peer_file, OUT),
         )
         yield row(
             "Python",
-            cpu_seconds(partial(models.ours.export, f"{OUT}.onnx", feedback=SILENT)),
+            cpu_seconds(partial(models.ours.export, OUT_ONNX, feedback=SILENT)),
             cpu_seconds(partial(models.peer.export, OUT)),
         )
