@@ -249,7 +249,7 @@ def _as_floats(texts: Array) -> Array:
     try:
         return texts.astype(np.float64)
     except ValueError:
-        spelled_as_nan = map(MISSING_AS_NAN.get, texts, texts)
+        spelled_as_nan: Any = map(MISSING_AS_NAN.get, texts, texts)
         return np.fromiter(map(float, spelled_as_nan), np.float64, len(texts))
 
 
