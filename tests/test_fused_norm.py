@@ -47,6 +47,15 @@ def test_the_output_gradients_and_statistics_are_torchs_up_to_one_rounding(norm,
     torch.testing.assert_close(norm.state_dict(), exact_norm.state_dict(), **in_float32)
 
 
+@pytest.mark.parametrize("mean", [20, 100, -100])
+def test_the_variance_is_right_where_the_mean_is_far_from_zero(norm, mean):
+    x = (torch.randn(128, 6, 32, 4) + mean).bfloat16()
+    norm.momentum = 1.0
+    fused_normalize_and_rectify(norm, x)
+    exact = x.double().var(dim=(0, 2, 3))
+    torch.testing.assert_close(norm.running_var.double(), exact, rtol=1e-4, atol=0)
+
+
 def test_a_constant_channel_gives_its_bias(norm):
     y = fused_normalize_and_rectify(norm, torch.full((9, 6, 4, 5), 3.3).bfloat16())
     torch.testing.assert_close(y[0, :, 0, 0], norm.bias.relu().bfloat16())

@@ -93,21 +93,24 @@ def _as_matrix(x: Tensor) -> Array:
 def _fit_batch(x: Array, layer: _Layer) -> _Standardization:
     """Return the terms for this batch, and update the layer's running statistics as torch does."""
     n_rows, n_columns = x.shape
+    n_channels = len(layer.weight)
+    # The variance is a difference of sums, which in float32 must be taken about a typical value.
+    shift = _mean_of_first_row(x, n_channels)
     sums = np.zeros(n_columns, np.float32)
     squares = np.zeros(n_columns, np.float32)
     for row in range(n_rows):
         for column in range(n_columns):
-            value = _as_float(x[row, column])
+            value = _as_float(x[row, column]) - shift[column]
             sums[column] += value
             squares[column] += value * value
 
-    n_channels = len(layer.weight)
     n_values = x.size // n_channels
     rows = np.zeros((4, n_columns), np.float32)
     terms = _Standardization(mean=rows[0], inverse_deviation=rows[1], weight=rows[2], bias=rows[3])
     for channel in range(n_channels):
-        mean = _channel_sum(sums, channel, n_channels) / n_values
-        variance = max(_channel_sum(squares, channel, n_channels) / n_values - mean * mean, 0.0)
+        offset = _channel_sum(sums, channel, n_channels) / n_values
+        mean = shift[channel] + offset
+        variance = max(_channel_sum(squares, channel, n_channels) / n_values - offset * offset, 0.0)
         unbiased = variance * n_values / (n_values - 1)
         layer.running_mean[channel] += layer.momentum * (mean - layer.running_mean[channel])
         layer.running_var[channel] += layer.momentum * (unbiased - layer.running_var[channel])
@@ -172,6 +175,20 @@ def _input_gradient(  # noqa: PLR0917 (numba's callers pass arrays by position)
             g = _before_relu(d_y[row, column], weight[column] * z + bias[column])
             scale = weight[column] * inverse_deviation[column]
             d_x[row, column] = _as_bits(scale * (g - mean_g[column] - z * mean_g_z[column]))
+
+
+@inlined
+def _mean_of_first_row(x: Array, n_channels: int) -> Array:
+    """Return for each column the mean of its channel in the first line of pixels."""
+    n_columns = x.shape[1]
+    means = np.zeros(n_columns, np.float32)
+    for column in range(n_columns):
+        means[column] = _as_float(x[0, column])
+    for channel in range(n_channels):
+        mean = _channel_sum(means, channel, n_channels) / (n_columns // n_channels)
+        for column in range(channel, n_columns, n_channels):
+            means[column] = mean
+    return means
 
 
 @inlined
