@@ -67,6 +67,15 @@ def test_an_error_comes_after_the_results_before_it_and_workers_print_nothing(ca
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.parametrize("n_workers", [1, 3])
+def test_an_error_from_the_items_comes_after_the_results_before_it(n_workers):
+    items = map(partial(fail_at, 5), range(20))
+    results = []
+    with pytest.raises(KeyError, match="5"):
+        results.extend(item for item, _ in parallel_map(with_process_id, items, n_workers))
+    assert results == list(range(5))
+
+
 @NEEDS_FORK
 @pytest.mark.parametrize("fatal_items", [{3}, {3, 4, 5}])
 def test_no_result_is_lost_when_one_worker_dies_or_all_do(fatal_items):

@@ -9,10 +9,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
-from nusa import Model
+from nusa import InputError, Model
 from nusa.support import parallel_map
 from support import mixed_trees, predictions, refused, wait_until
 
@@ -85,6 +86,29 @@ def test_python_starts_no_worker_unless_asked(trees_model, started_workers):
 
 def test_no_workers_at_all_is_refused(nusa):
     refused(nusa(*PREDICT, "--workers", 0), "--workers must be a whole number")
+
+
+def test_a_numpy_integer_is_a_number_of_workers(trees_model, started_workers):
+    assert sum(map(len, trees_model.stream("new.csv", workers=np.int64(2)))) == 420
+    assert started_workers == [2]
+
+
+@pytest.mark.parametrize("workers", [0, 2.0, True, "all"])
+def test_the_refusal_of_other_workers_names_auto(trees_model, workers):
+    with pytest.raises(InputError, match=r"whole number.*auto"):
+        trees_model.stream("new.csv", workers=workers)
+
+
+def test_a_bad_line_before_the_workers_start_loses_no_row_above_it(trees_model, started_workers):
+    mixed_trees(200).to_csv("new.csv", index=False)
+    with Path("new.csv").open("a") as file:
+        file.write(",".join("x" * 40) + "\n")
+    sizes = {None: [], 2: []}
+    for workers, batch_sizes in sizes.items():
+        with pytest.raises(InputError, match="has 40 cells"):
+            batch_sizes.extend(map(len, trees_model.stream("new.csv", workers=workers)))
+    assert sizes[2] == sizes[None] != []
+    assert started_workers == []
 
 
 def test_a_model_that_has_been_used_can_be_sent_to_a_spawned_worker():

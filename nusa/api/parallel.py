@@ -5,6 +5,8 @@ from functools import partial
 from itertools import chain, islice
 from typing import Literal
 
+import numpy as np
+
 from nusa.api.predicting import predict_batches
 from nusa.data.batch import Batch
 from nusa.monitoring.profile import ColumnProfile
@@ -18,8 +20,13 @@ MAX_DEFAULT_WORKERS = 4  # one process reads and writes no faster than this many
 
 def check_workers(workers: object) -> None:
     """Raise `InputError` unless this is a number of processes, "auto" or None."""
-    if workers not in (None, "auto") and (type(workers) is not int or workers < 1):
-        raise InputError(f"{spell_option('workers')} must be a whole number, and at least 1.")
+    if workers in (None, "auto"):
+        return
+    if not isinstance(workers, int | np.integer) or isinstance(workers, bool) or workers < 1:
+        raise InputError(
+            f"{spell_option('workers')} must be a whole number, and at least 1. "
+            'In Python it may also be "auto".'
+        )
 
 
 def suits_workers(pipeline: OpenSetPipeline) -> bool:
@@ -41,9 +48,13 @@ def predict_in_parallel(
     As in a plain loop, an error in the input is raised after the predictions for the rows above.
     """
     predict = partial(_predict_batch, pipeline, profile)
-    errors: list[Exception] = []
-    batches = _until_error(map(_without_cells, batches), errors)
-    first = list(islice(batches, MIN_BATCHES))
+    batches = map(_without_cells, batches)
+    first: list[Batch] = []
+    try:
+        first.extend(islice(batches, MIN_BATCHES))
+    except Exception:
+        yield from map(predict, first)
+        raise
     if len(first) < MIN_BATCHES:
         yield from map(predict, first)
     else:
@@ -51,8 +62,6 @@ def predict_in_parallel(
 
         n_workers = _default_workers() if workers == "auto" else workers
         yield from parallel_map(predict, chain(first, batches), n_workers)
-    if errors:
-        raise errors[0]
 
 
 def _predict_batch(
@@ -71,11 +80,3 @@ def _default_workers() -> int:
 def _without_cells(batch: Batch) -> Batch:
     """Return the batch in a form that is quick to pickle. Scoring does not need the raw cells."""
     return batch._replace(cells=None, layers=dict(batch.layers))
-
-
-def _until_error(batches: Iterator[Batch], errors: list[Exception]) -> Iterator[Batch]:
-    """Yield the batches. An exception ends them, and is appended to `errors`."""
-    try:
-        yield from batches
-    except Exception as error:
-        errors.append(error)

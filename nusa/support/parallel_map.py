@@ -34,7 +34,7 @@ def parallel_map(
 
     With `n_workers=1` this process is the worker. Otherwise it computes an item only while the
     workers are still starting, or if the item's worker fails or dies. So the function's exception
-    is raised here, after the results before it. One from `items` is raised at once.
+    is raised here. Like one from `items`, it comes after the results before it.
 
     Wherever the function runs, BLAS has one thread, so that results do not differ by rounding.
     """
@@ -42,14 +42,21 @@ def parallel_map(
     with closing(_Pool(function)) as pool:
         if n_workers > 1 and can_have_workers():
             pool.start(n_workers)
-        for item in items:
+        unread = iter(items)
+        while True:
+            try:
+                item = next(unread)
+            except StopIteration:
+                break
+            except Exception:
+                yield from map(pool.result, pending)
+                raise
             pending.append(pool.submit(item))
             if len(pending) > MAX_PENDING_PER_WORKER * n_workers:
                 yield pool.result(pending.popleft())
             while pending and not pool.is_running(pending[0]):
                 yield pool.result(pending.popleft())
-        while pending:
-            yield pool.result(pending.popleft())
+        yield from map(pool.result, pending)
 
 
 @dataclass(eq=False)
