@@ -13,8 +13,8 @@ from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from nusa.support.devices import keep_freed_memory
 from nusa.support.logger import SILENT
+from nusa.support.memory import keep_freed_memory
 from nusa_experiments import run_benchmark
 from nusa_experiments.extraction.sources import open_images
 from peers.network import BACKBONE, MEAN, SIDE, STD

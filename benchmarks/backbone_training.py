@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from nusa.preprocessing.wideresnet import SIDE, WideResNet
-from nusa.support.devices import keep_freed_memory
+from nusa.support.memory import keep_freed_memory
 from nusa_experiments.extraction.training import BATCH, native_16_bit_type, train_backbone
 
 CPU = torch.device("cpu")

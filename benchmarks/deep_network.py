@@ -14,8 +14,8 @@ from nusa import WithNuSA
 from nusa.io.images import thumbnail
 from nusa.persistence.weights_file import load_backbone
 from nusa.preprocessing.wideresnet import SIDE
-from nusa.support.devices import keep_freed_memory
 from nusa.support.logger import SILENT
+from nusa.support.memory import keep_freed_memory
 from nusa_experiments.extraction.extract import TRAINED_VAL_SHARE
 from nusa_experiments.extraction.images import load_images
 from nusa_experiments.extraction.training import BATCH, SHIFT, augment, random_corners

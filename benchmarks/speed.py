@@ -21,9 +21,9 @@ from nusa.preprocessing.column_encoder import ColumnEncoder
 from nusa.settings.methods import expand_sets, resolve_method
 from nusa.settings.settings import Experiment, Settings, load_settings
 from nusa.support.arrays import Array
-from nusa.support.devices import keep_freed_memory
 from nusa.support.hashing import split_seed
 from nusa.support.logger import SILENT
+from nusa.support.memory import keep_freed_memory
 from nusa_experiments.config.description import environment
 from nusa_experiments.config.splits import select_splits
 from nusa_experiments.evaluation.jobs import Result

@@ -554,7 +554,7 @@ class OpenSetPipeline:
         """
         batch = self._through_schema(X)
         x = self.corrupt_cells_.transform(batch.x)
-        return batch if x is batch.x else batch._replace(x=x, with_codes=batch.original_x)
+        return batch if x is batch.x else batch._replace(x=x, as_read=batch.original_x)
 
     def outlier_score(self, X: Any) -> Array:
         """Return the detector's own score of each sample. Higher is more outlying.

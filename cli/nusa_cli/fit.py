@@ -4,18 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from nusa.support.errors import InputError
+from nusa.support.errors import InputError, format_count
 from nusa.support.files import protect_inputs
 from nusa.support.logger import ProgressLogger
 from nusa_cli import options
 from nusa_cli.options import option, switch
-from nusa_cli.terminal import (
-    command_context,
-    count_samples,
-    print_line,
-    print_paragraph,
-    print_table,
-)
+from nusa_cli.terminal import command_context, print_line, print_paragraph, print_table
 
 if TYPE_CHECKING:
     from nusa.api.model import Model
@@ -114,7 +108,8 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
     _print_caveats(model, model_config)
     print_line(f"Model: {out}")
     if suspects:
-        print_line(f"Suspects: {suspects} ({count_samples(n_suspects)}, the most suspect first)")
+        counted = format_count(n_suspects, "sample")
+        print_line(f"Suspects: {suspects} ({counted}, the most suspect first)")
 
 
 def _check_arguments(settings: "Settings", out: Path) -> None:

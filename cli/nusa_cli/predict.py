@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
+from nusa.support.errors import format_count
 from nusa.support.files import protect_inputs
 from nusa_cli import options
 from nusa_cli.options import option, switch
-from nusa_cli.terminal import EXIT_FAILED, command_context, count_samples, write_data
+from nusa_cli.terminal import EXIT_FAILED, command_context, write_data
 
 EXAMPLES = ("nusa predict model.safetensors new-beans.csv --why --out predictions.csv",)
 
@@ -40,7 +41,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
         options.check_suffix("--out", out, ".csv", any_case=True)
     with command_context(overwrite) as logger:
         from nusa.api.prediction_csv import save_predictions, write_predictions
-        from nusa.support.devices import keep_freed_memory
+        from nusa.support.memory import keep_freed_memory
 
         keep_freed_memory()
         batches = reading.load_model(model).stream(
@@ -66,7 +67,7 @@ def command(  # noqa: PLR0913 (one parameter for each flag)
 
 
 def _unscored_message(n_unscored: int, n_scored: int) -> str:
-    message = f"Error: {count_samples(n_unscored)} could not be scored"
+    message = f"Error: {format_count(n_unscored, 'sample')} could not be scored"
     if n_scored == 1:
         message += "; the other one was written"
     elif n_scored:

@@ -6,15 +6,10 @@ from typing import Annotated
 
 import typer
 
+from nusa.support.errors import format_count
 from nusa_cli import options
 from nusa_cli.options import option
-from nusa_cli.terminal import (
-    EXIT_FAILED,
-    command_context,
-    count_samples,
-    print_line,
-    print_paragraph,
-)
+from nusa_cli.terminal import EXIT_FAILED, command_context, print_line, print_paragraph
 
 MAX_CHANGES_PRINTED = 4
 EXAMPLES = ("nusa review model.safetensors new-beans.csv --out review",)
@@ -55,7 +50,7 @@ def command(
     print_line(f"Review: {out / 'review.html'}")
     if review.problems:
         logger.warning(
-            f"Error: {count_samples(review.problems)} could not be scored; the review is of the "
-            f"other {review.rows:,}. The first is {review.first_problem}"
+            f"Error: {format_count(review.problems, 'sample')} could not be scored; the review is "
+            f"of the other {review.rows:,}. The first is {review.first_problem}"
         )
         raise typer.Exit(EXIT_FAILED)

@@ -140,11 +140,6 @@ def write_data(text: str) -> None:
     sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
 
 
-def count_samples(n_samples: int) -> str:
-    """Return "1 sample", "2 samples" and so on."""
-    return "1 sample" if n_samples == 1 else f"{n_samples:,} samples"
-
-
 def print_table(
     header: Sequence[str], rows: Sequence[Sequence[str]], n_left_aligned: int = 1
 ) -> None:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from nusa.api.parallel import check_workers, predict_in_parallel, suits_workers
 from nusa.api.predicting import (
     join_batches,
     model_reader,
@@ -16,13 +15,14 @@ from nusa.api.predicting import (
     predict_batches,
 )
 from nusa.api.reading import given_options, known_names, read_dataset
+from nusa.api.streaming import stream_predictions
 from nusa.api.training import fit_model
 from nusa.calibration.calibrator import ConformalCalibrator
 from nusa.data.labelled import LabelledSource
 from nusa.detectors.registry import DEFAULT_METHOD, method_name
 from nusa.fitting import ModelConfig
 from nusa.io.options import DecimalMark
-from nusa.monitoring.heat_maps import HeatMapFolder, require_defect_term, score_patches
+from nusa.monitoring.heat_maps import require_defect_term, score_patches
 from nusa.monitoring.profile import ColumnProfile
 from nusa.monitoring.reference import ReferenceStatistics
 from nusa.persistence.model_file import ModelContents, read_model, write_model
@@ -30,7 +30,7 @@ from nusa.pipeline import OpenSetPipeline
 from nusa.prediction import Prediction
 from nusa.preprocessing.embedder import Embedder
 from nusa.preprocessing.schema import Schema
-from nusa.support.errors import InputError, format_names, spell_option
+from nusa.support.errors import InputError, format_names
 from nusa.support.files import allow_overwrite
 from nusa.support.keywords import suggests_keywords
 from nusa.support.logger import DEFAULT_LOGGER, ProgressLogger
@@ -429,23 +429,17 @@ class Model:
         iterator of Prediction
             For consecutive batches of samples.
         """
-        check_workers(workers)
-        pipeline = pipeline_for(self.pipeline, [x], false_alarm_rate, feedback)
-        if why and self.profile is None:
-            raise InputError(
-                f"{spell_option('why', True)} names columns of numbers or categories, and this "
-                "model holds no profile of any. If it has such columns, fit it again."
-            )
-        file_options = {"no_header": no_header, "encoding": encoding, "decimal": decimal}
-        reader = model_reader(self, file_options, carry, feedback)
-        profile = self.profile if why else None
-        if workers and heatmaps is None and suits_workers(pipeline):
-            return predict_in_parallel(pipeline, reader.batches(x), profile, workers)
-        predicted = predict_batches(pipeline, reader.batches(x), profile)
-        if heatmaps is None:
-            return (prediction for _, prediction in predicted)
-        term = require_defect_term(pipeline, spell_option("heatmaps"))
-        return HeatMapFolder(Path(heatmaps), term, source=x).add_to(predicted)
+        return stream_predictions(
+            self,
+            x,
+            false_alarm_rate=false_alarm_rate,
+            carry=carry,
+            why=why,
+            heatmaps=heatmaps,
+            file_options={"no_header": no_header, "encoding": encoding, "decimal": decimal},
+            workers=workers,
+            logger=feedback,
+        )
 
     @explain_missing_libraries()
     def patch_scores(self, x: Any, *, feedback: ProgressLogger = DEFAULT_LOGGER) -> np.ndarray:

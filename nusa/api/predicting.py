@@ -16,7 +16,7 @@ from nusa.monitoring.explanation import explain_outliers
 from nusa.monitoring.profile import ColumnProfile
 from nusa.pipeline import OpenSetPipeline
 from nusa.prediction import Prediction, carried_name
-from nusa.support.errors import format_names
+from nusa.support.errors import format_count, format_names
 from nusa.support.logger import ProgressLogger
 
 if TYPE_CHECKING:
@@ -97,7 +97,8 @@ def join_batches(batches: Sequence[Prediction], x: Any, logger: ProgressLogger) 
     prediction = batches[0] if len(batches) == 1 else Prediction.concatenate(batches)
     problems = prediction.problem[prediction.problem != ""]
     if len(problems):
-        logger.warning(f"{len(problems):,} sample(s) could not be scored. The first: {problems[0]}")
+        counted = format_count(len(problems), "sample")
+        logger.warning(f"{counted} could not be scored. The first: {problems[0]}")
     index = _sample_index(x, len(prediction))
     return prediction if index is None else replace(prediction, index=index)
 

@@ -10,11 +10,12 @@ from nusa.classifiers.base import Classification, Classifier
 from nusa.classifiers.basis import Basis, fit_basis
 from nusa.classifiers.kernel_space import KernelSpace
 from nusa.classifiers.landmarks import landmark_of_each_sample
-from nusa.classifiers.nystroem import NystroemMap, gaussian_kernel_in_place, squared_distances_to
+from nusa.classifiers.nystroem import NystroemMap, gaussian_kernel_in_place
 from nusa.classifiers.temperature import fit_inverse_temperature
 from nusa.support.arrays import Array, State, batch_slices, is_varying, normalize_rows
 from nusa.support.config import Hyperparameters
 from nusa.support.disclosure import Disclosure
+from nusa.support.distances import squared_distances_to
 
 RIDGE_PENALTY = 0.02
 MAX_LEAVE_ONE_OUT_SAMPLES = 2000

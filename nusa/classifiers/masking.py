@@ -130,11 +130,11 @@ def _shares_bins(bins: Array, landmarks: Landmarks) -> bool:
     return _ties_often(ranks, landmarks, _is_personal(bins)[landmarks.anchors])
 
 
-def _ties_often(levels: Array, landmarks: Landmarks, is_counted: Array) -> bool:
-    """Return whether neighbours are at their anchor's level far more often than at the next."""
+def _ties_often(ranks: Array, landmarks: Landmarks, is_counted: Array) -> bool:
+    """Return whether neighbours have their anchor's rank far more often than the next one."""
     anchors = landmarks.anchors[is_counted, None]
     neighbours = landmarks.neighbours[is_counted]
-    steps = np.abs(levels[neighbours] - levels[anchors])[neighbours != anchors]
+    steps = np.abs(ranks[neighbours] - ranks[anchors])[neighbours != anchors]
     return bool((steps == 0).sum() > TIES_PER_STEP * (steps == 1).sum() + CHANCE_TIES)
 
 

@@ -1,30 +1,16 @@
 """The Gaussian kernel, and its Nyström feature map."""
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
-from nusa.support.arrays import Array, Transform
+from nusa.support.arrays import Array
+from nusa.support.distances import squared_distances
 
 KERNEL_NOISE = 0.03  # a Gaussian process's noise variance, which regularizes the feature map
 MAX_SQUARED_DISTANCE = 60.0  # exp(−60) is as good as 0, and far smaller numbers slow the CPU down
 BLOCK_WIDTH = 128
-
-
-def squared_distances(a: Array, b: Array) -> Array:
-    """Return ‖a_i − b_j‖² for all pairs of rows, as ‖a_i‖² + ‖b_j‖² − 2 a_i·b_j in one product."""
-    return squared_distances_to(b)(a)
-
-
-def squared_distances_to(b: Array) -> Transform:
-    """Return `squared_distances` as a function of `a` alone, with the work on `b` done once."""
-    right = np.column_stack([-2 * b, np.ones(len(b)), (b * b).sum(axis=1)])
-    return partial(_multiply_extended, right=right)
-
-
-def _multiply_extended(a: Array, right: Array) -> Array:
-    return np.column_stack([a, (a * a).sum(axis=1), np.ones(len(a))]) @ right.T
 
 
 def gaussian_kernel_in_place(squared: Array) -> Array:

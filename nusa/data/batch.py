@@ -23,12 +23,12 @@ class Batch(NamedTuple):
     items: Sequence[Any] | None = None  # the texts or images themselves
     roles: dict[str, Array] | None = None  # the text of the columns of `Reader.find_roles`
     cells: dict[str, Array] | None = None  # every column as a table has it, by name
-    with_codes: Array | None = None  # `x` before its codes for "missing" became NaN, if they did
+    as_read: Array | None = None  # `x` before its codes for "missing" became NaN, if they did
 
     @property
     def original_x(self) -> Array:
         """The features as they were read, with any codes for "missing", such as -9999."""
-        return self.x if self.with_codes is None else self.with_codes
+        return self.x if self.as_read is None else self.as_read
 
     def take(self, rows: Array) -> "Batch":
         """Return some of the samples, with only their roles and what a pipeline scores."""

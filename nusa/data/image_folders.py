@@ -8,7 +8,7 @@ import numpy as np
 
 from nusa.data.classes import ONE_CLASS, Classes
 from nusa.io.images import ImageSource, find_images, is_image, list_folder
-from nusa.support.arrays import Array
+from nusa.support.arrays import Array, subsample_classes
 from nusa.support.errors import InputError
 from nusa.support.logger import ProgressLogger
 
@@ -38,10 +38,8 @@ class LabelledImages(NamedTuple):
 
     def subsample_indices(self, per_class: int, seed: int) -> Array:
         """Return the indices of the images that `subsample` takes."""
-        shuffled = np.random.default_rng(seed).permutation(len(self.y))
-        shuffled_y = self.y[shuffled]
-        chosen = [shuffled[shuffled_y == label][:per_class] for label in np.unique(self.y)]
-        return np.sort(np.concatenate(chosen))
+        labels, y = np.unique(self.y, return_inverse=True)
+        return subsample_classes(y, np.full(len(labels), per_class), np.random.default_rng(seed))
 
 
 class _LabelledFile(NamedTuple):

@@ -5,10 +5,11 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from nusa.classifiers.nystroem import gaussian_kernel_in_place, squared_distances
+from nusa.classifiers.nystroem import gaussian_kernel_in_place
 from nusa.classifiers.training import NetworkHyperparameters
 from nusa.detectors.logit_detector import LogitDetector
 from nusa.support.arrays import Array, apply_in_batches, float64_batches, normalize_rows
+from nusa.support.distances import squared_distances
 from nusa.support.moments import n_axes_explaining, principal_axes
 
 MIN_EIGENVALUE = 1e-12  # of the landmarks' kernel matrix, as in the authors' code

@@ -9,7 +9,6 @@ import json
 import os
 import sqlite3
 import time
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -20,6 +19,7 @@ from platformdirs import user_cache_path
 
 from nusa.preprocessing.embedder import Embedded, Embedder
 from nusa.support.arrays import Array
+from nusa.support.hashing import crc32_of_fields
 from nusa.support.logger import ProgressCallback, ProgressLogger
 
 MAX_BYTES = 2**30  # beyond this, the least recently used entries are evicted
@@ -140,7 +140,7 @@ def _read_entries(keys: Iterable[bytes]) -> dict[bytes, _Entry]:
     with suppress(sqlite3.Error, OSError), closing(_connect()) as db, db:
         for key in keys:
             for dtype, flag, checksum, x in db.execute(SELECT_ENTRY, [key]):
-                if checksum == _checksum(key, dtype, flag, x):
+                if checksum == crc32_of_fields([key, dtype, flag, x]):
                     entries[key] = _Entry(x=np.frombuffer(x, dtype), blank_or_noise=flag)
         now = time.time()
         db.executemany(MARK_USED, ((now, key) for key in entries))
@@ -161,7 +161,7 @@ def _as_record(key: bytes, entry: _Entry) -> dict[str, object]:
         "used": time.time(),
         "dtype": dtype,
         "blank_or_noise": entry.blank_or_noise,
-        "checksum": _checksum(key, dtype, entry.blank_or_noise, x),
+        "checksum": crc32_of_fields([key, dtype, entry.blank_or_noise, x]),
         "x": x,
     }
 
@@ -172,9 +172,3 @@ def _evict_oldest(db: sqlite3.Connection) -> None:
         n_deleted = db.execute(DELETE_OLDEST, [EVICTION_BATCH_SIZE]).rowcount
         if n_deleted == 0:
             break
-
-
-def _checksum(*fields: object) -> int:
-    """Return the CRC-32 of the fields, which in a damaged cache may be of any type."""
-    encoded = (field if isinstance(field, bytes) else str(field).encode() for field in fields)
-    return zlib.crc32(b"".join(encoded))

@@ -42,12 +42,12 @@ def build_user_detector(
     if inspect.isclass(definition) and issubclass(definition, Detector):
         detector = definition(**parameters)
     else:
-        detector = _UserEstimator(definition, parameters)
+        detector = _UserDetector(definition, parameters)
     detector.seed = seed
     return detector
 
 
-class _UserEstimator(Adapter):
+class _UserDetector(Adapter):
     """A user's PyOD or scikit-learn detector: its class, or a configured instance."""
 
     def __init__(self, template: Any, parameters: dict[str, Any]) -> None:
@@ -58,7 +58,7 @@ class _UserEstimator(Adapter):
         if not (hasattr(estimator, "fit") and can_score):
             raise TypeError("it is not a nusa.Detector, nor a PyOD or scikit-learn detector")
         if hasattr(estimator, "steps") and is_scored_by_pyod(estimator):
-            # Revision 1 gave such a pipeline's scores the wrong sign.
+            # So that a run folder's results of revision 1, whose sign differs, are not reused.
             self.revision = 2  # type: ignore[misc]
 
     def build(self) -> Any:

@@ -130,6 +130,21 @@ def position_in_class(y: Array) -> Array:
     return positions
 
 
+def subsample_classes(y: Array, counts: Array, rng: np.random.Generator) -> Array:
+    """Return the ascending indices of random samples, at most `counts[label]` of each class."""
+    order = rng.permutation(len(y))
+    return np.sort(order[position_in_class(y[order]) < counts[y[order]]])
+
+
+def stratified_subsample(y: Array, max_rows: int, rng: np.random.Generator) -> Array:
+    """Return about `max_rows` row indices. A rare class gets more than its share, to stay whole."""
+    if len(y) <= max_rows:
+        return np.arange(len(y))
+    sizes = np.bincount(y)
+    counts = np.ceil(np.maximum(sizes * max_rows / len(y), 0.1 * max_rows / len(sizes)))
+    return subsample_classes(y, counts, rng)
+
+
 def balanced_subset(y: Array, max_rows: int, seed: int) -> Array:
     """Return the ascending indices of random samples, up to an equal share for each class."""
     rng = np.random.default_rng(seed)

@@ -1,7 +1,5 @@
-"""Choose the torch device, its batch size and its precision; prepare a process for long work."""
+"""Choose the torch device, its batch size and its precision."""
 
-import ctypes
-import platform
 import shutil
 import threading
 from collections.abc import Iterator
@@ -17,15 +15,10 @@ if TYPE_CHECKING:
 # A network takes every core by itself, and its hooks and tokenizer are not thread-safe.
 NETWORK_LOCK = threading.Lock()
 
-# From glibc's malloc.h.
-M_TRIM_THRESHOLD = -1
-M_MMAP_THRESHOLD = -3
-MEBIBYTE = 2**20
-
 # A batch is sized by its pixels, to which the memory for a network's activations is proportional.
 PIXELS_PER_CPU_THREAD = 32 * 32 * 32  # the activations then stay in the processor's cache
 GPU_BYTES_PER_PIXEL = 4096  # a wide margin, since other programs may use the GPU too
-ASSUMED_GPU_BYTES = 8192 * MEBIBYTE  # for MPS, which shares the computer's memory
+ASSUMED_GPU_BYTES = 8 * 2**30  # for MPS, which shares the computer's memory
 MIN_BATCH_SIZE = 8
 MAX_BATCH_SIZE = 2048
 
@@ -103,11 +96,3 @@ def float32_kernels(tf32: bool = False) -> Iterator[None]:
             restore.callback(setattr, backend, name, getattr(backend, name))
             setattr(backend, name, value)
         yield
-
-
-def keep_freed_memory() -> None:
-    """Let glibc reuse large blocks. Otherwise each step of a loop faults their pages in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_THRESHOLD, 32 * MEBIBYTE)
-        mallopt(M_TRIM_THRESHOLD, 512 * MEBIBYTE)

@@ -60,6 +60,11 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {format_names(names, MAX_CHOICES_LISTED)}."
 
 
+def format_count(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 seed" or "3 seeds"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def format_names(names: Iterable[object], limit: int = 8) -> str:
     """Return the names separated by commas; of those past `limit`, only their number."""
     texts = [str(name) for name in names]

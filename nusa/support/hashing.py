@@ -1,6 +1,8 @@
-"""Hashes that identify arrays by their content."""
+"""Hashes that identify data by its content."""
 
 import hashlib
+import zlib
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -14,6 +16,12 @@ def hash_arrays(arrays: State, text: str = "") -> str:
         sha.update(f"{name} {array.dtype.str} {array.shape}".encode())
         sha.update(np.ascontiguousarray(array).data)
     return sha.hexdigest()
+
+
+def crc32_of_fields(fields: Iterable[object], separator: bytes = b"") -> int:
+    """Return the checksum of a database row, whose fields may be of any type if it is damaged."""
+    encoded = (field if isinstance(field, bytes) else str(field).encode() for field in fields)
+    return zlib.crc32(separator.join(encoded))
 
 
 def split_seed(seed: int, known_classes: tuple[int, ...]) -> int:

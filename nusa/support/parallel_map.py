@@ -15,10 +15,9 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
-
-from nusa.support.devices import keep_freed_memory
+from nusa.support.memory import keep_freed_memory
 from nusa.support.processes import can_fork, can_have_workers, follow_parent, starting_workers
+from nusa.support.threads import thread_pools
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -70,7 +69,6 @@ class _Pool:
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self.function = function
-        self.thread_pools = ThreadpoolController()
         self.processes: dict[Connection, BaseProcess] = {}
         self.starting: list[Connection] = []
         self.idle: list[Connection] = []
@@ -105,7 +103,7 @@ class _Pool:
             self._receive()
         if task.result is not NO_RESULT:
             return task.result
-        with self.thread_pools.limit(limits=1):
+        with thread_pools().limit(limits=1):
             return self.function(task.item)
 
     def close(self) -> None:
@@ -160,7 +158,7 @@ def _import_and_serve(pipe: Connection, module: str) -> None:
 def _serve(pipe: Connection, function: Callable[[Any], Any]) -> None:
     """Answer each item with its result. On any error exit, and so leave it to the parent."""
     gc.freeze()  # collecting a forked parent's objects would copy their memory
-    with suppress(Exception), ThreadpoolController().limit(limits=1):
+    with suppress(Exception), thread_pools().limit(limits=1):
         follow_parent()
         keep_freed_memory()
         while True:

@@ -11,7 +11,7 @@ import numpy as np
 from nusa.data.classes import ClassSplit
 from nusa.pages.tables import Estimate
 from nusa.settings.sweeps import is_swept
-from nusa.support.errors import format_names
+from nusa.support.errors import format_count, format_names
 from nusa_experiments.evaluation.interval_selection import choose_estimator
 from nusa_experiments.evaluation.intervals import IntervalEstimator
 from nusa_experiments.evaluation.pixels import pooled_auroc
@@ -31,11 +31,6 @@ SWEEP_NOTE = (
     "The variants of a sweep are not considered, since choosing among them would be tuning on the "
     "test samples. Choose one with --evaluate-on val, then run it alone by its name."
 )
-
-
-def format_count(count: int, noun: str) -> str:
-    """Return a count with its noun, such as "1 seed" or "3 seeds"."""
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 class Scope(NamedTuple):

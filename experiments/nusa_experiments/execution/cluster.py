@@ -9,9 +9,9 @@ from pathlib import Path
 from distributed import Client, WorkerPlugin, get_worker
 
 from nusa import __version__
-from nusa.support.devices import keep_freed_memory
 from nusa.support.errors import InputError, spell_option
 from nusa.support.logger import ProgressLogger
+from nusa.support.memory import keep_freed_memory
 from nusa_experiments.evaluation.jobs import Context, Outcome
 from nusa_experiments.execution.engine import Task, run_task
 from nusa_experiments.execution.workers import TaskFuture

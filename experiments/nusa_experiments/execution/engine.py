@@ -1,11 +1,9 @@
 """Group jobs into tasks, and run a task: by a fast path if one applies, else by the pipeline."""
 
-import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from importlib.util import find_spec
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,7 +11,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import sklearn  # noqa: F401 (it brings thread pools, which must be loaded to be limited)
 import torch
-from threadpoolctl import ThreadpoolController
 
 from nusa.data.batch import Batch
 from nusa.detectors.adapter import seeded
@@ -21,6 +18,7 @@ from nusa.detectors.base import HasReference
 from nusa.pipeline import OpenSetPipeline
 from nusa.settings.user_methods import describe_failure
 from nusa.support.logger import SILENT, ProgressLogger
+from nusa.support.threads import thread_pools
 from nusa_experiments.evaluation.clock import cpu_seconds
 from nusa_experiments.evaluation.jobs import Context, Failure, Job, Outcome, Result, Scored
 from nusa_experiments.evaluation.metrics import evaluate_with_ood_sets
@@ -198,13 +196,7 @@ def _limit_threads(n_threads: int) -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(n_threads)
     try:
-        with _thread_pools(len(sys.modules)).limit(limits=n_threads):
+        with thread_pools().limit(limits=n_threads):
             yield
     finally:
         torch.set_num_threads(threads)
-
-
-@lru_cache(1)
-def _thread_pools(n_modules: int) -> ThreadpoolController:
-    """Find the thread pools. That is slow, so it is done again only after an import."""
-    return ThreadpoolController()

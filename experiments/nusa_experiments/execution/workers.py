@@ -13,7 +13,7 @@ from typing import Protocol
 import psutil
 from joblib import cpu_count
 
-from nusa.support.devices import keep_freed_memory
+from nusa.support.memory import keep_freed_memory
 from nusa.support.processes import follow_parent, starting_workers
 from nusa_experiments.evaluation.clock import cpu_seconds
 from nusa_experiments.evaluation.jobs import Context, Failure, Outcome

@@ -23,10 +23,11 @@ from nusa.preprocessing.schema import Schema
 from nusa.preprocessing.user_network import is_user_architecture
 from nusa.preprocessing.wideresnet import WideResNet, parse_name
 from nusa.settings.settings import Extraction
-from nusa.support.devices import choose_device, keep_freed_memory
+from nusa.support.devices import choose_device
 from nusa.support.errors import InputError
 from nusa.support.hashing import hash_arrays
 from nusa.support.logger import SILENT, ProgressLogger
+from nusa.support.memory import keep_freed_memory
 from nusa_experiments.extraction.images import (
     ImageSet,
     find_ood_images,

@@ -15,9 +15,9 @@ from nusa.preprocessing.user_network import is_network_file, is_user_architectur
 from nusa.settings.paths import BUNDLED_FEATURES
 from nusa.settings.settings import Extraction
 from nusa.support.arrays import Array
-from nusa.support.devices import keep_freed_memory
 from nusa.support.errors import InputError, format_names
 from nusa.support.logger import SILENT, ProgressLogger
+from nusa.support.memory import keep_freed_memory
 from nusa_experiments.extraction.sources import open_images
 
 NO_LAYERS = ("none",)

@@ -9,8 +9,8 @@ from typing import Any
 from nusa.detectors.registry import METHODS, detector_class
 from nusa.pages.names import abridge
 from nusa.settings.paths import BUNDLED_FEATURES, features_path
+from nusa.support.errors import format_count
 from nusa_experiments.config.description import Description
-from nusa_experiments.evaluation.ranking import format_count
 from nusa_experiments.evaluation.study import PROTOCOL_EXPLANATIONS, Study
 from nusa_experiments.report.style import MethodStyles
 

@@ -15,8 +15,9 @@ from nusa.data.classes import ClassSplit
 from nusa.io.options import format_list
 from nusa.pages.names import abridge, shorten
 from nusa.support.arrays import Array
+from nusa.support.errors import format_count
 from nusa_experiments.evaluation.metrics import GRID
-from nusa_experiments.evaluation.ranking import Ranking, format_count
+from nusa_experiments.evaluation.ranking import Ranking
 from nusa_experiments.evaluation.study import Study
 from nusa_experiments.paper.claims import FIGURE_2_SPLITS, NETWORKS, PAPER_SPLIT, is_cifar
 from nusa_experiments.report import style

@@ -2,13 +2,13 @@
 
 import json
 import sqlite3
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from nusa.support.errors import InputError
+from nusa.support.hashing import crc32_of_fields
 from nusa_experiments.config.description import Description
 from nusa_experiments.evaluation.jobs import Failure, Job, Outcome, Result
 from nusa_experiments.store import migrations
@@ -201,5 +201,4 @@ def _check_file(connection: sqlite3.Connection, path: Path) -> None:
 
 def _checksum(values: Iterable[Any]) -> int:
     """Return the CRC-32 of a row. SQLite checks its structure, but not the values in it."""
-    encoded = [value if isinstance(value, bytes) else str(value).encode() for value in values]
-    return zlib.crc32(b"\0".join(encoded))
+    return crc32_of_fields(values, separator=b"\0")

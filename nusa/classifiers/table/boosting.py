@@ -18,17 +18,17 @@ class _Level(NamedTuple):
     """The splits at one depth of all trees. Each array has an entry for each."""
 
     nodes: slice
-    test: Array  # its row of `_goes_right`
+    condition: Array  # its row of `_goes_right`
     left: Array
     right: Array
 
 
-class _Plan(NamedTuple):
+class _Layout(NamedTuple):
     """The trees in the order of computing: the leaves, then the splits from the deepest up."""
 
-    features: Array  # these two are the distinct tests of numbers
+    features: Array  # these two are the distinct conditions on numeric features
     thresholds: Array
-    leaf_numbers: Array  # of each leaf within its tree, from left to right
+    leaf_indices: Array  # of each leaf within its tree, from left to right
     levels: list[_Level]
     roots: Array
     first_leaves: Array  # of each tree, among `leaf_values`
@@ -42,9 +42,9 @@ class BoostedTrees(TreeEnsemble):
     Following each sample down each tree is slow in NumPy. These trees have few leaves, so it is
     quicker to do this, on one byte for each sample and node:
 
-    1. Evaluate the test of every split.
-    2. Going up from the leaves, give each split the leaf number of the child that its test chooses.
-    3. Each root now has the number of the sample's leaf. Add up those leaves' values.
+    1. Evaluate the condition of every split.
+    2. Going up from the leaves, give each split the leaf index of the child that it chooses.
+    3. Each root now has the index of the sample's leaf. Add up those leaves' values.
     """
 
     @classmethod
@@ -73,33 +73,34 @@ class BoostedTrees(TreeEnsemble):
             return apply_in_batches(self._batch_logits, x, values_per_row)
 
     def _batch_logits(self, x: Array) -> Array:
-        plan = self._plan
+        layout = self._layout
         goes_right = self._goes_right(x).view(np.uint8)
-        numbers = np.empty((len(self.left_), len(x)), plan.leaf_numbers.dtype)
-        numbers[: len(plan.leaf_numbers)] = plan.leaf_numbers
-        for level in plan.levels:
-            # Every leaf on the right has a higher number than any on the left.
-            chosen = numbers.take(level.right, axis=0)
-            chosen *= goes_right.take(level.test, axis=0)
-            np.maximum(chosen, numbers.take(level.left, axis=0), out=numbers[level.nodes])
-        values = plan.leaf_values.take(plan.first_leaves + numbers.take(plan.roots, axis=0))
+        # For each node and sample, the index of the leaf that the sample would reach from there.
+        reached = np.empty((len(self.left_), len(x)), layout.leaf_indices.dtype)
+        reached[: len(layout.leaf_indices)] = layout.leaf_indices
+        for level in layout.levels:
+            # Every leaf on the right has a higher index than any on the left.
+            chosen = reached.take(level.right, axis=0)
+            chosen *= goes_right.take(level.condition, axis=0)
+            np.maximum(chosen, reached.take(level.left, axis=0), out=reached[level.nodes])
+        values = layout.leaf_values.take(layout.first_leaves + reached.take(layout.roots, axis=0))
 
         logits = np.full((len(x), len(self.baseline_)), self.baseline_)
-        by_round = values.reshape(-1, plan.trees_per_round, len(x))
-        logits[:, -plan.trees_per_round :] += by_round.sum(axis=0).T
+        by_round = values.reshape(-1, layout.trees_per_round, len(x))
+        logits[:, -layout.trees_per_round :] += by_round.sum(axis=0).T
         return logits
 
     def _goes_right(self, x: Array) -> Array:
-        """Return a row for each distinct test of a number, then one for each categorical split."""
-        plan = self._plan
+        """Return a row for each distinct numeric condition, then for each categorical split."""
+        layout = self._layout
         columns = np.ascontiguousarray(x.T)
-        n_numeric = len(plan.features)
+        n_numeric = len(layout.features)
         goes_right = np.empty((n_numeric + len(self.categorical_nodes_), len(x)), bool)
         step = max(COMPARISONS_AT_A_TIME // len(x), 1)
         for start in range(0, n_numeric, step):
-            tests = slice(start, min(start + step, n_numeric))
-            values = columns.take(plan.features[tests], axis=0)
-            np.greater(values, plan.thresholds[tests], out=goes_right[tests])
+            rows = slice(start, min(start + step, n_numeric))
+            values = columns.take(layout.features[rows], axis=0)
+            np.greater(values, layout.thresholds[rows], out=goes_right[rows])
 
         n_splits, n_categories = self.right_categories_.shape
         if n_splits:
@@ -110,7 +111,7 @@ class BoostedTrees(TreeEnsemble):
         return goes_right
 
     @cached_property
-    def _plan(self) -> _Plan:
+    def _layout(self) -> _Layout:
         left = self.left_.astype(np.intp)
         is_leaf = self.is_leaf()
         splits_by_depth = []
@@ -129,18 +130,18 @@ class BoostedTrees(TreeEnsemble):
             first_leaf[left[splits]] = first_leaf[splits]
             first_leaf[left[splits] + 1] = first_leaf[splits] + n_leaves_below[left[splits]]
         leaves = np.flatnonzero(is_leaf)[np.argsort(first_leaf[is_leaf])]
-        leaf_numbers = np.arange(len(leaves)) - first_leaf[self.roots_].repeat(leaves_per_tree)
+        leaf_indices = np.arange(len(leaves)) - first_leaf[self.roots_].repeat(leaves_per_tree)
 
-        features, thresholds, test = self._distinct_tests()
+        features, thresholds, condition = self._distinct_conditions()
         place = np.argsort(np.concatenate([leaves, *reversed(splits_by_depth)]))
-        return _Plan(
+        return _Layout(
             features=features,
             thresholds=thresholds[:, None],
-            leaf_numbers=leaf_numbers.astype(np.min_scalar_type(leaf_numbers.max()))[:, None],
+            leaf_indices=leaf_indices.astype(np.min_scalar_type(leaf_indices.max()))[:, None],
             levels=[
                 _Level(
                     nodes=slice(place[splits[0]], place[splits[-1]] + 1),
-                    test=test[splits],
+                    condition=condition[splits],
                     left=place[left[splits]],
                     right=place[left[splits] + 1],
                 )
@@ -152,12 +153,12 @@ class BoostedTrees(TreeEnsemble):
             trees_per_round=len(np.unique(self.label_[leaves])),
         )
 
-    def _distinct_tests(self) -> tuple[Array, Array, Array]:
-        """Return the features and thresholds of the numeric tests, and each node's test."""
+    def _distinct_conditions(self) -> tuple[Array, Array, Array]:
+        """Return the numeric conditions' features and thresholds, and each node's condition."""
         is_numeric = np.isfinite(self.threshold_)
         # A complex number is a pair that NumPy sorts quickly.
         pairs = self.feature_[is_numeric] + 1j * self.threshold_[is_numeric]
-        test = np.zeros(len(is_numeric), np.intp)
-        distinct, test[is_numeric] = np.unique(pairs, return_inverse=True)
-        test[self.categorical_nodes_] = len(distinct) + np.arange(len(self.categorical_nodes_))
-        return distinct.real.astype(np.intp), distinct.imag.copy(), test
+        condition = np.zeros(len(is_numeric), np.intp)
+        distinct, condition[is_numeric] = np.unique(pairs, return_inverse=True)
+        condition[self.categorical_nodes_] = len(distinct) + np.arange(len(self.categorical_nodes_))
+        return distinct.real.astype(np.intp), distinct.imag.copy(), condition

@@ -13,20 +13,18 @@ from nusa.classifiers.landmarks import landmark_of_each_sample
 from nusa.classifiers.table.boosting import BoostedTrees
 from nusa.classifiers.table.features import TableFeatures, Views
 from nusa.classifiers.table.forest import Forest
-from nusa.classifiers.table.neighbours import (
-    LandmarkNeighbours,
-    Neighbourhood,
-    nearest_other_sample,
-)
-from nusa.classifiers.table.training import (
-    fit_boosting,
-    fit_forest,
-    fit_forest_against_noise,
+from nusa.classifiers.table.neighbours import LandmarkNeighbours, Neighbourhood
+from nusa.classifiers.table.training import fit_boosting, fit_forest, fit_forest_against_noise
+from nusa.preprocessing.encoder import FeatureSchema
+from nusa.support.arrays import (
+    Array,
+    batch_slices,
+    position_in_class,
+    softmax,
     stratified_subsample,
 )
-from nusa.preprocessing.encoder import FeatureSchema
-from nusa.support.arrays import Array, batch_slices, position_in_class, softmax
 from nusa.support.disclosure import Disclosure
+from nusa.support.distances import nearest_other_sample
 
 MAX_ROWS = 200_000  # more training samples are subsampled
 MAX_KERNEL_ROWS = 50_000
@@ -40,6 +38,7 @@ MIN_KERNEL_LANDMARKS = 700
 KERNEL_LANDMARKS_PER_CLASS = 30
 MIN_UNCOVERED_SHARE = 0.05  # of the samples, for the data to count as many clusters
 UNCOVERED_DISTANCE_RATIO = 2.0  # beyond what the thinning of a smooth density explains
+MIN_ACCURACY_GAIN = 0.05  # of the nearest neighbour over the kernel head, to get most of the weight
 
 MIN_IMPORTANCE_SHARE = 0.05  # of the mean importance, which is added to that of every feature
 MIN_FEATURE_STD = 0.3  # so that a rare category is not magnified
@@ -245,7 +244,7 @@ class TableClassifier(Classifier[TableOutput]):
             ).leave_one_out_
             probes = leave_one_out.indices
             kernel_accuracy = (leave_one_out.regression.argmax(axis=1) == y[probes]).mean()
-            if coverage.is_poor and coverage.accuracy > kernel_accuracy + MIN_UNCOVERED_SHARE:
+            if coverage.is_poor and coverage.accuracy > kernel_accuracy + MIN_ACCURACY_GAIN:
                 self.member_weights_ = np.array(MANY_CLUSTERS_WEIGHTS)
 
         points = space.inverse_transform(basis.landmarks.points)

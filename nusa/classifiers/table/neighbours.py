@@ -5,13 +5,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from nusa.classifiers.nystroem import squared_distances
 from nusa.support.arrays import Array, apply_in_batches, batch_slices
+from nusa.support.distances import squared_distances
 from nusa.support.state import StoresArrays
 
 N_NEIGHBOURS = 5
 N_RADIUS_NEIGHBOURS = 10
-N_PROBES = 500
 CACHE_FACTOR = 8  # batches this much smaller than usual stay in the CPU's cache
 MIN_ROWS_FOR_FLOAT32 = 16
 MAX_FLOAT32_LENGTH = 1e18  # whose square still fits
@@ -48,7 +47,10 @@ class LandmarkNeighbours(StoresArrays):
     stored_attributes = ("points_", "variance_", "log_radius_")
 
     def fit(self, points: Array, x: Array, own_landmark: Array, rng: np.random.Generator) -> Self:
-        """Learn from the landmarks, and from samples that anchor the `own_landmark`, or −1."""
+        """Learn from the landmarks `points`, and from the training samples `x`.
+
+        `own_landmark` is each sample's landmark to leave out, or −1.
+        """
         self.variance_ = np.array([x.var(axis=0).sum() or 1.0])
         jitter = np.sqrt(JITTER * self.variance_ / points.shape[1])
         self.points_ = points + jitter * rng.normal(size=points.shape)
@@ -143,16 +145,3 @@ class LandmarkNeighbours(StoresArrays):
         n_nearest = min(N_RADIUS_NEIGHBOURS + 1, len(self.points_))  # each is its own nearest
         squared = np.partition(squared_distances(points, self.points_), n_nearest - 1)
         return squared[:, :n_nearest].clip(min=0).mean(axis=1)
-
-
-def nearest_other_sample(x: Array) -> tuple[Array, Array]:
-    """Return, for the first `N_PROBES` samples, the nearest other one and its squared distance."""
-    probes = np.arange(min(N_PROBES, len(x)))
-    nearest = []
-    for batch in batch_slices(len(probes), values_per_row=len(x)):
-        rows = probes[batch]
-        squared = squared_distances(x[rows], x)
-        squared[np.arange(len(rows)), rows] = np.inf
-        nearest.append(squared.argmin(axis=1))
-    indices = np.concatenate(nearest)
-    return indices, ((x[probes] - x[indices]) ** 2).sum(axis=1)

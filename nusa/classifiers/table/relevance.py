@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from nusa.classifiers.table.neighbours import nearest_other_sample
-from nusa.classifiers.table.training import fit_forest, stratified_subsample
+from nusa.classifiers.table.training import fit_forest
 from nusa.support.arrays import (
     Array,
     batch_slices,
     duplicate_ids,
     first_occurrences,
     is_varying,
+    stratified_subsample,
     subsample_evenly,
 )
+from nusa.support.distances import nearest_other_sample
 
 MIN_IRRELEVANT_COLUMNS = 5  # fewer do little harm, and an unknown class may differ in them
 MAX_ROWS = 3000

@@ -1,13 +1,12 @@
 """Fit the forest and the boosted trees, with fixed hyperparameters."""
 
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nusa.classifiers.table.boosting import BoostedTrees
 from nusa.classifiers.table.forest import Forest
-from nusa.support.arrays import Array, position_in_class
+from nusa.support.arrays import Array, stratified_subsample
 
 N_TREES = 40
 MAX_FOREST_ROWS = 20_000
@@ -24,16 +23,6 @@ MAX_BOOSTING_DEPTH = 7
 ROWS_PER_BOOSTED_LEAF = 500  # so a tree has more leaves for more rows, within these limits:
 BOOSTED_LEAVES_RANGE = (16, 64)
 MIN_ROWS_FOR_THREADS = 20_000  # for fewer, waking the threads takes longer than the work
-
-
-def stratified_subsample(y: Array, max_rows: int, rng: np.random.Generator) -> Array:
-    """Return about `max_rows` row indices. A rare class gets more than its share, to stay whole."""
-    if len(y) <= max_rows:
-        return np.arange(len(y))
-    sizes = np.bincount(y)
-    counts = np.ceil(np.maximum(sizes * max_rows / len(y), 0.1 * max_rows / len(sizes)))
-    order = rng.permutation(len(y))
-    return np.sort(order[position_in_class(y[order]) < counts[y[order]]])
 
 
 class FittedForest(NamedTuple):
@@ -78,6 +67,8 @@ def fit_boosting(x: Array, y: Array, n_categorical: int, rng: np.random.Generato
     """Return gradient-boosted trees. The first `n_categorical` columns are `FrequencyRanks`."""
     from sklearn.ensemble import HistGradientBoostingClassifier
 
+    from nusa.support.threads import thread_pools
+
     boosting = HistGradientBoostingClassifier(
         max_iter=N_ROUNDS,
         learning_rate=LEARNING_RATE,
@@ -91,12 +82,5 @@ def fit_boosting(x: Array, y: Array, n_categorical: int, rng: np.random.Generato
         random_state=int(rng.integers(2**31)),
     )
     n_threads = 1 if len(x) < MIN_ROWS_FOR_THREADS else None
-    with _thread_pools().limit(limits=n_threads, user_api="openmp"):
+    with thread_pools().limit(limits=n_threads, user_api="openmp"):
         return BoostedTrees.from_scikit_learn(boosting.fit(x, y))
-
-
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()

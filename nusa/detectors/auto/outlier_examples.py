@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nusa.classifiers.masking import add_secret_offsets
-from nusa.classifiers.nystroem import squared_distances
 from nusa.support.arrays import Array, first_occurrences, softplus, subsample_evenly
+from nusa.support.distances import squared_distances
 from nusa.support.state import StoresArrays
 
 MAX_EXAMPLES = 500
