@@ -31,7 +31,7 @@ ROOT ?= data/public-copies
 # that its fixtures are built once. Each process loads torch, so there are at most four.
 PARALLEL := -n logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install run test test-min test-skinny lint docs bench gpu-check study figure1 ablation
+.PHONY: install run test test-min test-skinny test-installs lint docs bench gpu-check study figure1 ablation
 .PHONY: open-set open-set-features open-set-runs benchmark suite redraw
 
 install: $(INSTALLED)
@@ -57,9 +57,12 @@ $(MIN_VENV)/installed: pyproject.toml constraints-min.txt
 	$(MIN_VENV)/bin/python -m pip install --quiet --constraint constraints-min.txt --editable ".[dev]"
 	touch $@
 
-# Install nusa-ood-skinny into a new environment, check its size, and use it.
+# Install a distribution into a new environment, from a wheel and from a git URL, and try every command.
 test-skinny:
-	PYTHON="$(PYTHON)" bash skinny/check.sh
+	PYTHON="$(PYTHON)" bash .ci/installs light
+
+test-installs: test-skinny
+	PYTHON="$(PYTHON)" bash .ci/installs full
 
 lint: install
 	$(BIN)/ruff check .

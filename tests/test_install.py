@@ -1,5 +1,6 @@
 """The two distributions, their version floors, and what happens when a library is missing."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from nusa import InputError
+from nusa import InputError, Model
 from nusa.support.optional import EXTRAS, FULL_INSTALL_ONLY, explain_missing_libraries
 from support import ROOT, mixed_trees
 
@@ -114,7 +115,7 @@ def test_both_distributions_have_the_same_packages():
 
 def test_the_messages_name_the_packages_of_each_extra():
     declared = {
-        extra: tuple(text.partition(">=")[0] for text in texts)
+        extra: tuple(re.sub(r">=[\d.]+,?", "", text) for text in texts)
         for extra, texts in FULL_EXTRAS.items()
         if extra != "dev"
     }
@@ -123,7 +124,7 @@ def test_the_messages_name_the_packages_of_each_extra():
 
 @pytest.mark.parametrize("requirement", user_requirements(), ids=str)
 def test_constraints_min_pins_each_floor(requirement):
-    [floor] = requirement.specifier
+    [floor] = (bound for bound in requirement.specifier if bound.operator == ">=")
     pinned = pinned_versions("constraints-min.txt")[requirement.name]
     assert pinned in Requirement(f"{requirement.name}=={floor.version}").specifier
 
@@ -176,6 +177,12 @@ def test_a_command_names_the_missing_library(command, advice, trees_csv):
 def test_a_missing_library_is_both_an_input_error_and_an_import_error(error_class):
     with pytest.raises(error_class, match=r"pip install torch$"), explain_missing_libraries():
         raise ModuleNotFoundError(name="torch.nn")
+
+
+def test_tokenizers_of_release_1_is_refused_with_the_command_that_replaces_it(monkeypatch):
+    monkeypatch.setattr("tokenizers.Tokenizer", object)  # which has no `encode` either
+    with pytest.raises(InputError, match='pip install onnxruntime "tokenizers<1"'):
+        Model.load(ROOT / "tests/fixtures/v3/text/long.safetensors", device="cpu").predict(["w1"])
 
 
 def test_another_missing_module_keeps_its_own_error():

@@ -10,7 +10,7 @@ from nusa.preprocessing.sentence_models import PROBE_TEXT, TokenNetwork
 from nusa.preprocessing.text_windows import Tokens, Windows, WindowSplitter, unknown_share
 from nusa.support.arrays import Array, State
 from nusa.support.errors import InputError, summarize_error
-from nusa.support.optional import import_optional
+from nusa.support.optional import MissingLibraryError, import_optional, missing_extra
 
 TOKENIZER = "tokenizer"  # among the stored arrays: the bytes of its JSON
 TOKEN_IDS = "input_ids"
@@ -59,6 +59,9 @@ class TokenSplitter:
 
     def __init__(self, state: State, token_format: TokenFormat, max_tokens: int) -> None:
         tokenizers = import_optional("tokenizers", "serve", "Running the model's encoder")
+        if not hasattr(tokenizers.Tokenizer, "encode"):  # as in its release 1.0
+            purpose = f"tokenizers {tokenizers.__version__} is too new. The model's encoder"
+            raise MissingLibraryError(missing_extra("serve", purpose))
         self.tokenizer = tokenizers.Tokenizer.from_str(state[TOKENIZER].tobytes().decode())
         self.unknown_id = token_format.unknown_id
         self.window_size = token_format.window_size

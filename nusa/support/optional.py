@@ -25,7 +25,7 @@ EXTRAS = {
     "estimator": ("onnx", "onnxruntime", "skl2onnx"),
     "onnx": ("onnx", "onnxruntime"),
     "pretrained": ("timm", "onnx", "onnxruntime"),
-    "serve": ("onnxruntime", "tokenizers"),
+    "serve": ("onnxruntime", "tokenizers<1"),
     "tables": ("openpyxl", "pyarrow"),
     "text": ("sentence-transformers", "onnx", "onnxruntime"),
 }
@@ -84,5 +84,10 @@ def is_installed(library: str) -> bool:
 def missing_extra(extra: str, purpose: str) -> str:
     """Return the message that `purpose` needs an extra, with the command that installs it."""
     # Name the packages: `pip install ".[tables]"` would add torch to a light install.
-    packages = " ".join(f'"{name}"' if "[" in name else name for name in EXTRAS[extra])
+    packages = " ".join(map(_quoted_for_shell, EXTRAS[extra]))
     return f"{purpose} needs the extra '{extra}'. Install it with: pip install {packages}"
+
+
+def _quoted_for_shell(requirement: str) -> str:
+    """Return the requirement, in the double quotes that every shell takes if it needs any."""
+    return f'"{requirement}"' if {"[", "<"} & set(requirement) else requirement
