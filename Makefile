@@ -78,10 +78,16 @@ docs: install
 	  --doctree-dir build/doctrees . build/manual
 	@echo "Open build/manual/index.html"
 
+# Every speed ratio of docs/performance.md. Run it on an idle machine with two cores or more.
+RELEASE_0_2 := 482c302
 bench: install
+	$(BIN)/python benchmarks/table_speed.py $(if $(DATA),--data "$(DATA)")
+	$(BIN)/python benchmarks/first_run.py $(RELEASE_0_2)
+	$(BIN)/python benchmarks/resources.py cores
+	$(BIN)/python benchmarks/backbone_training.py
+	$(BIN)/python benchmarks/feature_speed.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/shapes.py $(if $(DATA),--data "$(DATA)")
-	$(BIN)/python benchmarks/table_speed.py $(if $(DATA),--data "$(DATA)")
 
 # It needs no network, so it installs nothing: without .venv, PYTHON must have the dependencies.
 gpu-check:

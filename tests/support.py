@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import sys
 import time
 from pathlib import Path
@@ -248,3 +249,8 @@ def load_ranking(folder="run"):
     """Return the ranking of the methods in a run folder."""
     [results] = load_studies([Path(folder)])
     return Ranking.from_study(results)
+
+
+def restore_ctrl_c():
+    """Let a new process be interrupted, even if the tests run as a shell's background job."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)

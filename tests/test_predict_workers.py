@@ -15,7 +15,7 @@ import pytest
 
 from nusa import InputError, Model
 from nusa.support import parallel_map
-from support import mixed_trees, predictions, refused, wait_until
+from support import mixed_trees, predictions, refused, restore_ctrl_c, wait_until
 
 PREDICT = ("predict", "m.safetensors", "new.csv")
 AWKWARD_TEXTS = ["plain", "a,b", 'say "hi"', "two\nlines", "", "nan", " =1+1"]
@@ -125,7 +125,8 @@ def test_stopping_the_command_leaves_no_worker_and_no_traceback(stop):
     Path("new.csv").write_text(f"{header}\n{rows * 200}")
     command = [sys.executable, "-c", "from nusa_cli.main import main; main()", *PREDICT]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([*command, "--workers", "2"], **pipes, start_new_session=True) as process:
+    group = {"start_new_session": True, "preexec_fn": restore_ctrl_c}
+    with subprocess.Popen([*command, "--workers", "2"], **pipes, **group) as process:
         process.stdout.readline()  # the command cannot end, since the rest is not read yet
         workers = psutil.Process(process.pid).children()
         if stop == "kill":

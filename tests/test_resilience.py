@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from nusa_experiments.store.database import Store
-from support import COMMAND, blobs, refused, save_features, stored, wait_until
+from support import COMMAND, blobs, refused, restore_ctrl_c, save_features, stored, wait_until
 
 # A detector that blocks on the one class split with 135 training samples, for as long as the
 # folder $BLOCK_FOLDER exists. It leaves its process id there, so that a test can kill it.
@@ -131,9 +131,6 @@ def test_the_task_of_a_killed_local_worker_is_retried(expected_metrics, start_pr
 def test_ctrl_c_stops_a_blocked_task_and_says_how_to_resume(
     nusa, expected_metrics, start_process, workers
 ):
-    def restore_ctrl_c():  # a shell's background jobs ignore it
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
     run = start_process(*COMMAND, *RUN, "--workers", workers, preexec_fn=restore_ctrl_c)
     blocked = wait_for_blocked_process()
     wait_until(lambda: stored("run"))
