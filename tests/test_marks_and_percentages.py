@@ -15,6 +15,7 @@ from nusa.preprocessing.schema import FeatureColumn, Schema
 EUROS = "amount;rate\n164 €;5,5\n2.480 €;7,25\n9.143 €;1,5\n"
 DOLLARS = 'amount,rate\n"$1,365.19",5.5\n$210.50,7.25\n$980.00,1.5\n'
 PERCENTAGES = "amount,rate\n1.5,17.2%\n2.5,0.7%\n4.5,300%\n3.5,1.125%\n"
+MEASUREMENTS = "amount,temp,ratio\n962.47,16.966,0.1881\n61.97,30.782,0.2044\n"
 FRACTIONS = [0.172, 0.007, 3, 0.01125]
 
 
@@ -86,6 +87,41 @@ def test_a_cell_is_not_read_against_the_mark_that_its_row_shows(training, text):
     problem, other_row = read_rows(fitted(training), written(text))
     assert "decimal='comma'" in problem
     assert other_row == [684, 5]
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ("78,32;9,036;0,5579", [78.32, 9.036, 0.5579]),
+        ("78;-9,036;0,557", [78, -9.036, 0.557]),
+        ("78.32;9.036;1", [78.32, 9.036, 1]),
+        ("1.078,32;9.036;1", [1078.32, 9036, 1]),
+        ("7,832;9,036;0,5", [7.832, 9.036, 0.5]),
+    ],
+)
+def test_a_cell_in_doubt_has_the_mark_that_its_row_shows(row, expected):
+    assert read_rows(fitted(MEASUREMENTS), written(f"amount;temp;ratio\n{row}")) == [expected]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "78;9,036;1",
+        "78,321;9,036;1",  # which has two readings itself
+        "78,32;9,036;0.5579",
+        "1,078,320;9,036;0,5579",
+    ],
+)
+def test_a_cell_stays_in_doubt_if_its_row_shows_no_mark_or_both(row):
+    text = f"amount;temp;ratio\n78,32;19,036;0,5579\n{row}"
+    other_row, problem = read_rows(fitted(MEASUREMENTS), written(text))
+    assert other_row == [78.32, 19.036, 0.5579]
+    assert "'9,036' could have decimals or thousands" in problem
+
+
+def test_the_rows_mark_excuses_no_other_fault():
+    [problem] = read_rows(fitted(MEASUREMENTS), written("amount;temp;ratio\n78,32;9,036 kg;0,5"))
+    assert "'9,036 kg' is not a finite number" in problem
 
 
 def test_the_mark_of_another_row_is_no_evidence():

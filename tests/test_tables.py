@@ -284,7 +284,7 @@ def with_cell(column, value):
         (with_cell("kind", "Ant"), "'Ant' and 'ant'"),
         (TABLE.rename(columns={"kind": "kinds"}), "Did you mean 'kinds'"),
         (TABLE.rename(columns={"size 1": "size 0"}), "2 columns named"),
-        (CLEAN + "1,2,3,ant,4\n", "row 71 has 5 cells"),
+        (CLEAN + "1,2,3,ant,4\n", "row 71 has 5 cells.* as in a spreadsheet"),
         (CLEAN.replace(",cat\n", ',"cat\n', 1), "quote left open"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.splitlines()[0], "no rows"),

@@ -20,6 +20,7 @@ COLUMNS = slice(None, -2)
 STATISTICS = slice(-2, None)
 DISTANCE_FROM_MEAN = -2
 
+MAX_Z = 1e150  # a sum of its squares still fits in float64
 LENGTH_OFFSET = 0.05  # keeps the logarithm of a zero vector's length finite
 CONSTANT_TOLERANCE = 1e-12  # a column is constant if its deviation is below this share of its mean
 FLOAT32_TOLERANCE = 1e-6  # a constant may come back rounded to float32
@@ -101,6 +102,7 @@ class SampleStatistics(StoresArrays):
     def transform(self, numbers: Array) -> Array:
         """Return the measurements: the numeric columns, then the two statistics."""
         z = np.nan_to_num((numbers - self.mean_) / self.std_)
+        np.clip(z, -MAX_Z, MAX_Z, out=z)
         log_distance = log_length = np.zeros(len(z))
         if z.size:
             log_distance = np.log1p(np.sqrt((z**2).mean(axis=1)))

@@ -214,6 +214,10 @@ class Value:
         """Return `np.maximum(self, floor)`."""
         return self.op("Max", floor)
 
+    def clip(self, limit: float) -> "Value":
+        """Return `np.clip(self, -limit, limit)`."""
+        return self.at_least(-limit).op("Min", limit)
+
     def sqrt(self) -> "Value":
         """Return the square roots."""
         return self.op("Sqrt")

@@ -8,7 +8,7 @@ import unicodedata
 import numpy as np
 
 from nusa.calibration.calibrator import ConformalCalibrator
-from nusa.calibration.feature_ranges import LENGTH_OFFSET, SampleStatistics
+from nusa.calibration.feature_ranges import LENGTH_OFFSET, MAX_Z, SampleStatistics
 from nusa.calibration.range_guard import RangeGuard
 from nusa.classifiers.stored_estimator import StoredEstimator
 from nusa.export.graph import Graph, Value
@@ -97,7 +97,7 @@ def encode(x: Value, encoder: ColumnEncoder, name: str) -> Value:
         features = np.arange(first_feature, table.max() + 1)
         parts.append(entry.index_into(table).op("Equal", features).cast(np.float64))
         first_feature += len(features)
-    output = (x.graph.column_stack(*parts) - encoder.mean_) / encoder.scale_
+    output = ((x.graph.column_stack(*parts) - encoder.mean_) / encoder.scale_).clip(MAX_VALUE)
     if name != WITH_CODES or not len(encoder.categorical_columns_):
         return output
     codes = (x.columns(encoder.categorical_columns_) - float(MISSING)).zero_if_nan()
@@ -188,7 +188,7 @@ def _category_codes(cells: Value, column: FeatureColumn) -> Value:
 
 def _measurements(numbers: Value, statistics: SampleStatistics) -> Value:
     """Mirror `SampleStatistics.transform`."""
-    z = ((numbers - statistics.mean_) / statistics.std_).zero_if_nan()
+    z = ((numbers - statistics.mean_) / statistics.std_).zero_if_nan().clip(MAX_Z)
     log_distance = ((z.squared_length() / float(len(statistics.mean_))).sqrt() + 1.0).log()
     log_length = numbers.zero_column()
     if typical_length := float(statistics.typical_length_[0]):

@@ -128,7 +128,8 @@ def table_from_rows(
 def _too_many_cells(file: InputFile, row_number: int, n_cells: int) -> InputError:
     return InputError(
         f"{file}, row {row_number} has {n_cells} cells, more than the table has columns. Name "
-        "every column, and quote a cell that holds the separator."
+        "every column, and quote a cell that holds the separator. Rows are counted as in a "
+        "spreadsheet, from the top of the file."
     )
 
 

@@ -7,7 +7,14 @@ import numpy as np
 
 from nusa.io.limits import check_size
 from nusa.io.options import Scale
-from nusa.preprocessing.encoder import OUTPUT, UNCENTRED, WITH_CODES, Encoder, FeatureSchema
+from nusa.preprocessing.encoder import (
+    OUTPUT,
+    UNCENTRED,
+    WITH_CODES,
+    Encoder,
+    FeatureSchema,
+    clip_features,
+)
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array, is_large, is_varying
 from nusa.support.disclosure import Disclosure
@@ -100,9 +107,10 @@ class ColumnEncoder(Encoder, StoresArrays):
     def encode(self, x: Array, names: Collection[str]) -> dict[str, Array]:
         """Return the features named `OUTPUT`, and those of the other names that are asked for."""
         values = self._unscaled(x)
-        features = {UNCENTRED: values / self.scale_} if UNCENTRED in names else {}
+        features = {UNCENTRED: clip_features(values / self.scale_)} if UNCENTRED in names else {}
         values -= self.mean_
         values /= self.scale_
+        clip_features(values)
         if WITH_CODES in names:
             codes = np.nan_to_num(x[:, self.categorical_columns_], nan=MISSING) - MISSING
             features[WITH_CODES] = np.hstack([values, codes]) if codes.shape[1] else values

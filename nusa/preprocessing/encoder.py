@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from nusa.io.limits import MAX_VALUE
 from nusa.preprocessing.schema import Schema
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError
@@ -14,6 +15,15 @@ from nusa.support.errors import InputError
 OUTPUT = "output"  # what classifiers and most detectors read
 UNCENTRED = "uncentred"  # the same without the mean subtracted, for detectors of direction
 WITH_CODES = "with codes"  # `OUTPUT`, followed by a code from 0 for each categorical column
+
+
+def clip_features(features: Array) -> Array:
+    """Clip the features in place to the range that detectors take, and return them.
+
+    Dividing by a small spread can take a valid value beyond it. The range guard reads the values
+    before the encoder, so it still sees how far out such a sample is.
+    """
+    return np.clip(features, -MAX_VALUE, MAX_VALUE, out=features)
 
 
 class FeatureSchema(NamedTuple):
@@ -33,7 +43,7 @@ class FeatureSchema(NamedTuple):
 
 
 class Encoder(ABC):
-    """Base class of the encoders, which turn samples into finite float64 features.
+    """Base class of the encoders, which turn samples into float64 features within ±`MAX_VALUE`.
 
     Their input is the matrix that the schema describes: a number is itself, a category is its
     index, and a missing value is NaN.
@@ -86,10 +96,25 @@ class TransformerEncoder(Encoder):
         return self
 
     def transform(self, x: Array) -> Array:
-        """Return the transformer's output as a dense float64 array."""
+        """Return the transformer's output as a dense float64 array, clipped to the limit."""
+        return clip_features(self._unclipped(x))
+
+    def encode_for_fitting(
+        self, x: Array, names: Collection[str], in_batches: bool
+    ) -> dict[str, Array]:
+        """Return `encode` of the training samples, none of which may need clipping."""
+        features = self.encode(x, names)
+        if (np.abs(features[OUTPUT]) == MAX_VALUE).any():
+            raise InputError(
+                f"The encoder, {type(self.transformer).__name__}, returned a feature beyond "
+                f"±{MAX_VALUE:g}. Put a scaler after it with make_pipeline."
+            )
+        return features
+
+    def _unclipped(self, x: Array) -> Array:
         features = self.transformer.transform(x)
         dense = features.toarray() if hasattr(features, "toarray") else features
-        dense = np.asarray(dense, np.float64)
+        dense = np.array(dense, np.float64)  # a copy, since it may be the caller's array
         if not np.isfinite(dense).all():
             raise InputError(
                 f"The encoder, {type(self.transformer).__name__}, returned NaN or infinity. If the "

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nusa.io.cells import CellBatch, OpenTable, carried_text, cell_text, refuse_row_problems
-from nusa.io.mixed_marks import find_mixed_marks
+from nusa.io.mixed_marks import find_mixed_marks, settle_by_row
 from nusa.io.number_columns import INVALID, FittedNumberParser, Notation, NumberParser
 from nusa.io.percentages import as_fractions
 from nusa.preprocessing.categories import CategoryMatcher
@@ -93,6 +93,8 @@ class TableTransformer:
         self.parser.detect_decimal_mark(batch, self.notations)
         features = self._with_fractions(batch)
         parsed = parse_batch(features, self.parser, self.notations, self.categorical_positions)
+        if isinstance(self.parser, FittedNumberParser):
+            settle_by_row(self.table, features, parsed.numbers, self.notations)
         if not lenient:
             refuse_row_problems(self.table, batch)
         problems = dict(batch.problems)

@@ -17,6 +17,7 @@ Transform = Callable[[Array], Array]  # of a batch of samples, each by itself
 LARGE_CELLS = 2**26
 VALUES_PER_BATCH = 2**21  # 16 MB in float64
 MIN_BATCH_SIZE = 16
+MIN_SPREAD = 1e-120  # the square of a valid value over a smaller spread could overflow
 RELATIVE_ROUNDING = 1e-14
 SMALL_BUFFER = 256  # values; NumPy's default is 8,192
 
@@ -107,7 +108,7 @@ def row_hashes(x: Array) -> Array:
 
 def is_varying(x: Array) -> Array:
     """Return for each column whether it varies by more than rounding."""
-    return np.ptp(x, axis=0) > RELATIVE_ROUNDING * np.abs(x).max(axis=0)
+    return np.ptp(x, axis=0) > np.maximum(RELATIVE_ROUNDING * np.abs(x).max(axis=0), MIN_SPREAD)
 
 
 def subsample_evenly(x: Array, max_rows: int) -> Array:
