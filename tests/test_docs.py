@@ -161,7 +161,7 @@ def check_review(variables):
     refitted = variables["better"]
     assert variables["review"].new_share > 0.15
     assert "new" in refitted.classes
-    assert refitted.predict(variables["batch"]).outlier.mean() < 0.15
+    assert refitted.predict("batch.csv").outlier.mean() < 0.15
 
 
 def check_onnx_runtime(variables):

@@ -111,6 +111,18 @@ def test_a_refused_run_names_its_cause_and_leaves_the_folder_unchanged(nusa, fea
     assert Path("run/store.sqlite").read_bytes() == before
 
 
+def test_other_features_are_blamed_on_the_file_only_within_one_release(nusa, monkeypatch):
+    run = ["run", "--known", "0,1", *KNN_ONLY, "--features", save_features("f.npz", blobs())]
+    nusa(*run, "--out", "recent")
+    with monkeypatch.context() as patch:
+        patch.setattr("nusa_experiments.config.description.__version__", "0.2.0")
+        nusa(*run, "--out", "earlier")
+    save_features("f.npz", blobs(seed=1))
+    refused(nusa(*run, "--out", "recent"), "(the file has changed)")
+    causes = "the file has changed, or nusa 0.2.0 read it differently"
+    refused(nusa(*run, "--out", "earlier"), causes, "--numbers", "--out")
+
+
 def test_redo_with_new_hyperparameters_discards_every_old_result_of_that_method(features):
     study(features, methods="knn,pca", n_known=2)
     parameters = {"knn": {"n_neighbors": 3}}

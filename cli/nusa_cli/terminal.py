@@ -64,7 +64,7 @@ class TerminalLogger(ProgressLogger):
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
-            "ETA",
+            progress.TextColumn("{task.fields[eta_title]}"),
             progress.TimeRemainingColumn(),
             console=self._console,
             transient=True,
@@ -74,9 +74,10 @@ class TerminalLogger(ProgressLogger):
         self._bar = bar
         bar.start()
 
-        def update(done: int, total: int) -> None:
+        def update(done: int, total: int | None) -> None:
             if not bar.tasks:  # work that was resumed must not count towards the speed
-                bar.add_task(printable(title), total=total, completed=done)
+                eta_title = "" if total is None else "ETA"
+                bar.add_task(printable(title), total=total, completed=done, eta_title=eta_title)
             bar.update(bar.task_ids[0], completed=done)
 
         return update
@@ -86,17 +87,21 @@ class TerminalLogger(ProgressLogger):
         done_at_start = 0
         printed_at = time.monotonic()
 
-        def update(done: int, total: int) -> None:
+        def update(done: int, total: int | None) -> None:
             nonlocal started_at, done_at_start, printed_at
             now = time.monotonic()
             if started_at is None:
                 started_at = now
                 done_at_start = done
-            if now - printed_at >= SECONDS_BETWEEN_LOG_LINES and done > done_at_start:
+            if now - printed_at < SECONDS_BETWEEN_LOG_LINES or done <= done_at_start:
+                return
+            printed_at = now
+            if total is None:
+                self.info(f"{title}: {done:,} so far")
+            else:
                 seconds_left = (now - started_at) * (total - done) / (done - done_at_start)
                 eta = timedelta(seconds=round(seconds_left))
                 self.info(f"{title}: {done:,} of {total:,}, ETA {eta}")
-                printed_at = now
 
         return update
 

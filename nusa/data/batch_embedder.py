@@ -12,7 +12,7 @@ from nusa.preprocessing.cache import embed_cached
 from nusa.preprocessing.embedder import Embedder
 from nusa.support.errors import InputError
 from nusa.support.hashing import hash_arrays
-from nusa.support.logger import SILENT, ProgressLogger
+from nusa.support.logger import SILENT, ProgressLogger, RunningCount
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,9 +25,10 @@ class BatchEmbedder:
     cached: bool
     lenient: bool
 
-    def append_texts(self, batch: Batch, texts: list[str]) -> Batch:
+    def append_texts(self, batch: Batch, texts: list[str], count: RunningCount) -> Batch:
         """Return a table's batch with the embedding of each row's text after its columns."""
-        embedded = self._embed(texts, progress_logger=self.logger)
+        count.begin_batch(len(texts))
+        embedded = self._embed(texts, progress_logger=count)
         content_hash = ""
         if embedded.content_hash:
             content_hash = hash_arrays({"": batch.x}, embedded.content_hash)

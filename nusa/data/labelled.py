@@ -24,6 +24,7 @@ from nusa.io.npz import holds_arrays
 from nusa.io.table_files import is_table_file
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, spell_option
+from nusa.support.spreadsheet import unescape_formula
 
 # What a label stands for, if not the index of a known class.
 UNKNOWN = -1
@@ -53,7 +54,8 @@ class LabelMatcher:
     def index(self, label: str) -> int:
         """Return the index of the class with this label, or `UNKNOWN` or `UNLABELLED`."""
         text = normalize_text(label)
-        for spelling in (text.capitalize() if self._are_booleans else text, canonical_label(text)):
+        as_written = text.capitalize() if self._are_booleans else text
+        for spelling in (as_written, canonical_label(text), unescape_formula(text)):
             if spelling in self._index_of:
                 return self._index_of[spelling]
         return UNLABELLED if text in MISSING_LABELS else UNKNOWN

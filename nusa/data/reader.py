@@ -37,7 +37,7 @@ from nusa.preprocessing.table_schema import open_with_schema
 from nusa.preprocessing.table_transformer import TableTransformer
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, spell_option
-from nusa.support.logger import SILENT, ProgressLogger
+from nusa.support.logger import SILENT, ProgressLogger, RunningCount
 
 IMAGES_PER_BATCH = 256
 MAX_PATH_SHOWN = 200  # characters, since the "path" may be a long text that was not put in a list
@@ -191,6 +191,8 @@ class Reader:
             carried = [table.header[table.find(name, spell_option("carry"))] for name in self.carry]
             roles = {role: table.header[p] for role, p in self.find_roles(table).items()}
             transformer = TableTransformer(table, self.schema, decimal, [*carried, *roles.values()])
+            logger = self.logger if self.schema.text_column else SILENT
+            count = RunningCount(logger, "Embedding", table.n_rows)
             for rows in transformer.transform_batches(self.lenient):
                 batch = Batch(
                     x=rows.x,
@@ -201,8 +203,9 @@ class Reader:
                     roles={role: rows.carried[name] for role, name in roles.items()},
                 )
                 if self.schema.text_column:
-                    batch = self._batch_embedder().append_texts(batch, rows.texts)
+                    batch = self._batch_embedder().append_texts(batch, rows.texts, count)
                 yield batch
+            count.finish()
 
     def _read_feature_file(self, path: Path) -> Iterator[Batch]:
         if self.schema.categorical:
@@ -257,7 +260,9 @@ class Reader:
             position = table.find(column, "the model's image paths")
             carried = [table.find(name, spell_option("carry")) for name in self.carry]
             roles = self.find_roles(table)
+            count = RunningCount(self.logger, "Images", table.n_rows)
             for cells in split_batches(table.batches, IMAGES_PER_BATCH):
+                count.begin_batch(cells.n_rows)
                 images = find_image_cells(table, cells, position, base_folder(source))
                 if not self.lenient:
                     refuse_row_problems(table, cells._replace(problems=images.problems))
@@ -267,6 +272,7 @@ class Reader:
                     cells=dict(zip(table.header, cells.columns, strict=True)),
                     roles={role: carried_text(cells.columns[p]) for role, p in roles.items()},
                 )
+            count.finish()
 
     def check_takes_images(self) -> None:
         """Raise `InputError` unless the samples are images, and there is a backbone for them."""

@@ -21,6 +21,7 @@ from nusa.preprocessing.training_table import TrainingTable, load_training_table
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, format_names, spell_option
 from nusa.support.logger import ProgressLogger
+from nusa.support.spreadsheet import unescape_formula
 
 DEFAULT_LABEL_NAMES = ("label", "class", "target")
 # Fewer than a feature's missing values, since a class may well be called "None" or "null".
@@ -76,7 +77,7 @@ def read_table(
         schema=table_schema.schema_,
         meta={"source": source.name} if isinstance(source, Path) else {},
     )
-    texts = [table.columns.texts[position].to_list() for position in table.text_positions]
+    texts = [_unescaped(table.columns.texts[position]) for position in table.text_positions]
     return TableData(dataset=dataset, texts=join_texts(texts))
 
 
@@ -184,7 +185,12 @@ def _complete_texts(table: TrainingTable, position: int) -> list[str]:
             f"{place} is {text}, which marks a missing value. Fill it in or remove the row, or "
             f"pass {spell_option('categories', table.source.header[position])} if it is a name."
         )
-    return column.to_list()
+    return _unescaped(column)
+
+
+def _unescaped(column: TextColumn) -> list[str]:
+    """Return the text of each row, as it was before a review wrote it to a group's file."""
+    return column._replace(texts=list(map(unescape_formula, column.texts))).to_list()
 
 
 def _read_times(table: TrainingTable, position: int) -> Array:

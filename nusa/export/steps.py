@@ -20,6 +20,7 @@ from nusa.preprocessing.column_encoder import MISSING, ColumnEncoder
 from nusa.preprocessing.corrupt_cells import CorruptCells
 from nusa.preprocessing.encoder import WITH_CODES
 from nusa.preprocessing.schema import UNSEEN, FeatureColumn, Schema
+from nusa.support.spreadsheet import escape_formula
 
 OUTPUTS = ("nearest_class", "outlier", "score", "p_value")
 MATRIX_INPUT = "x"  # an embedding, or numbers without column names
@@ -166,7 +167,7 @@ def calibrate(
 def _category_codes(cells: Value, column: FeatureColumn) -> Value:
     """Look each cell up among likely spellings of the categories, since ONNX cannot fold case."""
     categories = column.categories or ()
-    spellings = {*MISSING_VALUES, *categories}
+    spellings = {*MISSING_VALUES, *categories, *map(escape_formula, categories)}
     for category in categories:
         spellings |= {category.lower(), category.upper(), category.title(), category.capitalize()}
         spellings |= {f"{category}.0", category.removesuffix(".0")}

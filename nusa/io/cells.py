@@ -14,6 +14,7 @@ import pandas as pd
 from nusa.io.names import fold_case, normalize_text
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, did_you_mean
+from nusa.support.spreadsheet import escape_formula
 
 CELLS_PER_BATCH = 200_000  # the cells in a batch
 MIN_BATCH_ROWS = 10
@@ -78,6 +79,8 @@ class OpenTable:
         Whether the source has no column names, so that `header` is "1", "2", ...
     has_percentages : bool
         Whether a cell may be a `Percentage`, as in a workbook with a percent format.
+    n_rows : int or None
+        The number of rows, if it is known before they are read.
     """
 
     name: str
@@ -88,6 +91,7 @@ class OpenTable:
     declared_categorical: frozenset[int] = frozenset()
     no_header: bool = False
     has_percentages: bool = False
+    n_rows: int | None = None
 
     @cached_property
     def _positions_by_name(self) -> dict[str, list[int]]:
@@ -98,7 +102,9 @@ class OpenTable:
 
     def matches(self, name: str) -> list[int]:
         """Return the positions of the columns of this name, ignoring case if none is exact."""
-        any_case = self._positions_by_name.get(fold_case(name), [])
+        positions = self._positions_by_name
+        folded = fold_case(name)
+        any_case = positions.get(folded) or positions.get(escape_formula(folded), [])
         exact = [position for position in any_case if self.header[position] == normalize_text(name)]
         return exact or any_case
 

@@ -26,11 +26,11 @@ class InputFile:
         """Return the path that the user gave."""
         return str(self.path)
 
-    def open_text(self) -> IO[str]:
-        """Open the file as text, through gzip if its name ends in .gz."""
+    def open_text(self, newline: str | None = None) -> IO[str]:
+        """Open the file as text, through gzip if its name ends in .gz. `newline` is `open`'s."""
         opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
-        return opener(self.location, "rt", encoding=encoding)
+        return opener(self.location, "rt", encoding=encoding, newline=newline)
 
 
 @contextmanager

@@ -43,11 +43,19 @@ def find_stray_quote(rows: Sequence[list[str]], delimiter: str) -> int | None:
     A quote at the start of one cell and an inch mark at the end of a later one are valid CSV. They
     show in that the lines between them look like the table's rows.
     """
+    rows = list(map(_with_line_feeds, rows))
     table = _Rows(rows, delimiter)
     for row, cells in enumerate(rows):
         if "\n" in "".join(cells) and table.has_swallowed_rows(cells):
             return row
     return None
+
+
+def _with_line_feeds(cells: list[str]) -> list[str]:
+    """Return the cells with a line feed for each line break."""
+    if "\r" not in "".join(cells):
+        return cells
+    return [cell.replace("\r\n", "\n").replace("\r", "\n") for cell in cells]
 
 
 class _Rows:

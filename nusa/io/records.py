@@ -35,9 +35,8 @@ def open_records(
     header += [name for name in required if name not in header and f"{name}[0]" not in header]
     check_size(NAME, 0, len(header))
     required = [name for name in required if name in header]  # a vector may come as its elements
-    return OpenTable(
-        name=NAME, header=header, batches=_batches(records, header, names_of, required)
-    )
+    batches = _batches(records, header, names_of, required)
+    return OpenTable(name=NAME, header=header, batches=batches, n_rows=len(records))
 
 
 def is_one_record(values: Mapping[Any, Any], expected_columns: Collection[str]) -> bool:

@@ -120,6 +120,7 @@ def _open_frame(frame: pd.DataFrame) -> OpenTable:
         header=[normalize_text(str(name)) for name in frame.columns],
         batches=batches,
         declared_categorical=frozenset(categorical),
+        n_rows=len(frame),
     )
 
 

@@ -52,7 +52,7 @@ def open_delimited(
         max_cells=max(map(len, first_rows[start:])) + SPARE_COLUMNS,
         has_nul=has_nul,
     )
-    with file.open_text() as stream:
+    with file.open_text(newline="") as stream:  # a quoted cell keeps its carriage returns
         yield table_from_rows(file, delimited.read(stream), expected, min_columns, delimiter)
 
 
@@ -107,7 +107,7 @@ def _split_plain_lines(lines: list[str], delimiter: str) -> RaggedRows | None:
 
     They do unless they have equally many cells, none of which has a quote or a leading space.
     """
-    text = delimiter.join(lines).replace("\n", "")
+    text = delimiter.join(lines).replace("\n", "").replace("\r", "")
     if '"' in text or len(text) > limits.MAX_LINE_CHARACTERS:
         return None
     if " " in text and (delimiter == " " or text.startswith(" ") or f"{delimiter} " in text):

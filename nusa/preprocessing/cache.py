@@ -100,7 +100,7 @@ def _embed_and_store(
     keys = list(item_by_key)
     entries: dict[bytes, _Entry] = {}
 
-    def batch_progress(done_in_batch: int, _batch_size: int) -> None:
+    def batch_progress(done_in_batch: int, _batch_size: int | None) -> None:
         progress(len(entries) + done_in_batch, len(keys))
 
     for start in range(0, len(keys), COMMIT_BATCH_SIZE):

@@ -10,6 +10,7 @@ from nusa.io.names import fold_case
 from nusa.io.numbers import DECIMAL_MARKS, parse_number
 from nusa.preprocessing.schema import UNSEEN, FeatureColumn
 from nusa.support.arrays import Array
+from nusa.support.spreadsheet import unescape_formula
 
 MAX_EXACT_INTEGER = 2**53  # larger codes that differ could be the same float
 
@@ -35,8 +36,9 @@ def find_categories(texts: Sequence[str], merge_spellings: bool) -> tuple[str, .
     """Return the sorted categories among these texts, of which none is a missing value.
 
     With `merge_spellings`, all spellings of a value are one category, named by the first in order.
+    An escaped formula is always the same category as the formula.
     """
-    spellings = sorted((canonical_form(text), text) for text in set(texts))
+    spellings = sorted((canonical_form(text), text) for text in set(map(unescape_formula, texts)))
     if not merge_spellings:
         return tuple(text for _, text in spellings)
     first_spelling: dict[CanonicalForm, str] = {}
@@ -46,7 +48,10 @@ def find_categories(texts: Sequence[str], merge_spellings: bool) -> tuple[str, .
 
 
 class CategoryMatcher:
-    """Matches a text to its exact category, or else to the only one of its canonical form."""
+    """Matches a text to its exact category, or else to the only one of its canonical form.
+
+    An escaped formula that has neither is matched without its apostrophe.
+    """
 
     def __init__(self, column: FeatureColumn) -> None:
         categories = column.categories or ()
@@ -64,4 +69,7 @@ class CategoryMatcher:
     def _code(self, text: str) -> float:
         if text in self._by_text:
             return self._by_text[text]
-        return self._by_form.get(canonical_form(text), UNSEEN)
+        if (form := canonical_form(text)) in self._by_form:
+            return self._by_form[form]
+        unescaped = unescape_formula(text)
+        return UNSEEN if unescaped == text else self._code(unescaped)

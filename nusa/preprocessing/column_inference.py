@@ -24,6 +24,7 @@ from nusa.preprocessing.training_table import TrainingTable
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, format_names, spell_option
 from nusa.support.logger import ProgressLogger
+from nusa.support.spreadsheet import unescape_formula
 
 MAX_NAMES_IN_WARNING = 12
 MAX_QUESTIONS_SHOWN = 12  # beyond these, a message gives only the names of the columns
@@ -148,7 +149,7 @@ class ColumnInference:
     def _categorical_column(self, position: int, texts: list[str]) -> FeatureColumn:
         name = self.table.source.header[position]
         categories = find_categories(texts, merge_spellings=True)
-        if len(categories) < len(texts):
+        if len(categories) < len(set(map(unescape_formula, texts))):
             advice = f"{spell_option('categories')} keeps spellings apart."
             self._warn("Letter case is ignored in {}.", advice, name)
         if words := MISSING_VALUES.intersection(self.table.columns.texts[position].texts) - {""}:

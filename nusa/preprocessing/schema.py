@@ -80,6 +80,8 @@ class Schema:
         The table column whose embedding follows the named columns.
     other_text_columns : tuple of str
         The columns whose texts are appended to that column's before it is embedded.
+    unescapes_texts : bool
+        Whether a text loses an apostrophe before =, +, - or @, as in a CSV file that nusa wrote.
     header : tuple of str
         The names of all columns of the training table, whether or not they are features.
     no_header : bool
@@ -101,6 +103,7 @@ class Schema:
     columns: tuple[FeatureColumn, ...] = ()
     text_column: str | None = None
     other_text_columns: tuple[str, ...] = ()
+    unescapes_texts: bool = False
     header: tuple[str, ...] = ()
     no_header: bool = False
     kind: InputKind = "array"
@@ -122,6 +125,7 @@ class Schema:
             columns=tuple(map(FeatureColumn.from_dict, stored["columns"])),
             text_column=stored["text_column"],
             other_text_columns=tuple(stored.get("other_text_columns", ())),
+            unescapes_texts=stored.get("unescapes_texts", False),
             header=tuple(stored["header"]),
             no_header=stored["no_header"],
             kind=stored["kind"],
@@ -138,6 +142,7 @@ class Schema:
             "columns": [column.to_dict() for column in self.columns],
             "text_column": self.text_column,
             "other_text_columns": list(self.other_text_columns),
+            "unescapes_texts": self.unescapes_texts,
             "header": list(self.header),
             "no_header": self.no_header,
             "kind": self.kind,

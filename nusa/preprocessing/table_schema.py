@@ -183,6 +183,7 @@ class TableSchema:
             columns=columns,
             text_column=text_columns[0] if text_columns else None,
             other_text_columns=tuple(text_columns[1:]),
+            unescapes_texts=bool(text_columns),
             header=tuple(header),
             no_header=table.source.no_header,
             kind="text" if text_columns else "table",

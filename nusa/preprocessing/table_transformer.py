@@ -16,6 +16,7 @@ from nusa.preprocessing.schema import FeatureColumn, Schema
 from nusa.preprocessing.text_columns import join_texts
 from nusa.support.arrays import Array
 from nusa.support.errors import InputError, spell_option
+from nusa.support.spreadsheet import unescape_formula
 
 MAX_TEXTS_PER_BATCH = 8192  # a text's embedding takes far more memory than its cell
 MAX_FRACTION_DIGITS = 1  # before the decimal mark: 300% is 3.0
@@ -52,6 +53,7 @@ class TableTransformer:
         positions = locate_columns(table, schema)
         self.positions = positions[: len(schema.columns)]
         self.text_positions = positions[len(schema.columns) :]
+        self.unescapes_texts = schema.unescapes_texts
         self.carried_positions = [table.find(name, spell_option("carry")) for name in carry]
         self.matchers = {
             index: CategoryMatcher(schema.columns[index]) for index in schema.categorical
@@ -104,6 +106,8 @@ class TableTransformer:
                 raise InputError(f"{place}: {reason}. Correct it.")
             problems.setdefault(row, f"column '{self.table.header[position]}': {reason}")
         texts = [list(map(cell_text, batch.columns[position])) for position in self.text_positions]
+        if self.unescapes_texts:
+            texts = [list(map(unescape_formula, column)) for column in texts]
         return TableBatch(
             x=self.to_matrix(parsed),
             texts=join_texts(texts),

@@ -170,7 +170,8 @@ class TextEncoder:
         """Return the float32 embedding of each text. A missing or empty text is marked BLANK."""
         texts = [_encodable(item) for item in items]
 
-        def text_progress(n_windows_done: int, n_windows: int) -> None:
+        def text_progress(n_windows_done: int, n_windows: int | None) -> None:
+            assert n_windows is not None
             progress(len(texts) * n_windows_done // n_windows, len(texts))
 
         with NETWORK_LOCK:

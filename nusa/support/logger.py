@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from nusa.support.errors import printable
 
-ProgressCallback = Callable[[int, int], None]  # called with the steps done and the steps in all
+# Called with the steps done, and the steps in all or None while that is unknown.
+ProgressCallback = Callable[[int, int | None], None]
 
 BAR_DELAY_SECONDS = 3  # quicker work shows no bar
 REFRESH_SECONDS_IN_TERMINAL = 0.1
@@ -45,7 +46,8 @@ class ProgressLogger:
         Returns
         -------
         callable
-            Is called as `callback(done, total)` while the step runs.
+            Is called as `callback(done, total)` while the step runs. `total` is None while it is
+            unknown, as for a file that is read in batches.
         """
         return lambda done, total: None
 
@@ -69,11 +71,50 @@ class PythonLogger(ProgressLogger):
         refresh = REFRESH_SECONDS_IN_TERMINAL if in_terminal else REFRESH_SECONDS_IN_LOG
         bar = tqdm(desc=printable(title), delay=BAR_DELAY_SECONDS, mininterval=refresh, leave=False)
 
-        def update(done: int, total: int) -> None:
+        def update(done: int, total: int | None) -> None:
             bar.total = total
             bar.update(done - bar.n)
-            if done >= total:
+            if total is not None and done >= total:
                 bar.close()
+
+        return update
+
+
+class RunningCount(ProgressLogger):
+    """Shows the progress of consecutive batches as one step of another logger."""
+
+    def __init__(self, logger: ProgressLogger, title: str, total: int | None) -> None:
+        self._logger = logger
+        self._update = logger.progress(title)
+        self._total = total
+        self._n_before = 0  # the samples in earlier batches
+        self._n_in_batch = 0
+
+    def begin_batch(self, n_samples: int) -> None:
+        """Count the last batch as done, and begin one of this size."""
+        self._n_before += self._n_in_batch
+        self._n_in_batch = n_samples
+        self._update(self._n_before, self._total)
+
+    def finish(self) -> None:
+        """End the step, whose total is now known."""
+        n_done = self._n_before + self._n_in_batch
+        self._update(n_done, n_done)
+
+    def warning(self, message: str) -> None:
+        """Pass the message on."""
+        self._logger.warning(message)
+
+    def info(self, message: str) -> None:
+        """Pass the message on."""
+        self._logger.info(message)
+
+    def progress(self, title: str) -> ProgressCallback:
+        """Return a callback for the current batch, or for the part of it that is left to do."""
+
+        def update(done: int, total: int | None) -> None:
+            n_left = (total or self._n_in_batch) - done
+            self._update(self._n_before + self._n_in_batch - n_left, self._total)
 
         return update
 

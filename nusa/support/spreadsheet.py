@@ -16,6 +16,13 @@ def escape_formula(cell: str) -> str:
     return cell
 
 
+def unescape_formula(cell: str) -> str:
+    """Return the cell as it was before `escape_formula`, without spaces before the formula."""
+    if cell.startswith("'") and (formula := cell[1:].lstrip()).startswith(FORMULA_PREFIXES):
+        return formula
+    return cell
+
+
 def format_csv(rows: Iterable[Iterable[object]], delimiter: str = ",") -> str:
     """Return rows as CSV, with a line feed after each. Text is quoted, but not escaped."""
     lines: list[str] = []

@@ -12,6 +12,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from nusa import __version__
 from nusa.settings.methods import Method
 from nusa.settings.paths import RUNS
 from nusa.support.errors import InputError, spell_option
@@ -116,18 +117,32 @@ def _check_same_experiment(stored: Description, new: Description, folder: Path) 
     ]
     if data_difference := _data_difference(stored, new):
         differences.append(data_difference)
-    if differences:
-        raise InputError(
-            f"{folder} holds a run with {' and '.join(differences)}. "
-            f"Use its settings, or another {spell_option('out')}."
+    if not differences:
+        return
+    advice = f"Use its settings, or another {spell_option('out')}."
+    if stored.fingerprint != new.fingerprint and _other_release(stored):
+        advice += (
+            f" {spell_option('numbers')}, {spell_option('categories')}, {spell_option('keep')} or "
+            f"{spell_option('drop')} can read a table's column as that release did. The changelog "
+            "lists what is now read differently, and any warnings above name the columns."
         )
+    raise InputError(f"{folder} holds a run with {' and '.join(differences)}. {advice}")
+
+
+def _other_release(stored: Description) -> str | None:
+    """Return the latest version of nusa, other than this one, that has run in a folder."""
+    versions = [used.get("nusa") for used in reversed(stored.environments)]
+    return next((version for version in versions if version != __version__), None)
 
 
 def _data_difference(stored: Description, new: Description) -> str | None:
     """Return the first way in which the data of two runs differ, as a phrase, or None."""
     if stored.fingerprint != new.fingerprint:
         changes = _option_changes(stored.data_options, new.data_options)
-        return f"other features ({'; '.join(changes) or 'the file has changed'})"
+        cause = "; ".join(changes) or "the file has changed"
+        if release := _other_release(stored):  # a store has no hash of the file, which would tell
+            cause += f", or nusa {release} read {'the file' if changes else 'it'} differently"
+        return f"other features ({cause})"
     if stored.meta.get("backbone_classes") != new.meta.get("backbone_classes"):
         return "other backbone_classes in the features' meta"
     if stored.ood_hash != new.ood_hash:
