@@ -85,13 +85,13 @@ def large_photos(scratch: Path, suite_folder: Path | None) -> None:
     fast_ms = 1000 * (time.perf_counter() - start) / len(paths)
 
     difference = max(
-        np.abs(loop_input - fast_image.pixels).mean()
+        np.abs(loop_input.astype(float) - fast_image.pixels).mean()
         for (loop_input, _), fast_image in zip(loop, fast, strict=True)
     )
     print(
         f"{paths[0].stat().st_size / 1e6:.1f} MB each. Loop {loop_ms:.0f} ms, fast {fast_ms:.0f} "
         f"ms on {torch.get_num_threads()} cores: ratio {loop_ms / fast_ms:.1f}. "
-        f"Inputs differ by {difference:.3f} SD."
+        f"Pixels differ by {difference:.2f} of 255 on average."
     )
 
 
