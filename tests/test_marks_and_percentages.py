@@ -119,6 +119,13 @@ def test_a_cell_stays_in_doubt_if_its_row_shows_no_mark_or_both(row):
     assert "'9,036' could have decimals or thousands" in problem
 
 
+@pytest.mark.parametrize("amount", [78.32, "78.32"])  # a bad cell in another row makes it text
+def test_in_a_frame_a_cell_stays_in_doubt_whatever_type_its_neighbour_has(amount):
+    frame = pd.DataFrame({"amount": [amount], "temp": ["9,036"], "ratio": [1]})
+    [problem] = read_rows(fitted(MEASUREMENTS), frame)
+    assert "'9,036' could have decimals or thousands" in problem
+
+
 def test_the_rows_mark_excuses_no_other_fault():
     [problem] = read_rows(fitted(MEASUREMENTS), written("amount;temp;ratio\n78,32;9,036 kg;0,5"))
     assert "'9,036 kg' is not a finite number" in problem

@@ -32,7 +32,11 @@ def settle_by_row(
     """Read each cell that was left in doubt with the mark that its row shows, if it shows one.
 
     `numbers` has the values of the numeric columns by position, and is changed in place.
+    This is for files with semicolons, whose cells are all text. In a data frame, one bad cell
+    turns its whole column into text, so other rows would decide what a row shows.
     """
+    if not (table.is_delimited and table.delimiter == ";"):
+        return
     in_doubt: defaultdict[int, list[int]] = defaultdict(list)  # the positions in each row
     for position, values in numbers.items():
         for row in np.flatnonzero(values == INVALID).tolist():
