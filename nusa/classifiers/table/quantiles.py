@@ -5,7 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from nusa.support.arrays import Array, is_varying, subsample_evenly, unbuffered_broadcasts
+from nusa.support.arrays import (
+    Array,
+    apply_in_batches,
+    is_varying,
+    subsample_evenly,
+    unbuffered_broadcasts,
+)
 from nusa.support.state import StoresArrays
 
 MAX_KNOTS = 16
@@ -14,6 +20,7 @@ MIN_SAMPLES_PER_KNOT = 20  # so that a knot is an average, and no sample's value
 MIN_DISTINCT_VALUES = 3
 MAX_ROWS = 10_000
 MIN_KNOT_DISTANCE = 1e-9  # in standard deviations
+ARRAYS_PER_BATCH = 8  # of the input's size, while it is transformed
 
 
 class QuantileBlend(StoresArrays):
@@ -62,6 +69,11 @@ class QuantileBlend(StoresArrays):
 
     def transform(self, x: Array) -> Array:
         """Return the transformed samples."""
+        if not x.size:
+            return np.empty(x.shape)
+        return apply_in_batches(self._transform_batch, x, ARRAYS_PER_BATCH * x.shape[1])
+
+    def _transform_batch(self, x: Array) -> Array:
         z = (x - self.mean_) / self.std_
         # This is `np.interp` for all columns at once, which is several times as fast.
         inside = np.ascontiguousarray(z.T).clip(self.knots_[:, :1], self.knots_[:, -1:])
